@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The socket itself.
+
+use crate::{PollFd, check};
+use libc::c_int;
+use socket2::{Domain, SockAddr, Type};
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+/// An IPv4 or IPv6 address and port, already in the kernel's format.
+#[derive(Clone, Debug)]
+pub struct Address(SockAddr);
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        Self(address.into())
+    }
+}
+
+/// One of a socket's two buffers.
+#[derive(Clone, Copy, Debug)]
+pub enum Buffer {
+    /// Holds messages until the peer acknowledges them.
+    Send,
+    /// Holds messages until they are read; the port is congested while it overflows.
+    Receive,
+}
+
+/// What [`Socket::recv_from`] returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Received {
+    /// The bytes copied or, with `MSG_TRUNC`, the message's whole length.
+    pub len: usize,
+    /// The sender; a notification has none.
+    pub from: Option<SocketAddr>,
+}
+
+/// An AF_RDS socket. Dropping it discards the messages that the peer has not acknowledged.
+#[derive(Debug)]
+pub struct Socket(socket2::Socket);
+
+impl Socket {
+    /// Opens an unbound socket.
+    pub fn new() -> io::Result<Self> {
+        socket2::Socket::new(Domain::from(libc::AF_RDS), Type::SEQPACKET, None).map(Self)
+    }
+
+    /// Binds to `address`; port 0 picks a free port.
+    pub fn bind(&self, address: SocketAddr) -> io::Result<()> {
+        self.0.bind(&address.into())
+    }
+
+    /// Sets the destination of [`Self::send`].
+    pub fn connect(&self, address: SocketAddr) -> io::Result<()> {
+        self.0.connect(&address.into())
+    }
+
+    /// Returns the bound address, or `None` if the socket is neither bound nor connected.
+    pub fn local_addr(&self) -> io::Result<Option<SocketAddr>> {
+        Ok(self.0.local_addr()?.as_socket())
+    }
+
+    /// Queues one message for the connected address.
+    pub fn send(&self, message: &[u8], flags: c_int) -> io::Result<usize> {
+        self.0.send_with_flags(message, flags)
+    }
+
+    /// Queues one message for `to`.
+    #[inline]
+    pub fn send_to(&self, message: &[u8], to: &Address, flags: c_int) -> io::Result<usize> {
+        self.0.send_to_with_flags(message, &to.0, flags)
+    }
+
+    /// Takes one message, and discards what does not fit in `buffer`.
+    #[inline]
+    pub fn recv_from(&self, buffer: &mut [u8], flags: c_int) -> io::Result<Received> {
+        // SAFETY: The kernel writes at most `buffer.len()` bytes to `buffer`. `try_init` provides
+        // zeroed storage and its size, and the kernel leaves an address and its length there.
+        let (len, from) = unsafe {
+            SockAddr::try_init(|name, name_len| {
+                check(libc::recvfrom(
+                    self.0.as_raw_fd(),
+                    buffer.as_mut_ptr().cast(),
+                    buffer.len(),
+                    flags,
+                    name.cast(),
+                    name_len,
+                ))
+            })
+        }?;
+        Ok(Received {
+            len,
+            from: from.as_socket(),
+        })
+    }
+
+    /// Waits for any of `events`, and returns those that are ready: none after `timeout`.
+    pub fn poll(&self, events: i16, timeout: Duration) -> io::Result<i16> {
+        let mut fds = [PollFd::new(self, events)];
+        crate::poll(&mut fds, timeout)?;
+        Ok(fds[0].ready())
+    }
+
+    /// Asks for a buffer of `bytes` of payload, and returns the size granted.
+    ///
+    /// Without `CAP_NET_ADMIN`, `net.core.wmem_max` or `rmem_max` caps it.
+    pub fn set_buffer(&self, buffer: Buffer, bytes: usize) -> io::Result<usize> {
+        let (forced, capped) = match buffer {
+            Buffer::Send => (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF),
+            Buffer::Receive => (libc::SO_RCVBUFFORCE, libc::SO_RCVBUF),
+        };
+        let value = c_int::try_from(bytes).unwrap_or(c_int::MAX);
+        match self.set_option(forced, value) {
+            Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
+                self.set_option(capped, value)?
+            }
+            result => result?,
+        }
+        // The kernel reports twice what it lets payloads use.
+        Ok(match buffer {
+            Buffer::Send => self.0.send_buffer_size()?,
+            Buffer::Receive => self.0.recv_buffer_size()?,
+        } / 2)
+    }
+
+    /// Gives access to what all sockets have in common, such as time-outs and `O_NONBLOCK`.
+    pub fn generic(&self) -> &socket2::Socket {
+        &self.0
+    }
+
+    fn set_option(&self, name: c_int, value: c_int) -> io::Result<()> {
+        // SAFETY: The pointer and the length describe `value`, which the kernel only reads.
+        check(unsafe {
+            libc::setsockopt(
+                self.0.as_raw_fd(),
+                libc::SOL_SOCKET,
+                name,
+                (&raw const value).cast(),
+                size_of::<c_int>() as libc::socklen_t,
+            )
+        })
+        .map(drop)
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

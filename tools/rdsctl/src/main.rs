@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `rdsctl`: test and measure RDS.
+
+mod net;
+mod ping;
+mod stress;
+mod units;
+
+use clap::{Parser, Subcommand};
+use std::process::ExitCode;
+
+/// Test and measure RDS (Reliable Datagram Sockets).
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 all is well, 1 the test failed, 2 it could not be run."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Ask a host's RDS module for echoes, and time them
+    Ping(ping::Args),
+    /// Stream numbered messages, and check every one
+    Stress(stress::Args),
+}
+
+fn main() -> ExitCode {
+    let passed = match Cli::parse().command {
+        Command::Ping(args) => ping::run(&args),
+        Command::Stress(args) => stress::run(args),
+    };
+    match passed {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(1),
+        Err(error) => {
+            // A reader that has seen enough, such as `head`, deserves no complaint.
+            let kind = error.downcast_ref().map(std::io::Error::kind);
+            if kind != Some(std::io::ErrorKind::BrokenPipe) {
+                eprintln!("rdsctl: {error:#}");
+            }
+            ExitCode::from(2)
+        }
+    }
+}
+
+/// Makes SIGINT and SIGTERM count in [`rds::signal::caught`] rather than kill.
+fn catch_stop_signals() -> std::io::Result<()> {
+    rds::signal::catch(libc::SIGINT, false)?;
+    rds::signal::catch(libc::SIGTERM, false)
+}

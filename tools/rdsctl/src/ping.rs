@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `rdsctl ping`.
+//!
+//! An answer is an empty message, so nothing in it says which ping it belongs to. Each
+//! outstanding ping therefore has a socket to itself.
+
+use crate::net::{self, Route};
+use crate::units::{parse_limit, parse_time};
+use anyhow::{Context, Result};
+use rds::{PollFd, Socket};
+use std::io::{self, ErrorKind, Write};
+use std::time::{Duration, Instant};
+
+/// The most pings that wait for an answer at once.
+const MAX_OUTSTANDING: usize = 256;
+
+/// How late a signal that arrives just before a wait may be noticed.
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exit status: 0 answered; 1 no answer, or with -c and -w fewer than \
+                        COUNT; 2 another error."
+)]
+pub struct Args {
+    /// Host name or address
+    host: String,
+    /// Stop after COUNT pings; with -w, after COUNT answers
+    #[arg(short, long, value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Time between pings; 0 sends each when the last is answered
+    #[arg(short, long, value_name = "TIME", default_value = "1", value_parser = parse_time)]
+    interval: Duration,
+    /// Time to wait for each answer
+    #[arg(short = 'W', long, value_name = "TIME", default_value = "10", value_parser = parse_limit)]
+    timeout: Duration,
+    /// Stop after this time, whatever has been answered
+    #[arg(short = 'w', long, value_name = "TIME", value_parser = parse_limit)]
+    deadline: Option<Duration>,
+    /// Local address [default: chosen by route]
+    #[arg(short = 'I', long, value_name = "ADDRESS")]
+    source: Option<String>,
+    /// Print only the heading and the summary
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+/// A ping that waits for its answer.
+struct Ping {
+    socket: Socket,
+    seq: u64,
+    sent: Instant,
+}
+
+/// Round-trip times, in milliseconds.
+#[derive(Default)]
+struct Times {
+    count: u64,
+    min: f64,
+    max: f64,
+    sum: f64,
+    squares: f64,
+}
+
+impl Times {
+    fn add(&mut self, time: f64) {
+        self.min = if self.count == 0 {
+            time
+        } else {
+            self.min.min(time)
+        };
+        self.max = self.max.max(time);
+        self.sum += time;
+        self.squares += time * time;
+        self.count += 1;
+    }
+}
+
+struct Pinger<'a> {
+    args: &'a Args,
+    route: Route,
+    idle: Vec<Socket>,
+    /// Oldest first.
+    outstanding: Vec<Ping>,
+    sent: u64,
+    answers: Times,
+}
+
+impl Pinger<'_> {
+    fn send(&mut self) -> Result<()> {
+        self.sent += 1;
+        let socket = self
+            .idle
+            .pop()
+            .map_or_else(|| net::bind(self.route.local), Ok)?;
+        let to = net::with_port(self.route.peer, rds::PING_PORT);
+        let sent = Instant::now();
+        socket
+            .send_to(&[], &to.into(), libc::MSG_DONTWAIT)
+            .with_context(|| format!("cannot send to {}", to.ip()))?;
+        self.outstanding.push(Ping {
+            socket,
+            seq: self.sent,
+            sent,
+        });
+        Ok(())
+    }
+
+    /// Waits at most `limit`, then settles the pings that are answered or too old.
+    fn collect(&mut self, limit: Duration) -> Result<()> {
+        let sockets = self.outstanding.iter().map(|ping| &ping.socket);
+        let mut fds: Vec<_> = sockets
+            .map(|socket| PollFd::new(socket, libc::POLLIN))
+            .collect();
+        match rds::poll(&mut fds, limit) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(()),
+            result => result.context("cannot wait for answers")?,
+        };
+        let now = Instant::now();
+        let ready: Vec<_> = fds.iter().map(|fd| fd.ready() != 0).collect();
+        let peer = self.route.peer.ip();
+        for (ping, ready) in std::mem::take(&mut self.outstanding).into_iter().zip(ready) {
+            let (seq, waited) = (ping.seq, now - ping.sent);
+            let line = if ready && self.is_answered(&ping)? {
+                let time = waited.as_secs_f64() * 1e3;
+                self.answers.add(time);
+                self.idle.push(ping.socket);
+                format!("answer from {peer}: seq={seq} time={time:.3} ms")
+            } else if waited >= self.args.timeout {
+                // Closing the socket withdraws the ping, and keeps a late answer from being
+                // taken for another's.
+                format!("no answer from {peer}: seq={seq}")
+            } else {
+                self.outstanding.push(ping);
+                continue;
+            };
+            if !self.args.quiet {
+                writeln!(io::stdout(), "{line}")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_answered(&self, ping: &Ping) -> Result<bool> {
+        let expected = Some((self.route.peer.ip(), rds::PING_PORT));
+        match ping.socket.recv_from(&mut [], libc::MSG_DONTWAIT) {
+            Ok(message) => Ok(message.from.map(|from| (from.ip(), from.port())) == expected),
+            // A congestion map makes a socket poll readable too.
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+            Err(error) => Err(error).context("cannot receive"),
+        }
+    }
+
+    fn has_more_to_send(&self) -> bool {
+        match (self.args.count, self.args.deadline) {
+            (None, _) => true,
+            (Some(count), None) => self.sent < count,
+            (Some(count), Some(_)) => self.answers.count + (self.outstanding.len() as u64) < count,
+        }
+    }
+
+    fn summarize(&self, elapsed: Duration) -> io::Result<()> {
+        let Times {
+            count,
+            min,
+            max,
+            sum,
+            squares,
+        } = self.answers;
+        let loss = 100.0 * (self.sent - count) as f64 / self.sent.max(1) as f64;
+        let mut out = io::stdout();
+        writeln!(out, "\n--- {} RDS ping statistics ---", self.args.host)?;
+        let (sent, time) = (self.sent, elapsed.as_millis());
+        writeln!(
+            out,
+            "{sent} sent, {count} answered, {loss:.0}% loss, time {time} ms"
+        )?;
+        if count > 0 {
+            let mean = sum / count as f64;
+            let mdev = (squares / count as f64 - mean * mean).max(0.0).sqrt();
+            writeln!(
+                out,
+                "rtt min/avg/max/mdev = {min:.3}/{mean:.3}/{max:.3}/{mdev:.3} ms"
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// Pings, and returns whether the host answered.
+pub fn run(args: &Args) -> Result<bool> {
+    let route = Route::find(args.source.as_deref(), &args.host)?;
+    let mut pinger = Pinger {
+        args,
+        route,
+        idle: vec![net::bind(route.local)?],
+        outstanding: Vec::new(),
+        sent: 0,
+        answers: Times::default(),
+    };
+    crate::catch_stop_signals()?;
+    let (local, peer) = (route.local.ip(), route.peer.ip());
+    writeln!(io::stdout(), "RDS PING {} ({peer}) from {local}", args.host)?;
+
+    let most = if args.interval.is_zero() {
+        1
+    } else {
+        MAX_OUTSTANDING
+    };
+    let start = Instant::now();
+    let deadline = args.deadline.map(|time| start + time);
+    let mut due = start;
+    while rds::signal::caught() == 0 {
+        let now = Instant::now();
+        let more = pinger.has_more_to_send();
+        if deadline.is_some_and(|end| now >= end) || (!more && pinger.outstanding.is_empty()) {
+            break;
+        }
+        let may_send = more && pinger.outstanding.len() < most;
+        if may_send && now >= due {
+            due = now + args.interval;
+            match pinger.send() {
+                Ok(()) => {}
+                Err(error) if pinger.sent == 1 => return Err(error),
+                // The device may have gone, and may come back.
+                Err(error) => {
+                    eprintln!("rdsctl: seq={}: {error:#}", pinger.sent);
+                    due = due.max(now + LONGEST_WAIT);
+                }
+            }
+        }
+        let expiry = pinger
+            .outstanding
+            .first()
+            .map(|ping| ping.sent + args.timeout);
+        let wakes = [deadline, expiry, may_send.then_some(due)]
+            .into_iter()
+            .flatten();
+        pinger.collect(wakes.map(|at| at - now).fold(LONGEST_WAIT, Duration::min))?;
+    }
+    pinger.summarize(start.elapsed())?;
+    Ok(pinger.answers.count >= args.deadline.and(args.count).unwrap_or(1))
+}

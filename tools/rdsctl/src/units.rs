@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sizes and times as people type and read them.
+
+use std::time::Duration;
+
+/// Splits `1.5k` into 1.5 and `k`.
+fn split(text: &str) -> Option<(f64, &str)> {
+    let text = text.trim();
+    let digits = text
+        .find(|c: char| !c.is_ascii_digit() && c != '.')
+        .unwrap_or(text.len());
+    Some((text[..digits].parse().ok()?, text[digits..].trim_start()))
+}
+
+/// Parses a number of bytes. Every suffix is a power of 1024.
+pub fn parse_size(text: &str) -> Result<usize, String> {
+    let bad = || format!("'{text}' is not a size such as 100, 8k, 8KiB or 1M");
+    let (number, unit) = split(text).ok_or_else(bad)?;
+    let shift = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        _ => return Err(bad()),
+    };
+    let bytes = number * f64::from(1 << shift);
+    if bytes.fract() != 0.0 {
+        return Err(format!("'{text}' is not a whole number of bytes"));
+    }
+    Ok(bytes as usize)
+}
+
+/// Parses a time, in seconds unless it has a unit.
+pub fn parse_time(text: &str) -> Result<Duration, String> {
+    let bad = || format!("'{text}' is not a time such as 10, 0.5, 200ms, 5m or 1h");
+    let (number, unit) = split(text).ok_or_else(bad)?;
+    let seconds = match unit {
+        "us" => number / 1e6,
+        "ms" => number / 1e3,
+        "" | "s" => number,
+        "m" | "min" => number * 60.0,
+        "h" => number * 3600.0,
+        _ => return Err(bad()),
+    };
+    // The bound keeps every sum with an `Instant` from overflowing.
+    if seconds > f64::from(u32::MAX) {
+        return Err(format!("'{text}' is too long"));
+    }
+    Ok(Duration::from_secs_f64(seconds))
+}
+
+/// Parses a time that must not be zero.
+pub fn parse_limit(text: &str) -> Result<Duration, String> {
+    Some(parse_time(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or("must be more than 0".into())
+}
+
+pub fn format_size(bytes: f64) -> String {
+    [(30, "GiB"), (20, "MiB"), (10, "KiB")]
+        .map(|(shift, unit)| (bytes / f64::from(1 << shift), unit))
+        .into_iter()
+        .find(|&(number, _)| number >= 1.0)
+        .map_or(format!("{bytes:.0} B"), |(number, unit)| {
+            format!("{number:.1} {unit}")
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes() {
+        for text in ["8192", "8k", "8K", "8KiB", "8 kB"] {
+            assert_eq!(parse_size(text), Ok(8192));
+        }
+        assert_eq!(parse_size("1.5M"), Ok(3 << 19));
+        for text in ["", "k", "-1", "1.5", "8x", "1..2"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+        assert_eq!(format_size(1536.0), "1.5 KiB");
+        assert_eq!(format_size(0.0), "0 B");
+    }
+
+    #[test]
+    fn times() {
+        assert_eq!(parse_time("0.25"), Ok(Duration::from_millis(250)));
+        assert_eq!(parse_time("250ms"), Ok(Duration::from_millis(250)));
+        assert_eq!(parse_time("2m"), Ok(Duration::from_secs(120)));
+        for text in ["", "-1", "1d", "inf", "99999999999999999999999"] {
+            assert!(parse_time(text).is_err(), "{text}");
+        }
+        assert!(parse_limit("0").is_err());
+    }
+}
