@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The send buffer, which fills when nobody acknowledges.
+
+use crate::fixture::*;
+use libc::{EAGAIN, MSG_DONTWAIT, POLLOUT};
+use rds::{Buffer, Socket};
+use std::io::Result;
+use std::time::{Duration, Instant};
+
+crate::cases! {
+    like_c: [
+        sndbuf_fills,
+        sndbuf_overshoots_once,
+        sndbuf_timeout,
+        sndbuf_interrupted,
+        sndbuf_is_freed_by_acks,
+        close_with_unsent,
+    ],
+    unlike_c: [sndbuf_counts_empty_messages],
+}
+
+const LIMIT: usize = 65536;
+const CHUNK: [u8; 8192] = [0; 8192];
+
+/// Returns a socket whose messages go nowhere.
+fn unheard() -> Result<Socket> {
+    let socket = bound(A)?;
+    socket.set_buffer(Buffer::Send, LIMIT)?;
+    socket.connect(at(ABSENT, 5000))?;
+    Ok(socket)
+}
+
+fn full() -> Result<Socket> {
+    let socket = unheard()?;
+    for _ in 0..LIMIT / CHUNK.len() {
+        assert_eq!(socket.poll(POLLOUT, Duration::ZERO)?, POLLOUT);
+        assert_eq!(socket.send(&CHUNK, MSG_DONTWAIT)?, CHUNK.len());
+    }
+    Ok(socket)
+}
+
+fn sndbuf_fills() -> Result<()> {
+    let socket = full()?;
+    fails(socket.send(b"x", MSG_DONTWAIT), EAGAIN);
+    assert_eq!(socket.poll(POLLOUT, BRIEF)?, 0);
+    // The buffer serves all destinations of this socket, and no other socket.
+    socket.generic().set_nonblocking(true)?;
+    fails(socket.send_to(b"x", &to(B, 5000), 0), EAGAIN);
+    settle(A, B)
+}
+
+fn sndbuf_overshoots_once() -> Result<()> {
+    let socket = unheard()?;
+    socket.send(&vec![0; LIMIT - 4096], MSG_DONTWAIT)?;
+    socket.send(&vec![0; LIMIT], MSG_DONTWAIT)?;
+    fails(socket.send(b"x", MSG_DONTWAIT), EAGAIN);
+    Ok(())
+}
+
+fn sndbuf_timeout() -> Result<()> {
+    let socket = full()?;
+    socket.generic().set_write_timeout(Some(BRIEF))?;
+    times_out(|| socket.send(b"x", 0));
+    Ok(())
+}
+
+fn sndbuf_interrupted() -> Result<()> {
+    let socket = full()?;
+    let writer = Blocked::on(move || socket.send(b"x", 0));
+    writer.interrupt(true)?;
+    writer.wait_for_sleep();
+    writer.interrupt(false)?;
+    fails(writer.finish(), libc::EINTR);
+    Ok(())
+}
+
+/// Each message fills the buffer, so the next has to wait for its acknowledgement.
+fn sndbuf_is_freed_by_acks() -> Result<()> {
+    let (sender, receiver) = pair(A, B)?;
+    sender.set_buffer(Buffer::Send, LIMIT)?;
+    for tag in 0..10 {
+        if tag % 2 == 0 {
+            sender.send(&payload(tag, LIMIT), 0)?;
+        } else {
+            let start = Instant::now();
+            assert_eq!(sender.poll(POLLOUT, PATIENCE)?, POLLOUT);
+            assert!(start.elapsed() < PATIENCE, "poll was not woken");
+            sender.send(&payload(tag, LIMIT), MSG_DONTWAIT)?;
+        }
+    }
+    for tag in 0..10 {
+        expect(&receiver, name(&sender), &payload(tag, LIMIT));
+    }
+    Ok(())
+}
+
+fn close_with_unsent() -> Result<()> {
+    let socket = full()?;
+    socket.generic().set_linger(Some(PATIENCE))?;
+    let (port, start) = (name(&socket), Instant::now());
+    drop(socket);
+    assert!(start.elapsed() < PATIENCE / 2, "close waited for the peer");
+    let heir = Socket::new()?;
+    heir.bind(port)?;
+    heir.set_buffer(Buffer::Send, LIMIT)?;
+    assert_eq!(
+        heir.send_to(&CHUNK, &to(ABSENT, 5000), MSG_DONTWAIT)?,
+        CHUNK.len()
+    );
+    Ok(())
+}
+
+/// The C modules queue any number of them.
+fn sndbuf_counts_empty_messages() -> Result<()> {
+    let socket = unheard()?;
+    let limit = socket.set_buffer(Buffer::Send, 4096)?;
+    socket.send(b"", MSG_DONTWAIT)?;
+    fails(
+        (0..limit).try_for_each(|_| socket.send(b"", MSG_DONTWAIT).map(drop)),
+        EAGAIN,
+    );
+    Ok(())
+}

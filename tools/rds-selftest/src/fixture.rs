@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the cases share: addresses, ready-made sockets, and ways to wait.
+
+use rds::{Address, Buffer, Socket};
+use std::fmt::Debug;
+use std::io::Result;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{fs, panic};
+
+/// Two addresses on the RDMA device.
+pub const A: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+pub const B: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 3);
+/// On the same wire, but nobody's.
+pub const ABSENT: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 99);
+
+/// Longer than anything that works takes, even in an emulated debug kernel.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// A time-out that is meant to expire.
+pub const BRIEF: Duration = Duration::from_millis(200);
+
+pub fn at(ip: Ipv4Addr, port: u16) -> SocketAddr {
+    (ip, port).into()
+}
+
+pub fn to(ip: Ipv4Addr, port: u16) -> Address {
+    at(ip, port).into()
+}
+
+/// Returns a socket on a free port of `ip`, with room for the largest messages.
+pub fn bound(ip: Ipv4Addr) -> Result<Socket> {
+    let socket = Socket::new()?;
+    socket.bind(at(ip, 0))?;
+    socket.set_buffer(Buffer::Send, 4 * rds::MAX_MESSAGE)?;
+    socket.set_buffer(Buffer::Receive, 4 * rds::MAX_MESSAGE)?;
+    Ok(socket)
+}
+
+pub fn name(socket: &Socket) -> SocketAddr {
+    socket
+        .local_addr()
+        .expect("getsockname")
+        .expect("a bound socket has a name")
+}
+
+/// Returns two sockets that are connected to each other.
+pub fn pair(first: Ipv4Addr, second: Ipv4Addr) -> Result<(Socket, Socket)> {
+    let (first, second) = (bound(first)?, bound(second)?);
+    first.connect(name(&second))?;
+    second.connect(name(&first))?;
+    Ok((first, second))
+}
+
+/// Returns `len` bytes that depend on `tag`, and do not repeat from one page to the next.
+pub fn payload(tag: usize, len: usize) -> Vec<u8> {
+    (0..len)
+        .map(|index| ((index + 7 * tag) % 251) as u8)
+        .collect()
+}
+
+/// Waits for a message, and asserts that it is `expected`, from `from`.
+#[track_caller]
+pub fn expect(socket: &Socket, from: SocketAddr, expected: &[u8]) {
+    let mut buffer = vec![0xff; expected.len() + 1];
+    let message = socket.recv_from(&mut buffer, 0).expect("recvfrom");
+    assert_eq!((message.len, message.from), (expected.len(), Some(from)));
+    let wrong = expected
+        .iter()
+        .zip(&buffer)
+        .position(|(want, got)| want != got);
+    assert_eq!(wrong, None, "offset of the first wrong byte");
+}
+
+#[track_caller]
+pub fn expect_nothing(socket: &Socket) {
+    fails(socket.recv_from(&mut [0], libc::MSG_DONTWAIT), libc::EAGAIN);
+}
+
+/// Returns once all that was sent from `from` to `peer` has arrived: a ping queues behind it.
+pub fn settle(from: Ipv4Addr, peer: Ipv4Addr) -> Result<()> {
+    let socket = bound(from)?;
+    socket.send_to(&[], &to(peer, rds::PING_PORT), 0)?;
+    expect(&socket, at(peer, rds::PING_PORT), &[]);
+    Ok(())
+}
+
+#[track_caller]
+pub fn fails<T: Debug>(result: Result<T>, errno: i32) {
+    let expected = std::io::Error::from_raw_os_error(errno);
+    match result {
+        Err(error) if error.raw_os_error() == Some(errno) => {}
+        other => panic!("expected \"{expected}\", got {other:?}"),
+    }
+}
+
+/// Asserts that `call` waits for [`BRIEF`], and then fails with `ETIMEDOUT`.
+#[track_caller]
+pub fn times_out<T: Debug>(call: impl FnOnce() -> Result<T>) {
+    let start = Instant::now();
+    fails(call(), libc::ETIMEDOUT);
+    // The kernel counts in ticks, of up to 10 ms.
+    assert!(
+        start.elapsed() >= BRIEF * 9 / 10,
+        "gave up after {:?}",
+        start.elapsed()
+    );
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A thread that sleeps in a system call.
+pub struct Blocked<T> {
+    thread: JoinHandle<T>,
+    stat: PathBuf,
+}
+
+impl<T: Send + 'static> Blocked<T> {
+    /// Starts `call`, and returns once it sleeps. Panics if it returns instead.
+    #[track_caller]
+    pub fn on(call: impl FnOnce() -> T + Send + 'static) -> Self {
+        let (tell, told) = mpsc::channel();
+        let thread = thread::spawn(move || {
+            tell.send(fs::read_link("/proc/thread-self"))
+                .expect("the parent waits");
+            call()
+        });
+        let task = told
+            .recv()
+            .expect("the thread starts")
+            .expect("/proc is mounted");
+        let blocked = Self {
+            thread,
+            stat: Path::new("/proc").join(task).join("stat"),
+        };
+        blocked.wait_for_sleep();
+        blocked
+    }
+
+    #[track_caller]
+    pub fn wait_for_sleep(&self) {
+        let mut seen = 0;
+        // More than once, so that a passing wait for a lock is not taken for it.
+        wait_until("the call sleeps", || {
+            assert!(
+                !self.thread.is_finished(),
+                "the call returned rather than wait"
+            );
+            let asleep = fs::read_to_string(&self.stat).is_ok_and(|stat| stat.contains(") S "));
+            seen = if asleep { seen + 1 } else { 0 };
+            seen == 3
+        });
+    }
+
+    /// Runs a signal handler in the thread, with or without `SA_RESTART`.
+    pub fn interrupt(&self, restart: bool) -> Result<()> {
+        let before = rds::signal::caught();
+        rds::signal::catch(libc::SIGUSR1, restart)?;
+        rds::signal::send(&self.thread, libc::SIGUSR1)?;
+        wait_until("the handler has run", || rds::signal::caught() > before);
+        Ok(())
+    }
+
+    /// Waits for the call to return.
+    #[track_caller]
+    pub fn finish(self) -> T {
+        wait_until("the call returns", || self.thread.is_finished());
+        self.thread
+            .join()
+            .unwrap_or_else(|cause| panic::resume_unwind(cause))
+    }
+}
