@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Credits, which keep a sender from overrunning the receives that the other side has posted.
+//!
+//! InfiniBand and RoCE make such a sender wait; iWARP closes the connection.
+
+/// Both directions' credits on one link.
+#[derive(Debug, Default)]
+pub(super) struct Credits {
+    /// How many receives we offered at first; 0 while credits are not in use.
+    window: u32,
+    /// How many frames we may send.
+    left: u32,
+    /// How many receives we have posted again without saying so.
+    ungranted: u32,
+}
+
+impl Credits {
+    /// Starts counting, if both sides offered credits.
+    pub(super) fn start(&mut self, ours: u32, theirs: u32) {
+        if theirs != 0 {
+            self.window = ours;
+            self.left = self.left.saturating_add(theirs);
+        }
+    }
+
+    /// Counts a frame that arrived with `grant`. Its receive is posted again before we next send.
+    pub(super) fn received(&mut self, grant: u8) {
+        self.left = self.left.saturating_add(grant.into());
+        self.ungranted = self.ungranted.saturating_add(1);
+    }
+
+    /// Whether a frame may go.
+    ///
+    /// The last credit is kept for a frame that grants some, or both sides could end with none.
+    pub(super) fn may_send(&self) -> bool {
+        self.window == 0 || self.left > 1 || (self.left == 1 && self.ungranted > 0)
+    }
+
+    /// Whether a grant is worth a frame of its own. One never is, or grants would answer grants.
+    pub(super) fn grant_is_due(&self) -> bool {
+        self.window != 0 && self.ungranted >= (self.window / 2).max(2)
+    }
+
+    /// Pays for a frame, and returns the grant that it carries.
+    pub(super) fn spend(&mut self) -> u8 {
+        if self.window == 0 {
+            return 0;
+        }
+        let grant = u8::try_from(self.ungranted).unwrap_or(u8::MAX);
+        self.ungranted -= u32::from(grant);
+        self.left = self.left.saturating_sub(1);
+        grant
+    }
+}

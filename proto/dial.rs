@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! When to connect, when to give up, and whose request wins when both sides connect at once.
+
+/// A time, in milliseconds since any fixed moment.
+pub(crate) type Millis = u64;
+
+/// How long an attempt may take, from either side.
+const ATTEMPT_LIMIT: Millis = 10_000;
+
+/// The bounds of the longest wait between attempts, which doubles with each failure.
+const MIN_BACKOFF: Millis = 4;
+const MAX_BACKOFF: Millis = 1000;
+
+/// Our part in connecting to one peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Keeps its own request when two cross.
+    Leader,
+    /// Gives its own request up when two cross.
+    Follower,
+    /// Never dials: the accepting end of a link from an address to itself.
+    Passive,
+}
+
+impl Role {
+    /// Our role towards `remote`. The lower address leads.
+    pub(crate) fn between<A: Ord>(local: A, remote: A) -> Self {
+        if local <= remote {
+            Self::Leader
+        } else {
+            Self::Follower
+        }
+    }
+}
+
+/// What the caller of [`Dialer::poll`] must do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    /// Nothing, until [`Dialer::deadline`].
+    Wait,
+    /// Make a link and start resolving.
+    Dial,
+    /// Drop the link, which took too long, and call [`Dialer::lost`].
+    GiveUp,
+    /// There is no link and no need of one: the peer can be forgotten.
+    Forget,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// There is no link.
+    Down,
+    /// Our request has not gone out yet.
+    Resolving,
+    /// Our request is out; `crossed` once we have rejected one of theirs in its favour.
+    Requested {
+        crossed: bool,
+    },
+    Accepting,
+    Up,
+}
+
+/// The connection state of one peer.
+#[derive(Debug)]
+pub(crate) struct Dialer {
+    role: Role,
+    phase: Phase,
+    /// When `Down`, the next attempt; when `Up`, when the link counts as having worked; otherwise
+    /// the end of this attempt.
+    due: Millis,
+    /// The longest wait after the next failure.
+    backoff: Millis,
+    jitter: u32,
+}
+
+impl Dialer {
+    /// A dialer that is ready to dial. `seed` keeps hosts from redialling in step.
+    pub(crate) fn new(role: Role, seed: u32) -> Self {
+        Self {
+            role,
+            phase: Phase::Down,
+            due: 0,
+            backoff: 0,
+            jitter: seed | 1,
+        }
+    }
+
+    /// Says what to do at `now`. `wanted` is whether anything still depends on the peer.
+    pub(crate) fn poll(&mut self, now: Millis, wanted: bool) -> Action {
+        match self.phase {
+            Phase::Up => Action::Wait,
+            Phase::Down if !wanted => Action::Forget,
+            Phase::Down if self.role == Role::Passive => Action::Wait,
+            _ if now < self.due => Action::Wait,
+            Phase::Down => {
+                self.begin(Phase::Resolving, now);
+                Action::Dial
+            }
+            _ => Action::GiveUp,
+        }
+    }
+
+    /// When to call [`Self::poll`] again, if nothing happens before.
+    pub(crate) fn deadline(&self) -> Option<Millis> {
+        match self.phase {
+            Phase::Up => None,
+            Phase::Down if self.role == Role::Passive => None,
+            _ => Some(self.due),
+        }
+    }
+
+    /// Our request is about to go out.
+    pub(crate) fn requesting(&mut self) {
+        if self.phase == Phase::Resolving {
+            self.phase = Phase::Requested { crossed: false };
+        }
+    }
+
+    /// A request came in. Returns whether it is accepted, in place of any link there is.
+    ///
+    /// A request beats a link that is up, as its sender has evidently lost that link. A leader
+    /// defends its own request only once: a follower that had seen it would not ask again, so it
+    /// was lost, and waiting for the CM to repeat it would take seconds.
+    pub(crate) fn request_arrived(&mut self, now: Millis) -> bool {
+        if self.role == Role::Leader && self.phase == (Phase::Requested { crossed: false }) {
+            self.phase = Phase::Requested { crossed: true };
+            return false;
+        }
+        self.begin(Phase::Accepting, now);
+        true
+    }
+
+    /// The link is up.
+    pub(crate) fn established(&mut self, now: Millis) {
+        self.phase = Phase::Up;
+        self.due = now.saturating_add(MAX_BACKOFF);
+    }
+
+    /// The link, or the attempt, is gone. `progressed` is whether it moved any message.
+    ///
+    /// A link that fails at once counts as a failed attempt, or a peer that accepts and then
+    /// misbehaves would be redialled without pause.
+    pub(crate) fn lost(&mut self, now: Millis, progressed: bool) {
+        if self.phase == Phase::Up && (progressed || now >= self.due) {
+            self.backoff = 0;
+        }
+        let half = self.backoff / 2;
+        let wait = half + Millis::from(self.random()) % (half + 1);
+        self.phase = Phase::Down;
+        self.due = now.saturating_add(wait);
+        self.backoff = (self.backoff * 2).clamp(MIN_BACKOFF, MAX_BACKOFF);
+    }
+
+    /// A device has arrived, so earlier failures say nothing about the next attempt.
+    pub(crate) fn path_changed(&mut self, now: Millis) {
+        self.backoff = 0;
+        if self.phase == Phase::Down {
+            self.due = now;
+        }
+    }
+
+    fn begin(&mut self, phase: Phase, now: Millis) {
+        self.phase = phase;
+        self.due = now.saturating_add(ATTEMPT_LIMIT);
+    }
+
+    /// Marsaglia's xorshift.
+    fn random(&mut self) -> u32 {
+        self.jitter ^= self.jitter << 13;
+        self.jitter ^= self.jitter >> 17;
+        self.jitter ^= self.jitter << 5;
+        self.jitter
+    }
+}

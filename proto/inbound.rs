@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reassembling the other side's messages, dropping duplicates, and deciding what to acknowledge.
+
+use super::{
+    congestion::MAP_LEN,
+    header::{Header, ACK_REQUIRED, CONG_BITMAP, RETRANSMITTED},
+    Violation, FRAGMENT_LEN, MAX_MESSAGE_LEN,
+};
+
+/// What the caller must do with a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    /// Nothing.
+    Nothing,
+    /// Keep its payload, as part of `total` bytes.
+    Part { total: usize },
+    /// Its payload ends a congestion map, which replaces the last one.
+    Map,
+    /// Its payload ends a message: offer that to `dest_port`, then call `settle`.
+    Message { source_port: u16, dest_port: u16 },
+    /// It ends a ping: queue an empty message from port 0 to `source_port`, then call `settle`.
+    Ping { source_port: u16 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Map,
+    Message,
+    Ping,
+    Probe,
+    Duplicate,
+    Refused,
+}
+
+/// The message or map that is arriving.
+#[derive(Debug)]
+struct Partial {
+    first: Header,
+    kind: Kind,
+    missing: usize,
+}
+
+/// What starts afresh with each link.
+#[derive(Debug, Default)]
+struct OnLink {
+    partial: Option<Partial>,
+    /// A whole message that the caller has yet to settle.
+    offered: Option<Header>,
+    last_begun: u64,
+    /// Never remembered across links: the other side may have restarted its numbers.
+    ack: u64,
+    ack_is_due: bool,
+    refusing: bool,
+}
+
+/// The receiving half of a session.
+#[derive(Debug, Default)]
+pub(super) struct Inbound {
+    /// The last message taken on any link. Resent ones up to it are duplicates.
+    last_taken: u64,
+    link: OnLink,
+}
+
+impl Inbound {
+    pub(super) fn link_lost(&mut self) {
+        self.link = OnLink::default();
+    }
+
+    pub(super) fn progressed(&self) -> bool {
+        self.link.ack != 0
+    }
+
+    pub(super) fn is_refusing(&self) -> bool {
+        self.link.refusing
+    }
+
+    pub(super) fn ack_is_due(&self) -> bool {
+        self.link.ack_is_due
+    }
+
+    /// The ack field for a frame that is about to go.
+    pub(super) fn take_ack(&mut self) -> u64 {
+        self.link.ack_is_due = false;
+        self.link.ack
+    }
+
+    pub(super) fn frame(&mut self, header: &Header, body_len: usize) -> Result<Arrival, Violation> {
+        // An ack may come between the fragments of a message.
+        if header.has_no_ports() && body_len == 0 {
+            return Ok(Arrival::Nothing);
+        }
+
+        let mut partial = match self.link.partial.take() {
+            Some(partial) if same_message(&partial.first, header) => partial,
+            Some(_) => return Err(Violation::ForeignFragment),
+            None => Partial {
+                first: *header,
+                kind: self.begin(header)?,
+                missing: header.len as usize,
+            },
+        };
+        if body_len != partial.missing.min(FRAGMENT_LEN) {
+            return Err(Violation::FragmentLength);
+        }
+        partial.missing -= body_len;
+        if partial.missing == 0 {
+            return Ok(self.finish(partial.first, partial.kind));
+        }
+
+        let arrival = match partial.kind {
+            Kind::Map | Kind::Message => Arrival::Part {
+                total: header.len as usize,
+            },
+            _ => Arrival::Nothing,
+        };
+        self.link.partial = Some(partial);
+        Ok(arrival)
+    }
+
+    pub(super) fn settle(&mut self, taken: bool) {
+        match self.link.offered.take() {
+            Some(header) if taken => self.take(&header),
+            // Acks are cumulative, so nothing after it may be taken on this link either.
+            Some(_) => self.link.refusing = true,
+            None => {}
+        }
+    }
+
+    fn begin(&mut self, header: &Header) -> Result<Kind, Violation> {
+        if header.flags & CONG_BITMAP != 0 {
+            let is_map = header.has_no_ports() && header.len as usize == MAP_LEN;
+            return is_map.then_some(Kind::Map).ok_or(Violation::BadMap);
+        }
+        if header.len as usize > MAX_MESSAGE_LEN {
+            return Err(Violation::MessageTooLong);
+        }
+        // Gaps are cancelled messages. Only a new link can go back, to resend or after a restart.
+        if header.sequence <= self.link.last_begun {
+            return Err(Violation::SequenceOrder);
+        }
+        self.link.last_begun = header.sequence;
+
+        Ok(if self.link.refusing {
+            Kind::Refused
+        } else if header.flags & RETRANSMITTED != 0 && header.sequence <= self.last_taken {
+            Kind::Duplicate
+        } else if header.has_no_ports() {
+            Kind::Probe
+        } else if header.dest_port == 0 {
+            Kind::Ping
+        } else {
+            Kind::Message
+        })
+    }
+
+    fn finish(&mut self, header: Header, kind: Kind) -> Arrival {
+        let Header {
+            source_port,
+            dest_port,
+            ..
+        } = header;
+        match kind {
+            Kind::Map => return Arrival::Map,
+            Kind::Message => {
+                self.link.offered = Some(header);
+                return Arrival::Message {
+                    source_port,
+                    dest_port,
+                };
+            }
+            Kind::Ping => {
+                self.link.offered = Some(header);
+                return Arrival::Ping { source_port };
+            }
+            Kind::Probe => self.take(&header),
+            Kind::Duplicate => self.acknowledge(&header),
+            Kind::Refused => {}
+        }
+        Arrival::Nothing
+    }
+
+    fn take(&mut self, header: &Header) {
+        // Even downwards: an unmarked low number means that the other side has restarted.
+        self.last_taken = header.sequence;
+        self.acknowledge(header);
+    }
+
+    fn acknowledge(&mut self, header: &Header) {
+        self.link.ack = header.sequence;
+        self.link.ack_is_due |= header.flags & ACK_REQUIRED != 0;
+    }
+}
+
+fn same_message(a: &Header, b: &Header) -> bool {
+    (a.sequence, a.len, a.source_port, a.dest_port)
+        == (b.sequence, b.len, b.source_port, b.dest_port)
+}

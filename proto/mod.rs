@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RDS protocol as pure functions and state machines.
+//!
+//! Every protocol decision is made here. Nothing here allocates, does I/O, reads a clock or uses
+//! the kernel, so the same files run in the module and in the tests and simulation on the host.
+//! `docs/protocol.md` describes the wire.
+
+pub(crate) mod congestion;
+pub(crate) mod connect;
+mod credit;
+pub(crate) mod dial;
+pub(crate) mod header;
+pub(crate) mod inbound;
+pub(crate) mod outbound;
+pub(crate) mod session;
+
+/// The most payload that one frame carries.
+pub(crate) const FRAGMENT_LEN: usize = 4096;
+
+/// The longest message.
+pub(crate) const MAX_MESSAGE_LEN: usize = 1 << 20;
+
+/// A way in which the other side broke the protocol. It costs that side its link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Violation {
+    ShortHeader,
+    Checksum,
+    MessageTooLong,
+    FragmentLength,
+    ForeignFragment,
+    SequenceOrder,
+    BadMap,
+    AckOfUnsent,
+    ShortConnectData,
+    Version,
+    Addresses,
+    TypeOfService,
+}
+
+impl Violation {
+    /// Names the cause, for the log.
+    pub(crate) fn describe(self) -> &'static str {
+        match self {
+            Self::ShortHeader => "a frame is shorter than its header",
+            Self::Checksum => "a header has the wrong checksum",
+            Self::MessageTooLong => "a message is longer than 1 MiB",
+            Self::FragmentLength => "a fragment has the wrong length",
+            Self::ForeignFragment => "a fragment belongs to another message",
+            Self::SequenceOrder => "a sequence number is out of order",
+            Self::BadMap => "a congestion map is malformed",
+            Self::AckOfUnsent => "an ack names a message that was not sent",
+            Self::ShortConnectData => "the connect data is too short",
+            Self::Version => "the protocol version is not supported",
+            Self::Addresses => "the connect data names other addresses than the connection has",
+            Self::TypeOfService => "only type of service 0 is supported",
+        }
+    }
+}
+
+/// Returns the `N` bytes at `offset`, or zeroes if `bytes` ends before they do.
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
+    bytes
+        .get(offset..)
+        .and_then(<[u8]>::first_chunk)
+        .map_or([0; N], |chunk| *chunk)
+}

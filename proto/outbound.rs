@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Numbering, fragmenting and resending our messages.
+
+use super::{
+    congestion::MAP_LEN,
+    header::{Header, ACK_REQUIRED, CONG_BITMAP, RETRANSMITTED},
+    Violation, FRAGMENT_LEN,
+};
+
+/// The number of the probe, which precedes a new peer's messages.
+///
+/// The other side may remember higher numbers from before we restarted, and would take a resent
+/// message below them for a duplicate. The probe is never marked as resent, so it always resets
+/// that memory, and messages wait until it is acknowledged.
+const PROBE: u64 = 1;
+
+/// An ack is requested at least this often, so that delivered messages are freed.
+const ACK_EVERY_MESSAGES: u32 = 32;
+const ACK_EVERY_BYTES: usize = 256 << 10;
+
+/// What the protocol needs to know of a queued message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Envelope {
+    /// From [`super::session::Session::number`].
+    pub(crate) sequence: u64,
+    pub(crate) len: u32,
+    pub(crate) source_port: u16,
+    pub(crate) dest_port: u16,
+    /// Its sender is running out of buffer, and needs the ack.
+    pub(crate) urgent: bool,
+}
+
+/// Where a peer's messages are kept: those that are *started* on this link, then those waiting.
+///
+/// The owner may remove any message at any time, to cancel it.
+pub(crate) trait Store {
+    /// A handle that keeps a payload alive, even if its message is cancelled.
+    type Payload: Clone;
+
+    /// Marks the oldest waiting message as started, and returns it.
+    fn start_next(&mut self) -> Option<(Envelope, Self::Payload)>;
+
+    /// Frees the started messages numbered up to `sequence`.
+    fn acknowledge(&mut self, sequence: u64);
+
+    /// Makes all started messages wait again, ahead of the others.
+    fn rewind(&mut self);
+
+    /// Our current congestion map.
+    fn map(&self) -> Self::Payload;
+}
+
+/// What follows a frame's header.
+#[derive(Debug)]
+pub(crate) enum Body<P> {
+    /// These bytes, which may be none.
+    Fixed(&'static [u8]),
+    /// Fragment `index` of `payload`: [`FRAGMENT_LEN`] bytes, or what is left.
+    Fragment { payload: P, index: usize },
+}
+
+/// A message or map of which some fragments are still to go.
+#[derive(Debug)]
+struct Current<P> {
+    header: Header,
+    payload: P,
+    index: usize,
+}
+
+/// What starts afresh with each link.
+#[derive(Debug)]
+struct OnLink<P> {
+    current: Option<Current<P>>,
+    map_is_due: bool,
+    /// The last message of which every fragment has gone out.
+    finished: u64,
+    acked: u64,
+    messages_since_request: u32,
+    bytes_since_request: usize,
+}
+
+impl<P> OnLink<P> {
+    fn new() -> Self {
+        Self {
+            current: None,
+            // Even an empty map must go: the other side keeps the last one across links.
+            map_is_due: true,
+            finished: 0,
+            acked: 0,
+            messages_since_request: 0,
+            bytes_since_request: 0,
+        }
+    }
+}
+
+/// The sending half of a session.
+#[derive(Debug)]
+pub(super) struct Outbound<P> {
+    last_number: u64,
+    /// The last message that was started on any link.
+    last_started: u64,
+    probe_acked: bool,
+    link: OnLink<P>,
+}
+
+impl<P: Clone> Outbound<P> {
+    pub(super) fn new() -> Self {
+        Self {
+            last_number: PROBE,
+            last_started: 0,
+            probe_acked: false,
+            link: OnLink::new(),
+        }
+    }
+
+    pub(super) fn number(&mut self) -> u64 {
+        self.last_number = self.last_number.wrapping_add(1);
+        self.last_number
+    }
+
+    pub(super) fn map_changed(&mut self) {
+        self.link.map_is_due = true;
+    }
+
+    pub(super) fn progressed(&self) -> bool {
+        self.link.acked != 0
+    }
+
+    pub(super) fn link_lost(&mut self, store: &mut impl Store<Payload = P>) {
+        self.link = OnLink::new();
+        store.rewind();
+    }
+
+    /// Takes the ack field of a frame. Acks may step back, so only the highest counts.
+    pub(super) fn ack_arrived(
+        &mut self,
+        ack: u64,
+        store: &mut impl Store<Payload = P>,
+    ) -> Result<(), Violation> {
+        if ack > self.link.finished {
+            return Err(Violation::AckOfUnsent);
+        }
+        if ack > self.link.acked {
+            self.link.acked = ack;
+            self.probe_acked = true;
+            store.acknowledge(ack);
+        }
+        Ok(())
+    }
+
+    /// The next fragment to send. Its header lacks the ack and the credit.
+    pub(super) fn next(
+        &mut self,
+        store: &mut impl Store<Payload = P>,
+    ) -> Option<(Header, Body<P>)> {
+        let current = if let Some(current) = self.link.current.take() {
+            current
+        } else if core::mem::take(&mut self.link.map_is_due) {
+            Self::start_map(store)
+        } else if self.probe_acked {
+            self.start_message(store)?
+        } else {
+            return self.probe();
+        };
+
+        let Current {
+            header,
+            payload,
+            index,
+        } = current;
+        if (index + 1) * FRAGMENT_LEN < header.len as usize {
+            self.link.current = Some(Current {
+                header,
+                payload: payload.clone(),
+                index: index + 1,
+            });
+        } else {
+            self.link.finished = self.link.finished.max(header.sequence);
+        }
+        Some((header, Body::Fragment { payload, index }))
+    }
+
+    fn probe(&mut self) -> Option<(Header, Body<P>)> {
+        if self.link.finished == PROBE {
+            return None;
+        }
+        self.link.finished = PROBE;
+        let header = Header {
+            sequence: PROBE,
+            // Without a byte of payload it would be taken for an ack.
+            len: 1,
+            flags: ACK_REQUIRED,
+            ..Header::default()
+        };
+        Some((header, Body::Fixed(&[0])))
+    }
+
+    fn start_map(store: &impl Store<Payload = P>) -> Current<P> {
+        Current {
+            header: Header {
+                len: MAP_LEN as u32,
+                flags: CONG_BITMAP,
+                ..Header::default()
+            },
+            payload: store.map(),
+            index: 0,
+        }
+    }
+
+    fn start_message(&mut self, store: &mut impl Store<Payload = P>) -> Option<Current<P>> {
+        let (envelope, payload) = store.start_next()?;
+        let resent = envelope.sequence <= self.last_started;
+        self.last_started = self.last_started.max(envelope.sequence);
+
+        let link = &mut self.link;
+        link.messages_since_request += 1;
+        link.bytes_since_request += envelope.len as usize;
+        let mut flags = if resent { RETRANSMITTED } else { 0 };
+        if resent
+            || envelope.urgent
+            || link.messages_since_request >= ACK_EVERY_MESSAGES
+            || link.bytes_since_request >= ACK_EVERY_BYTES
+        {
+            flags |= ACK_REQUIRED;
+            link.messages_since_request = 0;
+            link.bytes_since_request = 0;
+        }
+
+        Some(Current {
+            header: Header {
+                sequence: envelope.sequence,
+                len: envelope.len,
+                source_port: envelope.source_port,
+                dest_port: envelope.dest_port,
+                flags,
+                ..Header::default()
+            },
+            payload,
+            index: 0,
+        })
+    }
+}

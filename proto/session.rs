@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The reliable exchange with one peer, over one link after another.
+
+use super::{
+    credit::Credits,
+    header::{Header, HEADER_LEN},
+    inbound::{Arrival, Inbound},
+    outbound::{Body, Outbound, Store},
+    Violation,
+};
+
+/// One frame to send.
+#[derive(Debug)]
+pub(crate) struct Frame<P> {
+    pub(crate) header: [u8; HEADER_LEN],
+    pub(crate) body: Body<P>,
+}
+
+/// Both directions' sequence numbers, and where the current link stands.
+///
+/// `P` is [`Store::Payload`]. Frames may be received before [`Session::established`], but none is
+/// sent. After an error, or a frame that could not be handled or sent, the caller drops the link
+/// and calls [`Session::link_lost`]; nothing is lost by that.
+#[derive(Debug)]
+pub(crate) struct Session<P> {
+    outbound: Outbound<P>,
+    inbound: Inbound,
+    credits: Credits,
+    up: bool,
+}
+
+impl<P: Clone> Session<P> {
+    /// A session with a peer of which nothing is known.
+    pub(crate) fn new() -> Self {
+        Self {
+            outbound: Outbound::new(),
+            inbound: Inbound::default(),
+            credits: Credits::default(),
+            up: false,
+        }
+    }
+
+    /// Numbers the message that the caller is about to add to its store.
+    pub(crate) fn number(&mut self) -> u64 {
+        self.outbound.number()
+    }
+
+    /// The link is up. `ours` and `theirs` are the credits in each side's connect data.
+    pub(crate) fn established(&mut self, ours: u32, theirs: u32) {
+        self.credits.start(ours, theirs);
+        self.up = true;
+    }
+
+    /// Whether there is a link, and it is up.
+    pub(crate) fn is_up(&self) -> bool {
+        self.up
+    }
+
+    /// The link is gone, and no frame of it will follow. Returns whether it moved any message.
+    pub(crate) fn link_lost(&mut self, store: &mut impl Store<Payload = P>) -> bool {
+        let progressed = self.outbound.progressed() || self.inbound.progressed();
+        self.outbound.link_lost(store);
+        self.inbound.link_lost();
+        self.credits = Credits::default();
+        self.up = false;
+        progressed
+    }
+
+    /// [`Store::map`] has changed.
+    pub(crate) fn map_changed(&mut self) {
+        self.outbound.map_changed();
+    }
+
+    /// The next frame to send, if any. Every receive that was handled must be posted again first.
+    pub(crate) fn next_frame(&mut self, store: &mut impl Store<Payload = P>) -> Option<Frame<P>> {
+        if !self.up || !self.credits.may_send() {
+            return None;
+        }
+        let (mut header, body) = self.outbound.next(store).or_else(|| {
+            let is_due = self.inbound.ack_is_due() || self.credits.grant_is_due();
+            is_due.then(|| (Header::default(), Body::Fixed(&[])))
+        })?;
+        header.ack = self.inbound.take_ack();
+        header.credit = self.credits.spend();
+        Some(Frame {
+            header: header.encode(),
+            body,
+        })
+    }
+
+    /// Takes a frame that has `body_len` bytes after `header`.
+    pub(crate) fn frame_arrived(
+        &mut self,
+        header: &[u8],
+        body_len: usize,
+        store: &mut impl Store<Payload = P>,
+    ) -> Result<Arrival, Violation> {
+        let header = Header::decode(header)?;
+        self.outbound.ack_arrived(header.ack, store)?;
+        self.credits.received(header.credit);
+        self.inbound.frame(&header, body_len)
+    }
+
+    /// Says what became of an [`Arrival::Message`] or [`Arrival::Ping`].
+    ///
+    /// It is `taken` if it was queued or dropped on purpose. If its socket was too full, it and
+    /// all later messages on this link go unacknowledged.
+    pub(crate) fn settle(&mut self, taken: bool) {
+        self.inbound.settle(taken);
+    }
+
+    /// Whether messages are being refused. Only a new link brings them again.
+    pub(crate) fn is_refusing(&self) -> bool {
+        self.inbound.is_refusing()
+    }
+}
