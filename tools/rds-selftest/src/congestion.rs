@@ -21,9 +21,25 @@ crate::cases! {
     unlike_c: [congestion_wakes_sender, congestion_timeout, congestion_counts_empty_messages],
 }
 
-const SIZE: usize = 8192;
+pub const SIZE: usize = 8192;
 /// The fifth message overflows it.
-const LIMIT: usize = 4 * SIZE + SIZE / 2;
+pub const LIMIT: usize = 4 * SIZE + SIZE / 2;
+
+/// Sends to a port with a buffer of [`LIMIT`] until it is refused, and returns how many went.
+pub fn congest(sender: &Socket, from: Ipv4Addr, peer: Ipv4Addr) -> Result<usize> {
+    let mut queued = 0;
+    let refusal = loop {
+        match sender.send(&payload(queued, SIZE), MSG_DONTWAIT) {
+            Ok(_) => queued += 1,
+            refusal => break refusal,
+        }
+        assert!(queued < 10, "the port does not become congested");
+        settle(from, peer)?;
+    };
+    fails(refusal, ENOBUFS);
+    assert!(queued * SIZE > LIMIT, "congested by only {queued} messages");
+    Ok(queued)
+}
 
 /// Two connected sockets, of which the sender has just been refused.
 pub struct Congested {
@@ -36,17 +52,7 @@ impl Congested {
     pub fn new(from: Ipv4Addr, peer: Ipv4Addr) -> Result<Self> {
         let (sender, receiver) = pair(from, peer)?;
         receiver.set_buffer(Buffer::Receive, LIMIT)?;
-        let mut queued = 0;
-        let refusal = loop {
-            match sender.send(&payload(queued, SIZE), MSG_DONTWAIT) {
-                Ok(_) => queued += 1,
-                refusal => break refusal,
-            }
-            assert!(queued < 10, "the port does not become congested");
-            settle(from, peer)?;
-        };
-        fails(refusal, ENOBUFS);
-        assert!(queued * SIZE > LIMIT, "congested by only {queued} messages");
+        let queued = congest(&sender, from, peer)?;
         Ok(Self {
             sender: Arc::new(sender),
             receiver,

@@ -10,13 +10,15 @@ mod congestion;
 mod delivery;
 mod fixture;
 mod messages;
+mod two_hosts;
 mod waiting;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 struct Case {
     name: &'static str,
-    run: fn() -> std::io::Result<()>,
+    run: fn() -> io::Result<()>,
     /// The C modules behave otherwise, and fail this case.
     differs: bool,
 }
@@ -35,7 +37,10 @@ use cases;
 const USAGE: &str = "\
 Usage: rds-selftest CASE              run one case
        rds-selftest --list            name all cases
-       rds-selftest --list-unlike-c   name those where the C modules behave otherwise";
+       rds-selftest --list-unlike-c   name those where the C modules behave otherwise
+       rds-selftest --slow-reader LOCAL PEER
+       rds-selftest --fast-writer LOCAL PEER
+                                      the two halves of a congestion test between hosts";
 
 fn main() -> ExitCode {
     let groups = [
@@ -47,24 +52,32 @@ fn main() -> ExitCode {
         congestion::CASES,
     ];
     let mut cases = groups.into_iter().flatten();
-    let argument = std::env::args().nth(1).unwrap_or_default();
-    match argument.as_str() {
-        "--list" => cases.for_each(|case| println!("{}", case.name)),
-        "--list-unlike-c" => {
-            cases
-                .filter(|case| case.differs)
-                .for_each(|case| println!("{}", case.name));
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let words: Vec<_> = arguments.iter().map(String::as_str).collect();
+    let addresses: Vec<_> = words.iter().filter_map(|word| word.parse().ok()).collect();
+    let outcome = match (&words[..], &addresses[..]) {
+        (["--list"], _) => Some(list(cases)),
+        (["--list-unlike-c"], _) => Some(list(cases.filter(|case| case.differs))),
+        (["--slow-reader", _, _], &[local, peer]) => Some(two_hosts::slow_reader(local, peer)),
+        (["--fast-writer", _, _], &[local, peer]) => Some(two_hosts::fast_writer(local, peer)),
+        (&[name], _) => cases
+            .find(|case| case.name == name)
+            .map(|case| (case.run)()),
+        _ => None,
+    };
+    match outcome {
+        Some(Ok(())) => ExitCode::SUCCESS,
+        Some(Err(error)) => {
+            eprintln!("{}: {error}", words[0]);
+            ExitCode::FAILURE
         }
-        name => {
-            let Some(case) = cases.find(|case| case.name == name) else {
-                eprintln!("{USAGE}");
-                return ExitCode::from(2);
-            };
-            if let Err(error) = (case.run)() {
-                eprintln!("{name}: {error}");
-                return ExitCode::FAILURE;
-            }
+        None => {
+            eprintln!("{USAGE}");
+            ExitCode::from(2)
         }
     }
-    ExitCode::SUCCESS
+}
+
+fn list<'a>(mut cases: impl Iterator<Item = &'a Case>) -> io::Result<()> {
+    cases.try_for_each(|case| writeln!(io::stdout(), "{}", case.name))
 }

@@ -1,0 +1,176 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The behaviour of the rdsctl command: its output, its errors and its exit statuses.
+#
+# timeout: 600
+
+source selftests/traffic-lib.sh
+
+readonly A=192.0.2.1 B=192.0.2.3 ABSENT=192.0.2.99
+
+# says STATUS REGEX ARGUMENT...: rdsctl exits with STATUS, and prints a match for REGEX.
+says() {
+	local output status=0
+
+	output=$(timeout -k 5 120 rdsctl "${@:3}" 2>&1) || status=$?
+	expect_eq "the status of 'rdsctl ${*:3}', which said '$output'" "$status" "$1"
+	expect_match "rdsctl ${*:3}" "$output" "$2"
+}
+
+# start NAME LOCAL PEER OPTION...: start an end in the background, as $!.
+start() {
+	rdsctl stress --source "$2" "$3" "${@:4}" --progress-file "$CASE_TMP/$1.progress" \
+		>"$CASE_TMP/$1" &
+}
+
+# crash PID
+crash() {
+	kill -KILL "$1"
+	wait "$1" 2>/dev/null || true
+}
+
+test_usage_errors() {
+	says 0 'ping.*stress' --help
+	says 2 'at most 1 MiB' stress --size 2M $B
+	says 2 'not a size' stress --size 8x $B
+	says 2 'not a time' ping -i soon $B
+	says 2 'above 65535' stress --port 65535 --sockets 2 -I $A $B
+	says 2 'same ports' stress -I $A $A
+	says 2 'end that sends' stress --direction receive --count 1 -I $A $B
+	says 2 'raise --sndbuf' stress --sndbuf 8k --size 16k -I $A $B
+	says 2 'not both IPv4' ping -I $A 2001:db8::1
+}
+
+test_errors_name_the_cause() {
+	defer lab-restore
+	says 2 "$ABSENT is not an address of this host" ping -I $ABSENT $B
+	says 2 'no route to 2001:db8::1' ping 2001:db8::1
+	start holder $A $B
+	wait_for 60 "the first end" test -s "$CASE_TMP/holder.progress"
+	says 2 "port 4000 of $A is in use" stress -I $A $B
+	crash $!
+	rdma link delete rdma0
+	says 2 "$A is not on an RDMA device" ping -I $A $B
+	lab-restore --device
+	unload_rds
+	says 2 'no RDS module is loaded' ping $B
+}
+
+test_ping() {
+	says 0 "from $A.*answer from $B: seq=1 time=.*seq=3 .*3 sent, 3 answered, 0% loss.*rtt min" \
+		ping -c 3 -i 10ms -W 60 -I $A $B
+	says 0 "from $A"$'\n\n---.*20 sent, 20 answered' ping -q -c 20 -i 0 -W 60 $A
+}
+
+test_ping_unanswered() {
+	says 1 "from $A.*no answer from $ABSENT: seq=2.*2 sent, 0 answered, 100% loss" \
+		ping -c 2 -i 0.1 -W 0.3 $ABSENT
+	says 1 ' 0 answered' ping -w 0.5 $ABSENT
+	says 1 '1 sent' ping -c 2 -i 100 -w 1 -I $A $B
+}
+
+test_ping_sums_up_when_interrupted() {
+	rdsctl ping -i 0.1 -I $A $B >"$CASE_TMP/out" &
+	wait_for 60 "an answer" grep -q '^answer' "$CASE_TMP/out"
+	kill -INT $!
+	wait $!
+	expect_match "the output" "$(<"$CASE_TMP/out")" 'statistics.*rtt min'
+}
+
+test_stress_counts() {
+	local report=$CASE_TMP/report
+
+	rdsctl stress --both-ends -I $A $B --sockets 3 --count 20 --size 0,1,8k,8KiB --json \
+		>"$report" 2>"$CASE_TMP/errors"
+	expect_sound "$report"
+	expect_eq "sent" "$(json_field "$report" sent messages)" 60
+	expect_eq "delivered" "$(json_field "$report" delivered)" 60
+	expect_eq "bytes received" "$(json_field "$report" received bytes)" $((15 * 16385))
+	expect_match "round trips" "$(json_field "$report" round_trip samples)" '^[1-9]'
+	expect_eq "progress without a terminal" "$(<"$CASE_TMP/errors")" ""
+	says 0 'sent +5 messages.*round trip.*0 lost.*PASS' stress --both-ends -I $A $A -d send -c 5
+}
+
+test_stress_rate_and_duration() {
+	local report=$CASE_TMP/report seconds sent
+
+	rdsctl stress --both-ends -I $A $B -d send -s 64 --rate 10 --duration 2 --json >"$report"
+	seconds=$(json_field "$report" seconds)
+	seconds=${seconds%.*}
+	sent=$(json_field "$report" sent messages)
+	((seconds >= 2 && sent >= 2 && sent <= 10 * (seconds + 1) + 1)) || fail "$(<"$report")"
+}
+
+# Both ends congest, and neither may wait for the other for ever.
+test_stress_with_small_buffers() {
+	says 0 PASS stress --both-ends -I $A $A --rcvbuf 8k --sndbuf 16k --size 4k --count 100
+}
+
+# one_way FIRST SECOND: the directions of the ends, in the order that they start.
+one_way() {
+	local -A options=([send]='--count 50 --size 0-100' [receive]='')
+
+	# shellcheck disable=SC2086
+	start "$1" $A $B --direction "$1" ${options[$1]} --json
+	wait_for 60 "the first end" test -s "$CASE_TMP/$1.progress"
+	# shellcheck disable=SC2086
+	rdsctl stress -I $B $A --direction "$2" ${options[$2]} --json >"$CASE_TMP/$2"
+	wait $!
+	expect_eq "delivered" "$(json_field "$CASE_TMP/send" delivered)" 50
+	expect_eq "received" "$(json_field "$CASE_TMP/receive" received messages)" 50
+}
+
+test_stress_signal_ends_both_with_the_tail_checked() {
+	local other
+
+	start a $A $B "${STREAM[@]}"
+	other=$!
+	start b $B $A "${STREAM[@]}"
+	wait_for_flow "$CASE_TMP/b.progress"
+	finish_stream $! "$CASE_TMP/b"
+	wait "$other"
+	expect_eq "from a to b" "$(json_field "$CASE_TMP/b" received messages)" \
+		"$(json_field "$CASE_TMP/a" sent messages)"
+	expect_eq "from b to a" "$(json_field "$CASE_TMP/a" received messages)" \
+		"$(json_field "$CASE_TMP/b" sent messages)"
+}
+
+test_stress_fails_without_a_partner() {
+	says 1 "FAIL: no partner answered from $B:4000" stress -I $A $B --timeout 0.5
+	start other $B $A --sockets 2
+	says 1 'FAIL: --sockets is 1 here and 2' stress -I $A $B
+}
+
+test_stress_fails_when_traffic_stalls() {
+	local survivor
+
+	start a $A $B --window 16 --timeout 10
+	survivor=$!
+	start b $B $A --window 16
+	wait_for_flow "$CASE_TMP/a.progress"
+	crash $!
+	expect_status 1 wait "$survivor"
+	expect_match "the report" "$(<"$CASE_TMP/a")" 'longest stall +1[0-9]\..*FAIL: stalled'
+}
+
+test_stress_persists_through_partners() {
+	local survivor
+
+	start a $A $B "${STREAM[@]}" --persist
+	survivor=$!
+	start b $B $A "${STREAM[@]}"
+	wait_for_flow "$CASE_TMP/b.progress"
+	crash $!
+	says 0 '"ok":true' stress -I $B $A "${STREAM[@]}" --count 30
+	says 0 '"ok":true' stress -I $B $A "${STREAM[@]}" --count 30
+	kill "$survivor"
+	wait "$survivor"
+	expect_eq "completed runs" "$(json_field "$CASE_TMP/a" completed_runs)" 2
+	expect_eq "abandoned runs" "$(json_field "$CASE_TMP/a" abandoned_runs)" 1
+}
+
+add_case stress_sender_starts_first one_way send receive
+add_case stress_receiver_starts_first one_way receive send
+
+run_cases
