@@ -1,0 +1,133 @@
+# SPDX-License-Identifier: GPL-2.0
+"""One guest, seen from the host. The other end is guest/virtme-init.
+
+On the control port the guest says `ready`, then `alive` every few seconds, and `exit N` when
+its command ends. The host says `go` to start the command, and `quit` to have the guest flush
+its output and write its last words on the console.
+"""
+
+import contextlib
+import os
+import shlex
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import kernels, module, qemu, streams
+from .cache import inside
+from .console import Console
+from .options import Setup
+
+
+class Guest:
+    def __init__(self, name: str, setup: Setup, run: Path) -> None:
+        self.name = name
+        self.console = Console(run / f"{name}.log")
+        self.ready = False
+        self.status: int | None = None
+        self.last_heard = 0.0
+        # What to do with the bytes from each descriptor that has not ended.
+        self.sinks: dict[int, streams.Sink] = {}
+        self.ports: dict[str, socket.socket] = {}
+        self._setup = setup
+        self._kernel = kernels.ensure(setup.kernel)
+        self._payload = run / "payload"
+        self._process: subprocess.Popen[bytes] | None = None
+        self._modules = self._kernel.modules
+        # A guest with other modules may still swap them for ours.
+        if setup.rds == "rust" or module.exists():
+            self._modules = self._payload / f"{name}-modules"
+            module.snapshot(self._kernel, setup.hooks, self._modules)
+
+    def _write_settings(self, command: Sequence[str], peer: Setup | None, share: bool) -> Path:
+        variables = {
+            "LAB_ROLE": self.name,
+            "LAB_KERNEL": self._setup.kernel,
+            "LAB_RDS": self._setup.rds,
+            "LAB_RDMA": self._setup.rdma,
+            "LAB_HOOKS": "1" * self._setup.hooks,
+            "LAB_PEER": peer.rds if peer else "",
+            "LAB_SHARE": "/mnt/share" * share,
+            "LAB_MODULES": inside(self._modules),
+            "RDS_KO": inside(self._modules / module.INSTALLED),
+            "PATH": f"{inside(self._payload)}/bin:/src/scripts/lab/guest/bin:/usr/sbin:/usr/bin",
+        }
+        lines = [f"export {name}={shlex.quote(str(value))}" for name, value in variables.items()]
+        lines.append(f"command=({shlex.join(command)})\n")
+        path = self._payload / f"{self.name}.sh"
+        path.write_bytes(os.fsencode("\n".join(lines)))
+        return path
+
+    def boot(
+        self,
+        command: Sequence[str],
+        *,
+        share: Path | None,
+        peer: Setup | None,
+        wire: int | None,
+        link: int | None,
+    ) -> None:
+        """Start the machine. Without a `command` it takes the terminal, for a shell."""
+        theirs = {} if link is None else {"link": link}
+        with contextlib.ExitStack() as lent:
+            for port in ("control", "stdin", "stdout", "stderr"):
+                self.ports[port], far = socket.socketpair()
+                theirs[port] = lent.enter_context(far).fileno()
+            console, console_far = os.pipe()
+            lent.callback(os.close, console_far)
+            argv = qemu.command(
+                self._kernel,
+                name=self.name,
+                settings=self._write_settings(command, peer, bool(share)),
+                ports=theirs,
+                wire=wire,
+                share=share,
+                interactive=not command,
+            )
+            self._process = subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL if command else None,
+                stdout=console_far if command else None,
+                stderr=console_far,
+                pass_fds=[*theirs.values(), *([] if wire is None else [wire])],
+            )
+        self.last_heard = time.monotonic()
+        self.sinks[console] = streams.by_line(self.console.add)
+        self.sinks[self.ports["control"].fileno()] = streams.by_line(self._heard)
+        for port, fd in (("stdout", 1), ("stderr", 2)):
+            sink = streams.to_fd(fd)
+            self.sinks[self.ports[port].fileno()] = (
+                streams.prefixed(b"peer: ", sink) if self.name == "peer" else sink
+            )
+
+    def _heard(self, line: bytes) -> None:
+        self.last_heard = time.monotonic()
+        match line.split():
+            case [b"ready"]:
+                self.ready = True
+            case [b"exit", status]:
+                self.status = int(status)
+
+    def tell(self, word: str) -> None:
+        # A guest that has gone is noticed by the end of its streams.
+        with contextlib.suppress(OSError):
+            self.ports["control"].sendall(f"{word}\n".encode())
+
+    def pump(self, fd: int) -> None:
+        """Pass on what `fd` has to read."""
+        try:
+            data = os.read(fd, 1 << 16)
+        except ConnectionResetError:
+            data = b""
+        (self.sinks[fd] if data else self.sinks.pop(fd))(data)
+
+    @property
+    def gone(self) -> bool:
+        return not self.sinks
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()

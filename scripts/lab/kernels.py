@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The two kernels.
+
+Both entries end up alike: `vmlinuz`, `lib/modules/RELEASE`, and `build`, the tree that
+modules are built against.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import host, root, version
+from .cache import LAB, STORE, Entry, digest, effective_lines, inside
+from .process import step, together
+
+NAMES = ("debug", "stock")
+_DEBUG_CONFIG = LAB / "config/debug.config"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    path: Path
+
+    @property
+    def build(self) -> Path:
+        return self.path / "build"
+
+    @property
+    def modules(self) -> Path:
+        return next((self.path / "lib/modules").iterdir())
+
+    @property
+    def built(self) -> bool:
+        return Entry(self.path).holds()
+
+
+def source() -> Path:
+    return STORE / f"source-{_slug()}"
+
+
+def _slug() -> str:
+    return version.current().package.replace("~", "-").replace("+", "-")
+
+
+def locate(name: str) -> Kernel:
+    """The kernel's place in the cache, built or not."""
+    suffix = f"-{digest(*effective_lines(_DEBUG_CONFIG))}" if name == "debug" else ""
+    return Kernel(name, STORE / f"{name}-{_slug()}{suffix}")
+
+
+def _stage(entry: Entry, title: str, *arguments: object) -> None:
+    script = ["bash", "scripts/lab/kernel.sh", *arguments]
+    env = {"OUT": inside(entry.path), "SOURCE": inside(source()), "JOBS": host.cores()}
+    step(title, root.command(script, env=env), entry.log)
+
+
+def _fetch(path: Path, what: str, stage: str, packages: list[str]) -> None:
+    entry = Entry(path)
+
+    def build() -> None:
+        root.update_apt()
+        pinned = [f"{name}={version.current().package}" for name in packages]
+        _stage(entry, f"fetching {what}", stage, *pinned)
+
+    entry.ensure(build)
+
+
+def ensure(name: str) -> Kernel:
+    """The kernel, and the root that it runs with, built if need be."""
+    kernel = locate(name)
+    chosen = version.current()
+    entry = Entry(kernel.path)
+    debs = STORE / f"debs-{_slug()}"
+
+    def fetch() -> None:
+        _fetch(source(), "the kernel's source", "fetch_source", [chosen.source_package])
+        if name == "stock":
+            _fetch(debs, "Debian's kernel", "fetch_stock", chosen.binary_packages)
+
+    def build() -> None:
+        if name == "stock":
+            title = "preparing the stock kernel for Rust modules (about 4 min on two cores)"
+            _stage(entry, title, "prepare_stock", inside(debs), chosen.release)
+        else:
+            _stage(entry, "configuring the debug kernel", "configure_debug", inside(_DEBUG_CONFIG))
+            _stage(entry, "building the debug kernel (about 30 min on two cores)", "build_debug")
+
+    together(root.ensure, fetch)
+    entry.ensure(build)
+    return kernel

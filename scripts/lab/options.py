@@ -1,0 +1,98 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The command line of scripts/vm."""
+
+import argparse
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import kernels
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What one guest runs."""
+
+    kernel: str
+    rds: str
+    rdma: str
+    hooks: bool
+
+
+@dataclass(frozen=True)
+class Options:
+    guest: Setup
+    peer: Setup | None
+    command: tuple[str, ...]
+    peer_command: str | None
+    share: Path | None
+    timeout: float | None
+    kernel_overruled: bool
+
+    @property
+    def setups(self) -> list[Setup]:
+        return [self.guest, self.peer] if self.peer else [self.guest]
+
+    @property
+    def conflict(self) -> str | None:
+        """Why these guests cannot be had, if they cannot."""
+        if any(setup.rdma == "siw" and setup.kernel == "stock" for setup in self.setups):
+            return "the stock kernel, which the C modules always run on, has no siw"
+        return None
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive number of seconds")
+    return seconds
+
+
+def _directory(text: str) -> Path:
+    if not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a directory")
+    return Path(text).resolve()
+
+
+def parser() -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(
+        prog="scripts/vm",
+        usage="%(prog)s [OPTION...] [-- CMD...]",
+        description="Run CMD, or a shell, in a guest with an RDMA device. See docs/lab.md.",
+        allow_abbrev=False,
+    )
+    add = result.add_argument
+    add("--kernel", choices=kernels.NAMES, help="default: debug; the C modules always get stock")
+    add("--rds", choices=("rust", "c", "none"), default="rust", help="default: rust")
+    add("--rdma", choices=("rxe", "siw"), default="rxe", help="default: rxe")
+    add("--hooks", action="store_true", help="use the module's build with test hooks")
+    add("--share", metavar="DIR", type=_directory, help="make DIR writable at /mnt/share")
+    add("--peer", choices=("rust", "c"), help="boot a second guest, 192.0.2.2")
+    add("--peer-run", metavar="'CMD'", help="a shell command for the second guest")
+    add("--timeout", metavar="S", type=_seconds, help="fail if the commands take longer")
+    return result
+
+
+def parse(argv: Sequence[str]) -> Options:
+    split = argv.index("--") if "--" in argv else len(argv)
+    given = parser().parse_args(argv[:split])
+    if given.peer_run is not None and not given.peer:
+        parser().error("--peer-run needs --peer")
+
+    def setup(rds: str) -> Setup:
+        kernel = "stock" if rds == "c" else given.kernel or "debug"
+        return Setup(kernel, rds, given.rdma, given.hooks)
+
+    return Options(
+        guest=setup(given.rds),
+        peer=setup(given.peer) if given.peer else None,
+        command=tuple(argv[split + 1 :]),
+        peer_command=given.peer_run,
+        share=given.share,
+        timeout=given.timeout,
+        kernel_overruled=given.kernel == "debug" and given.rds == "c",
+    )

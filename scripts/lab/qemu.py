@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The virtual machine: its hardware and its kernel's command line."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from . import host, root
+from .cache import inside
+from .kernels import Kernel
+
+CPUS = 2
+MEMORY = "1536M"
+
+_KERNEL_OPTIONS = [
+    # The host judges by the console, so a guest must not be able to mute it.
+    "ignore_loglevel",
+    "printk.devkmsg=on",
+    "kmemleak.verbose=1",
+    "log_buf_len=1M",
+    # A kernel that has crashed or is stuck ends its QEMU.
+    "panic=-1",
+    "oops=panic",
+    "hung_task_panic=1",
+    "softlockup_panic=1",
+    # An emulated timer is late whenever the host is busy.
+    "no_timer_check",
+    "tsc=reliable",
+    "cryptomgr.notests",
+    "nokaslr",
+]
+
+
+def command(
+    kernel: Kernel,
+    *,
+    name: str,
+    settings: Path,
+    ports: Mapping[str, int],
+    wire: int | None,
+    share: Path | None,
+    interactive: bool,
+) -> list[str]:
+    """The command that boots a guest. Its kernel's console is the command's standard error.
+
+    `ports` become virtio serial ports, and `wire` is the cable of eth0; all are sockets.
+    """
+    binds: dict[str, Path] = {}
+    virtme = ["python3", "-P", "/src/scripts/lab/virtme_run.py"]
+    virtme += ["--kimg", str(inside(kernel.path / "vmlinuz"))]
+    virtme += ["--mods", "none" if kernel.name == "debug" else "use"]
+    virtme += ["--name", name, "--cpus", str(CPUS), "--memory", MEMORY]
+    virtme += ["--force-9p", "--disable-microvm", "--disable-monitor"]
+    options = [*_KERNEL_OPTIONS, f"lab_settings={inside(settings)}"]
+    options += ["earlyprintk=serial,ttyS0,115200"] * (not interactive)
+    virtme += [f"--kopt={option}" for option in options]
+
+    qemu = ["-no-reboot", "-global", f"virtio-serial-device.max_ports={len(ports) + 1}"]
+    if host.has_kvm():
+        binds["/dev/kvm"] = Path("/dev/kvm")
+    else:
+        virtme += ["--disable-kvm"]
+        qemu += ["-cpu", "qemu64,+smap,+smep,+rdrand"]
+    if user := os.environ.get("RDS_LAB_USER"):
+        qemu += ["-run-with", f"user={user}"]
+    for port, fd in ports.items():
+        qemu += ["-chardev", f"socket,id=lab-{port},fd={fd}"]
+        qemu += ["-device", f"virtserialport,chardev=lab-{port},name=lab.{port}"]
+    nic = f"virtio-net-pci,romfile=,host_mtu=4200,mac=52:54:00:00:00:0{2 if name == 'peer' else 1}"
+    if wire is not None:
+        qemu += ["-netdev", f"dgram,id=wire,local.type=fd,local.str={wire}"]
+        nic += ",netdev=wire"
+    qemu += ["-device", nic]
+    if share:
+        binds["/mnt/share"] = share
+        qemu += ["-fsdev", "local,id=share,path=/mnt/share,security_model=none,multidevs=remap"]
+        qemu += ["-device", "virtio-9p-pci,fsdev=share,mount_tag=share"]
+    return root.command([*virtme, "--qemu-opts", *qemu], binds=binds, network=False)

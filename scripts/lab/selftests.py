@@ -1,0 +1,153 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Finds the selftests, groups them by guest, and runs the groups."""
+
+import math
+import os
+import re
+import shlex
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from . import host, options
+from .cache import CHECKOUT
+from .ktap import Reader, Result
+from .process import tethered, together
+from .report import LabError
+
+_DEFAULT_SECONDS = 300
+# More scripts than this get a second boot, which can run on another core.
+_SCRIPTS_PER_BOOT = 6
+_DRIVER = "scripts/lab/guest/run-selftests"
+
+
+@dataclass(frozen=True)
+class Script:
+    path: Path
+    guests: tuple[str, ...]
+    seconds: int
+
+    @staticmethod
+    def read(path: Path) -> "Script":
+        text = path.read_text()
+        guests = tuple(line.strip() for line in re.findall(r"(?m)^# guest:(.*)", text))
+        limit = re.search(r"(?m)^# timeout: *(\d+)", text)
+        return Script(path, guests or ("",), int(limit[1]) if limit else _DEFAULT_SECONDS)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Scripts that share a boot; or, with no `setups`, one that runs on the host."""
+
+    label: str
+    flags: tuple[str, ...]
+    setups: tuple[options.Setup, ...]
+    scripts: tuple[Script, ...] = ()
+
+    @property
+    def weight(self) -> int:
+        return max(1, len(self.setups))
+
+    @property
+    def seconds(self) -> int:
+        return sum(script.seconds for script in self.scripts)
+
+
+def find(name: str | None) -> list[Script]:
+    paths = [p for p in sorted(CHECKOUT.glob("selftests/*.sh")) if not p.name.endswith("lib.sh")]
+    chosen = [path for path in paths if name in (None, path.stem)]
+    if name and not chosen:
+        raise LabError(f"no test {name}; there are: lint cargo {' '.join(p.stem for p in paths)}")
+    return [Script.read(path) for path in chosen]
+
+
+def plan(scripts: Sequence[Script], kernel: str, report: Callable[[Result], None]) -> list[Group]:
+    """Group `scripts`, and report as skipped those whose guest `kernel` rules out."""
+    groups: list[Group] = []
+    boots: dict[tuple[options.Setup, ...], Group] = {}
+    for script, guest in ((one, guest) for one in scripts for guest in one.guests):
+        if guest == "none":
+            groups.append(Group("", (), (), (script,)))
+            continue
+        flags = (*["--kernel=stock"] * (kernel == "stock"), *shlex.split(guest))
+        try:
+            chosen = options.parse(flags)
+        except SystemExit:
+            raise LabError(f"{script.path} has a bad '# guest:' line") from None
+        setups = tuple(chosen.setups)
+        name = _labelled(script.path.stem, guest)
+        if chosen.conflict:
+            report(Result("skip" if kernel == "stock" else "FAIL", name, chosen.conflict))
+        elif kernel == "stock" and any(setup.kernel == "debug" for setup in setups):
+            report(Result("skip", name, "needs the debug kernel"))
+        else:
+            group = boots.get(setups, Group(guest, flags, setups))
+            boots[setups] = replace(group, scripts=(*group.scripts, script))
+    for group in boots.values():
+        count = math.ceil(len(group.scripts) / _SCRIPTS_PER_BOOT)
+        groups += (replace(group, scripts=group.scripts[i::count]) for i in range(count))
+    return sorted(groups, key=lambda group: (group.weight, group.seconds), reverse=True)
+
+
+def _labelled(name: str, guest: str) -> str:
+    return f"{name} [{guest}]" if guest else name
+
+
+def _run_group(group: Group, kernel: str, case: str, report: Callable[[Result], None]) -> None:
+    argv = [_DRIVER, case]
+    for script in group.scripts:
+        argv += [str(script.seconds), str(script.path.relative_to(CHECKOUT))]
+    if group.setups:
+        # The limits in the guest come first; this one is for a guest that ignores them.
+        argv = ["scripts/vm", *group.flags, f"--timeout={group.seconds + 600}", "--", *argv]
+    else:
+        argv = ["unshare", "--pid", "--mount-proc", "--kill-child", *argv]
+    reader = Reader(
+        [script.path.stem for script in group.scripts],
+        lambda result: report(replace(result, name=_labelled(result.name, group.label))),
+    )
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("MAKE", "MFLAGS"))}
+    with subprocess.Popen(
+        tethered(argv),
+        cwd=CHECKOUT,
+        env=inherited | {"LAB_KERNEL": kernel},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as child:
+        for line in child.stdout or ():
+            reader.feed(line.rstrip("\n"))
+    reader.finish(child.returncode)
+
+
+def run(groups: Sequence[Group], kernel: str, case: str, report: Callable[[Result], None]) -> None:
+    """Run `groups`, with at most one guest for each core, or $RDS_LAB_JOBS guests."""
+    capacity = max(1, int(os.environ.get("RDS_LAB_JOBS") or host.cores()))
+    waiting = list(groups)
+    busy = 0
+    changed = threading.Condition()
+
+    def fitting() -> list[Group]:
+        return [group for group in waiting if not busy or busy + group.weight <= capacity]
+
+    def work() -> None:
+        nonlocal busy
+        while True:
+            with changed:
+                changed.wait_for(lambda: fitting() or not waiting)
+                if not waiting:
+                    return
+                group = fitting()[0]
+                waiting.remove(group)
+                busy += group.weight
+            try:
+                _run_group(group, kernel, case, report)
+            finally:
+                with changed:
+                    busy -= group.weight
+                    changed.notify_all()
+
+    together(*[work] * capacity)

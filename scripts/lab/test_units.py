@@ -1,0 +1,88 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Tests of the lab's decisions. selftests/lab-host.sh runs them."""
+
+import tempfile
+import unittest
+from pathlib import Path
+
+from . import selftests, version
+from .cache import Entry
+from .console import Console
+from .ktap import Reader, Result
+from .report import LabError
+
+
+def verdicts(text: str, status: int = 0, scripts: str = "a") -> str:
+    results: list[Result] = []
+    reader = Reader(list(scripts), results.append)
+    for line in f"# selftest: selftests/a.sh|{text}".split("|"):
+        reader.feed(line)
+    reader.finish(status)
+    return " ".join(result.verdict for result in results)
+
+
+class Results(unittest.TestCase):
+    def test_each_is_counted_once(self) -> None:
+        text = "1..3|ok 1 x|not ok 2 y|ok 3 z # SKIP why|# selftest status: 1"
+        self.assertEqual(verdicts(text), "ok FAIL skip")
+
+    def test_a_dead_guest_fails_what_it_owes(self) -> None:
+        self.assertEqual(verdicts("1..3|ok 1 x", scripts="ab"), "ok FAIL FAIL FAIL")
+
+    def test_a_script_without_a_plan_fails(self) -> None:
+        self.assertEqual(verdicts("# selftest status: 0"), "FAIL")
+
+    def test_a_bad_status_fails_good_results(self) -> None:
+        self.assertEqual(verdicts("1..1|ok 1 x|# selftest status: 124"), "ok FAIL")
+        self.assertEqual(verdicts("1..1|ok 1 x|# selftest status: 0", status=125), "ok FAIL")
+
+
+class Planning(unittest.TestCase):
+    def test_equal_guests_share_a_boot_and_stock_skips_the_rest(self) -> None:
+        guests = ["", "--rdma rxe", "--rdma siw", "--kernel debug"]
+        scripts = [selftests.Script(Path("a.sh"), (guest,), 1) for guest in guests]
+        skipped: list[Result] = []
+        groups = selftests.plan(scripts, "stock", skipped.append)
+        self.assertEqual([len(group.scripts) for group in groups], [2])
+        self.assertEqual([result.verdict for result in skipped], ["skip", "skip"])
+
+
+class Versions(unittest.TestCase):
+    def test_the_newest_whole_version_wins(self) -> None:
+        offered: set[tuple[str, str]] = set()
+        for point in (9, 10, 11):
+            one = version.Version("7.3", f"7.3.{point}-1~bpo13+1", f"7.3.{point}+deb13-amd64")
+            offered |= {(name, one.package) for name in (one.source_package, *one.binary_packages)}
+        offered.remove(("linux-headers-7.3.11+deb13-amd64", "7.3.11-1~bpo13+1"))
+        self.assertEqual(version.newest("7.3", offered).release, "7.3.10+deb13-amd64")
+        self.assertRaises(LabError, version.newest, "7.2", offered)
+
+
+class Files(unittest.TestCase):
+    def setUp(self) -> None:
+        self.path = Path(self.enterContext(tempfile.TemporaryDirectory()), "file")
+
+    def test_an_interrupted_build_is_not_trusted(self) -> None:
+        def interrupted() -> None:
+            raise InterruptedError
+
+        entry = Entry(self.path)
+        entry.ensure(lambda: None, "old")
+        entry.ensure(interrupted, "old")
+        self.assertRaises(InterruptedError, entry.ensure, interrupted, "new")
+        self.assertFalse(entry.holds("old") or entry.holds("new"))
+
+    def test_reports_are_told_from_chatter(self) -> None:
+        for message, is_report in {
+            "WARNING: possible circular locking dependency detected": True,
+            "BUG: KASAN: slab-use-after-free in f+0x1/0x2": True,
+            "INFO: task rmmod:71 blocked for more than 120 seconds.": True,
+            "rust_kernel: panicked at cm.rs:1:1:": True,
+            "kmemleak: 1 new suspected memory leaks (see /sys/kernel/debug/kmemleak)": True,
+            "RETBleed: WARNING: Spectre v2 mitigation leaves CPU vulnerable": False,
+            "FAULT_INJECTION: forcing a failure.": False,
+            "rds_ib_rs: loading out-of-tree module taints kernel.": False,
+        }.items():
+            console = Console(self.path)
+            console.add(f"[   12.345678] {message}\r".encode())
+            self.assertEqual(console.report() is not None, is_report, message)

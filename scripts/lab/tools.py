@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The programs of the cargo workspace in tools/."""
+
+import json
+import shutil
+from pathlib import Path
+
+from . import root, sources
+from .cache import CHECKOUT, STORE, Entry, checkout_dir, fingerprint, inside
+from .process import step
+
+MANIFEST = "tools/Cargo.toml"
+
+
+def exists() -> bool:
+    return (CHECKOUT / MANIFEST).exists()
+
+
+def environment() -> dict[str, object]:
+    return {"CARGO_TARGET_DIR": inside(checkout_dir() / "target")}
+
+
+def cargo(verb: str, *arguments: str) -> list[str]:
+    argv = ["cargo", verb, "--locked", "--workspace", f"--manifest-path={MANIFEST}", *arguments]
+    return root.command(argv, env=environment())
+
+
+def _entry() -> Entry:
+    return Entry(checkout_dir() / "bin")
+
+
+def ensure() -> None:
+    entry = _entry()
+
+    def build() -> None:
+        for stale in entry.path.iterdir():
+            stale.unlink()
+        if not exists():
+            return
+        run = cargo("build", "--release", "--message-format=json-render-diagnostics")
+        for line in step("building the tools", run, entry.log).splitlines():
+            if line.startswith('{"reason"') and (program := json.loads(line).get("executable")):
+                shutil.copy(STORE / Path(program).relative_to(inside(STORE)), entry.path)
+
+    entry.ensure(build, fingerprint(sources.tools()))
+
+
+def snapshot(target: Path) -> None:
+    """Copy the up-to-date programs to `target`, where no later build disturbs them."""
+    ensure()
+    with _entry().locked():
+        shutil.copytree(_entry().path, target)
