@@ -18,16 +18,19 @@ says() {
 	expect_match "rdsctl ${*:3}" "$output" "$2"
 }
 
-# start NAME LOCAL PEER OPTION...: start an end in the background, as $!.
+declare -A pids=()
+
+# start NAME LOCAL PEER OPTION...: start an end in the background, as ${pids[NAME]}.
 start() {
 	rdsctl stress --source "$2" "$3" "${@:4}" --progress-file "$CASE_TMP/$1.progress" \
 		>"$CASE_TMP/$1" &
+	pids[$1]=$!
 }
 
-# crash PID
+# crash NAME
 crash() {
-	kill -KILL "$1"
-	wait "$1" 2>/dev/null || true
+	kill -KILL "${pids[$1]}"
+	wait "${pids[$1]}" 2>/dev/null || true
 }
 
 test_usage_errors() {
@@ -46,15 +49,17 @@ test_errors_name_the_cause() {
 	defer lab-restore
 	says 2 "$ABSENT is not an address of this host" ping -I $ABSENT $B
 	says 2 'no route to 2001:db8::1' ping 2001:db8::1
-	start holder $A $B
-	wait_for 60 "the first end" test -s "$CASE_TMP/holder.progress"
-	says 2 "port 4000 of $A is in use" stress -I $A $B
-	crash $!
 	rdma link delete rdma0
 	says 2 "$A is not on an RDMA device" ping -I $A $B
 	lab-restore --device
 	unload_rds
 	says 2 'no RDS module is loaded' ping $B
+}
+
+test_port_in_use() {
+	start holder $A $B
+	wait_for 60 "the first end" test -s "$CASE_TMP/holder.progress"
+	says 2 "port 4000 of $A is in use" stress -I $A $B
 }
 
 test_ping() {
@@ -71,10 +76,13 @@ test_ping_unanswered() {
 }
 
 test_ping_sums_up_when_interrupted() {
+	local ping
+
 	rdsctl ping -i 0.1 -I $A $B >"$CASE_TMP/out" &
+	ping=$!
 	wait_for 60 "an answer" grep -q '^answer' "$CASE_TMP/out"
-	kill -INT $!
-	wait $!
+	kill -INT "$ping"
+	wait "$ping"
 	expect_match "the output" "$(<"$CASE_TMP/out")" 'statistics.*rtt min'
 }
 
@@ -116,20 +124,17 @@ one_way() {
 	wait_for 60 "the first end" test -s "$CASE_TMP/$1.progress"
 	# shellcheck disable=SC2086
 	rdsctl stress -I $B $A --direction "$2" ${options[$2]} --json >"$CASE_TMP/$2"
-	wait $!
+	wait "${pids[$1]}"
 	expect_eq "delivered" "$(json_field "$CASE_TMP/send" delivered)" 50
 	expect_eq "received" "$(json_field "$CASE_TMP/receive" received messages)" 50
 }
 
 test_stress_signal_ends_both_with_the_tail_checked() {
-	local other
-
 	start a $A $B "${STREAM[@]}"
-	other=$!
 	start b $B $A "${STREAM[@]}"
 	wait_for_flow "$CASE_TMP/b.progress"
-	finish_stream $! "$CASE_TMP/b"
-	wait "$other"
+	finish_stream "${pids[b]}" "$CASE_TMP/b"
+	wait "${pids[a]}"
 	expect_eq "from a to b" "$(json_field "$CASE_TMP/b" received messages)" \
 		"$(json_field "$CASE_TMP/a" sent messages)"
 	expect_eq "from b to a" "$(json_field "$CASE_TMP/a" received messages)" \
@@ -143,29 +148,23 @@ test_stress_fails_without_a_partner() {
 }
 
 test_stress_fails_when_traffic_stalls() {
-	local survivor
-
 	start a $A $B --window 16 --timeout 10
-	survivor=$!
 	start b $B $A --window 16
 	wait_for_flow "$CASE_TMP/a.progress"
-	crash $!
-	expect_status 1 wait "$survivor"
+	crash b
+	expect_status 1 wait "${pids[a]}"
 	expect_match "the report" "$(<"$CASE_TMP/a")" 'longest stall +1[0-9]\..*FAIL: stalled'
 }
 
 test_stress_persists_through_partners() {
-	local survivor
-
 	start a $A $B "${STREAM[@]}" --persist
-	survivor=$!
 	start b $B $A "${STREAM[@]}"
 	wait_for_flow "$CASE_TMP/b.progress"
-	crash $!
+	crash b
 	says 0 '"ok":true' stress -I $B $A "${STREAM[@]}" --count 30
 	says 0 '"ok":true' stress -I $B $A "${STREAM[@]}" --count 30
-	kill "$survivor"
-	wait "$survivor"
+	kill "${pids[a]}"
+	wait "${pids[a]}"
 	expect_eq "completed runs" "$(json_field "$CASE_TMP/a" completed_runs)" 2
 	expect_eq "abandoned runs" "$(json_field "$CASE_TMP/a" abandoned_runs)" 1
 }

@@ -27,7 +27,7 @@ test_stream_survives_and_nothing_is_left() {
 			fail "cycle $cycle: traffic did not resume. $(<"$CASE_TMP/report")"
 	done
 	# The same check must see the link while it is up, or its silence below means nothing.
-	expect_status 1 no_rdma_resources >/dev/null
+	expect_match "the resources in use" "$(no_rdma_resources || true)" 'still there: .* type RC '
 	finish_stream "$stream" "$CASE_TMP/report"
 	echo "$CYCLES cycles: $(<"$CASE_TMP/report")"
 

@@ -14,6 +14,7 @@ source selftests/traffic-lib.sh
 
 readonly ENDS=(--both-ends --source 192.0.2.1 192.0.2.3)
 
+# Cases that reload come first: a bind to a port in use pins the C modules for good.
 test_both_dial_at_once() {
 	reload_rds
 	timeout 120 rds-selftest both_send_first
