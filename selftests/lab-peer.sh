@@ -40,7 +40,7 @@ test_background_job_without_eth0() {
 }
 
 test_jobs_of_the_last_case_are_dead() {
-	expect_status 1 on_peer pgrep sleep
+	wait_for 5 "the job to die" on_peer bash -c "! pgrep sleep"
 }
 
 run_cases

@@ -17,6 +17,7 @@ run() {
 	"${vm[@]}" "${@:2}" >"$CASE_TMP/out" 2>"$CASE_TMP/err" || status=$?
 	out=$(<"$CASE_TMP/out") err=$(<"$CASE_TMP/err")
 	[[ $status == "$1" ]] || fail "status $status, expected $1: $out $err"
+	[[ $err != *"did not halt"* ]] || fail "$err"
 }
 
 # The runner gives this script a PID namespace, so other runs' guests do not show.

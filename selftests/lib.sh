@@ -15,6 +15,8 @@ _cgroup=${LAB_ROLE:+/sys/fs/cgroup/case}
 _added_names=()
 declare -A _added_commands=()
 _deferred=()
+# A pipe on which nothing ever arrives.
+exec {_never}<> <(:)
 
 # fail MESSAGE...: end the case as failed.
 fail() {
@@ -53,7 +55,6 @@ expect_status() {
 
 # pause SECONDS: sleep without a fork.
 pause() {
-	[[ ${_never-} ]] || exec {_never}<> <(:)
 	read -r -t "$1" -u "$_never" _ || true
 }
 
@@ -76,6 +77,7 @@ _ask_peer() {
 
 	[[ ${LAB_PEER-} ]] || fail "this guest has no peer"
 	mkfifo "/run/link/$id"
+	trap - ERR
 	for signal in HUP INT QUIT TERM USR1 USR2; do
 		# shellcheck disable=SC2064
 		trap "echo $id signal $signal >/run/link/send" "$signal"
@@ -118,7 +120,7 @@ peer_call() {
 no_rdma_resources() {
 	local listing line status=0
 
-	listing=$(rdma -batch - <<<"$(printf 'resource show %s\n' qp cq pd mr cm_id)") || return
+	listing=$(rdma -b - <<<"$(printf 'resource show %s\n' qp cq pd mr cm_id)") || return
 	while read -r line; do
 		[[ ! $line || $line == *'[ib_core]'* ]] && continue
 		[[ $line == *' state LISTEN '* && (-d /sys/module/rds_ib_rs || -d /sys/module/rds) ]] &&
@@ -165,6 +167,8 @@ _quiet() {
 		while read -r pattern; do
 			[[ $pattern && $pattern != \#* ]] && _reports+=${_reports:+|}$pattern
 		done <"$SELFTESTS/../scripts/lab/config/kernel-reports"
+		# The log is matched whole, so keep a match within its line.
+		_reports=${_reports//'.*'/$'[^\n]*'}
 	fi
 	log=$("${@:2}") || return
 	[[ $'\n'$log =~ $'\n'\ *($_reports) ]] || return 0
@@ -218,11 +222,14 @@ _case() {
 	eval "$1"
 }
 
+# Print the case's output, without the repeats that wait_for causes.
 _diagnostics() {
-	local -a lines
+	local line previous=
 
-	mapfile -t lines <"$_scratch/output"
-	((${#lines[@]} == 0)) || printf '# %s\n' "${lines[@]}"
+	while IFS= read -r line || [[ $line ]]; do
+		[[ $line == "$previous" ]] || printf '# %s\n' "$line"
+		previous=$line
+	done <"$_scratch/output"
 }
 
 # _run_case NUMBER NAME COMMAND

@@ -41,12 +41,12 @@ class Reader:
         self._since = time.monotonic()
 
     def feed(self, line: str) -> None:
-        if match := re.fullmatch(r"# selftest: (.*)", line):
+        if match := re.fullmatch(r"script-begin: (.*)", line):
             self._script, self._owed, self._failures = PurePath(match[1]).stem, None, 0
             self._unseen = [name for name in self._unseen if name != self._script]
         elif self._script is None:
             self._output.append(line)
-        elif match := re.fullmatch(r"# selftest status: (\d+)", line):
+        elif match := re.fullmatch(r"script-end: (\d+)", line):
             status = int(match[1])
             why = "out of time" if status in _TIMED_OUT else f"the script ended with {status}"
             self._close(why, clean=status in (0, 4))

@@ -57,7 +57,7 @@ def _commands() -> Iterator[tuple[str, list[str]]]:
         checkpatch = [f"{linux}/scripts/checkpatch.pl", f"--root={linux}", "--quiet"]
         yield "checkpatch", root.command(["perl", *checkpatch, "--show-types", "--file", *c])
     if rust := [name for name in written_in(".rs") if not name.startswith("tools/")]:
-        rustfmt = ["rustfmt", "--check", f"--config-path={linux}/.rustfmt.toml"]
+        rustfmt = ["rustfmt", "--check", "--color=never", f"--config-path={linux}/.rustfmt.toml"]
         yield "rustfmt", root.command([*rustfmt, *rust])
     if tools.exists():
         fmt = ["cargo", "fmt", "--all", "--check", f"--manifest-path={tools.MANIFEST}"]

@@ -15,7 +15,7 @@ from .report import LabError
 def verdicts(text: str, status: int = 0, scripts: str = "a") -> str:
     results: list[Result] = []
     reader = Reader(list(scripts), results.append)
-    for line in f"# selftest: selftests/a.sh|{text}".split("|"):
+    for line in f"script-begin: selftests/a.sh|{text}".split("|"):
         reader.feed(line)
     reader.finish(status)
     return " ".join(result.verdict for result in results)
@@ -23,18 +23,18 @@ def verdicts(text: str, status: int = 0, scripts: str = "a") -> str:
 
 class Results(unittest.TestCase):
     def test_each_is_counted_once(self) -> None:
-        text = "1..3|ok 1 x|not ok 2 y|ok 3 z # SKIP why|# selftest status: 1"
+        text = "1..3|ok 1 x|not ok 2 y|ok 3 z # SKIP why|script-end: 1"
         self.assertEqual(verdicts(text), "ok FAIL skip")
 
     def test_a_dead_guest_fails_what_it_owes(self) -> None:
         self.assertEqual(verdicts("1..3|ok 1 x", scripts="ab"), "ok FAIL FAIL FAIL")
 
     def test_a_script_without_a_plan_fails(self) -> None:
-        self.assertEqual(verdicts("# selftest status: 0"), "FAIL")
+        self.assertEqual(verdicts("script-end: 0"), "FAIL")
 
     def test_a_bad_status_fails_good_results(self) -> None:
-        self.assertEqual(verdicts("1..1|ok 1 x|# selftest status: 124"), "ok FAIL")
-        self.assertEqual(verdicts("1..1|ok 1 x|# selftest status: 0", status=125), "ok FAIL")
+        self.assertEqual(verdicts("1..1|ok 1 x|script-end: 124"), "ok FAIL")
+        self.assertEqual(verdicts("1..1|ok 1 x|script-end: 0", status=125), "ok FAIL")
 
 
 class Planning(unittest.TestCase):
