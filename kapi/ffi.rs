@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Raw bindings for what `kernel::bindings` lacks, generated from `shim.h`.
+
+// This module is private, so only what `kapi` exports again can be named outside it.
+pub(crate) use generated::*;
+
+#[allow(
+    clippy::all,
+    clippy::cast_lossless,
+    clippy::ptr_as_ptr,
+    clippy::ref_as_ptr,
+    clippy::undocumented_unsafe_blocks,
+    dead_code,
+    improper_ctypes,
+    missing_docs,
+    non_camel_case_types,
+    non_snake_case,
+    non_upper_case_globals,
+    unknown_lints,
+    unnecessary_transmutes,
+    unreachable_pub,
+    unsafe_op_in_unsafe_fn
+)]
+mod generated {
+    type __kernel_size_t = usize;
+    type __kernel_ssize_t = isize;
+    type __kernel_ptrdiff_t = isize;
+
+    include!(env!("KAPI_BINDINGS"));
+}
+
+/// Returns a C structure with every byte zero, as `= {}` does.
+///
+/// # Safety
+///
+/// All zeroes must be a valid `T`. That holds for every generated type.
+pub(super) const unsafe fn zeroed<T>() -> T {
+    // SAFETY: By the safety requirement.
+    unsafe { core::mem::zeroed() }
+}
+
+/// Checks bindgen's layouts against those of the compiler that built the kernel (`layout.c`).
+///
+/// bindgen sees only some of that compiler's flags, and a missing one can move a field.
+macro_rules! assert_layouts {
+    ($($type:ident $(.$field:ident)? == $expected:ident,)*) => {
+        $(kernel::static_assert!(assert_layouts!(@ $type $($field)?) == $expected as usize);)*
+    };
+    (@ $type:ident) => { core::mem::size_of::<$type>() };
+    (@ $type:ident $field:ident) => { core::mem::offset_of!($type, $field) };
+}
+
+assert_layouts! {
+    ib_client == KAPI_SIZE_ib_client,
+    ib_cq_init_attr == KAPI_SIZE_ib_cq_init_attr,
+    ib_device == KAPI_SIZE_ib_device,
+    ib_pd == KAPI_SIZE_ib_pd,
+    ib_qp_init_attr == KAPI_SIZE_ib_qp_init_attr,
+    ib_recv_wr == KAPI_SIZE_ib_recv_wr,
+    ib_send_wr == KAPI_SIZE_ib_send_wr,
+    ib_sge == KAPI_SIZE_ib_sge,
+    ib_wc == KAPI_SIZE_ib_wc,
+    msghdr == KAPI_SIZE_msghdr,
+    net_proto_family == KAPI_SIZE_net_proto_family,
+    proto == KAPI_SIZE_proto,
+    proto_ops == KAPI_SIZE_proto_ops,
+    rdma_cm_event == KAPI_SIZE_rdma_cm_event,
+    rdma_cm_id == KAPI_SIZE_rdma_cm_id,
+    rdma_conn_param == KAPI_SIZE_rdma_conn_param,
+    sock == KAPI_SIZE_sock,
+    socket == KAPI_SIZE_socket,
+    tasklet_struct == KAPI_SIZE_tasklet_struct,
+    wait_queue_entry == KAPI_SIZE_wait_queue_entry,
+    ib_cq.cq_context == KAPI_ib_cq_cq_context,
+    ib_device.attrs == KAPI_ib_device_attrs,
+    ib_device.node_type == KAPI_ib_device_node_type,
+    ib_device.num_comp_vectors == KAPI_ib_device_num_comp_vectors,
+    ib_pd.local_dma_lkey == KAPI_ib_pd_local_dma_lkey,
+    ib_wc.byte_len == KAPI_ib_wc_byte_len,
+    msghdr.msg_flags == KAPI_msghdr_msg_flags,
+    proto.obj_size == KAPI_proto_obj_size,
+    proto.owner == KAPI_proto_owner,
+    proto_ops.recvmsg == KAPI_proto_ops_recvmsg,
+    rdma_cm_id.qp == KAPI_rdma_cm_id_qp,
+    rdma_cm_id.route == KAPI_rdma_cm_id_route,
+    socket.sk == KAPI_socket_sk,
+}

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Fault injection and hold points for the selftests.
+//!
+//! They exist only in a build with `RDS_IB_RS_TEST_HOOKS=y`, whose module parameters (`hooks.c`)
+//! control them. In any other build each function here is empty.
+
+use kernel::{fmt::Arguments, prelude::*};
+
+/// A place at which a test can hold a connection. Its value is its bit in the `hold` parameter.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Point {
+    /// The address is resolved, and the route never is.
+    Route = 0,
+    /// A request is neither accepted nor rejected.
+    Accept = 1,
+    /// Sending stops after the first fragment of a message.
+    Fragment = 2,
+    /// A teardown pauses after the QP is destroyed, before the id is.
+    Teardown = 3,
+    /// The worker pauses while it owns the id, before it creates the QP.
+    Build = 4,
+    /// The worker pauses with the QP made, before it connects or accepts.
+    Handshake = 5,
+    /// Completion queues are not polled, so completions pile up in them.
+    Poll = 6,
+    /// A teardown pauses before it touches the QP.
+    Retire = 7,
+}
+
+/// Stands before each allocation and verb, and fails in its place when a test asks.
+#[cfg_attr(test_hooks, track_caller)]
+#[inline]
+pub(crate) fn fallible() -> Result {
+    #[cfg(test_hooks)]
+    enabled::fallible(core::panic::Location::caller())?;
+    Ok(())
+}
+
+/// Whether a test holds connections at `point`.
+#[inline]
+pub(crate) fn is_held(_point: Point) -> bool {
+    #[cfg(test_hooks)]
+    if enabled::is_held(_point) {
+        note(fmt!("held at {_point:?}"));
+        return true;
+    }
+    false
+}
+
+/// Sleeps while a test holds connections at `point`.
+#[inline]
+pub(crate) fn pause(_point: Point) {
+    #[cfg(test_hooks)]
+    if is_held(_point) {
+        enabled::wait_for_release(_point);
+    }
+}
+
+/// Tells a test what happened, in the kernel's log.
+#[inline]
+pub(crate) fn note(_line: Arguments<'_>) {
+    #[cfg(test_hooks)]
+    // SAFETY: `%pA` takes a pointer to `Arguments`, and `_line` outlives the call.
+    unsafe {
+        super::ffi::kapi_hook_note(core::ptr::from_ref(&_line).cast());
+    }
+}
+
+#[cfg(test_hooks)]
+mod enabled {
+    use super::{super::ffi, note, Point};
+    use core::{panic::Location, ptr};
+    use kernel::{
+        prelude::*,
+        sync::atomic::{Atomic, Relaxed},
+        time::{delay::fsleep, Delta},
+    };
+
+    /// The addresses of the sites that were reached since counting began, in that order.
+    static SITES: [Atomic<usize>; 128] = [const { Atomic::new(0) }; 128];
+
+    fn parameter(raw: *mut c_uint) -> &'static Atomic<u32> {
+        // SAFETY: The callers pass statics of `hooks.c`. C reads and writes each with one aligned
+        // access, which the kernel's memory model treats as atomic.
+        unsafe { Atomic::from_ptr(raw) }
+    }
+
+    pub(super) fn fallible(site: &'static Location<'static>) -> Result {
+        let target = parameter(&raw mut ffi::kapi_hook_fail_site);
+        let skip = parameter(&raw mut ffi::kapi_hook_fail_skip);
+        let wanted = target.load(Relaxed);
+        if wanted == 0 {
+            return Ok(());
+        }
+        if parameter(&raw mut ffi::kapi_hook_fail_reset).xchg(0, Relaxed) != 0 {
+            SITES.iter().for_each(|slot| slot.store(0, Relaxed));
+        }
+
+        let key = ptr::from_ref(site).addr();
+        let index = SITES.iter().position(|slot| {
+            slot.cmpxchg(0, key, Relaxed)
+                .map_or_else(|other| other == key, |_| true)
+        });
+        if index != Some(wanted as usize - 1) {
+            return Ok(());
+        }
+        if let Some(left) = skip.load(Relaxed).checked_sub(1) {
+            skip.store(left, Relaxed);
+        } else if target.cmpxchg(wanted, 0, Relaxed).is_ok() {
+            note(fmt!(
+                "injected a failure at {}:{}",
+                site.file(),
+                site.line()
+            ));
+            return Err(ENOMEM);
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_held(point: Point) -> bool {
+        parameter(&raw mut ffi::kapi_hook_hold).load(Relaxed) & (1 << point as u32) != 0
+    }
+
+    /// Gives up after a minute, so that a test that dies does not wedge the module.
+    pub(super) fn wait_for_release(point: Point) {
+        for _ in (0..3000).take_while(|_| is_held(point)) {
+            fsleep(Delta::from_millis(20));
+        }
+    }
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Compiled only to assembly, from which Kbuild makes layout.h, as it does asm-offsets.h. */
+
+#include <linux/kbuild.h>
+
+#include "shim.h"
+
+#define SIZE(type) DEFINE(KAPI_SIZE_##type, sizeof(struct type))
+#define FIELD(type, field) OFFSET(KAPI_##type##_##field, type, field)
+
+static void __used layouts(void)
+{
+	SIZE(ib_client);
+	SIZE(ib_cq_init_attr);
+	SIZE(ib_device);
+	SIZE(ib_pd);
+	SIZE(ib_qp_init_attr);
+	SIZE(ib_recv_wr);
+	SIZE(ib_send_wr);
+	SIZE(ib_sge);
+	SIZE(ib_wc);
+	SIZE(msghdr);
+	SIZE(net_proto_family);
+	SIZE(proto);
+	SIZE(proto_ops);
+	SIZE(rdma_cm_event);
+	SIZE(rdma_cm_id);
+	SIZE(rdma_conn_param);
+	SIZE(sock);
+	SIZE(socket);
+	SIZE(tasklet_struct);
+	SIZE(wait_queue_entry);
+
+	FIELD(ib_cq, cq_context);
+	FIELD(ib_device, attrs);
+	FIELD(ib_device, node_type);
+	FIELD(ib_device, num_comp_vectors);
+	FIELD(ib_pd, local_dma_lkey);
+	FIELD(ib_wc, byte_len);
+	FIELD(msghdr, msg_flags);
+	FIELD(proto, obj_size);
+	FIELD(proto, owner);
+	FIELD(proto_ops, recvmsg);
+	FIELD(rdma_cm_id, qp);
+	FIELD(rdma_cm_id, route);
+	FIELD(socket, sk);
+}

@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers for what the `kernel` crate lacks: RDMA, socket families and their support.
+//!
+//! All of the module's unsafe code is here, and nothing here knows RDS.
+//!
+//! One rule runs through it: **any handle may be dropped in any context**. What must sleep to be
+//! destroyed lives in a [`shared::Shared`], which hands it to a worker, and whatever it depends on
+//! is one of its fields. So the order of a teardown is the order of ownership, and there is no
+//! function that destroys something out of turn.
+
+mod ffi;
+pub(crate) mod hooks;
+pub(crate) mod lock;
+pub(crate) mod mem;
+pub(crate) mod module;
+pub(crate) mod rdma;
+pub(crate) mod shared;
+pub(crate) mod socket;
+pub(crate) mod work;
+
+use kernel::fmt::Arguments;
+
+/// Logs a warning that others can provoke, and so at a limited rate.
+pub(crate) fn warn_limited(line: Arguments<'_>) {
+    // SAFETY: `%pA` takes a pointer to `Arguments`, and `line` outlives the call.
+    unsafe { ffi::kapi_log_limited(core::ptr::from_ref(&line).cast()) }
+}
+
+/// Returns a random number.
+pub(crate) fn random() -> u32 {
+    // SAFETY: It may be called at any time.
+    unsafe { ffi::get_random_u32() }
+}

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module's lifetime: nothing that the kernel can call back outlives its text.
+
+use super::{
+    ffi, hooks, mem,
+    socket::{Family, Protocol},
+};
+use core::ptr::{self, NonNull};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Atomic, Full, Relaxed, Release},
+        Completion,
+    },
+    workqueue::Queue,
+};
+
+/// A module that offers the socket family `P`.
+///
+/// Safe code never owns this, so it cannot forget it. Forgetting anything else leaks a [`Hold`],
+/// which blocks the unload rather than leave the kernel a pointer into freed text.
+pub(crate) struct Module<P: Protocol> {
+    // Dropped in this order.
+    _family: Family<P>,
+    _runtime: Runtime,
+}
+
+impl<P: Protocol> kernel::Module for Module<P> {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        let runtime = Runtime::start()?;
+        let service = P::start()?;
+        // SAFETY: Nothing fails after this, so the family is dropped only by the module's exit.
+        let family = unsafe { Family::register(module, service) }?;
+        Ok(Self {
+            _family: family,
+            _runtime: runtime,
+        })
+    }
+}
+
+/// How many [`Hold`]s exist. Once it is back at 0, no more can be made.
+static HOLDS: Atomic<usize> = Atomic::new(0);
+
+/// Valid while [`HOLDS`] is not 0.
+static QUEUES: Atomic<*mut Queues> = Atomic::new(ptr::null_mut());
+
+#[pin_data]
+struct Queues {
+    jobs: OwnedQueue,
+    /// Apart from `jobs`, which an iWARP connect can block for minutes.
+    reaper: OwnedQueue,
+    #[pin]
+    unheld: Completion,
+}
+
+/// Owns the workqueues. Its drop waits for every [`Hold`], and then for the workers.
+struct Runtime {
+    own: Option<Hold>,
+    queues: Pin<KBox<Queues>>,
+}
+
+impl Runtime {
+    fn start() -> Result<Self> {
+        let queues = KBox::try_pin_init(
+            try_pin_init!(Queues {
+                jobs: OwnedQueue::new(c"jobs")?,
+                reaper: OwnedQueue::new(c"reap")?,
+                unheld <- Completion::new(),
+            }),
+            mem::sleeping()?,
+        )?;
+        let raw = ptr::from_ref::<Queues>(&queues).cast_mut();
+        // Never cleared, so there is one runtime in the module's life.
+        QUEUES
+            .cmpxchg(ptr::null_mut(), raw, Relaxed)
+            .map_err(|_| EBUSY)?;
+        HOLDS.store(1, Release);
+        Ok(Self {
+            // INVARIANT: This is the hold that was just counted.
+            own: Some(Hold(())),
+            queues,
+        })
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        self.own = None;
+        self.queues.unheld.wait_for_completion();
+        // The last hold was dropped here or on one of the queues: a callback from anywhere else is
+        // fenced by the destruction of its source, which has a hold of its own. Destroying the
+        // queues, with `self.queues`, waits until that worker has left our text.
+    }
+}
+
+/// Keeps the module's exit from returning, and its workqueues alive.
+///
+/// Unlike a module reference, it does not keep the exit from starting.
+///
+/// # Invariants
+///
+/// It is counted in [`HOLDS`].
+pub(crate) struct Hold(());
+
+impl Hold {
+    /// # Errors
+    ///
+    /// `ESHUTDOWN` if the exit has already seen the last hold go.
+    pub(crate) fn new() -> Result<Self> {
+        let mut count = HOLDS.load(Relaxed);
+        while count != 0 {
+            match HOLDS.cmpxchg(count, count + 1, Acquire) {
+                // INVARIANT: It was just counted.
+                Ok(_) => return Ok(Self(())),
+                Err(current) => count = current,
+            }
+        }
+        Err(ESHUTDOWN)
+    }
+
+    /// The queue for work that may block on the network.
+    pub(super) fn jobs(&self) -> &Queue {
+        self.queues().jobs.get()
+    }
+
+    /// The queue on which things are destroyed.
+    pub(super) fn reaper(&self) -> &Queue {
+        self.queues().reaper.get()
+    }
+
+    fn queues(&self) -> &Queues {
+        // SAFETY: By the invariant `HOLDS` is not 0, and the runtime frees the queues only after
+        // the last hold's drop has signalled it.
+        unsafe { &*QUEUES.load(Relaxed) }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if HOLDS.fetch_sub(1, Full) == 1 {
+            self.queues().unheld.complete_all();
+        }
+    }
+}
+
+/// # Invariants
+///
+/// It owns the workqueue that it points to.
+struct OwnedQueue(NonNull<ffi::workqueue_struct>);
+
+// SAFETY: A workqueue may be used and destroyed by any thread.
+unsafe impl Send for OwnedQueue {}
+// SAFETY: As above.
+unsafe impl Sync for OwnedQueue {}
+
+impl OwnedQueue {
+    fn new(name: &CStr) -> Result<Self> {
+        hooks::fallible()?;
+        // SAFETY: `name` is a C string, which is copied.
+        let raw = unsafe { ffi::kapi_alloc_unbound_workqueue(name.as_char_ptr()) };
+        // INVARIANT: The queue is new.
+        NonNull::new(raw).map(Self).ok_or(ENOMEM)
+    }
+
+    fn get(&self) -> &Queue {
+        // SAFETY: By the invariant the queue lives as long as `self`.
+        unsafe { Queue::from_raw(self.0.as_ptr().cast()) }
+    }
+}
+
+impl Drop for OwnedQueue {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the queue is ours. Work that is pending on it, even on a timer,
+        // owns a `Hold`, and there is none when a queue is dropped.
+        unsafe { ffi::destroy_workqueue(self.0.as_ptr()) }
+    }
+}

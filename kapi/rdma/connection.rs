@@ -1,0 +1,297 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A reliable connection: a QP, its rings and its id, and the one order in which they go.
+
+use super::{
+    cq::Outcome, id::Offer, recv_ring::RecvRing, send_ring::SendRing, Completion, Consumer,
+    Handler, Id, Received, Removal, Resolved, Room, Source,
+};
+use crate::kapi::{
+    ffi,
+    hooks::{self, Point},
+    shared::{Shared, Vacant},
+};
+use core::{cell::UnsafeCell, ptr::NonNull};
+use kernel::{error::to_result, prelude::*, sync::Arc};
+
+/// How often a packet is sent again before the QP fails. `rdma_rxe` takes 7 to mean for ever.
+const RETRIES: u8 = 6;
+
+/// Wait for ever for the other side to post a receive.
+const RNR_RETRIES: u8 = 7;
+
+/// The sizes of a connection's rings.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub(crate) sends: u16,
+    pub(crate) receives: u16,
+    /// Frames up to this long are copied to be sent; the bodies of longer ones are sent in place.
+    pub(crate) copy_len: usize,
+    /// Frames that arrive are split into a head of this length and a body of up to `body_len`.
+    pub(crate) head_len: usize,
+    pub(crate) body_len: usize,
+}
+
+impl Shape {
+    /// How many completions the connection can cause. When a QP fails, even unsignaled sends do.
+    pub(crate) fn completions(&self) -> u32 {
+        u32::from(self.sends) + u32::from(self.receives)
+    }
+}
+
+/// An id's QP. Dropping it sleeps.
+///
+/// # Invariants
+///
+/// `raw` is the QP of `id`, and both are valid.
+struct Qp {
+    raw: NonNull<ffi::ib_qp>,
+    id: *mut ffi::rdma_cm_id,
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the id is valid and has a QP. Neither call waits for the other
+        // side, except for an iWARP handshake that is under way.
+        unsafe {
+            // This fails if there was no connection, which is as good.
+            ffi::rdma_disconnect(self.id);
+            ffi::rdma_destroy_qp(self.id);
+        }
+    }
+}
+
+struct Rings<S> {
+    send: SendRing<S>,
+    recv: RecvRing,
+}
+
+/// All that goes with the QP.
+struct Wiring<S> {
+    // Dropped in this order, after `drop` has silenced the consumer: the device stops using the
+    // rings, then they are freed, then the QP's last completions are discarded.
+    qp: Qp,
+    /// Only the [`Connection`] touches them, through `&mut`.
+    rings: UnsafeCell<Rings<S>>,
+    room: Room,
+}
+
+// SAFETY: A QP may be used and destroyed by any thread, and the rings are `Send`.
+unsafe impl<S: Source> Send for Wiring<S> {}
+// SAFETY: A `&Wiring` is shared only with a `Handshake`, which does not touch the rings.
+unsafe impl<S: Source> Sync for Wiring<S> {}
+
+impl<S> Drop for Wiring<S> {
+    fn drop(&mut self) {
+        hooks::pause(Point::Retire);
+        self.room.tell(None);
+    }
+}
+
+struct Parts<H: Handler, S> {
+    // Dropped in this order.
+    wiring: Wiring<S>,
+    home: H::Home,
+    id: Id<H>,
+}
+
+/// A QP with its rings and its id. `H` gets its events and completions; `S` is what it sends.
+///
+/// It may be dropped in any context. A worker then destroys the QP, frees the rings, and only then
+/// lets go of the id and the CQ. Whatever was in flight may or may not have arrived.
+///
+/// After any error it is of no more use.
+///
+/// # Invariants
+///
+/// It is the only `Connection` for its `Parts`.
+pub(crate) struct Connection<H: Handler, S: Source>(Shared<Parts<H, S>>);
+
+impl<H: Handler + Consumer, S: Source> Connection<H, S> {
+    /// Gives `id` a QP that completes into `room`, and posts its receives. May sleep.
+    ///
+    /// `home` is kept until the id is freed.
+    pub(crate) fn new(
+        id: Resolved<H>,
+        consumer: Arc<H>,
+        home: H::Home,
+        room: Room,
+        shape: &Shape,
+    ) -> Result<(Self, Handshake<H, S>)> {
+        let (pd, tag) = (room.pd(), room.tag());
+        let limits = pd.device().limits();
+        if !id.device().is(pd.device())
+            || room.entries() < shape.completions()
+            || u32::from(shape.sends.max(shape.receives)) > limits.queue_depth
+            || limits.sges < 2
+        {
+            return Err(EINVAL);
+        }
+        let Resolved { id, offer } = id;
+        id.settle_in(home.clone());
+
+        let memory = Vacant::new()?;
+        let receives = shape.receives.into();
+        let rings = Rings {
+            send: SendRing::new(pd, tag, shape.sends.into(), shape.copy_len)?,
+            recv: RecvRing::new(pd, tag, receives, shape.head_len, shape.body_len)?,
+        };
+        let qp = Self::create_qp(&id, &room, shape)?;
+        room.tell(Some(consumer));
+        // INVARIANT: The parts are new.
+        let mut this = Self(memory.fill(Parts {
+            wiring: Wiring {
+                qp,
+                rings: UnsafeCell::new(rings),
+                room,
+            },
+            home,
+            id,
+        }));
+        this.post()?;
+        let handshake = Handshake {
+            parts: this.0.clone(),
+            offer,
+        };
+        Ok((this, handshake))
+    }
+
+    /// The result must be dropped before `id` and `room`.
+    fn create_qp(id: &Id<H>, room: &Room, shape: &Shape) -> Result<Qp> {
+        // SAFETY: It is a generated type.
+        let mut attr: ffi::ib_qp_init_attr = unsafe { ffi::zeroed() };
+        attr.send_cq = room.raw_cq();
+        attr.recv_cq = attr.send_cq;
+        attr.cap.max_send_wr = shape.sends.into();
+        attr.cap.max_recv_wr = shape.receives.into();
+        attr.cap.max_send_sge = 2;
+        attr.cap.max_recv_sge = 2;
+        attr.sq_sig_type = ffi::IB_SIGNAL_REQ_WR;
+        attr.qp_type = ffi::IB_QPT_RC;
+
+        let id = id.as_raw();
+        hooks::fallible()?;
+        // SAFETY: The id, the PD and the CQ are valid and on one device, and the id has no QP.
+        let raw = unsafe {
+            // The default makes a sender that finds no receive wait for 655 ms.
+            to_result(ffi::rdma_set_min_rnr_timer(
+                id,
+                ffi::IB_RNR_TIMER_000_32 as u8,
+            ))?;
+            to_result(ffi::rdma_create_qp(id, room.pd().as_raw(), &mut attr))?;
+            NonNull::new_unchecked((*id).qp)
+        };
+        // INVARIANT: It was just made.
+        Ok(Qp { raw, id })
+    }
+}
+
+impl<H: Handler, S: Source> Connection<H, S> {
+    fn rings(&mut self) -> &mut Rings<S> {
+        // SAFETY: Only the `Connection` touches the rings, and by the invariant that is `self`.
+        unsafe { &mut *self.0.wiring.rings.get() }
+    }
+
+    /// Whether another frame can be staged. If not, a completion will follow the next post.
+    pub(crate) fn has_room(&mut self) -> bool {
+        self.rings().send.has_room()
+    }
+
+    /// Stages a frame of `head` and `body`, which together fit [`Shape::copy_len`].
+    pub(crate) fn stage_copy(&mut self, head: &[u8], body: &[u8]) -> Result {
+        self.rings().send.stage_copy(head, body)
+    }
+
+    /// Stages a frame of `head` and buffer `index` of `source`, which is kept while it is needed.
+    pub(crate) fn stage_from(&mut self, head: &[u8], source: Arc<S>, index: usize) -> Result {
+        self.rings().send.stage_from(head, source, index)
+    }
+
+    /// Posts the receives that have completed again, and then the staged frames. Does not sleep.
+    pub(crate) fn post(&mut self) -> Result {
+        let qp = self.0.wiring.qp.raw.as_ptr();
+        let rings = self.rings();
+        // SAFETY: These are the QP's rings, and `Wiring` drops it before them.
+        unsafe {
+            rings.recv.post(qp)?;
+            rings.send.post(qp)
+        }
+    }
+
+    /// Takes a completion, and returns its frame if it is a receive's. Ignores another connection's.
+    pub(crate) fn complete(&mut self, completion: Completion<'_>) -> Result<Option<Received<'_>>> {
+        match self.0.wiring.room.read(completion)? {
+            None => Ok(None),
+            Some(Outcome::Sent { index }) => {
+                // SAFETY: The completion is of our QP, and was consumed in the poll that found it.
+                unsafe { self.rings().send.completed(index) }.map(|()| None)
+            }
+            Some(Outcome::Received { index, len }) => {
+                // SAFETY: As above.
+                unsafe { self.rings().recv.completed(index, len) }.map(Some)
+            }
+        }
+    }
+
+    /// Destroys the QP and frees the rings now, inside the id's DEVICE_REMOVAL handler. Sleeps.
+    ///
+    /// # Errors
+    ///
+    /// It is given back, to be dropped, if that would be wrong: the event is another id's, a
+    /// [`Handshake`] still uses the id, or this is iWARP and not yet established, where destroying
+    /// the QP waits for an event that waits for this handler.
+    pub(crate) fn destroy_qp(self, removal: &Removal<'_>) -> Result<(Id<H>, H::Home), Self> {
+        let parts = &*self.0;
+        let would_deadlock =
+            parts.wiring.room.pd().device().is_iwarp() && !parts.id.is_established();
+        if !removal.is_for(&parts.id) || would_deadlock {
+            return Err(self);
+        }
+        let Parts { wiring, home, id } = Shared::try_unwrap(self.0).map_err(Self)?;
+        drop(wiring);
+        Ok((id, home))
+    }
+}
+
+/// The right to connect or accept, once. The [`Connection`] is not torn down while it exists.
+pub(crate) struct Handshake<H: Handler, S: Source> {
+    parts: Shared<Parts<H, S>>,
+    offer: Option<Offer>,
+}
+
+impl<H: Handler, S: Source> Handshake<H, S> {
+    /// Accepts the id's request, if it came with one, and otherwise sends a request.
+    ///
+    /// Must not be called from a CM handler. On iWARP, a request blocks until TCP has connected.
+    pub(crate) fn send(self, private_data: &[u8]) -> Result {
+        let limits = self.parts.wiring.room.pd().device().limits();
+        let offer = self.offer.unwrap_or(Offer {
+            responder_resources: u8::MAX,
+            initiator_depth: u8::MAX,
+        });
+        let mut param = ffi::rdma_conn_param {
+            private_data: private_data.as_ptr().cast(),
+            private_data_len: private_data.len().try_into()?,
+            responder_resources: limits.responder_resources.min(offer.responder_resources),
+            initiator_depth: limits.initiator_depth.min(offer.initiator_depth),
+            retry_count: RETRIES,
+            rnr_retry_count: RNR_RETRIES,
+            // SAFETY: It is a generated type.
+            ..unsafe { ffi::zeroed() }
+        };
+        let id = self.parts.id.as_raw();
+        hooks::fallible()?;
+        // SAFETY: The id and its QP are valid while we own a share of the parts, which also keeps
+        // the id from being surrendered. The private data is copied.
+        to_result(unsafe {
+            if self.offer.is_some() {
+                ffi::rdma_lock_handler(id);
+                let result = ffi::rdma_accept(id, &mut param);
+                ffi::rdma_unlock_handler(id);
+                result
+            } else {
+                ffi::rdma_connect(id, &mut param)
+            }
+        })
+    }
+}

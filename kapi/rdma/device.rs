@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Devices and protection domains.
+
+use crate::kapi::{ffi, hooks, shared::Shared};
+use core::ptr::{self, NonNull};
+use kernel::{error::from_err_ptr, prelude::*, types::Opaque};
+
+/// A device that is still usable. It is only ever borrowed, from something that delays its removal.
+///
+/// # Invariants
+///
+/// Its removal cannot finish while a reference to it exists.
+#[repr(transparent)]
+pub(crate) struct Device(Opaque<ffi::ib_device>);
+
+// SAFETY: The fields that are read here do not change after registration, and verbs may be called
+// from any thread.
+unsafe impl Sync for Device {}
+
+/// What a device can do.
+pub(crate) struct Limits {
+    /// Work requests in each queue of a QP.
+    pub(crate) queue_depth: u32,
+    /// Entries in a CQ.
+    pub(crate) cq_depth: u32,
+    /// Interrupts over which CQs can be spread.
+    pub(crate) vectors: u32,
+    pub(super) sges: u32,
+    pub(super) responder_resources: u8,
+    pub(super) initiator_depth: u8,
+}
+
+impl Device {
+    /// # Safety
+    ///
+    /// The removal of `raw` must not finish during `'a`.
+    pub(super) unsafe fn from_raw<'a>(raw: *mut ffi::ib_device) -> &'a Self {
+        // SAFETY: `Self` is a transparent wrapper, and `raw` is valid by the safety requirement.
+        // INVARIANT: By the safety requirement.
+        unsafe { &*raw.cast() }
+    }
+
+    pub(super) fn as_raw(&self) -> *mut ffi::ib_device {
+        self.0.get()
+    }
+
+    /// Whether both are the same device.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        ptr::eq(self, other)
+    }
+
+    pub(super) fn node_type(&self) -> u8 {
+        // SAFETY: By the invariant the device is valid, and the field does not change.
+        unsafe { (*self.as_raw()).node_type }
+    }
+
+    /// Whether it speaks iWARP, where a send that finds no receive posted ends the connection.
+    pub(crate) fn is_iwarp(&self) -> bool {
+        u32::from(self.node_type()) == ffi::RDMA_NODE_RNIC
+    }
+
+    /// What it can do.
+    pub(crate) fn limits(&self) -> Limits {
+        fn count(value: impl TryInto<u32>) -> u32 {
+            value.try_into().unwrap_or(0)
+        }
+        let byte = |value| u8::try_from(count(value)).unwrap_or(u8::MAX);
+
+        let raw = self.as_raw();
+        // SAFETY: By the invariant the device is valid, and these fields do not change.
+        let (attrs, vectors) = unsafe { (&(*raw).attrs, (*raw).num_comp_vectors) };
+        Limits {
+            queue_depth: count(attrs.max_qp_wr),
+            cq_depth: count(attrs.max_cqe),
+            vectors: count(vectors).max(1),
+            sges: count(attrs.max_send_sge).min(count(attrs.max_recv_sge)),
+            responder_resources: byte(attrs.max_qp_rd_atom),
+            initiator_depth: byte(attrs.max_qp_init_rd_atom),
+        }
+    }
+}
+
+/// A reference that a device's removal waits for.
+///
+/// # Invariants
+///
+/// It owns a reference from `ib_device_try_get`.
+struct DeviceRef(NonNull<ffi::ib_device>);
+
+impl DeviceRef {
+    fn new(device: &Device) -> Result<Self> {
+        hooks::fallible()?;
+        // SAFETY: By its invariant `device` is valid.
+        if !unsafe { ffi::kapi_ib_device_try_get(device.as_raw()) } {
+            return Err(ENODEV);
+        }
+        // INVARIANT: The reference was just taken.
+        Ok(Self(NonNull::from(device).cast()))
+    }
+}
+
+impl Drop for DeviceRef {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant we own a reference.
+        unsafe { ffi::ib_device_put(self.0.as_ptr()) }
+    }
+}
+
+/// A protection domain. The device's removal waits until every clone is dropped.
+#[derive(Clone)]
+pub(crate) struct Pd(Shared<RawPd>);
+
+/// # Invariants
+///
+/// It owns `raw`, a PD of `device`. Whatever uses the PD owns a [`Pd`].
+struct RawPd {
+    raw: NonNull<ffi::ib_pd>,
+    device: DeviceRef,
+}
+
+// SAFETY: A PD and a device reference may be released by any thread.
+unsafe impl Send for RawPd {}
+// SAFETY: Verbs on a PD may run concurrently.
+unsafe impl Sync for RawPd {}
+
+impl Pd {
+    /// Allocates a PD that gives no remote access. May sleep.
+    pub(crate) fn new(device: &Device) -> Result<Self> {
+        let device = DeviceRef::new(device)?;
+        hooks::fallible()?;
+        // SAFETY: The reference keeps the device usable.
+        let raw = from_err_ptr(unsafe { ffi::kapi_ib_alloc_pd(device.0.as_ptr()) })?;
+        let raw = NonNull::new(raw).ok_or(ENOMEM)?;
+        // INVARIANT: The PD is new.
+        Ok(Self(Shared::new(RawPd { raw, device })?))
+    }
+
+    /// The device that it belongs to.
+    pub(crate) fn device(&self) -> &Device {
+        // SAFETY: The removal waits for our `DeviceRef`.
+        unsafe { Device::from_raw(self.0.device.0.as_ptr()) }
+    }
+
+    pub(super) fn as_raw(&self) -> *mut ffi::ib_pd {
+        self.0.raw.as_ptr()
+    }
+
+    /// The key for local access to any mapped memory.
+    pub(super) fn dma_key(&self) -> u32 {
+        // SAFETY: By the invariant the PD is valid, and the field does not change.
+        unsafe { (*self.as_raw()).local_dma_lkey }
+    }
+}
+
+impl Drop for RawPd {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the PD is ours and unused, and `device` is released after this.
+        unsafe { ffi::kapi_ib_dealloc_pd(self.raw.as_ptr()) }
+    }
+}

@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory that is mapped for a device.
+//!
+//! These types do not know when the device is using them. The rings do, and keep them private.
+
+use super::{Device, Pd};
+use crate::kapi::{ffi, hooks, mem};
+use core::{ptr::NonNull, slice};
+use kernel::{alloc::Flags, page::PAGE_SIZE, prelude::*};
+
+/// Which way data flows through a mapping.
+#[derive(Clone, Copy)]
+pub(super) enum Direction {
+    ToDevice,
+    FromDevice,
+}
+
+impl Direction {
+    fn raw(self) -> ffi::dma_data_direction {
+        match self {
+            Self::ToDevice => ffi::DMA_TO_DEVICE,
+            Self::FromDevice => ffi::DMA_FROM_DEVICE,
+        }
+    }
+}
+
+/// A streaming mapping, which starts out owned by the device.
+///
+/// # Invariants
+///
+/// `addr` and `len` are a mapping on `device` in `direction`, and the device outlives it.
+pub(super) struct Mapping {
+    device: NonNull<Device>,
+    addr: u64,
+    len: usize,
+    direction: Direction,
+}
+
+// SAFETY: A mapping may be synced and unmapped by any thread.
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    /// # Safety
+    ///
+    /// `len` bytes at `cpu` must be from `kmalloc`. They, and a clone of `pd`, must outlive the
+    /// result.
+    pub(super) unsafe fn new(
+        pd: &Pd,
+        cpu: *const u8,
+        len: usize,
+        direction: Direction,
+    ) -> Result<Self> {
+        hooks::fallible()?;
+        let (device, cpu) = (pd.device(), cpu.cast_mut().cast());
+        // SAFETY: The device is valid, and by the safety requirement the memory can be mapped.
+        let (addr, failed) = unsafe {
+            let addr = ffi::kapi_ib_dma_map_single(device.as_raw(), cpu, len, direction.raw());
+            (addr, ffi::kapi_ib_dma_mapping_error(device.as_raw(), addr))
+        };
+        if failed != 0 {
+            return Err(ENOMEM);
+        }
+        // INVARIANT: It was just mapped, and the caller's `Pd` keeps the device.
+        Ok(Self {
+            device: device.into(),
+            addr,
+            len,
+            direction,
+        })
+    }
+
+    pub(super) fn addr(&self) -> u64 {
+        self.addr
+    }
+
+    fn device(&self) -> *mut ffi::ib_device {
+        self.device.as_ptr().cast()
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant this is a mapping on a live device.
+        unsafe {
+            ffi::kapi_ib_dma_unmap_single(self.device(), self.addr, self.len, self.direction.raw());
+        }
+    }
+}
+
+/// A buffer and its mapping.
+///
+/// # Invariants
+///
+/// `mapping` covers the start of the spare capacity of `bytes`, which is empty.
+pub(super) struct Buffer {
+    // Dropped in this order.
+    mapping: Mapping,
+    bytes: KVec<u8>,
+}
+
+impl Buffer {
+    /// # Safety
+    ///
+    /// A clone of `pd` must outlive the result.
+    pub(super) unsafe fn new(
+        pd: &Pd,
+        len: usize,
+        direction: Direction,
+        flags: Flags,
+    ) -> Result<Self> {
+        let mut bytes = KVec::with_capacity(len, flags)?;
+        // SAFETY: A `KVec` is from `kmalloc`, and this one is dropped after the mapping.
+        let mapping = unsafe { Mapping::new(pd, bytes.as_mut_ptr(), len, direction) }?;
+        // INVARIANT: As just made.
+        Ok(Self { mapping, bytes })
+    }
+
+    /// The whole of it.
+    pub(super) fn span(&mut self) -> Span<'_> {
+        let len = self.mapping.len;
+        Span {
+            buffer: self,
+            offset: 0,
+            len,
+        }
+    }
+
+    /// Unmaps it, and keeps its first `len` bytes.
+    ///
+    /// # Safety
+    ///
+    /// The device must have written them, and be done with the buffer.
+    pub(super) unsafe fn into_bytes(self, len: usize) -> KVec<u8> {
+        let Self { mapping, mut bytes } = self;
+        drop(mapping);
+        // SAFETY: By the safety requirement they are initialised, and so within the capacity.
+        unsafe { bytes.inc_len(len) };
+        bytes
+    }
+}
+
+/// Part of a [`Buffer`].
+///
+/// # Invariants
+///
+/// It lies within the buffer's mapping.
+pub(super) struct Span<'a> {
+    buffer: &'a mut Buffer,
+    offset: usize,
+    len: usize,
+}
+
+impl<'a> Span<'a> {
+    /// Cuts it to at most `len` bytes.
+    pub(super) fn first(mut self, len: usize) -> Self {
+        self.len = self.len.min(len);
+        self
+    }
+
+    /// Describes it to the device.
+    pub(super) fn sge(&self, lkey: u32) -> ffi::ib_sge {
+        ffi::ib_sge {
+            addr: self.addr(),
+            length: self.len as u32,
+            lkey,
+        }
+    }
+
+    /// Hands it to the device.
+    pub(super) fn sync_for_device(&self) {
+        let mapping = &self.buffer.mapping;
+        let (device, direction) = (mapping.device(), mapping.direction.raw());
+        // SAFETY: By the invariants this is part of a mapping on a live device.
+        unsafe { ffi::kapi_ib_dma_sync_single_for_device(device, self.addr(), self.len, direction) }
+    }
+
+    /// Takes it from the device, and returns what that wrote.
+    ///
+    /// # Safety
+    ///
+    /// The device must have written all of it, and must not use it during `'a`.
+    pub(super) unsafe fn read(self) -> &'a [u8] {
+        if self.len == 0 {
+            return &[];
+        }
+        self.sync_for_cpu();
+        // SAFETY: By the invariant it is in the buffer; the rest is the safety requirement.
+        unsafe { slice::from_raw_parts(self.buffer.bytes.as_ptr().add(self.offset), self.len) }
+    }
+
+    /// Fills it with `first` and then `second`, and hands it to the device.
+    ///
+    /// # Safety
+    ///
+    /// The device must not be using it, and it must be as long as both together.
+    pub(super) unsafe fn write(&mut self, first: &[u8], second: &[u8]) {
+        self.sync_for_cpu();
+        // SAFETY: By the invariant it is in the buffer; the rest is the safety requirement.
+        unsafe {
+            let to = self.buffer.bytes.as_mut_ptr().add(self.offset);
+            to.copy_from_nonoverlapping(first.as_ptr(), first.len());
+            to.add(first.len())
+                .copy_from_nonoverlapping(second.as_ptr(), second.len());
+        }
+        self.sync_for_device();
+    }
+
+    fn addr(&self) -> u64 {
+        self.buffer.mapping.addr + self.offset as u64
+    }
+
+    fn sync_for_cpu(&self) {
+        let mapping = &self.buffer.mapping;
+        let (device, direction) = (mapping.device(), mapping.direction.raw());
+        // SAFETY: By the invariants this is part of a mapping on a live device.
+        unsafe { ffi::kapi_ib_dma_sync_single_for_cpu(device, self.addr(), self.len, direction) }
+    }
+}
+
+/// Many small buffers, mapped a page at a time. No two share a cache line.
+///
+/// # Invariants
+///
+/// `len <= 1 << shift <= PAGE_SIZE`, and each of `pages` is `PAGE_SIZE` long.
+pub(super) struct Cells {
+    pages: KVec<Buffer>,
+    shift: u32,
+    len: usize,
+}
+
+impl Cells {
+    /// Makes `count` cells of `len` bytes. May sleep.
+    ///
+    /// # Safety
+    ///
+    /// A clone of `pd` must outlive the result.
+    pub(super) unsafe fn new(
+        pd: &Pd,
+        count: usize,
+        len: usize,
+        direction: Direction,
+    ) -> Result<Self> {
+        // SAFETY: It only returns a constant of the architecture.
+        let line = unsafe { ffi::kapi_dma_get_cache_alignment() } as usize;
+        let stride = len.max(line).checked_next_power_of_two();
+        let stride = stride.filter(|&stride| stride <= PAGE_SIZE).ok_or(EINVAL)?;
+
+        let page_count = count.div_ceil(PAGE_SIZE / stride);
+        let mut pages = KVec::with_capacity(page_count, mem::sleeping()?)?;
+        for _ in 0..page_count {
+            // SAFETY: The caller's `Pd` outlives the cells, and so this.
+            let page = unsafe { Buffer::new(pd, PAGE_SIZE, direction, mem::sleeping()?) }?;
+            pages.push_within_capacity(page)?;
+        }
+        // INVARIANT: As checked above.
+        Ok(Self {
+            pages,
+            shift: stride.trailing_zeros(),
+            len,
+        })
+    }
+
+    /// How long each cell is.
+    pub(super) fn cell_len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn cell(&mut self, index: usize) -> Result<Span<'_>> {
+        let start = index << self.shift;
+        // INVARIANT: By ours, a cell does not cross the end of its page.
+        Ok(Span {
+            buffer: self.pages.get_mut(start / PAGE_SIZE).ok_or(EINVAL)?,
+            offset: start % PAGE_SIZE,
+            len: self.len,
+        })
+    }
+}

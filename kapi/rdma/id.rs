@@ -1,0 +1,301 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! CM ids: who owns one, and when it has a device.
+
+use super::{event::Context, Device, Handler, Listener};
+use crate::kapi::{
+    ffi,
+    hooks::{self, Point},
+    shared::{Shared, Vacant},
+};
+use core::{
+    mem::ManuallyDrop,
+    net::{Ipv4Addr, SocketAddrV4},
+    ptr::{self, NonNull},
+};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    sync::{
+        atomic::{Acquire, AtomicFlag, Relaxed},
+        Arc, SetOnce,
+    },
+};
+
+/// How long the CM may take to resolve an address, and again a route.
+pub(super) const RESOLVE_TIMEOUT_MS: c_ulong = 5000;
+
+pub(super) fn to_sockaddr(address: SocketAddrV4) -> ffi::sockaddr_in {
+    ffi::sockaddr_in {
+        sin_family: ffi::AF_INET as u16,
+        sin_port: address.port().to_be(),
+        sin_addr: ffi::in_addr {
+            s_addr: u32::from_ne_bytes(address.ip().octets()),
+        },
+        // SAFETY: It is a generated type.
+        ..unsafe { ffi::zeroed() }
+    }
+}
+
+/// An `rdma_cm_id`, destroyed on drop. That sleeps, and must not happen inside any CM handler.
+///
+/// # Invariants
+///
+/// It owns the id, whose context outlives it.
+pub(super) struct RawId(NonNull<ffi::rdma_cm_id>);
+
+// SAFETY: An id may be destroyed by any thread.
+unsafe impl Send for RawId {}
+// SAFETY: The CM serialises calls on an id by its state.
+unsafe impl Sync for RawId {}
+
+impl RawId {
+    /// Makes an id that is bound to `address`, on a device of `node_type` if that is not 0.
+    ///
+    /// # Safety
+    ///
+    /// `handler` must be safe to call with `context` until the result is dropped.
+    pub(super) unsafe fn bind(
+        handler: ffi::rdma_cm_event_handler,
+        context: *mut c_void,
+        address: SocketAddrV4,
+        node_type: u8,
+    ) -> Result<Self> {
+        hooks::fallible()?;
+        // SAFETY: By the safety requirement.
+        let raw = from_err_ptr(unsafe { ffi::kapi_rdma_create_rc_id(handler, context) })?;
+        // INVARIANT: The id is new.
+        let id = Self(NonNull::new(raw).ok_or(ENOMEM)?);
+        let mut address = to_sockaddr(address);
+        hooks::fallible()?;
+        // SAFETY: The id is valid, and `address` is as long as its family says.
+        unsafe {
+            to_result(ffi::rdma_restrict_node_type(raw, node_type))?;
+            to_result(ffi::rdma_bind_addr(raw, ptr::from_mut(&mut address).cast()))?;
+        }
+        Ok(id)
+    }
+
+    pub(super) fn as_raw(&self) -> *mut ffi::rdma_cm_id {
+        self.0.as_ptr()
+    }
+
+    /// Its device, unless it is bound to a wildcard or loopback address.
+    ///
+    /// It must not be called while an address is resolving without one, as that sets it.
+    fn device(&self) -> Option<&Device> {
+        // SAFETY: By the invariant the id is valid. A removal waits for every id on its device.
+        unsafe {
+            let device = NonNull::new((*self.as_raw()).device)?;
+            Some(Device::from_raw(device.as_ptr()))
+        }
+    }
+}
+
+impl Drop for RawId {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the id is ours. This waits for its handler, and bars later ones.
+        unsafe { ffi::rdma_destroy_id(self.as_raw()) }
+    }
+}
+
+/// Whether `address` is on an RDMA device. Sleeps, and must not be called from a CM handler.
+pub(crate) fn has_device(address: Ipv4Addr) -> Result<bool> {
+    extern "C" fn ignore(_: *mut ffi::rdma_cm_id, _: *mut ffi::rdma_cm_event) -> c_int {
+        0
+    }
+    // SAFETY: `ignore` uses no context.
+    match unsafe { RawId::bind(Some(ignore), ptr::null_mut(), any_port(address), 0) } {
+        Ok(id) => Ok(id.device().is_some()),
+        Err(error) if error == ENOMEM => Err(error),
+        Err(_) => Ok(false),
+    }
+}
+
+fn any_port(address: Ipv4Addr) -> SocketAddrV4 {
+    SocketAddrV4::new(address, 0)
+}
+
+/// An id, and all that must outlive it.
+///
+/// The CM gives no notice when it has freed an id whose handler returned nonzero. But it tells ids
+/// of a removal in the order in which they joined the device, and frees one before it tells the
+/// next. So a second, idle id is bound after the first, as the *witness* of its end.
+///
+/// # Invariants
+///
+/// `id` has a device, and `context` is the context of both ids. `id` is valid unless `surrendered`.
+pub(super) struct Owned<H: Handler> {
+    // Dropped in this order.
+    id: ManuallyDrop<RawId>,
+    witness: Option<RawId>,
+    home: SetOnce<H::Home>,
+    _listener: Option<Listener>,
+    context: Pin<KBox<Context<H>>>,
+    surrendered: AtomicFlag,
+}
+
+impl<H: Handler> Drop for Owned<H> {
+    fn drop(&mut self) {
+        if self.surrendered.load(Relaxed) {
+            self.context.witnessed.wait_for_completion();
+        } else {
+            hooks::pause(Point::Teardown);
+            // SAFETY: The field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.id) };
+        }
+    }
+}
+
+/// A connection's id. It offers no device, and may be dropped at any time, in any context.
+///
+/// # Invariants
+///
+/// It is the only owner of its `Shared`, has no QP outside a [`super::Connection`], and is not
+/// surrendered.
+pub(crate) struct Id<H: Handler>(Shared<Owned<H>>);
+
+impl<H: Handler> Id<H> {
+    /// Starts to resolve `remote` from `local`. Sleeps, and must not be called from a CM handler.
+    ///
+    /// `handler` may get events before this returns.
+    pub(crate) fn resolve(handler: Arc<H>, local: Ipv4Addr, remote: SocketAddrV4) -> Result<Self> {
+        let memory = Vacant::new()?;
+        let context = Context::new(handler)?;
+        let on_event = Context::<H>::on_event;
+        // SAFETY: `id` is dropped before `context`, here and in `Owned`.
+        let id = unsafe { RawId::bind(Some(on_event), context.as_raw(), any_port(local), 0) }?;
+        if id.device().is_none() {
+            return Err(EADDRNOTAVAIL);
+        }
+        // SAFETY: The id has a device, and `context` is its context.
+        let this = unsafe { Self::new(memory, id, context, local, None) };
+
+        let remote = to_sockaddr(remote);
+        hooks::fallible()?;
+        // SAFETY: The id is valid and bound, and `remote` is as long as its family says.
+        to_result(unsafe {
+            let remote = ptr::from_ref(&remote).cast();
+            ffi::rdma_resolve_addr(this.as_raw(), ptr::null_mut(), remote, RESOLVE_TIMEOUT_MS)
+        })?;
+        Ok(this)
+    }
+
+    /// # Safety
+    ///
+    /// `id` must have a device, and no QP. `context` must be its context.
+    unsafe fn new(
+        memory: Vacant<Owned<H>>,
+        id: RawId,
+        context: Pin<KBox<Context<H>>>,
+        local: Ipv4Addr,
+        listener: Option<Listener>,
+    ) -> Self {
+        let witness = id.device().and_then(|device| {
+            let (handler, local) = (Context::<H>::on_witness_event, any_port(local));
+            // SAFETY: `Owned` drops the witness before the context.
+            unsafe { RawId::bind(Some(handler), context.as_raw(), local, device.node_type()) }.ok()
+        });
+        // INVARIANT: By the safety requirement.
+        Self(memory.fill(Owned {
+            id: ManuallyDrop::new(id),
+            witness,
+            home: SetOnce::new(),
+            _listener: listener,
+            context,
+            surrendered: AtomicFlag::new(false),
+        }))
+    }
+
+    /// Becomes an id with a device, once its handler has had [`super::Event::Resolved`].
+    pub(crate) fn into_resolved(self) -> Result<Resolved<H>, Self> {
+        if !self.0.context.resolved.load(Acquire) {
+            return Err(self);
+        }
+        Ok(Resolved {
+            id: self,
+            offer: None,
+        })
+    }
+
+    pub(super) fn as_raw(&self) -> *mut ffi::rdma_cm_id {
+        self.0.id.as_raw()
+    }
+
+    pub(super) fn is_established(&self) -> bool {
+        self.0.context.is_established()
+    }
+
+    /// Keeps `home` until the id is freed.
+    pub(super) fn settle_in(&self, home: H::Home) {
+        self.0.home.populate(home);
+    }
+
+    /// Leaves the id to the CM, if a witness will tell when that has freed it.
+    ///
+    /// Only the id's DEVICE_REMOVAL handler may call this, and must return nonzero if it succeeds.
+    pub(super) fn surrender(self) -> bool {
+        let owned = &*self.0;
+        let witness = owned.witness.as_ref().and_then(RawId::device);
+        let is_witnessed = witness.zip(owned.id.device()).is_some_and(|(a, b)| a.is(b))
+            && !owned.context.witness_told.load(Acquire);
+        owned.surrendered.store(is_witnessed, Relaxed);
+        is_witnessed
+    }
+}
+
+/// How many RDMA reads and atomics a request offers to have in flight each way.
+#[derive(Clone, Copy)]
+pub(super) struct Offer {
+    pub(super) responder_resources: u8,
+    pub(super) initiator_depth: u8,
+}
+
+/// An id that is ready for a QP: its route is resolved, or it came with a request.
+pub(crate) struct Resolved<H: Handler> {
+    pub(super) id: Id<H>,
+    /// `Some` if it came with a request.
+    pub(super) offer: Option<Offer>,
+}
+
+impl<H: Handler> Resolved<H> {
+    /// Takes over the id of a request, whose events now go to `handler`. May sleep.
+    ///
+    /// # Safety
+    ///
+    /// The CM must be delivering a CONNECT_REQUEST on `raw`, to the caller. If this succeeds, and
+    /// only then, the caller must return zero to the CM.
+    pub(super) unsafe fn adopt(
+        raw: NonNull<ffi::rdma_cm_id>,
+        handler: Arc<H>,
+        local: Ipv4Addr,
+        listener: Listener,
+        offer: Offer,
+    ) -> Result<Self> {
+        let memory = Vacant::new()?;
+        let context = Context::new(handler)?;
+        // SAFETY: We are in the id's handler, so no other event can read these fields. A request's
+        // id has a device and no QP, and nothing fails from here on.
+        // INVARIANT: The caller returns zero, which makes the id ours.
+        let id = unsafe {
+            (*raw.as_ptr()).context = context.as_raw();
+            (*raw.as_ptr()).event_handler = Some(Context::<H>::on_event);
+            Id::new(memory, RawId(raw), context, local, Some(listener))
+        };
+        Ok(Self {
+            id,
+            offer: Some(offer),
+        })
+    }
+
+    /// The device that it is on.
+    pub(crate) fn device(&self) -> &Device {
+        // SAFETY: By the invariants the id is valid and has a device, whose removal waits for it.
+        unsafe { Device::from_raw((*self.id.as_raw()).device) }
+    }
+
+    /// Forgets that it has a device.
+    pub(crate) fn into_id(self) -> Id<H> {
+        self.id
+    }
+}

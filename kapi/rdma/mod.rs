@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reliable connections through the RDMA core and its connection manager (CM).
+//!
+//! Each object owns what it depends on, so they can only be destroyed in this order:
+//!
+//! ```text
+//! Connection -> Id -> Cq -> Pd -> DeviceRef
+//!  (QP, rings)   '--> Listener, if it accepted the id
+//! ```
+//!
+//! `docs/teardown.md` gives the reason for each step.
+//!
+//! C headers: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h),
+//! [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
+
+mod client;
+mod connection;
+mod cq;
+mod device;
+mod dma;
+mod event;
+mod id;
+mod listener;
+mod recv_ring;
+mod send_ring;
+
+pub(crate) use client::{Client, Watcher};
+pub(crate) use connection::{Connection, Shape};
+pub(crate) use cq::{Completion, Completions, Consumer, Cq, Room};
+pub(crate) use device::{Device, Pd};
+pub(crate) use event::{Event, Failure, Handler, Removal, Verdict};
+pub(crate) use id::{has_device, Id, Resolved};
+pub(crate) use listener::{Acceptor, Listener, Request};
+pub(crate) use recv_ring::Received;
+pub(crate) use send_ring::Source;

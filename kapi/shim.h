@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The kernel's inline functions and macros, as functions that Rust can call,
+ * and the input to bindgen.
+ */
+#ifndef KAPI_SHIM_H
+#define KAPI_SHIM_H
+
+#include <linux/in.h>
+#include <linux/interrupt.h>
+#include <linux/net.h>
+#include <linux/poll.h>
+#include <linux/random.h>
+#include <linux/workqueue.h>
+#include <net/net_namespace.h>
+#include <net/sock.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+
+/* Constants that bindgen cannot evaluate. */
+enum {
+	KAPI_EPOLL_READ = (__force int)(EPOLLIN | EPOLLRDNORM),
+	KAPI_EPOLL_WRITE = (__force int)(EPOLLOUT | EPOLLWRNORM),
+	KAPI_EPOLL_WRITE_BAND = (__force int)EPOLLWRBAND,
+	KAPI_GFP_KERNEL = (__force int)GFP_KERNEL,
+};
+
+/* Defined in hooks.c, which only a build for the selftests has. */
+extern unsigned int kapi_hook_fail_site;
+extern unsigned int kapi_hook_fail_skip;
+extern unsigned int kapi_hook_hold;
+extern unsigned int kapi_hook_fail_reset;
+void kapi_hook_note(const void *arguments);
+
+void kapi_log_limited(const void *arguments);
+
+void kapi_spin_lock_bh(spinlock_t *lock);
+bool kapi_spin_trylock_bh(spinlock_t *lock);
+void kapi_spin_unlock_bh(spinlock_t *lock);
+
+struct workqueue_struct *kapi_alloc_unbound_workqueue(const char *name);
+void kapi_tasklet_schedule(struct tasklet_struct *tasklet);
+void kapi_init_woken_wait(struct wait_queue_entry *entry);
+
+void kapi_sock_hold(struct sock *sk);
+void kapi_sock_put(struct sock *sk);
+void kapi_sock_orphan(struct sock *sk);
+struct net *kapi_sock_net(const struct sock *sk);
+int kapi_sock_sndbuf(const struct sock *sk);
+int kapi_sock_rcvbuf(const struct sock *sk);
+long kapi_sock_sndtimeo(const struct sock *sk, bool noblock);
+long kapi_sock_rcvtimeo(const struct sock *sk, bool noblock);
+void kapi_sk_data_ready(struct sock *sk);
+void kapi_sk_write_space(struct sock *sk);
+wait_queue_head_t *kapi_sk_sleep(struct sock *sk);
+void kapi_sock_poll_wait(struct file *file, struct socket *sock, poll_table *table);
+
+struct rdma_cm_id *kapi_rdma_create_rc_id(rdma_cm_event_handler handler, void *context);
+
+bool kapi_ib_device_try_get(struct ib_device *device);
+struct ib_pd *kapi_ib_alloc_pd(struct ib_device *device);
+void kapi_ib_dealloc_pd(struct ib_pd *pd);
+struct ib_cq *kapi_ib_create_cq(struct ib_device *device, ib_comp_handler handler,
+				void *context, const struct ib_cq_init_attr *attr);
+void kapi_ib_destroy_cq(struct ib_cq *cq);
+int kapi_ib_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc);
+int kapi_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags);
+int kapi_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr);
+int kapi_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr);
+
+int kapi_dma_get_cache_alignment(void);
+u64 kapi_ib_dma_map_single(struct ib_device *device, void *cpu, size_t len,
+			   enum dma_data_direction direction);
+int kapi_ib_dma_mapping_error(struct ib_device *device, u64 addr);
+void kapi_ib_dma_unmap_single(struct ib_device *device, u64 addr, size_t len,
+			      enum dma_data_direction direction);
+void kapi_ib_dma_sync_single_for_cpu(struct ib_device *device, u64 addr, size_t len,
+				     enum dma_data_direction direction);
+void kapi_ib_dma_sync_single_for_device(struct ib_device *device, u64 addr, size_t len,
+					enum dma_data_direction direction);
+
+#endif /* KAPI_SHIM_H */

@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Datagram socket families.
+//!
+//! C headers: [`include/linux/net.h`](srctree/include/linux/net.h),
+//! [`include/net/sock.h`](srctree/include/net/sock.h)
+
+mod family;
+mod message;
+mod sock;
+
+pub(super) use family::Family;
+pub(crate) use message::{copy_in, Address, RecvMsg, SendMsg};
+pub(crate) use sock::{Call, Sock};
+
+use super::ffi;
+use kernel::{prelude::*, sync::Arc};
+
+/// Constants of the socket interface.
+pub(crate) mod abi {
+    pub(crate) use super::ffi::{
+        AF_INET, AF_RDS, MSG_BATCH, MSG_CMSG_COMPAT, MSG_DONTWAIT, MSG_EOR, MSG_ERRQUEUE, MSG_MORE,
+        MSG_NOSIGNAL, MSG_OOB, MSG_PEEK, MSG_TRUNC, SOCK_SEQPACKET, SOL_RDS,
+    };
+
+    pub(crate) const POLL_READ: u32 = super::ffi::KAPI_EPOLL_READ;
+    pub(crate) const POLL_WRITE: u32 = super::ffi::KAPI_EPOLL_WRITE;
+    pub(crate) const POLL_WRITE_BAND: u32 = super::ffi::KAPI_EPOLL_WRITE_BAND;
+}
+
+/// One socket of a family. Its methods run in process context, and any may run concurrently,
+/// except [`Protocol::release`], which comes last.
+pub(crate) trait Protocol: Send + Sync + Sized + 'static {
+    /// The address family.
+    const FAMILY: u32;
+    /// The name in `/proc/net/protocols`.
+    const NAME: &'static CStr;
+
+    /// What all sockets share. It is dropped at unload, once they are closed.
+    type Service: Send + Sync;
+
+    /// Called at load, before the family is registered.
+    fn start() -> Result<Self::Service>;
+
+    /// `socket(2)`. The module cannot be unloaded until `sock` is dropped.
+    fn create(service: &Self::Service, sock: Sock, kind: u32, protocol: i32) -> Result<Arc<Self>>;
+
+    /// The last `close(2)`.
+    fn release(this: &Arc<Self>);
+
+    /// `bind(2)`.
+    fn bind(this: &Arc<Self>, call: &Call<'_>, address: &[u8]) -> Result;
+
+    /// `connect(2)`.
+    fn connect(this: &Arc<Self>, address: &[u8]) -> Result;
+
+    /// `getsockname(2)`, or `getpeername(2)` if `peer`.
+    fn name(this: &Arc<Self>, peer: bool) -> Result<Address>;
+
+    /// `sendmsg(2)`.
+    fn send(this: &Arc<Self>, call: &Call<'_>, message: &mut SendMsg<'_>) -> Result<usize>;
+
+    /// `recvmsg(2)`.
+    fn receive(this: &Arc<Self>, call: &Call<'_>, message: &mut RecvMsg<'_>) -> Result<usize>;
+
+    /// The `POLL_*` events that are ready. Must not sleep.
+    fn poll(this: &Arc<Self>, call: &Call<'_>) -> u32;
+}
