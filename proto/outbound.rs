@@ -123,6 +123,10 @@ impl<P: Clone> Outbound<P> {
         self.link.map_is_due = true;
     }
 
+    pub(super) fn is_mid_message(&self) -> bool {
+        self.link.current.is_some()
+    }
+
     pub(super) fn progressed(&self) -> bool {
         self.link.acked != 0
     }

@@ -89,6 +89,11 @@ impl<P: Clone> Session<P> {
         })
     }
 
+    /// Whether the last frame was a fragment that others must follow.
+    pub(crate) fn is_mid_message(&self) -> bool {
+        self.outbound.is_mid_message()
+    }
+
     /// Takes a frame that has `body_len` bytes after `header`.
     pub(crate) fn frame_arrived(
         &mut self,

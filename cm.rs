@@ -1,0 +1,340 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Links: a cm_id and a QP, from the first step of connecting to the removal of their device.
+//!
+//! A [`Link`] lives under its owner's lock, and **dropping it is the only way to close it**. The
+//! steps that sleep are taken by its [`Agent`], a job that takes the id out of the link, works on it
+//! with no lock held, and puts it back. Whoever has the id owns it, so the agent, a handler and the
+//! owner never wait for each other.
+
+use crate::{
+    device::{ContextRef, Devices},
+    kapi::{
+        hooks::{self, Point},
+        mem,
+        rdma::{
+            Completions, Connection, Consumer, Device, Event, Failure, Handler, Id, Removal,
+            Request, Resolved, Shape, Verdict,
+        },
+        work::{Job, Task},
+    },
+    message::Message,
+    proto::{
+        connect::{ConnectData, PORT},
+        header::HEADER_LEN,
+        Violation, FRAGMENT_LEN,
+    },
+};
+use core::{
+    mem::replace,
+    net::{Ipv4Addr, SocketAddrV4},
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
+
+/// The slots in a link's rings, if the device allows as many. Drivers add one and round up to a
+/// power of two.
+const SENDS: u16 = 127;
+const RECEIVES: u16 = 255;
+
+/// The longest frame that is copied to be sent.
+const COPY_LEN: usize = 512;
+
+/// The most links of one owner, counting those that are being torn down. Without it, a flood of
+/// requests could make them faster than they are freed.
+const MAX_LINKS: u32 = 4;
+
+/// Why a link was closed.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(test_hooks), allow(dead_code))]
+pub(crate) enum Cause {
+    /// The CM said so.
+    Cm(Failure),
+    /// A verb, a work request or an allocation failed.
+    Local(Error),
+    /// The other side broke the protocol.
+    Peer(Violation),
+    DeviceRemoved,
+    TimedOut,
+    /// Messages were refused, and there is now room for them.
+    Renewed,
+}
+
+impl From<Error> for Cause {
+    fn from(error: Error) -> Self {
+        Self::Local(error)
+    }
+}
+
+impl From<Violation> for Cause {
+    fn from(violation: Violation) -> Self {
+        Self::Peer(violation)
+    }
+}
+
+/// Whose link it is. Each method does nothing if `agent`'s link is no longer the owner's.
+pub(crate) trait Owner: Send + Sync + Sized + 'static {
+    /// Our address and theirs.
+    fn addresses(&self) -> (Ipv4Addr, Ipv4Addr);
+
+    fn devices(&self) -> &Devices;
+
+    /// Where its agents count themselves.
+    fn link_count(&self) -> &Atomic<u32>;
+
+    /// Calls `f` on the link, under the owner's lock.
+    fn with_link<R>(&self, agent: &Agent<Self>, f: impl FnOnce(&mut Link<Self>) -> R) -> Option<R>;
+
+    /// Our request is about to go out.
+    fn requesting(&self, agent: &Agent<Self>);
+
+    /// The CM reports the link as established, with this private data.
+    fn established(this: &Arc<Self>, agent: &Agent<Self>, data: &[u8]);
+
+    /// The link has completions. Runs with bottom halves disabled.
+    fn completed(this: &Arc<Self>, agent: &Agent<Self>, completions: &mut Completions<'_>);
+
+    /// Gives the link up, and returns it.
+    fn detach(this: &Arc<Self>, agent: &Agent<Self>, cause: Cause) -> Option<Link<Self>>;
+}
+
+/// Takes a link's sleeping steps, and gets its events and completions.
+pub(crate) type Agent<O> = Job<Steps<O>>;
+
+/// The credits that each side offered, and what else was fixed as the link was made.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    pub(crate) our_credit: u32,
+    /// `None` if we made the request, as then it comes with the reply.
+    pub(crate) their_credit: Option<u32>,
+    pub(crate) is_iwarp: bool,
+}
+
+enum Stage<O: Owner> {
+    /// There is no id yet.
+    Dialing,
+    Resolving(Id<Agent<O>>),
+    Requested(Resolved<Agent<O>>, ConnectData),
+    /// The agent, or the listener's handler, owns the id.
+    Lent,
+    Wired(Connection<Agent<O>, Message>, Terms),
+}
+
+/// One attempt to be connected, and then the connection.
+pub(crate) struct Link<O: Owner> {
+    agent: Arc<Agent<O>>,
+    stage: Stage<O>,
+}
+
+impl<O: Owner> Link<O> {
+    /// Starts connecting. The owner calls this under its lock, and stores the link before unlocking.
+    pub(crate) fn dial(owner: &Arc<O>) -> Result<Self> {
+        let agent = Steps::agent(owner, mem::atomic()?)?;
+        agent.schedule();
+        Ok(Self {
+            agent,
+            stage: Stage::Dialing,
+        })
+    }
+
+    /// Accepts `request`, if `install` agrees and makes the link the owner's. May sleep.
+    pub(crate) fn accept(
+        owner: &Arc<O>,
+        request: Request<'_>,
+        data: ConnectData,
+        install: impl FnOnce(Self) -> bool,
+    ) -> Result {
+        let agent = Steps::agent(owner, mem::sleeping()?)?;
+        let link = Self {
+            agent: agent.clone(),
+            stage: Stage::Lent,
+        };
+        if !install(link) {
+            return Ok(());
+        }
+        match request.adopt(agent.clone()) {
+            Ok(id) => {
+                if agent.put(Stage::Requested(id, data)) && !hooks::is_held(Point::Accept) {
+                    agent.schedule();
+                }
+            }
+            Err(error) => agent.close(error.into()),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is(&self, agent: &Agent<O>) -> bool {
+        core::ptr::eq(&*self.agent, agent)
+    }
+
+    /// Its QP and terms, once it has them.
+    pub(crate) fn wired(&mut self) -> Option<(&mut Connection<Agent<O>, Message>, Terms)> {
+        match &mut self.stage {
+            Stage::Wired(connection, terms) => Some((connection, *terms)),
+            _ => None,
+        }
+    }
+
+    /// Takes the id out, if the agent has something to do with it.
+    fn next_step(&mut self) -> Option<Step<O>> {
+        let (stage, step) = match replace(&mut self.stage, Stage::Lent) {
+            Stage::Dialing => (Stage::Lent, Some(Step::Resolve)),
+            Stage::Requested(id, data) => (Stage::Lent, Some(Step::Wire(id, Some(data)))),
+            Stage::Resolving(id) => match id.into_resolved() {
+                Ok(id) => (Stage::Lent, Some(Step::Wire(id, None))),
+                Err(id) => (Stage::Resolving(id), None),
+            },
+            other => (other, None),
+        };
+        self.stage = stage;
+        step
+    }
+}
+
+enum Step<O: Owner> {
+    Resolve,
+    /// Make the QP; then accept this request, or make one.
+    Wire(Resolved<Agent<O>>, Option<ConnectData>),
+}
+
+/// The task of an [`Agent`]. It lives until the link's id is freed.
+pub(crate) struct Steps<O: Owner> {
+    owner: Arc<O>,
+}
+
+impl<O: Owner> Steps<O> {
+    fn agent(owner: &Arc<O>, flags: kernel::alloc::Flags) -> Result<Arc<Agent<O>>> {
+        let earlier = owner.link_count().fetch_add(1, Relaxed);
+        let steps = Self {
+            owner: owner.clone(),
+        };
+        if earlier >= MAX_LINKS {
+            return Err(EBUSY);
+        }
+        Job::new(steps, flags)
+    }
+}
+
+impl<O: Owner> Drop for Steps<O> {
+    fn drop(&mut self) {
+        self.owner.link_count().fetch_sub(1, Relaxed);
+    }
+}
+
+impl<O: Owner> Task for Steps<O> {
+    fn run(agent: &Arc<Agent<O>>) {
+        let result = match agent.owner.with_link(agent, Link::next_step).flatten() {
+            Some(Step::Resolve) => agent.resolve(),
+            Some(Step::Wire(id, request)) => agent.wire(id, request),
+            None => Ok(()),
+        };
+        if let Err(error) = result {
+            agent.close(error.into());
+        }
+    }
+}
+
+impl<O: Owner> Agent<O> {
+    /// Puts the id back. If the link was closed meanwhile, drops it and returns false.
+    fn put(&self, stage: Stage<O>) -> bool {
+        let put = self.owner.with_link(self, |link| link.stage = stage);
+        put.is_some()
+    }
+
+    fn close(&self, cause: Cause) {
+        drop(O::detach(&self.owner, self, cause));
+    }
+
+    fn resolve(self: &Arc<Self>) -> Result {
+        let (local, remote) = self.owner.addresses();
+        let id = Id::resolve(self.clone(), local, SocketAddrV4::new(remote, PORT))?;
+        self.put(Stage::Resolving(id));
+        hooks::note(format_args!("{local} to {remote}: resolving"));
+        Ok(())
+    }
+
+    fn wire(self: &Arc<Self>, id: Resolved<Self>, request: Option<ConnectData>) -> Result {
+        hooks::pause(Point::Build);
+        let (local, remote) = self.owner.addresses();
+        let (shape, is_iwarp) = (shape_for(id.device()), id.device().is_iwarp());
+        let context = self.owner.devices().context(id.device())?;
+        let room = context.reserve(shape.completions())?;
+        let (connection, handshake) = Connection::new(id, self.clone(), context, room, &shape)?;
+
+        let receives = shape.receives.into();
+        let ours = match request {
+            Some(request) => request.reply(receives),
+            None => ConnectData::request(local, remote, if is_iwarp { receives } else { 0 }),
+        };
+        let terms = Terms {
+            our_credit: ours.credit,
+            their_credit: request.map(|request| request.credit),
+            is_iwarp,
+        };
+        if !self.put(Stage::Wired(connection, terms)) {
+            return Ok(());
+        }
+        hooks::pause(Point::Handshake);
+        if request.is_none() {
+            self.owner.requesting(self);
+        }
+        handshake.send(&ours.encode())?;
+        let what = request.map_or("requested", |_| "accepted");
+        hooks::note(format_args!("{local} to {remote}: {what}"));
+        Ok(())
+    }
+}
+
+/// The rings of a link on `device`.
+fn shape_for(device: &Device) -> Shape {
+    let limits = device.limits();
+    let most = u16::try_from(limits.queue_depth.min(limits.cq_depth / 2)).unwrap_or(u16::MAX);
+    Shape {
+        sends: SENDS.min(most),
+        receives: RECEIVES.min(most),
+        copy_len: COPY_LEN,
+        head_len: HEADER_LEN,
+        body_len: FRAGMENT_LEN,
+    }
+}
+
+impl<O: Owner> Handler for Agent<O> {
+    type Home = ContextRef;
+
+    fn event(agent: &Arc<Self>, event: Event<'_>) {
+        match event {
+            Event::Resolved => agent.schedule(),
+            Event::Established(data) => O::established(&agent.owner, agent, data),
+            Event::Failed(failure) => agent.close(Cause::Cm(failure)),
+        }
+    }
+
+    /// Destroys the QP, drops the device reference and returns nonzero, so that the CM frees the id.
+    fn removal<'e>(agent: &Arc<Self>, removal: Removal<'e>) -> Verdict<'e> {
+        let link = O::detach(&agent.owner, agent, Cause::DeviceRemoved);
+        match link.map(|link| link.stage) {
+            Some(Stage::Wired(connection, _)) => match connection.destroy_qp(&removal) {
+                Ok((id, context)) => {
+                    drop(context);
+                    removal.surrender(id)
+                }
+                Err(_connection) => removal.leave_to_owner(),
+            },
+            Some(Stage::Resolving(id)) => removal.surrender(id),
+            Some(Stage::Requested(id, _)) => removal.surrender(id.into_id()),
+            // Another thread owns the id, and drops it on finding the link gone.
+            Some(Stage::Dialing | Stage::Lent) | None => removal.leave_to_owner(),
+        }
+    }
+}
+
+impl<O: Owner> Consumer for Agent<O> {
+    fn completed(&self, completions: &mut Completions<'_>) {
+        O::completed(&self.owner, self, completions);
+    }
+}

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What all links on one device share: the PD with its DMA key, and the CQs with their tasklets.
+
+use crate::kapi::{
+    mem,
+    rdma::{Cq, Device, Pd, Room},
+    shared::{Shared, Weak},
+};
+use kernel::{
+    prelude::*,
+    sync::{new_mutex, Mutex},
+};
+
+/// The entries of a CQ, if the device allows as many. A CQ cannot grow, so a full one gets company.
+const CQ_DEPTH: u32 = 4095;
+
+/// The most links on one CQ.
+const CQ_SEATS: usize = 32;
+
+/// A counted reference to a device's context, which is destroyed with the last one.
+pub(crate) type ContextRef = Shared<Context>;
+
+/// The resources of one device. Its removal waits until they are gone.
+pub(crate) struct Context {
+    cqs: Pin<KBox<Mutex<KVec<Cq>>>>,
+    pd: Pd,
+}
+
+impl Context {
+    fn new(device: &Device) -> Result<Self> {
+        Ok(Self {
+            cqs: KBox::pin_init(new_mutex!(KVec::new()), mem::sleeping()?)?,
+            pd: Pd::new(device)?,
+        })
+    }
+
+    /// Finds room on a CQ for a link's `completions`. May sleep.
+    ///
+    /// Links spread over the device's interrupts before they share a CQ.
+    pub(crate) fn reserve(&self, completions: u32) -> Result<Room> {
+        let limits = self.pd.device().limits();
+        let mut cqs = self.cqs.lock();
+        let count = u32::try_from(cqs.len())?;
+        let room = cqs
+            .iter()
+            .max_by_key(|cq| cq.unreserved())
+            .filter(|cq| cq.is_unused() || count >= limits.vectors)
+            .and_then(|cq| cq.reserve(completions));
+        if let Some(room) = room {
+            return Ok(room);
+        }
+
+        let depth = CQ_DEPTH.min(limits.cq_depth);
+        let cq = Cq::new(&self.pd, depth, CQ_SEATS, count % limits.vectors)?;
+        cqs.push(cq.clone(), mem::sleeping()?)?;
+        cq.reserve(completions).ok_or(ENOSPC)
+    }
+}
+
+/// Finds the context of a device. It keeps none alive.
+#[pin_data]
+pub(crate) struct Devices {
+    #[pin]
+    contexts: Mutex<KVec<Weak<Context>>>,
+}
+
+impl Devices {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            contexts <- new_mutex!(KVec::new()),
+        })
+    }
+
+    /// The context of `device`, made now if no link has one. May sleep.
+    pub(crate) fn context(&self, device: &Device) -> Result<ContextRef> {
+        let mut contexts = self.contexts.lock();
+        contexts.retain(|context| !context.is_dead());
+        let mut live = contexts.iter().filter_map(Weak::upgrade);
+        if let Some(context) = live.find(|context| context.pd.device().is(device)) {
+            return Ok(context);
+        }
+
+        let context = Shared::new(Context::new(device)?)?;
+        contexts.push(Shared::downgrade(&context), mem::sleeping()?)?;
+        Ok(context)
+    }
+}

@@ -1,0 +1,390 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A peer: what is kept for one pair of addresses, whatever happens to its link.
+//!
+//! Every failure has one cure: drop the link, keep the peer, connect again, and resend what was not
+//! acknowledged.
+
+mod directory;
+mod host;
+
+pub(crate) use directory::Directory;
+pub(crate) use host::{Delivery, Host, Port};
+
+use crate::{
+    cm::{Agent, Cause, Link, Owner},
+    device::Devices,
+    kapi::{
+        self, hooks,
+        lock::{new_bh_lock, BhLock},
+        mem,
+        rdma::{Completion, Completions, Request},
+        work::{Job, Task},
+    },
+    message::{Account, Message, Payload},
+    proto::{
+        connect::ConnectData,
+        dial::{Action, Dialer, Role},
+        session::Session,
+    },
+    recv::{Assembly, Whole},
+    send::{transmit, SendQueue},
+};
+use core::net::{Ipv4Addr, SocketAddrV4};
+use kernel::{
+    list::{List, ListArc},
+    prelude::*,
+    sync::{atomic::Atomic, Arc},
+};
+
+/// Which of a host's peers.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    remote: Ipv4Addr,
+    /// A link from an address to itself has both ends here. This peer is the one that accepts.
+    mirror: bool,
+}
+
+/// The exchange between one local address and one remote address. As a job, it dials and gives up.
+pub(crate) type Peer = Job<Pair>;
+
+/// The task of a [`Peer`].
+#[pin_data]
+pub(crate) struct Pair {
+    host: Arc<Host>,
+    key: Key,
+    link_count: Atomic<u32>,
+    #[pin]
+    state: BhLock<State>,
+}
+
+struct State {
+    dialer: Dialer,
+    session: Session<Arc<Message>>,
+    queue: SendQueue,
+    link: Option<Link<Peer>>,
+    assembly: Assembly,
+    /// Their congestion map, if it marks any port.
+    their_map: Option<Payload>,
+    /// Whether a socket has had a message from it, and so relies on duplicates being known.
+    has_delivered: bool,
+    /// It is out of its host's table, and takes nothing more.
+    forgotten: bool,
+}
+
+impl Peer {
+    fn create(host: Arc<Host>, key: Key, map: Arc<Message>) -> Result<Arc<Self>> {
+        let role = match key.mirror {
+            true => Role::Passive,
+            false => Role::between(host.address, key.remote),
+        };
+        let state = State {
+            dialer: Dialer::new(role, kapi::random()),
+            session: Session::new(),
+            queue: SendQueue::new(map),
+            link: None,
+            assembly: Assembly::default(),
+            their_map: None,
+            has_delivered: false,
+            forgotten: false,
+        };
+        let pair = pin_init!(Pair {
+            host,
+            key,
+            link_count: Atomic::new(0),
+            state <- new_bh_lock!(state, c"rds_ib_rs::Peer"),
+        });
+        Job::new(pair, mem::sleeping()?)
+    }
+
+    pub(crate) fn remote(&self) -> Ipv4Addr {
+        self.key.remote
+    }
+
+    /// Whether they have asked us not to send to `port`.
+    pub(crate) fn is_congested(&self, port: u16) -> bool {
+        self.state.lock().is_congested(port)
+    }
+
+    /// Queues `message` and sends what it can. Gives it back if the peer has been forgotten.
+    pub(crate) fn send(
+        self: &Arc<Self>,
+        message: ListArc<Message>,
+        urgent: bool,
+    ) -> Result<(), ListArc<Message>> {
+        let mut state = self.state.lock();
+        if state.forgotten {
+            return Err(message);
+        }
+        let was_idle = state.queue.is_empty();
+        state.enqueue(message, urgent);
+        if state.link.is_none() && was_idle {
+            self.schedule();
+        }
+        self.pump(&mut state);
+        Ok(())
+    }
+
+    /// Decides on a request from them.
+    fn request(self: &Arc<Self>, request: Request<'_>, data: ConnectData) -> Result {
+        Link::accept(self, request, data, |link| {
+            let state = &mut *self.state.lock();
+            if state.forgotten || !state.dialer.request_arrived(self.host.now()) {
+                return false;
+            }
+            state.unlink();
+            state.link = Some(link);
+            self.schedule();
+            true
+        })
+    }
+
+    /// Moves the messages of `account` to `cancelled`.
+    fn cancel(&self, account: &Arc<dyn Account>, cancelled: &mut List<Message>) {
+        self.state.lock().queue.cancel(account, cancelled);
+    }
+
+    /// Sends our new congestion map.
+    fn announce(self: &Arc<Self>, map: &Arc<Message>) {
+        let mut state = self.state.lock();
+        state.queue.map = map.clone();
+        state.session.map_changed();
+        self.pump(&mut state);
+    }
+
+    /// Asks again for any messages that were refused.
+    fn renew(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if state.session.is_refusing() {
+            self.lose(&mut state, Cause::Renewed);
+        }
+    }
+
+    /// Has it look again at whether to dial, or whether it is still needed.
+    fn review(self: &Arc<Self>, path_changed: bool) {
+        let mut state = self.state.lock();
+        if path_changed {
+            state.dialer.path_changed(self.host.now());
+        }
+        if state.link.is_none() && !state.forgotten {
+            self.schedule();
+        }
+    }
+
+    /// Closes it for good, if `always` or if nothing depends on it. Returns whether it did.
+    fn forget(self: &Arc<Self>, always: bool) -> bool {
+        let mut state = self.state.lock();
+        if !always && (state.link.is_some() || self.is_wanted(&state)) {
+            self.schedule();
+            return false;
+        }
+        state.forgotten = true;
+        state.unlink();
+        self.unschedule();
+        true
+    }
+
+    fn is_wanted(&self, state: &State) -> bool {
+        self.host.has_ports()
+            && (!state.queue.is_empty() || state.has_delivered || state.their_map.is_some())
+    }
+
+    /// Sends what is due.
+    fn pump(self: &Arc<Self>, state: &mut State) {
+        let Some((connection, _)) = state.link.as_mut().and_then(Link::wired) else {
+            return;
+        };
+        if let Err(error) = transmit(connection, &mut state.session, &mut state.queue) {
+            self.lose(state, error.into());
+        }
+    }
+
+    /// Takes the link away, and arranges the next attempt.
+    fn lose(self: &Arc<Self>, state: &mut State, cause: Cause) -> Option<Link<Self>> {
+        let (local, remote) = self.addresses();
+        if let Cause::Peer(violation) = cause {
+            let why = violation.describe();
+            kapi::warn_limited(format_args!(
+                "dropping the link from {local} to {remote}: {why}"
+            ));
+        }
+        hooks::note(format_args!("{local} to {remote}: down, {cause:?}"));
+        let (link, progressed) = state.unlink();
+        state.dialer.lost(self.host.now(), progressed);
+        self.schedule();
+        link
+    }
+
+    fn bring_up(&self, state: &mut State, our_credit: u32, their_credit: u32) {
+        state.session.established(our_credit, their_credit);
+        state.dialer.established(self.host.now());
+        hooks::note(format_args!(
+            "{} to {}: up",
+            self.host.address, self.key.remote
+        ));
+    }
+
+    fn complete(&self, state: &mut State, completion: Completion<'_>) -> Result<(), Cause> {
+        let Some((connection, terms)) = state.link.as_mut().and_then(Link::wired) else {
+            return Ok(());
+        };
+        let Some(frame) = connection.complete(completion)? else {
+            return Ok(());
+        };
+        let (head, body_len) = (frame.head(), frame.body_len());
+        let arrival = state
+            .session
+            .frame_arrived(head, body_len, &mut state.queue)?;
+        let whole = state.assembly.add(arrival, frame)?;
+
+        // A frame shows that our reply arrived, even if the CM's confirmation is lost.
+        if let (false, Some(theirs)) = (state.session.is_up(), terms.their_credit) {
+            self.bring_up(state, terms.our_credit, theirs);
+        }
+        whole.map_or(Ok(()), |whole| Ok(self.dispatch(state, whole)?))
+    }
+
+    fn dispatch(&self, state: &mut State, whole: Whole) -> Result {
+        match whole {
+            Whole::Map(map) => {
+                let new = map.marks_any().then_some(map);
+                if core::mem::replace(&mut state.their_map, new).is_some() {
+                    self.host.wake_senders();
+                }
+            }
+            Whole::Message {
+                source_port,
+                dest_port,
+                payload,
+            } => {
+                let source = SocketAddrV4::new(self.key.remote, source_port);
+                let message = Message::new(source, dest_port, payload, None, mem::atomic()?)?;
+                let delivery = self.host.deliver(message);
+                state.has_delivered |= delivery != Delivery::Closed;
+                state.session.settle(delivery != Delivery::Full);
+            }
+            Whole::Ping { source_port } => {
+                if state.queue.has_room_for_pong() && !state.is_congested(source_port) {
+                    let (source, empty) =
+                        (SocketAddrV4::new(self.host.address, 0), Payload::default());
+                    let pong = Message::new(source, source_port, empty, None, mem::atomic()?)?;
+                    state.enqueue(pong, false);
+                }
+                state.session.settle(true);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    fn is_congested(&self, port: u16) -> bool {
+        self.their_map.as_ref().is_some_and(|map| map.marks(port))
+    }
+
+    fn is_linked_by(&self, agent: &Agent<Peer>) -> bool {
+        self.link.as_ref().is_some_and(|link| link.is(agent))
+    }
+
+    fn enqueue(&mut self, message: ListArc<Message>, urgent: bool) {
+        message.stamp(self.session.number(), urgent);
+        self.queue.push(message);
+    }
+
+    /// Forgets all that belongs to the link. Returns it, and whether it moved any message.
+    fn unlink(&mut self) -> (Option<Link<Peer>>, bool) {
+        self.assembly = Assembly::default();
+        (self.link.take(), self.session.link_lost(&mut self.queue))
+    }
+}
+
+impl Task for Pair {
+    fn run(peer: &Arc<Peer>) {
+        let mut state = peer.state.lock();
+        if state.forgotten {
+            return;
+        }
+        let (now, wanted) = (peer.host.now(), peer.is_wanted(&state));
+        let failure = match state.dialer.poll(now, wanted) {
+            Action::Wait => None,
+            Action::Dial => Link::dial(peer)
+                .map(|link| state.link = Some(link))
+                .map_err(Cause::Local)
+                .err(),
+            Action::GiveUp => Some(Cause::TimedOut),
+            Action::Forget => {
+                drop(state);
+                return peer.host.forget(peer);
+            }
+        };
+        if let Some(cause) = failure {
+            peer.lose(&mut state, cause);
+        } else if let Some(deadline) = state.dialer.deadline() {
+            peer.schedule_in(u32::try_from(deadline.saturating_sub(now)).unwrap_or(u32::MAX));
+        }
+    }
+}
+
+impl Owner for Peer {
+    fn addresses(&self) -> (Ipv4Addr, Ipv4Addr) {
+        (self.host.address, self.key.remote)
+    }
+
+    fn devices(&self) -> &Devices {
+        self.host.devices()
+    }
+
+    fn link_count(&self) -> &Atomic<u32> {
+        &self.link_count
+    }
+
+    fn with_link<R>(&self, agent: &Agent<Self>, f: impl FnOnce(&mut Link<Self>) -> R) -> Option<R> {
+        let mut state = self.state.lock();
+        state.link.as_mut().filter(|link| link.is(agent)).map(f)
+    }
+
+    fn requesting(&self, agent: &Agent<Self>) {
+        let mut state = self.state.lock();
+        if state.is_linked_by(agent) {
+            state.dialer.requesting();
+        }
+    }
+
+    fn established(this: &Arc<Self>, agent: &Agent<Self>, data: &[u8]) {
+        let state = &mut *this.state.lock();
+        let link = state.link.as_mut().filter(|link| link.is(agent));
+        let Some((_, terms)) = link.and_then(Link::wired) else {
+            return;
+        };
+        let their_credit = match terms.their_credit {
+            // On iWARP the side that accepted may not send first.
+            Some(_) if terms.is_iwarp || state.session.is_up() => return,
+            Some(credit) => credit,
+            None => match ConnectData::read_reply(data) {
+                Ok(reply) => reply.credit,
+                Err(violation) => return drop(this.lose(state, violation.into())),
+            },
+        };
+        this.bring_up(state, terms.our_credit, their_credit);
+        this.pump(state);
+    }
+
+    fn completed(this: &Arc<Self>, agent: &Agent<Self>, completions: &mut Completions<'_>) {
+        let state = &mut *this.state.lock();
+        if !state.is_linked_by(agent) {
+            return;
+        }
+        match completions.try_for_each(|completion| this.complete(state, completion)) {
+            Ok(()) => this.pump(state),
+            Err(cause) => drop(this.lose(state, cause)),
+        }
+    }
+
+    fn detach(this: &Arc<Self>, agent: &Agent<Self>, cause: Cause) -> Option<Link<Self>> {
+        let state = &mut *this.state.lock();
+        state
+            .is_linked_by(agent)
+            .then(|| this.lose(state, cause))
+            .flatten()
+    }
+}
