@@ -50,8 +50,7 @@ const COPY_LEN: usize = 512;
 const MAX_LINKS: u32 = 4;
 
 /// Why a link was closed.
-#[derive(Clone, Copy, Debug)]
-#[cfg_attr(not(test_hooks), allow(dead_code))]
+#[derive(Clone, Copy)]
 pub(crate) enum Cause {
     /// The CM said so.
     Cm(Failure),
@@ -63,6 +62,25 @@ pub(crate) enum Cause {
     TimedOut,
     /// Messages were refused, and there is now room for them.
     Renewed,
+}
+
+impl core::fmt::Display for Cause {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.write_str(match self {
+            Self::Cm(Failure::NoAddress) => "the address did not resolve",
+            Self::Cm(Failure::NoRoute) => "no route",
+            Self::Cm(Failure::Unreachable) => "unreachable",
+            Self::Cm(Failure::Rejected) => "rejected",
+            Self::Cm(Failure::ConnectError) => "could not connect",
+            Self::Cm(Failure::Disconnected) => "disconnected",
+            Self::Cm(Failure::AddressMoved) => "the address moved",
+            Self::Local(error) => return write!(f, "local error {error:?}"),
+            Self::Peer(violation) => violation.describe(),
+            Self::DeviceRemoved => "device removed",
+            Self::TimedOut => "timed out",
+            Self::Renewed => "renewed for refused messages",
+        })
+    }
 }
 
 impl From<Error> for Cause {

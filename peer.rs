@@ -202,13 +202,12 @@ impl Peer {
     /// Takes the link away, and arranges the next attempt.
     fn lose(self: &Arc<Self>, state: &mut State, cause: Cause) -> Option<Link<Self>> {
         let (local, remote) = self.addresses();
-        if let Cause::Peer(violation) = cause {
-            let why = violation.describe();
+        if let Cause::Peer(_) = cause {
             kapi::warn_limited(format_args!(
-                "dropping the link from {local} to {remote}: {why}"
+                "dropping the link from {local} to {remote}: {cause}"
             ));
         }
-        hooks::note(format_args!("{local} to {remote}: down, {cause:?}"));
+        hooks::note(format_args!("{local} to {remote}: down, {cause}"));
         let (link, progressed) = state.unlink();
         state.dialer.lost(self.host.now(), progressed);
         self.schedule();

@@ -50,7 +50,7 @@ unsafe impl Send for RawId {}
 unsafe impl Sync for RawId {}
 
 impl RawId {
-    /// Makes an id that is bound to `address`, on a device of `node_type` if that is not 0.
+    /// Makes an id that is bound to `address`, on a device of `node_type` if that is given.
     ///
     /// # Safety
     ///
@@ -59,7 +59,7 @@ impl RawId {
         handler: ffi::rdma_cm_event_handler,
         context: *mut c_void,
         address: SocketAddrV4,
-        node_type: u8,
+        node_type: Option<u8>,
     ) -> Result<Self> {
         hooks::fallible()?;
         // SAFETY: By the safety requirement.
@@ -67,6 +67,7 @@ impl RawId {
         // INVARIANT: The id is new.
         let id = Self(NonNull::new(raw).ok_or(ENOMEM)?);
         let mut address = to_sockaddr(address);
+        let node_type = node_type.unwrap_or(ffi::RDMA_NODE_UNSPECIFIED as u8);
         hooks::fallible()?;
         // SAFETY: The id is valid, and `address` is as long as its family says.
         unsafe {
@@ -105,7 +106,7 @@ pub(crate) fn has_device(address: Ipv4Addr) -> Result<bool> {
         0
     }
     // SAFETY: `ignore` uses no context.
-    match unsafe { RawId::bind(Some(ignore), ptr::null_mut(), any_port(address), 0) } {
+    match unsafe { RawId::bind(Some(ignore), ptr::null_mut(), any_port(address), None) } {
         Ok(id) => Ok(id.device().is_some()),
         Err(error) if error == ENOMEM => Err(error),
         Err(_) => Ok(false),
@@ -164,7 +165,7 @@ impl<H: Handler> Id<H> {
         let context = Context::new(handler)?;
         let on_event = Context::<H>::on_event;
         // SAFETY: `id` is dropped before `context`, here and in `Owned`.
-        let id = unsafe { RawId::bind(Some(on_event), context.as_raw(), any_port(local), 0) }?;
+        let id = unsafe { RawId::bind(Some(on_event), context.as_raw(), any_port(local), None) }?;
         if id.device().is_none() {
             return Err(EADDRNOTAVAIL);
         }
@@ -194,7 +195,15 @@ impl<H: Handler> Id<H> {
         let witness = id.device().and_then(|device| {
             let (handler, local) = (Context::<H>::on_witness_event, any_port(local));
             // SAFETY: `Owned` drops the witness before the context.
-            unsafe { RawId::bind(Some(handler), context.as_raw(), local, device.node_type()) }.ok()
+            unsafe {
+                RawId::bind(
+                    Some(handler),
+                    context.as_raw(),
+                    local,
+                    Some(device.node_type()),
+                )
+            }
+            .ok()
         });
         // INVARIANT: By the safety requirement.
         Self(memory.fill(Owned {
