@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A [`Session`] with its message store and its reassembly.
+//!
+//! This is the only file that knows how frames go into and come out of a session. Payloads are
+//! names, not bytes: each fragment says which part of what it is, and reassembly checks that.
+
+use crate::proto::{
+    congestion::MAP_LEN,
+    header::HEADER_LEN,
+    inbound::Arrival,
+    outbound::{Body, Envelope, Store},
+    session::Session,
+    Violation, FRAGMENT_LEN,
+};
+use std::collections::VecDeque;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Payload {
+    Data {
+        id: usize,
+        len: usize,
+    },
+    /// A ping or its answer.
+    Empty,
+    /// The first byte of a map, which holds all the ports in use.
+    Map(u8),
+}
+
+impl Payload {
+    pub(crate) fn len(self) -> usize {
+        match self {
+            Self::Data { len, .. } => len,
+            Self::Empty => 0,
+            Self::Map(_) => MAP_LEN,
+        }
+    }
+}
+
+/// A frame on its way.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Packet {
+    pub(crate) header: [u8; HEADER_LEN],
+    pub(crate) body_len: usize,
+    /// A payload, and which of its fragments this is.
+    pub(crate) piece: Option<(Payload, usize)>,
+}
+
+/// What a frame completed. `Message` and `Ping` must be settled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Received {
+    Nothing,
+    Map(u8),
+    Message {
+        from: u16,
+        to: u16,
+        payload: Payload,
+    },
+    Ping {
+        from: u16,
+    },
+}
+
+#[derive(Default)]
+struct Queue {
+    messages: VecDeque<(Envelope, Payload)>,
+    started: usize,
+    acked: Vec<Payload>,
+    map: u8,
+}
+
+impl Store for Queue {
+    type Payload = Payload;
+
+    fn start_next(&mut self) -> Option<(Envelope, Payload)> {
+        let next = *self.messages.get(self.started)?;
+        self.started += 1;
+        Some(next)
+    }
+
+    fn acknowledge(&mut self, sequence: u64) {
+        while self.started > 0 && self.messages[0].0.sequence <= sequence {
+            self.acked.push(self.messages[0].1);
+            self.messages.pop_front();
+            self.started -= 1;
+        }
+    }
+
+    fn rewind(&mut self) {
+        self.started = 0;
+    }
+
+    fn map(&self) -> Payload {
+        Payload::Map(self.map)
+    }
+}
+
+pub(crate) struct Endpoint {
+    session: Session<Payload>,
+    queue: Queue,
+    /// What is being reassembled, and how many of its bytes have come.
+    partial: Option<(Payload, usize)>,
+}
+
+impl Endpoint {
+    pub(crate) fn new() -> Self {
+        Self {
+            session: Session::new(),
+            queue: Queue::default(),
+            partial: None,
+        }
+    }
+
+    pub(crate) fn enqueue(&mut self, from: u16, to: u16, payload: Payload, urgent: bool) {
+        let envelope = Envelope {
+            sequence: self.session.number(),
+            len: payload.len() as u32,
+            source_port: from,
+            dest_port: to,
+            urgent,
+        };
+        self.queue.messages.push_back((envelope, payload));
+    }
+
+    /// Removes the messages from `port`, and returns how many there were.
+    pub(crate) fn cancel(&mut self, port: u16) -> usize {
+        let queue = &mut self.queue;
+        let stays = |message: &(Envelope, Payload)| message.0.source_port != port;
+        let before = queue.messages.len();
+        queue.started = queue
+            .messages
+            .range(..queue.started)
+            .filter(|m| stays(m))
+            .count();
+        queue.messages.retain(stays);
+        before - queue.messages.len()
+    }
+
+    /// The source port and length of each message that is not acknowledged.
+    pub(crate) fn queued(&self) -> impl Iterator<Item = (u16, usize)> + '_ {
+        self.queue
+            .messages
+            .iter()
+            .map(|(envelope, payload)| (envelope.source_port, payload.len()))
+    }
+
+    /// Hands over a message that an ack has freed.
+    pub(crate) fn pop_acked(&mut self) -> Option<Payload> {
+        self.queue.acked.pop()
+    }
+
+    /// Returns whether that is a change.
+    pub(crate) fn set_map(&mut self, map: u8) -> bool {
+        let changed = std::mem::replace(&mut self.queue.map, map) != map;
+        if changed {
+            self.session.map_changed();
+        }
+        changed
+    }
+
+    pub(crate) fn established(&mut self, ours: u32, theirs: u32) {
+        self.session.established(ours, theirs);
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        self.session.is_up()
+    }
+
+    pub(crate) fn is_refusing(&self) -> bool {
+        self.session.is_refusing()
+    }
+
+    pub(crate) fn is_mid_message(&self) -> bool {
+        matches!(self.partial, Some((Payload::Data { .. }, _)))
+    }
+
+    /// Returns whether the link moved any message.
+    pub(crate) fn link_lost(&mut self) -> bool {
+        self.partial = None;
+        self.session.link_lost(&mut self.queue)
+    }
+
+    pub(crate) fn settle(&mut self, taken: bool) {
+        self.session.settle(taken);
+    }
+
+    pub(crate) fn transmit(&mut self) -> Option<Packet> {
+        let frame = self.session.next_frame(&mut self.queue)?;
+        let (body_len, piece) = match frame.body {
+            Body::Fixed(bytes) => (bytes.len(), None),
+            Body::Fragment { payload, index } => {
+                let rest = payload.len() - index * FRAGMENT_LEN;
+                (rest.min(FRAGMENT_LEN), Some((payload, index)))
+            }
+        };
+        Some(Packet {
+            header: frame.header,
+            body_len,
+            piece,
+        })
+    }
+
+    /// Hands the session a frame, without reassembling its payload.
+    pub(crate) fn classify(&mut self, header: &[u8], len: usize) -> Result<Arrival, Violation> {
+        self.session.frame_arrived(header, len, &mut self.queue)
+    }
+
+    /// Takes a frame from another endpoint. Panics if it is faulted, or fragments do not add up.
+    pub(crate) fn receive(&mut self, packet: &Packet) -> Received {
+        match self.classify(&packet.header, packet.body_len) {
+            Err(violation) => panic!("between honest hosts, {}", violation.describe()),
+            Ok(Arrival::Nothing) => Received::Nothing,
+            Ok(Arrival::Part { total }) => {
+                let (payload, bytes) = self.append(packet);
+                assert_eq!(total, payload.len(), "a part has the wrong total");
+                self.partial = Some((payload, bytes));
+                Received::Nothing
+            }
+            Ok(Arrival::Map) => match self.complete(packet) {
+                Payload::Map(map) => Received::Map(map),
+                other => panic!("{other:?} was taken for a map"),
+            },
+            Ok(Arrival::Message {
+                source_port,
+                dest_port,
+            }) => Received::Message {
+                from: source_port,
+                to: dest_port,
+                payload: self.complete(packet),
+            },
+            Ok(Arrival::Ping { source_port }) => Received::Ping { from: source_port },
+        }
+    }
+
+    fn append(&mut self, packet: &Packet) -> (Payload, usize) {
+        let (payload, index) = packet
+            .piece
+            .expect("a probe or an ack was taken for payload");
+        let so_far = self.partial.take().unwrap_or((payload, 0));
+        assert_eq!(
+            so_far,
+            (payload, index * FRAGMENT_LEN),
+            "a fragment is out of place"
+        );
+        (payload, so_far.1 + packet.body_len)
+    }
+
+    fn complete(&mut self, packet: &Packet) -> Payload {
+        let (payload, bytes) = self.append(packet);
+        assert_eq!(bytes, payload.len(), "{payload:?} is not whole");
+        payload
+    }
+}

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs the module's protocol code on the host: unit tests, property tests and a simulation.
+
+#[allow(dead_code, reason = "some of it serves only the module")]
+#[path = "../../../proto/mod.rs"]
+mod proto;
+
+mod endpoint;
+mod rng;
+pub mod sim;
+#[cfg(test)]
+mod tests;

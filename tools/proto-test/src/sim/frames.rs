@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Carrying frames over a link: in order, until it is cut.
+
+use super::{
+    cm::LinkId,
+    peer::PeerId,
+    sockets::Address,
+    tally::Seen,
+    world::{Event, World},
+};
+use crate::{
+    endpoint::{Payload, Received},
+    proto::header::Header,
+};
+
+impl World {
+    /// Posts receives again, then sends as many frames as the send ring has room for.
+    pub(super) fn pump(&mut self, id: PeerId) {
+        let Some(link) = self.peer(id).link else {
+            return;
+        };
+        self.end(link).used = 0;
+        for _ in 0..self.rng.pick(&[1, 3, 64, 64]) {
+            let Some(packet) = self.peer(id).endpoint.transmit() else {
+                return;
+            };
+            if !self.is_dead(link) {
+                self.end(link.other()).incoming.push_back(packet);
+                let delay = 1 + self.rng.below(3);
+                self.after(delay, Event::Frame(link.other()));
+                continue;
+            }
+            self.saw(Seen::LostFrame);
+            if !std::mem::replace(&mut self.end(link).failing, true) {
+                let delay = self.time_to_notice();
+                self.after(delay, Event::Closed(link));
+            }
+        }
+        self.wake(id);
+    }
+
+    pub(super) fn frame_arrives(&mut self, link: LinkId) {
+        let packet = self
+            .end(link)
+            .incoming
+            .pop_front()
+            .expect("each event has its frame");
+        let wire = &mut self.wires[link.wire];
+        if self.steps > 0 && !wire.cut {
+            match wire.fuse.checked_sub(1) {
+                Some(fuse) => wire.fuse = fuse,
+                None => self.cut(link.wire),
+            }
+        }
+        // Its sender gets no error: the adapter may have taken a frame that is never handled.
+        let Some(id) = self.holder(link).filter(|_| !self.wires[link.wire].cut) else {
+            return self.saw(Seen::LostFrame);
+        };
+        if self.options.trace {
+            let header = Header::decode(&packet.header);
+            self.trace(format_args!("  to {id:?}: {header:?} {:?}", packet.piece));
+        }
+
+        let end = self.end(link);
+        end.used += 1;
+        let (posted, _) = end.credits;
+        assert!(
+            posted == 0 || end.used <= posted,
+            "a frame overran the posted receives"
+        );
+        if !self.peer(id).endpoint.is_up() {
+            self.saw(Seen::EstablishedByFrame);
+            self.establish(link);
+        }
+
+        let peer = self.peer(id);
+        let mut unblocks = false;
+        match peer.endpoint.receive(&packet) {
+            Received::Nothing => {}
+            Received::Map(map) => unblocks = std::mem::replace(&mut peer.remote_map, map) != map,
+            Received::Ping { from } => {
+                peer.endpoint.enqueue(0, from, Payload::Empty, false);
+                peer.endpoint.settle(true);
+            }
+            Received::Message { to, payload, .. } => {
+                let taken = self.deliver(
+                    id,
+                    Address {
+                        host: id.host,
+                        port: to,
+                    },
+                    payload,
+                );
+                self.peer(id).endpoint.settle(taken);
+            }
+        }
+        while let Some(payload) = self.peer(id).endpoint.pop_acked() {
+            if let Payload::Data { id, .. } = payload {
+                self.ledger.acknowledged(id);
+            }
+            unblocks = true;
+        }
+        if unblocks {
+            Address::all(id.host).for_each(|address| self.write(address));
+        }
+        self.wake(id);
+    }
+}

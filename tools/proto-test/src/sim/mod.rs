@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A deterministic simulation of a few hosts that use the protocol code as the module does.
+//!
+//! A seed fixes the hosts and a *storm* of traffic and faults. After the storm everything must
+//! come to rest, with each guaranteed message delivered. Any broken promise is a panic.
+
+mod cm;
+mod frames;
+mod ledger;
+mod peer;
+mod sockets;
+mod storm;
+mod tally;
+mod world;
+
+pub use tally::Tally;
+
+/// How to run a seed.
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// Print every event.
+    pub trace: bool,
+    /// Never tell an idle host that its link is dead, even if traffic waits for that.
+    pub strict: bool,
+}
+
+/// Runs one seed, and adds what happened to `tally`.
+///
+/// # Errors
+///
+/// Names the seed and the command that replays it. The cause has been printed by then.
+pub fn run(seed: u64, options: Options, tally: &mut Tally) -> Result<(), String> {
+    let Ok(seen) = std::panic::catch_unwind(|| world::World::new(seed, options).run()) else {
+        let strict = if options.strict { " --strict" } else { "" };
+        return Err(format!(
+            "seed {seed} failed; replay it with\n  \
+             cargo run --manifest-path tools/Cargo.toml --bin rds-sim -- --seed {seed}{strict}"
+        ));
+    };
+    tally.add(&seen);
+    Ok(())
+}

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The traffic and the faults that a seed deals out.
+
+use super::{
+    peer::PeerId,
+    sockets::{Address, PORTS},
+    tally::Seen,
+    world::{Event, World},
+};
+
+/// Message lengths, around the edges of fragments.
+const LENGTHS: [usize; 10] = [0, 1, 1, 100, 100, 4095, 4096, 4097, 8192, 13_000];
+
+impl World {
+    /// Whether a fault strikes now. None does after the storm.
+    pub(super) fn misfortune(&mut self) -> bool {
+        self.steps > 0 && self.rng.one_in(self.calmness)
+    }
+
+    pub(super) fn any_address(&mut self) -> Address {
+        Address {
+            host: self.rng.index(self.hosts.len()),
+            port: self.rng.pick(&PORTS),
+        }
+    }
+
+    pub(super) fn step(&mut self) {
+        let (here, there) = (self.any_address(), self.any_address());
+        match self.rng.below(16) {
+            0 => self.ping(here, there.host, false),
+            1 => self.close(here),
+            2 => {
+                self.close(here);
+                self.open(here);
+            }
+            3 => self.restart(here.host),
+            4 => self.unplug(here.host),
+            5 | 6 => {
+                let id = PeerId {
+                    host: here.host,
+                    slot: there.host,
+                };
+                if let Some(link) = self.find_peer(id).and_then(|peer| peer.link) {
+                    self.cut(link.wire);
+                }
+            }
+            7 | 8 => {
+                self.burst(here, there);
+                self.burst(there, here);
+            }
+            _ => self.burst(here, there),
+        }
+        self.last_step = self.now;
+        self.steps -= 1;
+        if self.steps > 0 {
+            let longest = match self.rng.one_in(12) {
+                true => 20_000,
+                false => self.rng.pick(&[3, 20, 60]),
+            };
+            let delay = self.rng.below(longest);
+            self.after(delay, Event::Step);
+        }
+    }
+
+    fn burst(&mut self, from: Address, to: Address) {
+        if self.socket(from).is_none() {
+            self.open(from);
+        }
+        let count = if self.rng.one_in(100) {
+            40
+        } else {
+            self.rng.pick(&[1, 1, 2, 3, 6])
+        };
+        for _ in 0..count {
+            let len = self.rng.pick(&LENGTHS);
+            self.socket(from)
+                .expect("it is open")
+                .to_send
+                .push_back((to, len));
+        }
+        self.write(from);
+    }
+
+    /// A reload, which disconnects, or a crash, which tells nobody.
+    fn restart(&mut self, host: usize) {
+        self.saw(Seen::Restart);
+        self.trace(format_args!("  of host {host}"));
+        let crashed = self.rng.one_in(2);
+        for id in PeerId::all(host) {
+            if let Some(link) = self.find_peer(id).and_then(|peer| peer.link) {
+                self.wires[link.wire].cut |= crashed;
+            }
+            self.lose_link(id);
+            self.hosts[host].peers[id.slot] = None;
+        }
+        Address::all(host).for_each(|address| self.close(address));
+        self.open_all(host);
+        self.hosts[host].restarted = true;
+    }
+
+    fn unplug(&mut self, host: usize) {
+        if std::mem::replace(&mut self.hosts[host].unplugged, true) {
+            return;
+        }
+        PeerId::all(host).for_each(|id| self.lose_link(id));
+        let longest = self.rng.pick(&[10, 100, 100, 2000]);
+        let delay = self.rng.below(longest);
+        self.after(delay, Event::DeviceArrives(host));
+    }
+
+    pub(super) fn device_arrives(&mut self, host: usize) {
+        self.saw(Seen::DeviceArrived);
+        self.hosts[host].unplugged = false;
+        let now = self.now;
+        for id in PeerId::all(host) {
+            if let Some(peer) = self.find_peer(id) {
+                peer.dialer.path_changed(now);
+                self.wake(id);
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counts of what happened, to show that a run reached the cases it is meant to.
+
+macro_rules! kinds {
+    ($($kind:ident,)*) => {
+        #[derive(Clone, Copy, Debug)]
+        pub(super) enum Seen { $($kind,)* }
+
+        const NAMES: &[&str] = &[$(stringify!($kind),)*];
+    };
+}
+
+kinds! {
+    Delivered,
+    DeliveredToSelf,
+    DeliveredAfterRestart,
+    DeliveredWithCredits,
+    DeliveredWithoutCredits,
+    Unbound,
+    Cancelled,
+    Pong,
+    Cut,
+    LostMidMessage,
+    LostFrame,
+    Unnoticed,
+    ToldOfDeadLink,
+    LostHandshake,
+    DelayedHandshake,
+    RequestRejected,
+    AttemptReplaced,
+    LiveLinkReplaced,
+    EstablishedByFrame,
+    TimedOut,
+    DeviceAbsent,
+    DeviceArrived,
+    Restart,
+    Forgotten,
+    BlockedByCongestion,
+    BlockedBySendBuffer,
+    Refused,
+    RenewedByRead,
+    RenewedByClose,
+}
+
+/// How often each kind of thing happened.
+pub struct Tally([u64; NAMES.len()]);
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self([0; NAMES.len()])
+    }
+}
+
+impl Tally {
+    /// Each kind's name and count.
+    pub fn counts(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        NAMES.iter().copied().zip(self.0)
+    }
+
+    pub(super) fn count(&mut self, seen: Seen) {
+        self.0[seen as usize] += 1;
+    }
+
+    pub(super) fn add(&mut self, other: &Self) {
+        for (sum, count) in self.0.iter_mut().zip(other.0) {
+            *sum += count;
+        }
+    }
+}

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+use super::{ack, for_seeds, message};
+use crate::{
+    proto::{
+        header::{Header, ACK_REQUIRED, CONG_BITMAP, HEADER_LEN},
+        Violation,
+    },
+    rng::Rng,
+};
+
+fn any_header(rng: &mut Rng) -> Header {
+    Header {
+        sequence: rng.next(),
+        ack: rng.next(),
+        len: rng.next() as u32,
+        source_port: rng.next() as u16,
+        dest_port: rng.next() as u16,
+        flags: rng.next() as u8,
+        credit: rng.next() as u8,
+    }
+}
+
+#[test]
+fn matches_known_bytes() {
+    let map = Header {
+        len: 8192,
+        flags: CONG_BITMAP,
+        ..Header::default()
+    };
+    for (header, expected) in [
+        (
+            message(1, 5, ACK_REQUIRED),
+            "0000000000000001 0000000000000000 00000005 0fa0 1388 02 00 00000000 dad1",
+        ),
+        (
+            ack(1),
+            "0000000000000000 0000000000000001 00000000 0000 0000 00 00 00000000 fffe",
+        ),
+        (
+            map,
+            "0000000000000000 0000000000000000 00002000 0000 0000 01 00 00000000 deff",
+        ),
+    ] {
+        let hex = header.encode().map(|byte| format!("{byte:02x}")).concat();
+        assert_eq!(hex, expected.replace(' ', "") + &"00".repeat(16));
+    }
+}
+
+#[test]
+fn round_trips_with_the_internet_checksum() {
+    for_seeds(5000, |rng| {
+        let header = any_header(rng);
+        let bytes = header.encode();
+        assert_eq!(Header::decode(&bytes), Ok(header));
+        let words = bytes
+            .chunks(2)
+            .map(|pair| u32::from(pair[0]) * 256 + u32::from(pair[1]));
+        assert_eq!(words.sum::<u32>() % 0xffff, 0);
+    });
+}
+
+#[test]
+fn any_flipped_bit_is_caught() {
+    for bit in 0..HEADER_LEN * 8 {
+        let mut bytes = message(1, 5, ACK_REQUIRED).encode();
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        assert_eq!(
+            Header::decode(&bytes),
+            Err(Violation::Checksum),
+            "bit {bit}"
+        );
+    }
+}
+
+#[test]
+fn a_zero_checksum_is_not_checked() {
+    let mut bytes = message(1, 5, 0).encode();
+    bytes[30..32].fill(0);
+    bytes[32..].fill(0xee);
+    assert_eq!(Header::decode(&bytes), Ok(message(1, 5, 0)));
+}
+
+#[test]
+fn short_input_is_a_violation() {
+    for len in 0..HEADER_LEN {
+        assert_eq!(
+            Header::decode(&ack(1).encode()[..len]),
+            Err(Violation::ShortHeader)
+        );
+    }
+}

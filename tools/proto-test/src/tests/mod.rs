@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Unit tests and seeded property tests, one file for each part of the protocol.
+
+mod congestion;
+mod connect;
+mod credit;
+mod dial;
+mod header;
+mod inbound;
+mod outbound;
+mod simulation;
+
+use crate::{
+    endpoint::{Endpoint, Payload},
+    proto::{header::Header, inbound::Arrival, Violation},
+    rng::Rng,
+};
+
+/// Runs `property` once for each seed, and names the seed that fails.
+fn for_seeds(count: u64, property: fn(&mut Rng)) {
+    for seed in 0..count {
+        let outcome = std::panic::catch_unwind(|| property(&mut Rng::new(seed)));
+        assert!(outcome.is_ok(), "seed {seed} failed");
+    }
+}
+
+fn data(len: usize) -> Payload {
+    Payload::Data { id: 0, len }
+}
+
+/// The header of a message from port 4000 to port 5000.
+fn message(sequence: u64, len: u32, flags: u8) -> Header {
+    Header {
+        sequence,
+        len,
+        source_port: 4000,
+        dest_port: 5000,
+        flags,
+        ..Header::default()
+    }
+}
+
+fn ack(ack: u64) -> Header {
+    Header {
+        ack,
+        ..Header::default()
+    }
+}
+
+fn feed(endpoint: &mut Endpoint, header: Header, body_len: usize) -> Result<Arrival, Violation> {
+    endpoint.classify(&header.encode(), body_len)
+}
+
+/// The headers of all the frames that are due.
+fn sent(endpoint: &mut Endpoint) -> Vec<Header> {
+    std::iter::from_fn(|| endpoint.transmit())
+        .map(|packet| Header::decode(&packet.header).unwrap())
+        .collect()
+}
+
+/// An endpoint whose map has gone out and whose probe is acknowledged.
+fn ready() -> Endpoint {
+    let mut endpoint = Endpoint::new();
+    endpoint.established(0, 0);
+    sent(&mut endpoint);
+    feed(&mut endpoint, ack(1), 0).unwrap();
+    endpoint
+}
+
+fn reconnect(endpoint: &mut Endpoint) {
+    endpoint.link_lost();
+    endpoint.established(0, 0);
+}

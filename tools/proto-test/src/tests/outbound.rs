@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0
+
+use super::{ack, data, feed, ready, reconnect, sent};
+use crate::{
+    endpoint::Endpoint,
+    proto::{
+        header::{Header, ACK_REQUIRED, CONG_BITMAP, RETRANSMITTED},
+        Violation,
+    },
+};
+
+const MAP: (u64, u8) = (0, CONG_BITMAP);
+
+/// The number and flags of each frame that is due.
+fn outline(endpoint: &mut Endpoint) -> Vec<(u64, u8)> {
+    sent(endpoint)
+        .iter()
+        .map(|header| (header.sequence, header.flags))
+        .collect()
+}
+
+#[test]
+fn messages_wait_for_the_probe_which_is_never_marked() {
+    let mut endpoint = Endpoint::new();
+    endpoint.enqueue(2, 3, data(1), false);
+    assert_eq!(
+        outline(&mut endpoint),
+        [],
+        "nothing goes before the link is up"
+    );
+    let probe = Header {
+        sequence: 1,
+        len: 1,
+        flags: ACK_REQUIRED,
+        ..Header::default()
+    };
+    for _ in 0..2 {
+        reconnect(&mut endpoint);
+        assert_eq!(sent(&mut endpoint)[2..], [probe]);
+    }
+    feed(&mut endpoint, ack(1), 0).unwrap();
+    assert_eq!(outline(&mut endpoint), [(2, 0)]);
+}
+
+#[test]
+fn messages_are_cut_into_full_fragments_and_a_rest() {
+    for (len, expected) in [
+        (0, &[0][..]),
+        (4096, &[4096]),
+        (4097, &[4096, 1]),
+        (8192, &[4096; 2]),
+    ] {
+        let mut endpoint = ready();
+        endpoint.enqueue(2, 3, data(len), false);
+        let lens = std::iter::from_fn(|| endpoint.transmit()).map(|packet| packet.body_len);
+        assert_eq!(lens.collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
+fn a_new_link_resends_what_was_started_and_not_acknowledged() {
+    let mut endpoint = ready();
+    for len in [1, 5000, 1] {
+        endpoint.enqueue(2, 3, data(len), false);
+    }
+    endpoint.transmit().unwrap();
+    endpoint.transmit().unwrap();
+    feed(&mut endpoint, ack(2), 0).unwrap();
+    assert_eq!(feed(&mut endpoint, ack(3), 0), Err(Violation::AckOfUnsent));
+    reconnect(&mut endpoint);
+    let resent = (3, RETRANSMITTED | ACK_REQUIRED);
+    assert_eq!(outline(&mut endpoint), [MAP, MAP, resent, resent, (4, 0)]);
+}
+
+#[test]
+fn a_map_waits_for_the_end_of_a_message_even_a_cancelled_one() {
+    let mut endpoint = ready();
+    endpoint.enqueue(2, 3, data(5000), false);
+    endpoint.enqueue(3, 3, data(1), false);
+    endpoint.transmit().unwrap();
+    endpoint.cancel(2);
+    endpoint.set_map(4);
+    endpoint.set_map(12);
+    assert_eq!(outline(&mut endpoint), [(2, 0), MAP, MAP, (3, 0)]);
+}
+
+#[test]
+fn acks_are_requested_by_count_by_size_and_by_need() {
+    for (len, urgent, every) in [(1, false, 32), (64 << 10, false, 4), (1, true, 1)] {
+        let mut endpoint = ready();
+        for count in 1..=64 {
+            endpoint.enqueue(2, 3, data(len), urgent);
+            let requested = sent(&mut endpoint)[0].flags & ACK_REQUIRED != 0;
+            assert_eq!(
+                requested,
+                count % every == 0,
+                "message {count} of {len} bytes"
+            );
+        }
+    }
+}
+
+#[test]
+fn an_ack_may_step_back() {
+    let mut endpoint = ready();
+    (0..3).for_each(|_| endpoint.enqueue(2, 3, data(1), false));
+    sent(&mut endpoint);
+    for (number, left) in [(3, 1), (2, 1), (0, 1), (4, 0)] {
+        feed(&mut endpoint, ack(number), 0).unwrap();
+        assert_eq!(endpoint.queued().count(), left);
+    }
+}
