@@ -24,8 +24,8 @@ use crate::{
     message::{Account, Message, Payload},
     proto::{
         connect::ConnectData,
-        dial::{Action, Dialer, Role},
-        session::Session,
+        dial::{Action, Dialer, Millis, Role},
+        session::{Session, HEARTBEAT_INTERVAL},
     },
     recv::{Assembly, Whole},
     send::{transmit, SendQueue},
@@ -66,6 +66,9 @@ struct State {
     assembly: Assembly,
     /// Their congestion map, if it marks any port.
     their_map: Option<Payload>,
+    /// When to look whether the link has gone quiet, and whether a frame came since the last look.
+    next_check: Millis,
+    heard: bool,
     /// Whether a socket has had a message from it, and so relies on duplicates being known.
     has_delivered: bool,
     /// It is out of its host's table, and takes nothing more.
@@ -85,6 +88,8 @@ impl Peer {
             link: None,
             assembly: Assembly::default(),
             their_map: None,
+            next_check: 0,
+            heard: false,
             has_delivered: false,
             forgotten: false,
         };
@@ -185,16 +190,26 @@ impl Peer {
     }
 
     fn is_wanted(&self, state: &State) -> bool {
-        self.host.has_ports()
-            && (!state.queue.is_empty() || state.has_delivered || state.their_map.is_some())
+        self.host.has_ports() && (state.is_waiting() || state.has_delivered)
+    }
+
+    /// Finds out whether a link on which we only wait is dead. Returns when to do so again.
+    fn check_link(state: &mut State, now: Millis) -> Result<Millis, Cause> {
+        if now >= state.next_check {
+            state.next_check = now + HEARTBEAT_INTERVAL;
+            if !core::mem::take(&mut state.heard) && state.is_waiting() {
+                if !state.session.heartbeat() {
+                    return Err(Cause::TimedOut);
+                }
+                state.transmit()?;
+            }
+        }
+        Ok(state.next_check)
     }
 
     /// Sends what is due.
     fn pump(self: &Arc<Self>, state: &mut State) {
-        let Some((connection, _)) = state.link.as_mut().and_then(Link::wired) else {
-            return;
-        };
-        if let Err(error) = transmit(connection, &mut state.session, &mut state.queue) {
+        if let Err(error) = state.transmit() {
             self.lose(state, error.into());
         }
     }
@@ -230,6 +245,7 @@ impl Peer {
         let Some(frame) = connection.complete(completion)? else {
             return Ok(());
         };
+        state.heard = true;
         let (head, body_len) = (frame.head(), frame.body_len());
         let arrival = state
             .session
@@ -281,6 +297,18 @@ impl State {
         self.their_map.as_ref().is_some_and(|map| map.marks(port))
     }
 
+    /// Whether we need something from them: an ack, or a map that lifts their congestion.
+    fn is_waiting(&self) -> bool {
+        !self.queue.is_empty() || self.their_map.is_some()
+    }
+
+    fn transmit(&mut self) -> Result {
+        match self.link.as_mut().and_then(Link::wired) {
+            Some((connection, _)) => transmit(connection, &mut self.session, &mut self.queue),
+            None => Ok(()),
+        }
+    }
+
     fn is_linked_by(&self, agent: &Agent<Peer>) -> bool {
         self.link.as_ref().is_some_and(|link| link.is(agent))
     }
@@ -304,22 +332,25 @@ impl Task for Pair {
             return;
         }
         let (now, wanted) = (peer.host.now(), peer.is_wanted(&state));
-        let failure = match state.dialer.poll(now, wanted) {
-            Action::Wait => None,
-            Action::Dial => Link::dial(peer)
-                .map(|link| state.link = Some(link))
-                .map_err(Cause::Local)
-                .err(),
-            Action::GiveUp => Some(Cause::TimedOut),
+        let next_run = match state.dialer.poll(now, wanted) {
+            Action::Wait if state.session.is_up() => Peer::check_link(&mut state, now).map(Some),
+            Action::Wait => Ok(state.dialer.deadline()),
+            Action::Dial => Link::dial(peer).map_err(Cause::Local).map(|link| {
+                state.link = Some(link);
+                state.dialer.deadline()
+            }),
+            Action::GiveUp => Err(Cause::TimedOut),
             Action::Forget => {
                 drop(state);
                 return peer.host.forget(peer);
             }
         };
-        if let Some(cause) = failure {
-            peer.lose(&mut state, cause);
-        } else if let Some(deadline) = state.dialer.deadline() {
-            peer.schedule_in(u32::try_from(deadline.saturating_sub(now)).unwrap_or(u32::MAX));
+        match next_run {
+            Ok(Some(time)) => {
+                peer.schedule_in(u32::try_from(time.saturating_sub(now)).unwrap_or(u32::MAX));
+            }
+            Ok(None) => {}
+            Err(cause) => drop(peer.lose(&mut state, cause)),
         }
     }
 }

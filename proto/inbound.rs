@@ -52,6 +52,7 @@ struct OnLink {
     ack: u64,
     ack_is_due: bool,
     refusing: bool,
+    took_any: bool,
 }
 
 /// The receiving half of a session.
@@ -68,7 +69,7 @@ impl Inbound {
     }
 
     pub(super) fn progressed(&self) -> bool {
-        self.link.ack != 0
+        self.link.took_any
     }
 
     pub(super) fn is_refusing(&self) -> bool {
@@ -77,6 +78,11 @@ impl Inbound {
 
     pub(super) fn ack_is_due(&self) -> bool {
         self.link.ack_is_due
+    }
+
+    /// Makes an ack due. Returns whether one was due already.
+    pub(super) fn force_ack(&mut self) -> bool {
+        core::mem::replace(&mut self.link.ack_is_due, true)
     }
 
     /// The ack field for a frame that is about to go.
@@ -183,6 +189,7 @@ impl Inbound {
     fn take(&mut self, header: &Header) {
         // Even downwards: an unmarked low number means that the other side has restarted.
         self.last_taken = header.sequence;
+        self.link.took_any = true;
         self.acknowledge(header);
     }
 

@@ -4,11 +4,15 @@
 
 use super::{
     credit::Credits,
+    dial::Millis,
     header::{Header, HEADER_LEN},
     inbound::{Arrival, Inbound},
     outbound::{Body, Outbound, Store},
     Violation,
 };
+
+/// How long a link may be quiet before [`Session::heartbeat`] is due.
+pub(crate) const HEARTBEAT_INTERVAL: Millis = 5000;
 
 /// One frame to send.
 #[derive(Debug)]
@@ -65,6 +69,15 @@ impl<P: Clone> Session<P> {
         self.credits = Credits::default();
         self.up = false;
         progressed
+    }
+
+    /// Has a frame sent on a quiet link, so that the transport finds out if it is dead.
+    ///
+    /// Call it when the link is up and nothing has arrived for [`HEARTBEAT_INTERVAL`], while
+    /// messages are queued or the remote map is not empty. Returns false if the last such frame is
+    /// still waiting for a credit: the caller then drops the link.
+    pub(crate) fn heartbeat(&mut self) -> bool {
+        !self.inbound.force_ack()
     }
 
     /// [`Store::map`] has changed.

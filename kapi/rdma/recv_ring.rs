@@ -56,9 +56,9 @@ impl RecvRing {
         for _ in 0..count {
             // SAFETY: They are generated types.
             let (request, sges) = unsafe { ffi::zeroed() };
+            let flags = mem::sleeping()?;
             // SAFETY: `pd` outlives this function, and then the `pd` field outlives the slots.
-            let body =
-                unsafe { Buffer::new(pd, body_len, Direction::FromDevice, mem::sleeping()?) }?;
+            let body = unsafe { Buffer::new(pd, body_len, Direction::FromDevice, flags) }?;
             slots.push_within_capacity(Slot {
                 request,
                 sges,

@@ -103,13 +103,13 @@ impl<S: Source> SendRing<S> {
         if head.len() + body.len() <= self.cells.cell_len() {
             return self.stage(head, body, None);
         }
+        let (start, len) = (body.as_ptr(), body.len());
         // SAFETY: A `KVec` is from `kmalloc`. This one is borrowed from `source`, so it can neither
         // change nor go while `Lent` keeps that, and our `pd` outlives the slots.
-        let mapping =
-            unsafe { Mapping::new(&self.pd, body.as_ptr(), body.len(), Direction::ToDevice) }?;
+        let mapping = unsafe { Mapping::new(&self.pd, start, len, Direction::ToDevice) }?;
         let sge = ffi::ib_sge {
             addr: mapping.addr(),
-            length: body.len().try_into()?,
+            length: len.try_into()?,
             lkey: self.pd.dma_key(),
         };
         let lent = Lent {

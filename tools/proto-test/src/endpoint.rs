@@ -162,6 +162,10 @@ impl Endpoint {
         self.session.established(ours, theirs);
     }
 
+    pub(crate) fn heartbeat(&mut self) -> bool {
+        self.session.heartbeat()
+    }
+
     pub(crate) fn is_up(&self) -> bool {
         self.session.is_up()
     }

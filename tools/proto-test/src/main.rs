@@ -10,10 +10,9 @@ use std::{
 };
 
 const USAGE: &str = "\
-usage: rds-sim [--seeds N] [--start S] [--strict]   run N seeds (10000) from S (0)
-       rds-sim --seed X [--strict]                  replay one seed, with a trace
+usage: rds-sim [--seeds N] [--start S]   run N seeds (10000) from S (0)
+       rds-sim --seed X                  replay one seed, with a trace
 
---strict never tells an idle host that its link is dead.
 Exit status: 0 all passed, 1 a seed failed, 2 bad usage.";
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
@@ -30,7 +29,6 @@ fn parse(mut args: impl Iterator<Item = String>) -> Result<(Range<u64>, Options)
             "--seeds" => count = number()?,
             "--start" => start = number()?,
             "--seed" => replay = Some(number()?),
-            "--strict" => options.strict = true,
             _ => return Err(format!("unknown argument {arg}")),
         }
     }

@@ -226,18 +226,21 @@ impl World {
         self.rng.below(longest)
     }
 
-    /// Tells each host that holds a dead link. Returns whether there was any.
-    pub(super) fn report_dead_links(&mut self) -> bool {
-        let mut found = false;
+    /// A heartbeat is due on each quiet link on which its host is waiting.
+    pub(super) fn heartbeats(&mut self) {
         for id in (0..self.hosts.len()).flat_map(PeerId::all) {
-            let link = self.find_peer(id).and_then(|peer| peer.link);
-            if link.is_some_and(|link| self.is_dead(link)) {
-                self.saw(Seen::ToldOfDeadLink);
-                self.lose_link(id);
-                found = true;
+            let Some(peer) = self.find_peer(id) else {
+                continue;
+            };
+            let waits = peer.endpoint.queued().next().is_some() || peer.remote_map != 0;
+            if waits && peer.endpoint.is_up() {
+                if !peer.endpoint.heartbeat() {
+                    self.lose_link(id);
+                }
+                self.saw(Seen::Heartbeat);
+                self.wake(id);
             }
         }
-        found
     }
 
     /// Sends a message of the connection manager.

@@ -21,8 +21,6 @@ pub use tally::Tally;
 pub struct Options {
     /// Print every event.
     pub trace: bool,
-    /// Never tell an idle host that its link is dead, even if traffic waits for that.
-    pub strict: bool,
 }
 
 /// Runs one seed, and adds what happened to `tally`.
@@ -32,10 +30,9 @@ pub struct Options {
 /// Names the seed and the command that replays it. The cause has been printed by then.
 pub fn run(seed: u64, options: Options, tally: &mut Tally) -> Result<(), String> {
     let Ok(seen) = std::panic::catch_unwind(|| world::World::new(seed, options).run()) else {
-        let strict = if options.strict { " --strict" } else { "" };
         return Err(format!(
             "seed {seed} failed; replay it with\n  \
-             cargo run --manifest-path tools/Cargo.toml --bin rds-sim -- --seed {seed}{strict}"
+             cargo run --manifest-path tools/Cargo.toml --bin rds-sim -- --seed {seed}"
         ));
     };
     tally.add(&seen);

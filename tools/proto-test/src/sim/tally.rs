@@ -24,7 +24,7 @@ kinds! {
     LostMidMessage,
     LostFrame,
     Unnoticed,
-    ToldOfDeadLink,
+    Heartbeat,
     LostHandshake,
     DelayedHandshake,
     RequestRejected,

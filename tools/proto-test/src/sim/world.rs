@@ -125,11 +125,11 @@ impl World {
     /// Runs until nothing more happens, and checks that no work is left.
     fn come_to_rest(&mut self) {
         self.drain();
+        let mut rounds = 0;
         while let Some(stall) = self.stall() {
-            // The protocol has no heartbeat, so a host that only waits cannot find out that its
-            // link is dead. Unless the run is strict, that one cause of a stall is excused.
-            let excused = !self.options.strict && self.report_dead_links();
-            assert!(excused, "no progress: {stall}");
+            rounds += 1;
+            assert!(rounds <= 6, "no progress: {stall}");
+            self.heartbeats();
             self.drain();
         }
     }

@@ -270,3 +270,12 @@ fn any_frames_give_only_messages_of_the_announced_length() {
         }
     });
 }
+
+#[test]
+fn a_link_that_brought_only_duplicates_made_no_progress() {
+    let mut endpoint = ready();
+    assert!(is_delivered(&mut endpoint, 5, 0));
+    assert!(endpoint.link_lost());
+    assert!(!is_delivered(&mut endpoint, 5, RESENT));
+    assert!(!endpoint.link_lost());
+}
