@@ -22,7 +22,9 @@ driver_description() {
 
 test_is_as_promised() {
 	expect_standard_device
-	test -d /sys/module/rds_ib_rs -a -e /sys/kernel/tracing/trace -a -d /sys/kernel/debug/tracing
+	test -d /sys/module/rds_ib_rs
+	mountpoint --quiet /sys/kernel/debug
+	mountpoint --quiet /sys/kernel/tracing
 	command -v rdsctl
 	: >/tmp/writable
 	expect_status 1 touch /src/read-only

@@ -84,7 +84,6 @@ class Guest:
                 ports=theirs,
                 wire=wire,
                 share=share,
-                interactive=not command,
             )
             self._process = subprocess.Popen(
                 argv,

@@ -16,7 +16,6 @@ _KERNEL_OPTIONS = [
     # The host judges by the console, so a guest must not be able to mute it.
     "ignore_loglevel",
     "printk.devkmsg=on",
-    "kmemleak.verbose=1",
     "log_buf_len=1M",
     # A kernel that has crashed or is stuck ends its QEMU.
     "panic=-1",
@@ -26,8 +25,17 @@ _KERNEL_OPTIONS = [
     # An emulated timer is late whenever the host is busy.
     "no_timer_check",
     "tsc=reliable",
+    # Quicker boots, and quicker removals of devices.
+    "rcupdate.rcu_expedited=1",
     "cryptomgr.notests",
     "nokaslr",
+]
+
+_DEBUG_OPTIONS = [
+    "kmemleak.verbose=1",
+    # The allocator's per-CPU sheaves keep stale pointers to objects that they gave out, which
+    # hides small leaks from kmemleak. A cache with any debugging flag has no sheaves.
+    "slab_debug=Z,kmalloc-*,rds*",
 ]
 
 
@@ -39,7 +47,6 @@ def command(
     ports: Mapping[str, int],
     wire: int | None,
     share: Path | None,
-    interactive: bool,
 ) -> list[str]:
     """The command that boots a guest. Its kernel's console is the command's standard error.
 
@@ -52,10 +59,11 @@ def command(
     virtme += ["--name", name, "--cpus", str(CPUS), "--memory", MEMORY]
     virtme += ["--force-9p", "--disable-microvm", "--disable-monitor"]
     options = [*_KERNEL_OPTIONS, f"lab_settings={inside(settings)}"]
-    options += ["earlyprintk=serial,ttyS0,115200"] * (not interactive)
+    options += _DEBUG_OPTIONS * (kernel.name == "debug")
     virtme += [f"--kopt={option}" for option in options]
 
     qemu = ["-no-reboot", "-global", f"virtio-serial-device.max_ports={len(ports) + 1}"]
+    qemu += ["-serial", "file:/proc/self/fd/2"]
     if host.has_kvm():
         binds["/dev/kvm"] = Path("/dev/kvm")
     else:
