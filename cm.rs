@@ -30,6 +30,7 @@ use core::{
     net::{Ipv4Addr, SocketAddrV4},
 };
 use kernel::{
+    alloc::Flags,
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
@@ -47,7 +48,10 @@ const COPY_LEN: usize = 512;
 
 /// The most links of one owner, counting those that are being torn down. Without it, a flood of
 /// requests could make them faster than they are freed.
-const MAX_LINKS: u32 = 4;
+const MAX_LINKS: u32 = 5;
+
+/// Dialling stops sooner, so that attempts that are stuck in TCP leave room for requests.
+const MAX_LINKS_TO_DIAL: u32 = 3;
 
 /// Why a link was closed.
 #[derive(Clone, Copy)]
@@ -152,7 +156,7 @@ pub(crate) struct Link<O: Owner> {
 impl<O: Owner> Link<O> {
     /// Starts connecting. The owner calls this under its lock, and stores the link before unlocking.
     pub(crate) fn dial(owner: &Arc<O>) -> Result<Self> {
-        let agent = Steps::agent(owner, mem::atomic()?)?;
+        let agent = Steps::agent(owner, MAX_LINKS_TO_DIAL, mem::atomic()?)?;
         agent.schedule();
         Ok(Self {
             agent,
@@ -167,7 +171,7 @@ impl<O: Owner> Link<O> {
         data: ConnectData,
         install: impl FnOnce(Self) -> bool,
     ) -> Result {
-        let agent = Steps::agent(owner, mem::sleeping()?)?;
+        let agent = Steps::agent(owner, MAX_LINKS, mem::sleeping()?)?;
         let link = Self {
             agent: agent.clone(),
             stage: Stage::Lent,
@@ -226,12 +230,12 @@ pub(crate) struct Steps<O: Owner> {
 }
 
 impl<O: Owner> Steps<O> {
-    fn agent(owner: &Arc<O>, flags: kernel::alloc::Flags) -> Result<Arc<Agent<O>>> {
+    fn agent(owner: &Arc<O>, most: u32, flags: Flags) -> Result<Arc<Agent<O>>> {
         let earlier = owner.link_count().fetch_add(1, Relaxed);
         let steps = Self {
             owner: owner.clone(),
         };
-        if earlier >= MAX_LINKS {
+        if earlier >= most {
             return Err(EBUSY);
         }
         Job::new(steps, flags)
@@ -245,6 +249,8 @@ impl<O: Owner> Drop for Steps<O> {
 }
 
 impl<O: Owner> Task for Steps<O> {
+    const BLOCKS: bool = true;
+
     fn run(agent: &Arc<Agent<O>>) {
         let result = match agent.owner.with_link(agent, Link::next_step).flatten() {
             Some(Step::Resolve) => agent.resolve(),

@@ -404,10 +404,12 @@ impl Owner for Peer {
         if !state.is_linked_by(agent) {
             return;
         }
-        match completions.try_for_each(|completion| this.complete(state, completion)) {
-            Ok(()) => this.pump(state),
-            Err(cause) => drop(this.lose(state, cause)),
+        while let Some(completion) = completions.take() {
+            if let Err(cause) = this.complete(state, completion) {
+                return drop(this.lose(state, cause));
+            }
         }
+        this.pump(state);
     }
 
     fn detach(this: &Arc<Self>, agent: &Agent<Self>, cause: Cause) -> Option<Link<Self>> {

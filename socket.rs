@@ -118,7 +118,7 @@ impl Protocol for Socket {
 
     fn release(this: &Arc<Self>) {
         let mut state = this.state.lock();
-        let backlog = take(&mut state.backlog);
+        let (backlog, has_queued) = (take(&mut state.backlog), state.unacked != 0);
         let garbage = (
             state.sock.take(),
             state.last_peer.take(),
@@ -132,7 +132,7 @@ impl Protocol for Socket {
             if backlog.is_congested() {
                 host.set_congested(*port, false);
             }
-            host.unbind(*port, &this.account());
+            host.unbind(*port, has_queued.then(|| this.account()));
             if backlog.has_refused() {
                 host.renew_links();
             }

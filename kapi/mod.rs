@@ -4,10 +4,10 @@
 //!
 //! All of the module's unsafe code is here, and nothing here knows RDS.
 //!
-//! One rule runs through it: **any handle may be dropped in any context**. What must sleep to be
-//! destroyed lives in a [`shared::Shared`], which hands it to a worker, and whatever it depends on
-//! is one of its fields. So the order of a teardown is the order of ownership, and there is no
-//! function that destroys something out of turn.
+//! One rule runs through it: **an id, a connection, a listener, a CQ or a PD may be dropped in any
+//! context**. What must sleep to be destroyed lives in a [`shared::Shared`], which hands it to a
+//! worker, and whatever it depends on is one of its fields. So the order of a teardown is the order
+//! of ownership, and there is no function that destroys something out of turn.
 
 mod ffi;
 pub(crate) mod hooks;

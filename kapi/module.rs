@@ -42,13 +42,14 @@ impl<P: Protocol> kernel::Module for Module<P> {
 /// How many [`Hold`]s exist. Once it is back at 0, no more can be made.
 static HOLDS: Atomic<usize> = Atomic::new(0);
 
-/// Valid while [`HOLDS`] is not 0.
+/// Valid while a [`Hold`] exists.
 static QUEUES: Atomic<*mut Queues> = Atomic::new(ptr::null_mut());
 
 #[pin_data]
 struct Queues {
     jobs: OwnedQueue,
-    /// Apart from `jobs`, which an iWARP connect can block for minutes.
+    /// Apart from the others, as an iWARP connect can block a worker for minutes.
+    blocking: OwnedQueue,
     reaper: OwnedQueue,
     #[pin]
     unheld: Completion,
@@ -65,6 +66,7 @@ impl Runtime {
         let queues = KBox::try_pin_init(
             try_pin_init!(Queues {
                 jobs: OwnedQueue::new(c"jobs")?,
+                blocking: OwnedQueue::new(c"dial")?,
                 reaper: OwnedQueue::new(c"reap")?,
                 unheld <- Completion::new(),
             }),
@@ -119,9 +121,15 @@ impl Hold {
         Err(ESHUTDOWN)
     }
 
-    /// The queue for work that may block on the network.
-    pub(super) fn jobs(&self) -> &Queue {
-        self.queues().jobs.get()
+    /// The queue for work that does, or does not, wait for the network.
+    pub(super) fn jobs(&self, blocking: bool) -> &Queue {
+        let queues = self.queues();
+        if blocking {
+            &queues.blocking
+        } else {
+            &queues.jobs
+        }
+        .get()
     }
 
     /// The queue on which things are destroyed.
@@ -130,8 +138,8 @@ impl Hold {
     }
 
     fn queues(&self) -> &Queues {
-        // SAFETY: By the invariant `HOLDS` is not 0, and the runtime frees the queues only after
-        // the last hold's drop has signalled it.
+        // SAFETY: The runtime frees the queues only once the drop of the last hold has signalled it,
+        // and that drop does nothing after signalling.
         unsafe { &*QUEUES.load(Relaxed) }
     }
 }

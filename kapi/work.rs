@@ -13,6 +13,9 @@ use kernel::{
 
 /// What a [`Job`] does.
 pub(crate) trait Task: Send + Sync + Sized + 'static {
+    /// Whether it may wait for the network. Such jobs have a queue of their own to fill.
+    const BLOCKS: bool = false;
+
     /// Runs in process context and may sleep. Two runs of one job never overlap.
     fn run(job: &Arc<Job<Self>>);
 }
@@ -67,7 +70,10 @@ impl<T: Task> Job<T> {
         self.unschedule();
         let delay = msecs_to_jiffies(millis);
         // If another caller got in between, it is scheduled all the same.
-        let _ = self.hold.jobs().enqueue_delayed(self.clone(), delay);
+        let _ = self
+            .hold
+            .jobs(T::BLOCKS)
+            .enqueue_delayed(self.clone(), delay);
     }
 
     /// Undoes the scheduling, if it has not begun to run. Does not wait.

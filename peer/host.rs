@@ -131,13 +131,15 @@ impl Host {
         Err(EADDRINUSE)
     }
 
-    /// Frees `port`, and discards what `account` has queued. May sleep.
-    pub(crate) fn unbind(&self, port: u16, account: &Arc<dyn Account>) {
+    /// Frees `port`, and discards what `account` has queued, if it has any. May sleep.
+    pub(crate) fn unbind(&self, port: u16, account: Option<Arc<dyn Account>>) {
         let owner = self.ports.lock().remove_node(&port);
         drop(owner);
         let mut cancelled = List::new();
         for peer in self.table.lock().peers.values() {
-            peer.cancel(account, &mut cancelled);
+            if let Some(account) = &account {
+                peer.cancel(account, &mut cancelled);
+            }
             peer.review(false);
         }
     }

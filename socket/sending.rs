@@ -53,10 +53,6 @@ impl Socket {
             return Err(EMSGSIZE);
         }
 
-        let payload = Payload::from_user(request.payload())?;
-        let (source, account) = (bound.address(), Some(self.account()));
-        let message = Message::new(source, dest.port(), payload, account, mem::charged()?)?;
-
         let peer = last_peer
             .filter(|peer| peer.remote() == *dest.ip())
             .or_else(|| self.remember(bound.host.find(*dest.ip())));
@@ -76,9 +72,22 @@ impl Socket {
             None if may_wait => call.wait(&mut timeout, || self.reserve(charge))?,
             None => return Err(EAGAIN),
         };
-        self.enqueue(bound, peer, *dest.ip(), message, urgent)
+        // Only now is the payload read: io_uring tries again after `EAGAIN` with the same iterator.
+        self.compose(bound, dest, request)
+            .and_then(|message| self.enqueue(bound, peer, *dest.ip(), message, urgent))
             .inspect_err(|_| self.refund(charge))?;
         Ok(len)
+    }
+
+    fn compose(
+        self: &Arc<Self>,
+        bound: &Binding,
+        dest: SocketAddrV4,
+        request: &mut SendMsg<'_>,
+    ) -> Result<ListArc<Message>> {
+        let payload = Payload::from_user(request.payload())?;
+        let (source, account) = (bound.address(), Some(self.account()));
+        Message::new(source, dest.port(), payload, account, mem::charged()?)
     }
 
     fn remember(&self, peer: Option<Arc<Peer>>) -> Option<Arc<Peer>> {

@@ -75,10 +75,10 @@ pub(crate) struct Completions<'a> {
     _batch: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
-impl<'a> Iterator for Completions<'a> {
-    type Item = Completion<'a>;
-
-    fn next(&mut self) -> Option<Completion<'a>> {
+impl Completions<'_> {
+    /// The next one. It must be used or dropped before the one after it, so that none can be taken
+    /// for the end of a later request in the same slot.
+    pub(crate) fn take(&mut self) -> Option<Completion<'_>> {
         let poller = self.poller;
         self.rest.next().map(|wc| Completion { wc, poller })
     }

@@ -50,40 +50,42 @@ unsafe impl Send for RawId {}
 unsafe impl Sync for RawId {}
 
 impl RawId {
-    /// Makes an id that is bound to `address`, on a device of `node_type` if that is given.
-    ///
     /// # Safety
     ///
     /// `handler` must be safe to call with `context` until the result is dropped.
-    pub(super) unsafe fn bind(
+    pub(super) unsafe fn new(
         handler: ffi::rdma_cm_event_handler,
         context: *mut c_void,
-        address: SocketAddrV4,
-        node_type: Option<u8>,
     ) -> Result<Self> {
         hooks::fallible()?;
         // SAFETY: By the safety requirement.
         let raw = from_err_ptr(unsafe { ffi::kapi_rdma_create_rc_id(handler, context) })?;
         // INVARIANT: The id is new.
-        let id = Self(NonNull::new(raw).ok_or(ENOMEM)?);
+        NonNull::new(raw).map(Self).ok_or(ENOMEM)
+    }
+
+    /// Binds it to `address`, on a device of `node_type` if that is given.
+    pub(super) fn bind(&mut self, address: SocketAddrV4, node_type: Option<u8>) -> Result {
         let mut address = to_sockaddr(address);
         let node_type = node_type.unwrap_or(ffi::RDMA_NODE_UNSPECIFIED as u8);
         hooks::fallible()?;
-        // SAFETY: The id is valid, and `address` is as long as its family says.
+        // SAFETY: By the invariant the id is valid, and `address` is as long as its family says.
         unsafe {
-            to_result(ffi::rdma_restrict_node_type(raw, node_type))?;
-            to_result(ffi::rdma_bind_addr(raw, ptr::from_mut(&mut address).cast()))?;
+            to_result(ffi::rdma_restrict_node_type(self.as_raw(), node_type))?;
+            to_result(ffi::rdma_bind_addr(
+                self.as_raw(),
+                ptr::from_mut(&mut address).cast(),
+            ))
         }
-        Ok(id)
     }
 
     pub(super) fn as_raw(&self) -> *mut ffi::rdma_cm_id {
         self.0.as_ptr()
     }
 
-    /// Its device, unless it is bound to a wildcard or loopback address.
+    /// Its device, after a bind that succeeded, unless that was to a wildcard or loopback address.
     ///
-    /// It must not be called while an address is resolving without one, as that sets it.
+    /// A bind that fails may leave a pointer to a device that it has let go of.
     fn device(&self) -> Option<&Device> {
         // SAFETY: By the invariant the id is valid. A removal waits for every id on its device.
         unsafe {
@@ -106,8 +108,9 @@ pub(crate) fn has_device(address: Ipv4Addr) -> Result<bool> {
         0
     }
     // SAFETY: `ignore` uses no context.
-    match unsafe { RawId::bind(Some(ignore), ptr::null_mut(), any_port(address), None) } {
-        Ok(id) => Ok(id.device().is_some()),
+    let mut id = unsafe { RawId::new(Some(ignore), ptr::null_mut()) }?;
+    match id.bind(any_port(address), None) {
+        Ok(()) => Ok(id.device().is_some()),
         Err(error) if error == ENOMEM => Err(error),
         Err(_) => Ok(false),
     }
@@ -129,10 +132,12 @@ fn any_port(address: Ipv4Addr) -> SocketAddrV4 {
 pub(super) struct Owned<H: Handler> {
     // Dropped in this order.
     id: ManuallyDrop<RawId>,
-    witness: Option<RawId>,
+    _witness: Option<RawId>,
     home: SetOnce<H::Home>,
     _listener: Option<Listener>,
     context: Pin<KBox<Context<H>>>,
+    /// Whether the witness is on the device of `id`.
+    is_witnessed: bool,
     surrendered: AtomicFlag,
 }
 
@@ -165,19 +170,25 @@ impl<H: Handler> Id<H> {
         let context = Context::new(handler)?;
         let on_event = Context::<H>::on_event;
         // SAFETY: `id` is dropped before `context`, here and in `Owned`.
-        let id = unsafe { RawId::bind(Some(on_event), context.as_raw(), any_port(local), None) }?;
+        let mut id = unsafe { RawId::new(Some(on_event), context.as_raw()) }?;
+        id.bind(any_port(local), None)?;
         if id.device().is_none() {
             return Err(EADDRNOTAVAIL);
         }
         // SAFETY: The id has a device, and `context` is its context.
         let this = unsafe { Self::new(memory, id, context, local, None) };
 
-        let remote = to_sockaddr(remote);
+        let (raw, remote) = (this.as_raw(), to_sockaddr(remote));
         hooks::fallible()?;
-        // SAFETY: The id is valid and bound, and `remote` is as long as its family says.
+        // SAFETY: The id is valid and bound, and `remote` is as long as its family says. The lock
+        // keeps a removal out of the moment in which the id is resolving but its query is not yet
+        // queued: that would find nothing to cancel, and the query would outlive the id.
         to_result(unsafe {
             let remote = ptr::from_ref(&remote).cast();
-            ffi::rdma_resolve_addr(this.as_raw(), ptr::null_mut(), remote, RESOLVE_TIMEOUT_MS)
+            ffi::rdma_lock_handler(raw);
+            let result = ffi::rdma_resolve_addr(raw, ptr::null_mut(), remote, RESOLVE_TIMEOUT_MS);
+            ffi::rdma_unlock_handler(raw);
+            result
         })?;
         Ok(this)
     }
@@ -192,26 +203,29 @@ impl<H: Handler> Id<H> {
         local: Ipv4Addr,
         listener: Option<Listener>,
     ) -> Self {
-        let witness = id.device().and_then(|device| {
-            let (handler, local) = (Context::<H>::on_witness_event, any_port(local));
-            // SAFETY: `Owned` drops the witness before the context.
-            unsafe {
-                RawId::bind(
-                    Some(handler),
-                    context.as_raw(),
-                    local,
-                    Some(device.node_type()),
-                )
-            }
-            .ok()
-        });
+        let on_event = Context::<H>::on_witness_event;
+        // SAFETY: `Owned` drops the witness before the context.
+        let mut witness = unsafe { RawId::new(Some(on_event), context.as_raw()) }.ok();
+        // One that cannot be bound witnesses nothing. It is kept all the same, as this may be a CM
+        // handler, where no id may be destroyed.
+        let node_type = id.device().map(Device::node_type);
+        let is_bound = witness
+            .as_mut()
+            .is_some_and(|witness| witness.bind(any_port(local), node_type).is_ok());
+        let devices = witness
+            .as_ref()
+            .filter(|_| is_bound)
+            .and_then(RawId::device)
+            .zip(id.device());
+        let is_witnessed = devices.is_some_and(|(its, ours)| its.is(ours));
         // INVARIANT: By the safety requirement.
         Self(memory.fill(Owned {
             id: ManuallyDrop::new(id),
-            witness,
+            _witness: witness,
             home: SetOnce::new(),
             _listener: listener,
             context,
+            is_witnessed,
             surrendered: AtomicFlag::new(false),
         }))
     }
@@ -245,9 +259,7 @@ impl<H: Handler> Id<H> {
     /// Only the id's DEVICE_REMOVAL handler may call this, and must return nonzero if it succeeds.
     pub(super) fn surrender(self) -> bool {
         let owned = &*self.0;
-        let witness = owned.witness.as_ref().and_then(RawId::device);
-        let is_witnessed = witness.zip(owned.id.device()).is_some_and(|(a, b)| a.is(b))
-            && !owned.context.witness_told.load(Acquire);
+        let is_witnessed = owned.is_witnessed && !owned.context.witness_told.load(Acquire);
         owned.surrendered.store(is_witnessed, Relaxed);
         is_witnessed
     }

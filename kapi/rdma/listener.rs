@@ -57,7 +57,8 @@ impl Listener {
         let address = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, port);
         // SAFETY: `id` is dropped before `context`, here and in `Listening`. That also waits for
         // the handlers of requests, which start out with the same context.
-        let id = unsafe { RawId::bind(Some(on_event), raw, address, None) }?;
+        let mut id = unsafe { RawId::new(Some(on_event), raw) }?;
+        id.bind(address, None)?;
         let this = Shared::new(Listening { id, context })?;
         this.context.listener.populate(Shared::downgrade(&this));
 
