@@ -73,6 +73,8 @@ struct Current<P> {
 struct OnLink<P> {
     current: Option<Current<P>>,
     map_is_due: bool,
+    /// Whether to ask for an ack with a probe, if no message is waiting.
+    probe_is_due: bool,
     /// The last message of which every fragment has gone out.
     finished: u64,
     acked: u64,
@@ -86,6 +88,7 @@ impl<P> OnLink<P> {
             current: None,
             // Even an empty map must go: the other side keeps the last one across links.
             map_is_due: true,
+            probe_is_due: false,
             finished: 0,
             acked: 0,
             messages_since_request: 0,
@@ -121,6 +124,11 @@ impl<P: Clone> Outbound<P> {
 
     pub(super) fn map_changed(&mut self) {
         self.link.map_is_due = true;
+    }
+
+    /// Gets the last messages acknowledged, which may not have asked for it.
+    pub(super) fn ask_for_ack(&mut self) {
+        self.link.probe_is_due = self.link.finished > self.link.acked;
     }
 
     pub(super) fn is_mid_message(&self) -> bool {
@@ -162,10 +170,16 @@ impl<P: Clone> Outbound<P> {
             current
         } else if core::mem::take(&mut self.link.map_is_due) {
             Self::start_map(store)
-        } else if self.probe_acked {
-            self.start_message(store)?
+        } else if !self.probe_acked {
+            return (self.link.finished != PROBE).then(|| self.probe(PROBE));
+        } else if let Some(current) = self.start_message(store) {
+            current
+        } else if core::mem::take(&mut self.link.probe_is_due) {
+            // It is not stored, so it is never resent, and goes after every lower number.
+            let sequence = self.number();
+            return Some(self.probe(sequence));
         } else {
-            return self.probe();
+            return None;
         };
 
         let Current {
@@ -185,19 +199,16 @@ impl<P: Clone> Outbound<P> {
         Some((header, Body::Fragment { payload, index }))
     }
 
-    fn probe(&mut self) -> Option<(Header, Body<P>)> {
-        if self.link.finished == PROBE {
-            return None;
-        }
-        self.link.finished = PROBE;
+    fn probe(&mut self, sequence: u64) -> (Header, Body<P>) {
+        self.link.finished = sequence;
         let header = Header {
-            sequence: PROBE,
+            sequence,
             // Without a byte of payload it would be taken for an ack.
             len: 1,
             flags: ACK_REQUIRED,
             ..Header::default()
         };
-        Some((header, Body::Fixed(&[0])))
+        (header, Body::Fixed(&[0]))
     }
 
     fn start_map(store: &impl Store<Payload = P>) -> Current<P> {

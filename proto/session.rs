@@ -71,12 +71,14 @@ impl<P: Clone> Session<P> {
         progressed
     }
 
-    /// Has a frame sent on a quiet link, so that the transport finds out if it is dead.
+    /// Has a frame sent on a quiet link, so that the transport finds out if it is dead. If
+    /// messages are unacknowledged, that frame asks for the ack.
     ///
     /// Call it when the link is up and nothing has arrived for [`HEARTBEAT_INTERVAL`], while
     /// messages are queued or the remote map is not empty. Returns false if the last such frame is
     /// still waiting for a credit: the caller then drops the link.
     pub(crate) fn heartbeat(&mut self) -> bool {
+        self.outbound.ask_for_ack();
         !self.inbound.force_ack()
     }
 

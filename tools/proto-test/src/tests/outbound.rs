@@ -110,3 +110,19 @@ fn an_ack_may_step_back() {
         assert_eq!(endpoint.queued().count(), left);
     }
 }
+
+#[test]
+fn a_heartbeat_asks_for_the_ack_of_a_quiet_tail() {
+    let mut endpoint = ready();
+    endpoint.enqueue(2, 3, data(1), false);
+    assert_eq!(outline(&mut endpoint), [(2, 0)]);
+
+    assert!(endpoint.heartbeat());
+    endpoint.enqueue(2, 3, data(1), false);
+    assert_eq!(outline(&mut endpoint), [(3, 0), (4, ACK_REQUIRED)]);
+
+    feed(&mut endpoint, ack(4), 0).unwrap();
+    assert_eq!(endpoint.queued().count(), 0);
+    assert!(endpoint.heartbeat());
+    assert_eq!(outline(&mut endpoint), [(0, 0)], "now only an ack");
+}
