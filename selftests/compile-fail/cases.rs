@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Mistakes that must not compile, against the real `kapi` and `kernel` crates.
+//!
+//! As it stands, this crate compiles: each function is the right way to do something. A line under
+//! `#[cfg(wrong = "NAME")]` turns one into a mistake, and the comment beside that is the error that
+//! it must draw. `compile-fail.sh` checks both.
+
+#![allow(unused, unexpected_cfgs)]
+
+#[path = "../../kapi/mod.rs"]
+mod kapi;
+
+#[forbid(unsafe_code)]
+mod buffers;
+#[forbid(unsafe_code)]
+mod ids;
+#[forbid(unsafe_code)]
+mod order;
+
+use kapi::rdma::*;
+use kernel::{prelude::*, sync::Arc};
+
+const __LOG_PREFIX: &[u8] = b"cases\0";
+
+type Conn = Connection<Quiet, Bytes>;
+
+struct Quiet;
+
+impl Handler for Quiet {
+    type Home = ();
+
+    fn event(_: &Arc<Self>, _: Event<'_>) {}
+
+    fn removal<'e>(_: &Arc<Self>, removal: Removal<'e>) -> Verdict<'e> {
+        removal.leave_to_owner()
+    }
+}
+
+impl Consumer for Quiet {
+    fn completed(&self, _: &mut Completions<'_>) {}
+}
+
+struct Bytes(KVec<u8>);
+
+impl Source for Bytes {
+    fn buffer(&self, _: usize) -> Option<&KVec<u8>> {
+        Some(&self.0)
+    }
+}

@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! T1, T2 and T3: releasing something before what depends on it.
+
+use super::*;
+
+fn failed_connect(id: Resolved<Quiet>, quiet: Arc<Quiet>, room: Room, shape: &Shape) -> Result {
+    let (connection, handshake) = Conn::new(id, quiet, (), room, shape)?;
+    if handshake.send(&[]).is_err() {
+        #[cfg(wrong = "t1_id_before_qp")] // E0382 use of moved value: `id`
+        drop(id);
+        #[cfg(wrong = "t1_cq_before_qp")] // E0382 use of moved value: `room`
+        drop(room);
+        #[cfg(wrong = "t1_second_cleanup_path")] // E0616 field `0` of struct
+        drop(connection.0);
+        drop(connection);
+    }
+    Ok(())
+}
+
+fn stop_listening(listener: Listener, child: Resolved<Quiet>) {
+    // The child keeps what this owns, which cannot be reached to be destroyed first.
+    #[cfg(wrong = "t1_listener_before_child")] // E0616 field `0` of struct
+    drop(listener.0);
+    drop(listener);
+    drop(child);
+}
+
+fn allocate_on_the_device(id: Resolved<Quiet>) -> Result<Pd> {
+    let device = id.device();
+    #[cfg(wrong = "t2_device_after_its_id")]
+    // E0505 cannot move out of `id` because it is borrowed
+    drop(id);
+    Pd::new(device)
+}
+
+fn keep_the_device(pd: &Pd, kept: &mut Option<&'static Device>) -> Pd {
+    #[cfg(wrong = "t2_device_kept")] // E0521 borrowed data escapes outside of function
+    let () = *kept = Some(pd.device());
+    pd.clone()
+}
+
+fn make_a_cq(pd: &Pd) -> Result<Cq> {
+    #[cfg(wrong = "t2_verb_without_a_reference")] // E0603 module `ffi` is private
+    let _ = kapi::ffi::kapi_ib_create_cq;
+    Cq::new(pd, 1, 1, 0)
+}
+
+fn tear_down(mut connection: Conn, completion: Completion<'_>) -> Result {
+    let frame = connection.complete(completion)?;
+    #[cfg(wrong = "t3_frame_after_its_ring")] // E0505 cannot move out of `connection`
+    drop(connection);
+    drop(frame);
+    #[cfg(wrong = "t3_rings_before_qp")] // E0624 method `rings` is private
+    let _ = connection.rings();
+    Ok(())
+}
+
+fn poll(completions: &mut Completions<'_>, late: &mut Option<Completion<'static>>) {
+    #[cfg(wrong = "t3_completion_after_its_poll")] // lifetime may not live long enough
+    let () = *late = completions.take();
+    while completions.take().is_some() {}
+}
