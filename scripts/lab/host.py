@@ -87,6 +87,12 @@ def apt_settings() -> str:
     return "".join(f"{line}\n" for line in lines if not local.match(line))
 
 
+def tsc_khz() -> int | None:
+    """The rate of the CPU's time stamp counter, from which Linux derives its BogoMIPS."""
+    match = re.search(r"^bogomips\s*: ([\d.]+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return round(float(match[1]) * 500) if match else None
+
+
 def has_kvm() -> bool:
     """Some virtual machines offer a /dev/kvm that hangs, so the CPU must vouch for it."""
     flags = Path("/proc/cpuinfo").read_text().split()

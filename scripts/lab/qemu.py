@@ -60,6 +60,9 @@ def command(
     virtme += ["--force-9p", "--disable-microvm", "--disable-monitor"]
     options = [*_KERNEL_OPTIONS, f"lab_settings={inside(settings)}"]
     options += _DEBUG_OPTIONS * (kernel.name == "debug")
+    if khz := host.tsc_khz():
+        # A guest that times the counter itself, while the host is busy, can be out tenfold.
+        options += [f"tsc_early_khz={khz}"]
     virtme += [f"--kopt={option}" for option in options]
 
     qemu = ["-no-reboot", "-global", f"virtio-serial-device.max_ports={len(ports) + 1}"]
