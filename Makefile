@@ -8,6 +8,7 @@
 #   make demo
 #   make test [KERNEL=stock] [T=NAME[:CASE]]
 #   make lint [KERNEL=stock]
+#   make mutants
 #   make module [KERNEL=stock] [HOOKS=1] [CLIPPY=1]
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
@@ -21,7 +22,7 @@ toolchain = $(if $(shell grep '^CONFIG_CC_IS_CLANG=y' $(config)),LLVM=1, \
 	$(addprefix CC=,$(notdir $(shell which $(kernel_cc) 2>/dev/null))))
 endif
 
-.PHONY: modules clean demo test lint module
+.PHONY: modules clean demo test lint module mutants
 
 modules:
 	@scripts/lab/check-kdir.sh $(KDIR)
@@ -42,3 +43,6 @@ lint:
 
 module:
 	@scripts/build-module --kernel $(KERNEL) $(if $(HOOKS),--hooks) $(if $(CLIPPY),--clippy)
+
+mutants:
+	@scripts/mutants
