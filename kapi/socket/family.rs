@@ -221,8 +221,13 @@ impl<P: Protocol> Ops<P> {
 
     /// # Safety
     ///
-    /// See [`Ops`].
+    /// See [`Ops`], but `socket` may also be one that has no `sk`.
     unsafe extern "C" fn release(socket: *mut ffi::socket) -> c_int {
+        // `accept(2)` gives its new socket our operations before it asks whether we accept.
+        // SAFETY: `socket` is valid.
+        if unsafe { (*socket).sk }.is_null() {
+            return 0;
+        }
         // SAFETY: This is a callback. It is the last, so it takes the reference back.
         let this = ManuallyDrop::into_inner(unsafe { Self::enter(socket) }.0);
         P::release(&this);
