@@ -346,6 +346,7 @@ impl Task for Pair {
             }
         };
         match next_run {
+            Ok(Some(_)) if hooks::is_held(hooks::Point::Timers) => {}
             Ok(Some(time)) => {
                 peer.schedule_in(u32::try_from(time.saturating_sub(now)).unwrap_or(u32::MAX));
             }

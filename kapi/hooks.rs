@@ -26,6 +26,8 @@ pub(crate) enum Point {
     Poll = 6,
     /// A teardown pauses before it touches the QP.
     Retire = 7,
+    /// Nothing times out and no retry is timed, so that a link stays in the state it is in.
+    Timers = 8,
 }
 
 /// Stands before each allocation and verb, and fails in its place when a test asks.
@@ -42,7 +44,10 @@ pub(crate) fn fallible() -> Result {
 pub(crate) fn is_held(_point: Point) -> bool {
     #[cfg(test_hooks)]
     if enabled::is_held(_point) {
-        note(fmt!("held at {_point:?}"));
+        // Every step of every link asks about the timers.
+        if !matches!(_point, Point::Timers) {
+            note(fmt!("held at {_point:?}"));
+        }
         return true;
     }
     false

@@ -179,6 +179,10 @@ impl<H: Handler> Id<H> {
         let this = unsafe { Self::new(memory, id, context, local, None) };
 
         let (raw, remote) = (this.as_raw(), to_sockaddr(remote));
+        let timeout = match hooks::is_held(Point::Timers) {
+            true => 100 * RESOLVE_TIMEOUT_MS,
+            false => RESOLVE_TIMEOUT_MS,
+        };
         hooks::fallible()?;
         // SAFETY: The id is valid and bound, and `remote` is as long as its family says. The lock
         // keeps a removal out of the moment in which the id is resolving but its query is not yet
@@ -186,7 +190,7 @@ impl<H: Handler> Id<H> {
         to_result(unsafe {
             let remote = ptr::from_ref(&remote).cast();
             ffi::rdma_lock_handler(raw);
-            let result = ffi::rdma_resolve_addr(raw, ptr::null_mut(), remote, RESOLVE_TIMEOUT_MS);
+            let result = ffi::rdma_resolve_addr(raw, ptr::null_mut(), remote, timeout);
             ffi::rdma_unlock_handler(raw);
             result
         })?;
