@@ -18,6 +18,7 @@ class Setup:
     rds: str
     rdma: str
     hooks: bool
+    cpus: int
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ def parser() -> argparse.ArgumentParser:
     add("--rds", choices=("rust", "c", "none"), default="rust", help="default: rust")
     add("--rdma", choices=("rxe", "siw"), default="rxe", help="default: rxe")
     add("--hooks", action="store_true", help="use the module's build with test hooks")
+    add("--cpus", type=int, choices=range(1, 9), default=2, metavar="N", help="1 to 8; default: 2")
     add("--share", metavar="DIR", type=_directory, help="make DIR writable at /mnt/share")
     add("--peer", choices=("rust", "c"), help="boot a second guest, 192.0.2.2")
     add("--peer-run", metavar="'CMD'", help="a shell command for the second guest")
@@ -85,7 +87,7 @@ def parse(argv: Sequence[str]) -> Options:
 
     def setup(rds: str) -> Setup:
         kernel = "stock" if rds == "c" else given.kernel or "debug"
-        return Setup(kernel, rds, given.rdma, given.hooks)
+        return Setup(kernel, rds, given.rdma, given.hooks, given.cpus)
 
     return Options(
         guest=setup(given.rds),

@@ -9,7 +9,6 @@ from . import host, root
 from .cache import inside
 from .kernels import Kernel
 
-CPUS = 2
 MEMORY = "1536M"
 
 _KERNEL_OPTIONS = [
@@ -43,6 +42,7 @@ def command(
     kernel: Kernel,
     *,
     name: str,
+    cpus: int,
     settings: Path,
     ports: Mapping[str, int],
     wire: int | None,
@@ -56,7 +56,7 @@ def command(
     virtme = ["python3", "-P", "/src/scripts/lab/virtme_run.py"]
     virtme += ["--kimg", str(inside(kernel.path / "vmlinuz"))]
     virtme += ["--mods", "none" if kernel.name == "debug" else "use"]
-    virtme += ["--name", name, "--cpus", str(CPUS), "--memory", MEMORY]
+    virtme += ["--name", name, "--cpus", str(cpus), "--memory", MEMORY]
     virtme += ["--force-9p", "--disable-microvm", "--disable-monitor"]
     options = [*_KERNEL_OPTIONS, f"lab_settings={inside(settings)}"]
     options += _DEBUG_OPTIONS * (kernel.name == "debug")
