@@ -9,6 +9,7 @@
 #   make test [KERNEL=stock] [T=NAME[:CASE]]
 #   make lint [KERNEL=stock]
 #   make mutants
+#   make soak [JOBS=N]
 #   make module [KERNEL=stock] [HOOKS=1] [CLIPPY=1]
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
@@ -22,7 +23,7 @@ toolchain = $(if $(shell grep '^CONFIG_CC_IS_CLANG=y' $(config)),LLVM=1, \
 	$(addprefix CC=,$(notdir $(shell which $(kernel_cc) 2>/dev/null))))
 endif
 
-.PHONY: modules clean demo test lint module mutants
+.PHONY: modules clean demo test lint module mutants soak
 
 modules:
 	@scripts/lab/check-kdir.sh $(KDIR)
@@ -46,3 +47,6 @@ module:
 
 mutants:
 	@scripts/mutants
+
+soak:
+	@scripts/soak $(if $(JOBS),--jobs $(JOBS))

@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What a run leaves behind in one kernel. Both looks are taken with the module unloaded.
+
+# See "Leaks" in docs/stress.md.
+readonly TOLERANCE_KIB=2048
+
+# Print the KiB that no counter of the kernel owns up to: pages that drivers took for themselves.
+unowned_kib() {
+	local pools=/sys/kernel/debug/stackdepot/stats
+
+	[[ -r $pools ]] || pools=/dev/null
+	[[ ! -w /proc/sys/vm/stat_refresh ]] || echo 1 >/proc/sys/vm/stat_refresh
+	awk -v page="$(getconf PAGESIZE)" '
+		$1 == "MemTotal:" { kib += $2 }
+		$1 ~ /^(MemFree|Active|Inactive|Unevictable|Slab|PageTables|VmallocUsed|Hugetlb):$/ { kib -= $2 }
+		# Free pages on the lists of each CPU.
+		$1 == "count:" { kib -= $2 * page / 1024 }
+		# Stack traces, which KASAN and kmemleak keep for ever.
+		$1 == "pools:" { kib -= $2 * 4 * page / 1024 }
+		END { printf "%d\n", kib }
+	' /proc/meminfo /proc/zoneinfo "$pools"
+}
+
+# audit_begin DIRECTORY
+audit_begin() {
+	local mark="stress: run $SRANDOM begins" held
+
+	echo "$mark" >/dev/kmsg
+	held=$(no_rdma_resources)
+	held=${held//[^$'\n']/}${held:+x}
+	printf '%s\n' "$mark" "${#held}" "$(unowned_kib)" >"$1/baseline"
+}
+
+# audit_end DIRECTORY: print "REPORTS LEAKED_OBJECTS MISSING_KIB TOLERANCE_KIB", and the
+# findings themselves on standard error.
+audit_end() {
+	local baseline held leaks=0 found log patterns reports
+
+	mapfile -t baseline <"$1/baseline" || return
+	if ! found=$(no_rdma_resources); then
+		[[ $found ]] || return 1
+		held=${found//[^$'\n']/}x
+		leaks=$((${#held} > baseline[1] ? ${#held} - baseline[1] : 0))
+		((leaks == 0)) || echo "$found" >&2
+	fi
+	if ! found=$(no_leaks); then
+		echo "$found" >&2
+		leaks=$((leaks + $(grep -c '^unreferenced object' <<<"$found")))
+	fi
+
+	log=$(dmesg --notime) || return
+	log=$(awk -v mark="${baseline[0]}" '$0 == mark { n = 0 } { kept[n++] = $0 }
+		END { for (i = 0; i < n; i++) print kept[i] }' <<<"$log")
+	patterns=$(sed -E '/^(#|$)/d; s/.*/^ *(&)/' "$TOP/scripts/lab/config/kernel-reports") || return
+	reports=$(grep -cE "$patterns" <<<"$log") && grep -E -A40 "$patterns" <<<"$log" >&2
+
+	echo "$reports $leaks $(($(unowned_kib) - baseline[2])) $TOLERANCE_KIB"
+}

@@ -1,0 +1,219 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2154,SC2034
+#
+# What happens in each cycle. The seed alone decides: no draw depends on timing.
+
+# How many removals in a hundred do not wait for traffic to resume.
+readonly EARLY_SHARE=12
+# How often each means is drawn, relative to the others. The slow ones are the rare ones.
+declare -rA MEANS_WEIGHT=([link]=8 [netdev]=3 [driver]=1 [pci]=1)
+# How many cycles in a hundred have each disturbance.
+declare -rA DISTURBANCE_SHARE=([address]=6 [kill]=7 [loss]=20 [blackout]=10 [reload]=5)
+
+# draw N: set $drawn to a number below N. $RANDOM differs between versions of bash.
+draw() {
+	random_state=$(((random_state * 1103515245 + 12345) % 2147483648))
+	drawn=$(((random_state >> 8) * $1 >> 23))
+}
+
+# can_disturb_by DISTURBANCE: traffic within one host never meets netem.
+can_disturb_by() {
+	case $1 in
+	loss | blackout) [[ ${opt[peer]} ]] && can_use_netem ;;
+	reload) [[ ${opt[peer]} ]] ;;
+	esac
+}
+
+# Set $means and $disturbances to what was asked for, or to all that apply.
+choose_faults() {
+	local name
+
+	IFS=, read -ra means <<<"${opt[means]}"
+	for name in "${means[@]}"; do
+		can_remove_by "$name" || refuse "${opt[device]} cannot be removed by '$name'"
+	done
+	if [[ ! ${opt[means]} ]]; then
+		for name in "${ALL_MEANS[@]}"; do
+			# rxe can hang when a busy NIC is removed.
+			[[ $name$driver == pcirxe && ${opt[peer]} ]] && continue
+			can_remove_by "$name" && means+=("$name")
+		done
+		((${#means[@]})) || refuse "there is no way to remove ${opt[device]}"
+	fi
+
+	IFS=, read -ra disturbances <<<"${opt[disturb]#none}"
+	for name in "${disturbances[@]}"; do
+		can_disturb_by "$name" ||
+			refuse "'$name' needs a second host, and netem needs the default queueing discipline"
+	done
+	if [[ ! ${opt[disturb]} ]]; then
+		for name in "${ALL_DISTURBANCES[@]}"; do
+			can_disturb_by "$name" && disturbances+=("$name")
+		done
+	fi
+}
+
+# plan_cycle NUMBER: set $by and $disturbance. The first cycles take each in turn, so that
+# even a short run has them all.
+plan_cycle() {
+	local name total=0
+
+	for name in "${means[@]}"; do total=$((total + MEANS_WEIGHT[$name])); done
+	draw "$total"
+	for by in "${means[@]}"; do
+		(((drawn -= MEANS_WEIGHT[$by]) < 0)) && break
+	done
+	by=${means[$1 - 1]-$by}
+
+	draw 100
+	for disturbance in "${disturbances[@]}" ''; do
+		[[ ! $disturbance ]] || (((drawn -= DISTURBANCE_SHARE[$disturbance]) < 0)) && break
+	done
+	disturbance=${disturbances[$1 - 1]-$disturbance}
+}
+
+# Whether the removal leaves a TCP connect of siw without a route, to block it for minutes.
+strands_a_connect() {
+	[[ $driver == siw && ($by == netdev || $by == pci) ]]
+}
+
+# Disturb the link. Loss, a short black-out and the victim last into the cycle's removal.
+disturb() {
+	case $disturbance in
+	address)
+		withdraw_address
+		draw 1500 && pause_ms "$drawn"
+		mark_stream
+		restore_addresses
+		wait_for_traffic
+		;;
+	kill) start_victim ;;
+	loss)
+		draw 10 && lose_packets $((drawn + 3))
+		mark_stream
+		wait_for_traffic
+		;;
+	blackout) black_out ;;
+	reload) reload_peer ;;
+	*) return ;;
+	esac
+	tally "$disturbance"
+}
+
+black_out() {
+	lose_packets 100
+	draw 3
+	if ((drawn == 0)) || strands_a_connect || [[ $kind == unload ]]; then
+		# The longer of these outlast the link.
+		draw 12000 && pause_ms "$drawn"
+		mark_stream
+		lift_netem
+		wait_for_traffic
+	else
+		# It ends by the clock, as a removal waits for a connect of siw.
+		draw 2500
+		{ pause_ms $((drawn + 1000)) && lift_netem; } &
+		blackout=$!
+		pause 0.5
+	fi
+}
+
+# The victim's socket stays open, so this host remembers the numbers of the peer's former life.
+reload_peer() {
+	start_victim
+	finish_stream
+	draw 2
+	if ((drawn)) && is_among loss "${disturbances[@]}"; then lose_packets 10; fi
+	act far reload
+	start_stream
+	wait_for_traffic
+}
+
+end_blackout() {
+	[[ ${blackout-} ]] || return 0
+	wait "$blackout"
+	blackout='' netem=''
+}
+
+hotplug_cycle() {
+	local early
+
+	draw 100
+	early=$((drawn < EARLY_SHARE))
+	if ((early)) && [[ ! $disturbance ]] && ! strands_a_connect && ((count[cycles] > 1)); then
+		tally removals_early
+		note=", mid-reconnect"
+	else
+		wait_for_traffic
+		disturb
+		tally removals_live
+	fi
+	draw 200 && pause_ms "$drawn"
+	start_removal "$by"
+	finish_removal "$by"
+	kill_victim
+	mark_stream
+	restore_device
+	end_blackout
+	if [[ $netem ]]; then
+		wait_for_traffic
+		lift_netem
+	fi
+}
+
+has_link() {
+	[[ $(rdma resource show qp link "${opt[device]}") == *'type RC state RTS'* ]]
+}
+
+unload_cycle() {
+	local racing unload lead
+
+	racing=$((count[cycles] % 4))
+	disturb
+	# Open sockets pin the module.
+	finish_stream
+	kill_victim
+	await "the sockets to close" is_unused
+	has_link && tally unloads_linked
+	if ((racing)); then
+		note=", racing"
+		# A removal takes longer than an unload to reach the link, so it mostly starts first.
+		draw 600
+		lead=$((drawn - 150))
+		((lead < 0)) || { start_removal "$by" && pause_ms "$lead"; }
+		rmmod rds_ib_rs &
+		unload=$!
+		((lead >= 0)) || { pause_ms $((-lead)) && start_removal "$by"; }
+		finish_removal "$by"
+		step "rmmod rds_ib_rs"
+		wait "$unload" || fail "cycle ${count[cycles]}: rmmod ended with status $?"
+		tally unloads_racing
+	else
+		by=
+		unload_module
+	fi
+	tally unloads
+	draw 2
+	((drawn)) || restore_device
+	load_module
+	restore_device
+	start_stream
+	wait_for_traffic
+	lift_netem
+}
+
+run_cycles() {
+	local deadline=$((SECONDS + opt[time])) number note by disturbance
+
+	random_state=${opt[seed]}
+	# Nearby seeds begin alike.
+	draw 1 && draw 1
+	for ((number = 1; number <= opt[count] && SECONDS < deadline; number++)); do
+		tally cycles
+		plan_cycle "$number"
+		note=
+		"${kind}_cycle"
+		say "$number/${opt[count]} at $SECONDS s: ${by:-unload}$note${disturbance:+, $disturbance}"
+	done
+	wait_for_traffic
+}

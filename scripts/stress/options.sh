@@ -1,0 +1,155 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2034
+#
+# The command line, which ends up in $kind and $opt.
+
+readonly ALL_MEANS=(link netdev driver pci)
+readonly ALL_DISTURBANCES=(address kill loss blackout reload)
+
+declare -A opt=(
+	[count]=20 [time]=3600 [seed]=$((SRANDOM % 1000000000)) [means]='' [disturb]='' [json]=''
+	[sockets]='' [rate]='' [window]='' [patience]=180 [tolerance]=''
+	[kernel]='' [rdma]='' [guests]='' [cpus]='' [netdev]='' [in-guest]=''
+	[device]='' [driver]='' [module]='' [peer]='' [peer-shell]=''
+)
+
+usage() {
+	local cycle="removes an RDMA device and brings it back"
+
+	[[ $kind == hotplug ]] || cycle="unloads rds_ib_rs with a link up, often racing a removal"
+	cat <<-END
+		usage: scripts/stress-$kind [OPTION...]                 in the lab's guests
+		       scripts/stress-$kind --device NAME [OPTION...]   on this machine, as root
+
+		Each cycle $cycle,
+		with checked two-way traffic. See docs/stress.md.
+
+		  --count N         cycles (20)
+		  --time SECONDS    start no cycle after this long (3600)
+		  --seed N          repeat an earlier run's choices
+		  --means LIST      of removal: link,netdev,driver,pci (all that apply)
+		  --disturb LIST    address,kill,loss,blackout,reload, or none (all that apply)
+		  --sockets N       at each end (64; in the lab 4)
+		  --rate N          messages a second from each end (20000; in the lab 4)
+		  --window N        unconfirmed messages on a socket (16; in the lab 1)
+		  --patience S      fail if a step takes longer (180)
+		  --tolerance KIB   fail if more memory than this is missing at the end
+		  --json            print the result as one line of JSON
+
+		In the lab:
+		  --kernel debug|stock   --rdma rxe|siw   --guests 1|2   --cpus N   --netdev nic|dummy
+
+		On this machine. THE DEVICE, ITS NETDEV AND ALL THEIR USERS ARE DISRUPTED:
+		  --device NAME     the RDMA device, as in /sys/class/infiniband
+		  --driver MODULE   an adapter's RDMA driver, for the means "driver"
+		  --module FILE     rds_ib_rs.ko, if modprobe does not find it
+		  --peer ADDRESS    a second host, whose module is reloaded too
+		  --peer-shell CMD  runs a command there, as in 'ssh root@host'
+
+		Exit status: 0 passed, 1 failed, 2 could not be run.
+	END
+}
+
+say() {
+	printf 'stress-%s: %s\n' "$kind" "$*" >&2
+}
+
+refuse() {
+	say "$@"
+	exit 2
+}
+
+# is_among WORD CHOICE...
+is_among() {
+	local choice
+
+	for choice in "${@:2}"; do
+		[[ $1 != "$choice" ]] || return 0
+	done
+	return 1
+}
+
+# check_list NAME LIST CHOICE...
+check_list() {
+	local word words
+
+	IFS=, read -ra words <<<"$2"
+	for word in "${words[@]}"; do
+		is_among "$word" "${@:3}" || refuse "--$1 takes ${*:3}; not '$word'"
+	done
+}
+
+# check_value NAME VALUE
+check_value() {
+	local choices
+
+	case $1 in
+	seed | tolerance) [[ $2 =~ ^(0|[1-9][0-9]{0,8})$ ]] || refuse "--$1 needs a number, not '$2'" ;;
+	count | time | cpus | sockets | rate | window | patience)
+		[[ $2 =~ ^[1-9][0-9]{0,8}$ ]] || refuse "--$1 needs a positive number, not '$2'"
+		;;
+	means) check_list "$1" "$2" "${ALL_MEANS[@]}" ;;
+	disturb) [[ $2 == none ]] || check_list "$1" "$2" "${ALL_DISTURBANCES[@]}" ;;
+	device | driver) [[ $2 =~ ^[[:alnum:]_][[:alnum:]_.:-]*$ ]] || refuse "--$1: '$2' is no name" ;;
+	peer) [[ $2 =~ ^[0-9]+(\.[0-9]+){3}$ ]] || refuse "--peer needs an IPv4 address, not '$2'" ;;
+	kernel) choices=(debug stock) ;;&
+	rdma) choices=(rxe siw) ;;&
+	guests) choices=(1 2) ;;&
+	netdev) choices=(nic dummy) ;;&
+	kernel | rdma | guests | netdev)
+		is_among "$2" "${choices[@]}" || refuse "--$1 takes one of: ${choices[*]}"
+		;;
+	esac
+}
+
+check_combination() {
+	local name
+
+	if [[ ! ${opt[device]} ]]; then
+		for name in driver module peer peer-shell in-guest; do
+			[[ ! ${opt[$name]} ]] || refuse "--$name needs --device"
+		done
+		[[ ${opt[guests]}${opt[netdev]} != 2dummy ]] || refuse "a dummy netdev reaches no second guest"
+		[[ ${opt[kernel]}${opt[rdma]} != stocksiw ]] || refuse "the stock kernel has no siw"
+	elif [[ ! ${opt[in-guest]} ]]; then
+		for name in kernel rdma guests cpus netdev; do
+			[[ ! ${opt[$name]} ]] || refuse "--$name is for the lab, and --device for this machine"
+		done
+	fi
+	[[ ${opt[peer]:+1} == "${opt[peer-shell]:+1}" ]] || refuse "--peer and --peer-shell go together"
+}
+
+# parse_options KIND OPTION...
+parse_options() {
+	local name value
+
+	kind=$1
+	shift
+	while (($#)); do
+		name=${1#--}
+		name=${name%%=*}
+		case $1 in
+		-h | --help)
+			usage
+			exit 0
+			;;
+		--json | --in-guest) value=1 ;;
+		--json=* | --in-guest=*) refuse "--$name takes no value" ;;
+		--?*=*) value=${1#*=} ;;
+		--?*) value=${2-} && (($# > 1)) && shift ;;
+		*) refuse "unexpected '$1'; see --help" ;;
+		esac
+		shift
+		is_among "$name" "${!opt[@]}" || refuse "unknown option --$name; see --help"
+		[[ $value ]] || refuse "--$name needs a value"
+		check_value "$name" "$value"
+		opt[$name]=$value
+	done
+	check_combination
+	if [[ ${opt[device]} ]]; then
+		: "${opt[sockets]:=64}" "${opt[rate]:=20000}" "${opt[window]:=16}"
+	else
+		# A message costs an emulated KASAN guest 15 ms.
+		: "${opt[sockets]:=4}" "${opt[rate]:=4}" "${opt[window]:=1}"
+	fi
+}

@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What the soak is made of."""
+
+import zlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lab import root, tools
+from lab.cache import CHECKOUT, checkout_dir, inside
+
+# The least that a whole soak adds up to.
+GOALS = {"removals": 1000, "unloads": 200, "seeds": 1_000_000}
+
+_SIMULATIONS = 4
+
+
+class Kind(NamedTuple):
+    script: str
+    driver: str
+    # One guest with that netdev, or "peer" for two guests.
+    wiring: str
+    cpus: int
+    cycles: int
+    shards: int
+
+
+# Under emulation rxe, a second guest and a second CPU each cost about as much again.
+_KINDS = (
+    Kind("hotplug", "siw", "peer", 1, 50, 2),
+    Kind("hotplug", "rxe", "peer", 1, 30, 1),
+    Kind("unload", "siw", "peer", 1, 12, 1),
+    Kind("unload", "rxe", "peer", 1, 8, 1),
+    Kind("hotplug", "siw", "nic", 2, 70, 1),
+    Kind("unload", "siw", "nic", 2, 35, 1),
+    Kind("hotplug", "rxe", "nic", 2, 25, 1),
+    Kind("hotplug", "rxe", "dummy", 1, 60, 1),
+    Kind("unload", "rxe", "dummy", 1, 25, 1),
+    Kind("unload", "siw", "dummy", 1, 60, 2),
+    Kind("hotplug", "siw", "dummy", 1, 140, 2),
+    Kind("hotplug", "siw", "nic", 1, 145, 2),
+)
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    command: list[str]
+    # Cycles or seeds. A shard that does fewer has failed.
+    size: int
+    is_simulation: bool = False
+
+
+def _simulation(index: int) -> Shard:
+    size = GOALS["seeds"] // _SIMULATIONS
+    # A target directory of its own, or this profile and the guests' would evict each other.
+    env = {
+        "CARGO_TARGET_DIR": inside(checkout_dir() / "target-soak"),
+        "CARGO_PROFILE_RELEASE_OVERFLOW_CHECKS": "true",
+    }
+    cargo = ["cargo", "run", "--locked", "--release", f"--manifest-path={tools.MANIFEST}"]
+    cargo += ["--package=proto-test", "--bin=rds-sim", "--"]
+    command = root.command([*cargo, "--start", index * size, "--seeds", size], env=env)
+    return Shard(f"sim-{index + 1}", command, size, is_simulation=True)
+
+
+def _stress(kind: Kind, index: int) -> Shard:
+    name = f"{kind.script}-{kind.driver}-{kind.wiring}{'-smp' * (kind.cpus > 1)}-{index + 1}"
+    options = {
+        "kernel": "debug",
+        "rdma": kind.driver,
+        **({"guests": 2} if kind.wiring == "peer" else {"netdev": kind.wiring}),
+        "cpus": kind.cpus,
+        "count": kind.cycles,
+        "seed": zlib.crc32(name.encode()) % 1_000_000,
+    }
+    command = [str(CHECKOUT / f"scripts/stress-{kind.script}"), "--json"]
+    command += [f"--{key}={value}" for key, value in options.items()]
+    return Shard(name, command, kind.cycles)
+
+
+def plan() -> list[Shard]:
+    """One shard of each kind comes before any second, so that a fault shows early."""
+    shards = [
+        _stress(kind, index)
+        for index in range(max(kind.shards for kind in _KINDS))
+        for kind in _KINDS
+        if index < kind.shards
+    ]
+    # The short ones go last, where they fill the gaps.
+    return shards + [_simulation(index) for index in range(_SIMULATIONS)]

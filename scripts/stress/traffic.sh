@@ -1,0 +1,116 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2154,SC2034
+#
+# The traffic. Every message of the *stream* is guaranteed, and checked. The *victim* shares its
+# link, and is there to be killed with messages queued. Their far ends are in this host too, or
+# on the peer, where peer.sh runs them.
+
+far_running=
+stream=
+victim=
+
+choose_addresses() {
+	((${#addresses[@]})) || refuse "$netdev has no IPv4 address"
+	near_address=${addresses[0]%/*}
+	far_address=${opt[peer]:-${addresses[-1]%/*}}
+	stream_options=(--sockets "${opt[sockets]}" --rate "${opt[rate]}" --window "${opt[window]}"
+		--size '0,64,1-4k,4k-20k' --port 20000 --json)
+	victim_options=(--sockets 1 --rate $((2 * opt[rate])) --window 4 --size 1k-40k --port 19000 --json)
+	if [[ ${opt[peer]} ]]; then
+		[[ $(ip route get "$far_address") == *" dev $netdev "* ]] ||
+			refuse "$far_address is not reached through $netdev"
+	fi
+}
+
+# far VERB: have the peer run peer.sh.
+far() {
+	local shell words=(bash "$TOP/scripts/stress/peer.sh" "$1" "$far_address" "$near_address")
+
+	words+=("${stream_options[*]}" "${victim_options[*]}")
+	read -ra shell <<<"${opt[peer-shell]}"
+	"${shell[@]}" "${words[*]@Q}" </dev/null
+}
+
+# start_end NAME OPTION...: start rdsctl as a job, with the files NAME.progress and NAME.json.
+start_end() {
+	local ends=(--both-ends)
+
+	[[ ! ${opt[peer]} ]] || ends=()
+	: >"$scratch/$1.progress"
+	: >"$scratch/$1.json"
+	rdsctl stress "${@:2}" "${ends[@]}" --timeout $((2 * opt[patience])) \
+		--seed $((opt[seed] + ${count[cycles]-0})) --progress-file "$scratch/$1.progress" \
+		--source "$near_address" "$far_address" >"$scratch/$1.json" &
+}
+
+start_stream() {
+	start_end stream "${stream_options[@]}"
+	stream=$!
+	sent_mark=0 received_mark=0
+}
+
+# End the stream in good order, so that a lost tail is found, and count what it checked.
+finish_stream() {
+	local status=0 report name
+
+	step "the end of the stream"
+	kill "$stream" 2>/dev/null
+	wait "$stream" || status=$?
+	stream=
+	read -r report <"$scratch/stream.json"
+	for name in "${FAULTS[@]}"; do
+		[[ ! $report =~ \"$name\":([0-9]+) ]] || tally "$name" "${BASH_REMATCH[1]}"
+	done
+	[[ ! $report =~ \"delivered\":([0-9]+) ]] || tally messages "${BASH_REMATCH[1]}"
+	[[ ! $report =~ \"received\":\{[^}]*\"messages\":([0-9]+) ]] || tally messages "${BASH_REMATCH[1]}"
+	[[ $status == 0 && $report == *'"ok":true'* && $report == *'"abandoned_runs":0'[,}]* ]] ||
+		fail "cycle ${count[cycles]-0}: the stream ended with status $status: $report"
+}
+
+# Read the stream's progress into $sent, $delivered and $received.
+read_progress() {
+	if [[ -s $scratch/stream.json || ! -e /proc/$stream ]]; then
+		finish_stream
+		fail "cycle ${count[cycles]-0}: the stream ended early"
+	fi
+	read -r sent delivered received _ <"$scratch/stream.progress"
+}
+
+# Note how far the stream has come: only what is sent from now on will pass for traffic.
+mark_stream() {
+	: >"$scratch/stream.progress"
+	await "the stream's progress" read_progress
+	sent_mark=$sent received_mark=$received
+}
+
+has_passed_mark() {
+	read_progress && ((delivered > sent_mark && received > received_mark))
+}
+
+wait_for_traffic() {
+	await "traffic in both directions" has_passed_mark
+}
+
+victim_is_sending() {
+	local delivered
+
+	[[ -e /proc/$victim ]] || fail "the sender that was to be killed ended: $(<"$scratch/victim.json")"
+	read -r _ delivered _ <"$scratch/victim.progress" && ((delivered > 0))
+}
+
+start_victim() {
+	start_end victim "${victim_options[@]}" ${opt[peer]:+--persist}
+	victim=$!
+	await "the second sender" victim_is_sending
+}
+
+kill_victim() {
+	[[ $victim ]] || return 0
+	step "the death of a sender"
+	{
+		kill -KILL "$victim"
+		wait "$victim"
+	} 2>/dev/null
+	(($? == 137)) || fail "the sender that was to be killed ended: $(<"$scratch/victim.json")"
+	victim=
+}
