@@ -68,7 +68,8 @@ def _stress(kind: Kind, index: int) -> Shard:
     options = {
         "kernel": "debug",
         "rdma": kind.driver,
-        **({"guests": 2} if kind.wiring == "peer" else {"netdev": kind.wiring}),
+        "guests": 2 if kind.wiring == "peer" else 1,
+        "netdev": "dummy" if kind.wiring == "dummy" else "nic",
         "cpus": kind.cpus,
         "count": kind.cycles,
         "seed": zlib.crc32(name.encode()) % 1_000_000,

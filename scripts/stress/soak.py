@@ -149,5 +149,7 @@ def main(argv: Sequence[str]) -> int:
         tools.ensure()
         home.mkdir(parents=True, exist_ok=True)
         done = results.load(home)
-        _run(home, [shard for shard in chosen if shard.name not in done], given.jobs or host.cores())
+        _run(
+            home, [shard for shard in chosen if shard.name not in done], given.jobs or host.cores()
+        )
     return results.summarise(home, plan)

@@ -63,7 +63,7 @@ finish_stream() {
 	done
 	[[ ! $report =~ \"delivered\":([0-9]+) ]] || tally messages "${BASH_REMATCH[1]}"
 	[[ ! $report =~ \"received\":\{[^}]*\"messages\":([0-9]+) ]] || tally messages "${BASH_REMATCH[1]}"
-	[[ $status == 0 && $report == *'"ok":true'* && $report == *'"abandoned_runs":0'[,}]* ]] ||
+	[[ $status == 0 && $report == *'"ok":true'* && $report == *'"abandoned_runs":0'* ]] ||
 		fail "cycle ${count[cycles]-0}: the stream ended with status $status: $report"
 }
 
