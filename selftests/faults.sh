@@ -31,7 +31,7 @@ despite_failure() {
 
 # expect_sites FILE:COUNT...: at least so many lines of each file have failed.
 expect_sites() {
-	local wanted line
+	local wanted line count
 	local -A lines=() files=()
 
 	sync_log
@@ -43,7 +43,8 @@ expect_sites() {
 	done
 	echo "${#lines[@]} sites failed"
 	for wanted; do
-		((${files[${wanted%:*}]-0} >= ${wanted#*:})) || fail "not $wanted among: ${!lines[*]}"
+		count=${files[${wanted%:*}]-0}
+		[[ $count -ge ${wanted#*:} ]] || fail "not $wanted among: ${!lines[*]}"
 	done
 }
 

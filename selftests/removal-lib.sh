@@ -168,15 +168,17 @@ is_unloading() {
 
 # removal MEANS: the device goes, and all that was queued arrives when it returns.
 removal() {
-	local remover name
+	local remover name told=(route building)
 
+	# A netdev goes down before it goes, which ends a resolution and on rxe fails every QP.
+	[[ $1 == netdev || $1 == pci ]] || told+=(address handshake)
 	prepare "$1"
 	remove_by "$1" &
 	remover=$!
 	# The oldest id is told first, and is the one that is retiring. Other handlers stop there too.
 	await 'removal handler returns 0'
 	release Retire
-	for name in address route handshake building; do
+	for name in "${told[@]}"; do
 		await "$HOME_ADDRESS to ${FAR[$name]}: down, device removed"
 	done
 	await 'removal handler returns 1'

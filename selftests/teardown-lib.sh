@@ -9,6 +9,7 @@ readonly PARAMETERS=/sys/module/rds_ib_rs/parameters
 # The values of kapi::hooks::Point.
 declare -rA POINTS=([Route]=0 [Accept]=1 [Fragment]=2 [Teardown]=3 [Build]=4 [Handshake]=5
 	[Poll]=6 [Retire]=7 [Timers]=8)
+# shellcheck disable=SC2034
 declare -rA DRIVERS=([rxe]=rdma_rxe [siw]=siw)
 
 # Channels
@@ -47,6 +48,7 @@ hold() {
 }
 
 # release [POINT...]: by default, all.
+# shellcheck disable=SC2120
 release() {
 	local point mask=0
 
@@ -158,8 +160,9 @@ unload() {
 	in_time rmmod rds_ib_rs
 }
 
+# add_device NETDEV
 add_device() {
-	rdma link add rdma0 type "$LAB_RDMA" netdev "${1-eth0}"
+	rdma link add rdma0 type "$LAB_RDMA" netdev "$1"
 }
 
 # nobody_at ADDRESS: make ADDRESS resolve, to a host that never answers.

@@ -9,7 +9,7 @@
 readonly TRACING=/sys/kernel/tracing
 
 # start_trace [PROBE...]: trace the objects of the driver and of the CM, and these kprobes.
-# shellcheck disable=SC2016
+# shellcheck disable=SC2016,SC2120
 start_trace() {
 	local d=$LAB_RDMA probe event
 

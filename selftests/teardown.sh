@@ -67,7 +67,7 @@ t3_flushed_sends_outlive_the_rings() {
 
 	release
 	ip address add 192.0.2.5/24 dev eth0
-	add_device
+	add_device eth0
 	channel check a
 }
 
