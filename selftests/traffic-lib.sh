@@ -8,8 +8,8 @@ source selftests/lib.sh
 # A two-way stream for unplugging under. Its windows are small, so that it ends
 # quickly and so that a backlog cannot pass for traffic.
 # shellcheck disable=SC2034
-readonly STREAM=(--sockets 2 --window 16 --size '0,1,64,1k-12k' --timeout 120 --json)
-readonly STREAM_BACKLOG=32
+readonly STREAM=(--sockets 2 --window 4 --size '0,1,64,1k-12k' --timeout 120 --json)
+readonly STREAM_BACKLOG=8
 
 # json_field FILE KEY [INNER_KEY]: print a number, true, false or null of a report.
 json_field() {
