@@ -57,15 +57,17 @@ queue() {
 
 # expect_state LINK STATE: the last that the log says of LINK, which is "FROM to TO", begins so.
 expect_state() {
-	local last=${LOG##*"rds_ib_rs: $1: "}
-
-	[[ $last == "$2"* ]] || fail "$1 is not '$2' in: $LOG"
+	[[ ${states[$1]-} == "$2"* ]] || fail "$1 is not '$2' in: $LOG"
 }
 
 expect_states() {
-	local name
+	local name link state
+	local -A states=()
 
 	sync_log
+	while IFS=: read -r _ link state; do
+		[[ ! $state ]] || states[${link# }]=${state# }
+	done <"$CASE_TMP/log"
 	for name in idle fragment; do
 		expect_state "$HOME_ADDRESS to ${FAR[$name]}" up
 		expect_state "${FAR[$name]} to $HOME_ADDRESS" up
