@@ -70,7 +70,8 @@ impl Service {
         let directory = OpenDirectory(Directory::new(module_parameters::max_peers.value())?);
         let port = proto::connect::PORT;
         let listener = Listener::new(port, directory.0.clone()).inspect_err(|&error| {
-            if error == EADDRINUSE {
+            // The CM gives the second if either listener is on the wildcard address.
+            if error == EADDRINUSE || error == EADDRNOTAVAIL {
                 pr_err!(
                     "RDMA port {port} is taken, as when rds.ko already holds AF_RDS: \
                      unload rds_rdma and rds first\n"
