@@ -57,7 +57,7 @@ expect_balance() {
 		hits[$name]=$count
 	done <<<"$(<"$TRACING/kprobe_profile")"
 	for kind in qp cq pd mr; do
-		((hits[create_$kind] > 0)) || fail "no $kind was made"
+		[[ ${hits[create_$kind]} -gt 0 ]] || fail "no $kind was made"
 		expect_eq "destroys of $kind" "${hits[destroy_$kind]}" "${hits[create_$kind]}"
 	done
 	no_rdma_resources
