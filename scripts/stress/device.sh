@@ -38,11 +38,7 @@ survey_device() {
 	description=$(<"$path/node_desc")
 	case $description in
 	rxe) soft=1 driver=rxe driver_module=rdma_rxe ;;
-	'Software iWARP'*)
-		# Under lockdep each socket of siw pins it, our listener's too.
-		soft=1 driver=siw driver_module=siw
-		[[ ! -e /proc/lockdep ]] || driver_module=
-		;;
+	'Software iWARP'*)soft=1 driver=siw driver_module=siw ;;
 	*) soft='' driver=${opt[driver]:-adapter} driver_module=${opt[driver]} ;;
 	esac
 	if [[ $(rdma link show "${opt[device]}/1") =~ \ netdev\ ([^ ]+) ]]; then
@@ -53,6 +49,8 @@ survey_device() {
 		netdev=${1##*/}
 	fi
 
+	# Under lockdep, the sockets of rxe and siw pin their modules.
+	[[ ! $soft || ! -e /proc/lockdep ]] || driver_module=
 	# Unloading a driver takes all of its devices, and only one was named.
 	for other in /sys/class/infiniband/*; do
 		[[ $other != "$path" ]] || continue

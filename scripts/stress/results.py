@@ -45,11 +45,11 @@ def _print_table(results: Sequence[Result]) -> None:
         counts = {name.replace("_", " "): result[name] for name in _ROWS}
         counts |= {f"removed by {name}": n for name, n in result["means"].items()}
         counts |= {f"disturbed by {name}": n for name, n in result["disturbances"].items()}
-        for column in (result["driver"], "all"):
+        for column in ("stock",) if result["extra"] else (result["driver"], "debug"):
             by_driver.setdefault(column, Counter()).update(counts)
-    columns = sorted(by_driver, reverse=True)
+    columns = [column for column in ("siw", "rxe", "debug", "stock") if column in by_driver]
     print(" " * 22, *(f"{column:>8}" for column in columns))
-    for row in by_driver["all"]:
+    for row in by_driver[columns[0]]:
         print(f"{row:22}", *(f"{by_driver[column][row]:8}" for column in columns))
     if missing := [r["missing_kib"] for r in results if r["missing_kib"] is not None]:
         print(f"memory missing after a shard: {min(missing)} to {max(missing)} KiB")
@@ -70,7 +70,8 @@ def summarise(home: Path, shards: Sequence[Shard]) -> int:
     waiting = [shard.name for shard in shards if shard.name not in results]
     if waiting:
         print("still to run:", *waiting)
-    totals = {key: sum(r.get(key, 0) for r in results.values() if r["ok"]) for key in GOALS}
+    counted = [result for result in results.values() if result["ok"] and not result["extra"]]
+    totals = {key: sum(result.get(key, 0) for result in counted) for key in GOALS}
     complete = not waiting and all(totals[key] >= goal for key, goal in GOALS.items())
     verdict, status = ("FAIL", 1) if failed else ("PASS", 0) if complete else ("INCOMPLETE", 3)
     print(f"{verdict}:", ", ".join(f"{totals[k]:,} {k} (goal {n:,})" for k, n in GOALS.items()))

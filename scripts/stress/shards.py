@@ -22,6 +22,7 @@ class Kind(NamedTuple):
     cpus: int
     cycles: int
     shards: int
+    kernel: str = "debug"
 
 
 # Under emulation rxe, a second guest and a second CPU each cost about as much again.
@@ -38,6 +39,9 @@ _KINDS = (
     Kind("unload", "siw", "dummy", 1, 60, 2),
     Kind("hotplug", "siw", "dummy", 1, 140, 2),
     Kind("hotplug", "siw", "nic", 1, 145, 2),
+    # Beyond the goals: only a kernel without lockdep lets a driver be unloaded while in use.
+    Kind("hotplug", "rxe", "dummy", 2, 20, 1, "stock"),
+    Kind("unload", "rxe", "dummy", 2, 16, 1, "stock"),
 )
 
 
@@ -48,6 +52,8 @@ class Shard:
     # Cycles or seeds. A shard that does fewer has failed.
     size: int
     is_simulation: bool = False
+    # It must pass, but adds nothing towards the goals.
+    is_extra: bool = False
 
 
 def _simulation(index: int) -> Shard:
@@ -64,9 +70,11 @@ def _simulation(index: int) -> Shard:
 
 
 def _stress(kind: Kind, index: int) -> Shard:
-    name = f"{kind.script}-{kind.driver}-{kind.wiring}{'-smp' * (kind.cpus > 1)}-{index + 1}"
+    stock = kind.kernel == "stock"
+    variant = "stock" if stock else kind.wiring + "-smp" * (kind.cpus > 1)
+    name = f"{kind.script}-{kind.driver}-{variant}-{index + 1}"
     options = {
-        "kernel": "debug",
+        "kernel": kind.kernel,
         "rdma": kind.driver,
         "guests": 2 if kind.wiring == "peer" else 1,
         "netdev": "dummy" if kind.wiring == "dummy" else "nic",
@@ -76,7 +84,7 @@ def _stress(kind: Kind, index: int) -> Shard:
     }
     command = [str(CHECKOUT / f"scripts/stress-{kind.script}"), "--json"]
     command += [f"--{key}={value}" for key, value in options.items()]
-    return Shard(name, command, kind.cycles)
+    return Shard(name, command + ["--means=driver"] * stock, kind.cycles, is_extra=stock)
 
 
 def plan() -> list[Shard]:

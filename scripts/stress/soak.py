@@ -95,7 +95,7 @@ def _collect(home: Path, job: Job) -> bool:
         if status == _NOT_RUN:
             raise LabError(f"{job.shard.name} could not be run; see {job.log.name}")
         seconds = time.monotonic() - job.began
-        result = _judge(job, status) | {"wall_seconds": round(seconds)}
+        result = _judge(job, status) | {"wall_seconds": round(seconds), "extra": job.shard.is_extra}
         results.save(home, job.shard, result)
     verdict = "passed" if result["ok"] else f"FAILED ({result['error']})"
     say(f"{job.shard.name} {verdict} in {duration(seconds)}")
@@ -145,7 +145,8 @@ def main(argv: Sequence[str]) -> int:
     home = results.directory()
     if not given.status:
         # A failed build is not a failed shard.
-        module.ensure(kernels.ensure("debug"))
+        for kernel in kernels.NAMES:
+            module.ensure(kernels.ensure(kernel))
         tools.ensure()
         home.mkdir(parents=True, exist_ok=True)
         done = results.load(home)
