@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The controls of hooks.rs. Rust's module parameters cannot be written through sysfs. */
 
-#define DEBUG
-#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
-
 #include <linux/moduleparam.h>
 
 #include "shim.h"
@@ -23,8 +20,3 @@ MODULE_PARM_DESC(fail_reset, "Count sites anew");
 unsigned int kapi_hook_hold;
 module_param_named(hold, kapi_hook_hold, uint, 0644);
 MODULE_PARM_DESC(hold, "The points at which links are held, one bit each");
-
-void kapi_hook_note(const void *arguments)
-{
-	pr_devel("%pA\n", arguments);
-}

@@ -66,10 +66,7 @@ pub(crate) fn pause(_point: Point) {
 #[inline]
 pub(crate) fn note(_line: Arguments<'_>) {
     #[cfg(test_hooks)]
-    // SAFETY: `%pA` takes a pointer to `Arguments`, and `_line` outlives the call.
-    unsafe {
-        super::ffi::kapi_hook_note(core::ptr::from_ref(&_line).cast());
-    }
+    pr_info!("{_line}\n");
 }
 
 #[cfg(test_hooks)]

@@ -19,12 +19,14 @@ pub(crate) mod shared;
 pub(crate) mod socket;
 pub(crate) mod work;
 
-use kernel::fmt::Arguments;
+use kernel::{fmt::Arguments, prelude::*};
 
 /// Logs a warning that others can provoke, and so at a limited rate.
 pub(crate) fn warn_limited(line: Arguments<'_>) {
-    // SAFETY: `%pA` takes a pointer to `Arguments`, and `line` outlives the call.
-    unsafe { ffi::kapi_log_limited(core::ptr::from_ref(&line).cast()) }
+    // SAFETY: It may be called at any time.
+    if unsafe { ffi::kapi_ratelimit() } {
+        pr_warn!("{line}\n");
+    }
 }
 
 /// Returns a random number.

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Each function forwards one inline function or macro, and decides nothing. */
 
-#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
-
 #include "shim.h"
 
-void kapi_log_limited(const void *arguments)
+bool kapi_ratelimit(void)
 {
-	pr_warn_ratelimited("%pA\n", arguments);
+	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
+
+	return ___ratelimit(&state, KBUILD_MODNAME);
 }
 
 void kapi_spin_lock_bh(spinlock_t *lock)

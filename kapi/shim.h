@@ -11,6 +11,7 @@
 #include <linux/net.h>
 #include <linux/poll.h>
 #include <linux/random.h>
+#include <linux/ratelimit.h>
 #include <linux/workqueue.h>
 #include <net/net_namespace.h>
 #include <net/sock.h>
@@ -30,9 +31,8 @@ extern unsigned int kapi_hook_fail_site;
 extern unsigned int kapi_hook_fail_skip;
 extern unsigned int kapi_hook_hold;
 extern unsigned int kapi_hook_fail_reset;
-void kapi_hook_note(const void *arguments);
 
-void kapi_log_limited(const void *arguments);
+bool kapi_ratelimit(void);
 
 void kapi_spin_lock_bh(spinlock_t *lock);
 bool kapi_spin_trylock_bh(spinlock_t *lock);
