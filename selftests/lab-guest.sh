@@ -3,8 +3,7 @@
 #
 # What scripts/vm promises of a guest, and the library's helpers that need one.
 #
-# guest:
-# guest: --rdma siw
+# guest: --kernel stock
 
 source selftests/lib.sh
 
@@ -13,11 +12,7 @@ expect_standard_device() {
 	expect_match "the addresses" "$(ip -4 -brief address show dev eth0)" \
 		'UP +192.0.2.[13]/24 192.0.2.[13]/24 *$'
 	expect_match "the RDMA link" "$(rdma link show)" '^link rdma0/1 state ACTIVE .* netdev eth0 *$'
-	expect_match "the driver" "$(</sys/class/infiniband/rdma0/node_desc)" "$(driver_description)"
-}
-
-driver_description() {
-	if [[ $LAB_RDMA == siw ]]; then echo iWARP; else echo rxe; fi
+	expect_match "the driver" "$(</sys/class/infiniband/rdma0/node_desc)" rxe
 }
 
 test_is_as_promised() {

@@ -3,6 +3,7 @@
 #
 # The behaviour of the rdsctl command: its output, its errors and its exit statuses.
 #
+# guest: --kernel stock
 # timeout: 600
 
 source selftests/traffic-lib.sh

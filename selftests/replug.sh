@@ -4,7 +4,6 @@
 # The RDMA device is deleted and added again, many times, under a two-way stream.
 #
 # guest: --rdma rxe
-# guest: --rdma siw
 # timeout: 900
 
 source selftests/traffic-lib.sh
