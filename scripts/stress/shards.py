@@ -22,26 +22,24 @@ class Kind(NamedTuple):
     cpus: int
     cycles: int
     shards: int
+    # Only `rdma link delete`, with two sockets and no disturbance.
+    plain: bool = False
     kernel: str = "debug"
 
 
-# Under emulation rxe, a second guest and a second CPU each cost about as much again.
+# Under emulation rxe, a second guest, a second CPU and a disturbance each cost about as much
+# again, so the plain shards supply the numbers and the others the variety.
 _KINDS = (
-    Kind("hotplug", "siw", "peer", 1, 50, 2),
-    Kind("hotplug", "rxe", "peer", 1, 30, 1),
-    Kind("unload", "siw", "peer", 1, 12, 1),
-    Kind("unload", "rxe", "peer", 1, 8, 1),
-    Kind("hotplug", "siw", "nic", 2, 70, 1),
-    Kind("unload", "siw", "nic", 2, 35, 1),
-    Kind("hotplug", "rxe", "nic", 2, 25, 1),
-    Kind("hotplug", "rxe", "dummy", 1, 60, 1),
-    Kind("unload", "rxe", "dummy", 1, 25, 1),
-    Kind("unload", "siw", "dummy", 1, 60, 2),
-    Kind("hotplug", "siw", "dummy", 1, 140, 2),
-    Kind("hotplug", "siw", "nic", 1, 145, 2),
-    # Beyond the goals: only a kernel without lockdep lets a driver be unloaded while in use.
-    Kind("hotplug", "rxe", "dummy", 2, 20, 1, "stock"),
-    Kind("unload", "rxe", "dummy", 2, 16, 1, "stock"),
+    Kind("unload", "siw", "nic", 1, 85, 2, plain=True),
+    Kind("hotplug", "siw", "nic", 1, 180, 4, plain=True),
+    Kind("hotplug", "rxe", "peer", 1, 12, 1),
+    Kind("hotplug", "siw", "peer", 1, 16, 1),
+    Kind("unload", "siw", "peer", 1, 6, 1),
+    Kind("hotplug", "rxe", "nic", 2, 14, 1),
+    Kind("unload", "rxe", "dummy", 1, 12, 1),
+    Kind("unload", "siw", "nic", 2, 12, 1),
+    Kind("hotplug", "siw", "dummy", 2, 30, 1),
+    Kind("hotplug", "siw", "nic", 2, 60, 1, plain=True),
 )
 
 
@@ -82,6 +80,8 @@ def _stress(kind: Kind, index: int) -> Shard:
         "count": kind.cycles,
         "seed": zlib.crc32(name.encode()) % 1_000_000,
     }
+    if kind.plain:
+        options |= {"means": "link", "disturb": "none", "sockets": 2}
     command = [str(CHECKOUT / f"scripts/stress-{kind.script}"), "--json"]
     command += [f"--{key}={value}" for key, value in options.items()]
     return Shard(name, command + ["--means=driver"] * stock, kind.cycles, is_extra=stock)
