@@ -67,8 +67,11 @@ t2_nothing_outlives_the_driver() {
 	start_trace "$REMOVED" p:rds/verb_{'qp ib_destroy_qp','cq ib_destroy_cq','pd ib_dealloc_pd'}_user
 	connect a "$HERE" "$THERE"
 	in_time rdma link delete rdma0
-	wait_for 60 "the driver's sockets to go" grep -qx 0 "/sys/module/$driver/refcnt"
-	in_time rmmod "$driver"
+	# Under lockdep each of a driver's sockets pins it, and siw's last as long as TCP likes.
+	if [[ $LAB_RDMA == rxe ]]; then
+		wait_for 60 "the driver's sockets to go" grep -qx 0 "/sys/module/$driver/refcnt"
+		in_time rmmod "$driver"
+	fi
 	# What is queued holds nothing of the device either.
 	channel send a 1 9000
 	unload
