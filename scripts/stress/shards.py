@@ -40,6 +40,9 @@ _KINDS = (
     Kind("unload", "siw", "nic", 2, 12, 1),
     Kind("hotplug", "siw", "dummy", 2, 30, 1),
     Kind("hotplug", "siw", "nic", 2, 60, 1, plain=True),
+    # Beyond the goals: only a kernel without lockdep lets a driver be unloaded while in use.
+    Kind("hotplug", "rxe", "dummy", 2, 20, 1, kernel="stock"),
+    Kind("unload", "rxe", "dummy", 2, 16, 1, kernel="stock"),
 )
 
 
@@ -69,7 +72,8 @@ def _simulation(index: int) -> Shard:
 
 def _stress(kind: Kind, index: int) -> Shard:
     stock = kind.kernel == "stock"
-    variant = "stock" if stock else kind.wiring + "-smp" * (kind.cpus > 1)
+    traits = "-smp" * (kind.cpus > 1) + "-plain" * kind.plain
+    variant = "stock" if stock else kind.wiring + traits
     name = f"{kind.script}-{kind.driver}-{variant}-{index + 1}"
     options = {
         "kernel": kind.kernel,
