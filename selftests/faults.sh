@@ -4,7 +4,7 @@
 # Each allocation and each verb fails in turn. The result is a clean error, or a retry that needs
 # no help. Probes count the driver's objects, and kmemleak looks for memory as the boot ends.
 #
-# guest: --hooks
+# guest: --hooks --cpus 1
 # timeout: 1500
 
 source selftests/teardown-lib.sh

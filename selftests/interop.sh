@@ -5,7 +5,7 @@
 #
 #   192.0.2.1, ours  <-- rxe -->  192.0.2.2, C
 #
-# guest: --peer c
+# guest: --peer c --cpus 1
 # timeout: 900
 
 source selftests/traffic-lib.sh

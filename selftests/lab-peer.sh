@@ -3,7 +3,7 @@
 #
 # The second guest, and on_peer.
 #
-# guest: --peer c
+# guest: --peer c --cpus 1
 
 source selftests/lib.sh
 

@@ -4,8 +4,8 @@
 # A sender that is reloaded numbers its messages anew. If its QP fails before the first of them
 # lands, the other host sees only retransmissions, below the number that it expects.
 #
-# guest: --peer rust
-# guest: --peer c
+# guest: --peer rust --cpus 1
+# guest: --peer c --cpus 1
 # timeout: 600
 
 source selftests/traffic-lib.sh

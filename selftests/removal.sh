@@ -3,8 +3,8 @@
 #
 # The device is removed, or the module unloaded, or both, with a link in every state.
 #
-# guest: --hooks
-# guest: --hooks --rdma siw
+# guest: --hooks --cpus 1
+# guest: --hooks --rdma siw --cpus 1
 # timeout: 1200
 
 source selftests/removal-lib.sh

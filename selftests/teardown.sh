@@ -4,7 +4,7 @@
 # The faults T1 to T5 of docs/teardown.md, and the order of a removal. Each case forces its
 # state, and shows from a trace that it got there.
 #
-# guest: --hooks
+# guest: --hooks --cpus 1
 # timeout: 900
 
 source selftests/teardown-cases-lib.sh
