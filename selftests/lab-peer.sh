@@ -30,6 +30,8 @@ test_arguments_stay_text() {
 
 test_background_job_without_eth0() {
 	defer lab-restore --device
+	# rxe does not recover from a link flap.
+	rdma link delete rdma0
 	ip link set eth0 down
 	on_peer bash -c 'trap "exit 9" TERM; echo started; sleep 100 & wait' >"$CASE_TMP/out" &
 	wait_for 30 "the job's output" test -s "$CASE_TMP/out"

@@ -78,6 +78,9 @@ def command(
         qemu += ["-chardev", f"socket,id=lab-{port},fd={fd}"]
         qemu += ["-device", f"virtserialport,chardev=lab-{port},name=lab.{port}"]
     nic = f"virtio-net-pci,romfile=,host_mtu=4200,mac=52:54:00:00:00:0{2 if name == 'peer' else 1}"
+    # rxe frees the packets of a failed QP with interrupts off, which a page pool does not allow.
+    # Without mergeable buffers, virtio-net has none.
+    nic += ",mrg_rxbuf=off"
     if wire is not None:
         qemu += ["-netdev", f"dgram,id=wire,local.type=fd,local.str={wire}"]
         nic += ",netdev=wire"
