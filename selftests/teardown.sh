@@ -55,12 +55,14 @@ t3_flushed_sends_outlive_the_rings() {
 
 	# Their flags are IB_SEND_SOLICITED alone.
 	expect_sequence ' send flags=0x4$' "$flushed" ' note removing'
-	capture '^([0-9]+) cm_qp_destroy '
+	capture '^([0-9]+) cm_event_handler .* DEVICE_REMOVAL'
 	worker=$CAPTURED
 	expect_all_before ' note removing' ' unmap'
-	expect_sequence "^$worker destroy_qp " "^$worker unmap" "^$worker polled count=[1-9]" \
+	expect_sequence "^$worker destroy_qp " "^$worker unmap" "^$worker polled " \
 		"^$worker cm_event_done .* DEVICE_REMOVAL"
-	find_events ' unmap'
+	# Both ends may share the CQ, and then whichever is first empties it.
+	expect_sequence ' note removing' ' unmap' ' polled count=[1-9]' ' destroy_cq '
+	find_events "^$worker unmap"
 	EVENTS=("${EVENTS[@]:0:FOUND[0]}")
 	expect_events 1 "^$worker destroy_qp "
 	! logged 'completion with status' || fail "a completion reached the link: $LOG"
