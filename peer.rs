@@ -37,6 +37,12 @@ use kernel::{
     sync::{atomic::Atomic, Arc},
 };
 
+/// How often a new iWARP link repeats itself until the other side answers.
+///
+/// siw sends its reply to a request before it listens for frames. One that comes in between lies
+/// unread until another follows, and the side that accepted may not speak first.
+const NUDGE_MILLIS: u32 = 100;
+
 /// Which of a host's peers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
@@ -69,6 +75,8 @@ struct State {
     /// When to look whether the link has gone quiet, and whether a frame came since the last look.
     next_check: Millis,
     heard: bool,
+    /// See [`NUDGE_MILLIS`].
+    unanswered: bool,
     /// Whether a socket has had a message from it, and so relies on duplicates being known.
     has_delivered: bool,
     /// It is out of its host's table, and takes nothing more.
@@ -90,6 +98,7 @@ impl Peer {
             their_map: None,
             next_check: 0,
             heard: false,
+            unanswered: false,
             has_delivered: false,
             forgotten: false,
         };
@@ -255,6 +264,7 @@ impl State {
     /// Forgets all that belongs to the link. Returns it, and whether it moved any message.
     fn unlink(&mut self) -> (Option<Link<Peer>>, bool) {
         self.assembly = Assembly::default();
+        self.unanswered = false;
         (self.link.take(), self.session.link_lost(&mut self.queue))
     }
 }
@@ -264,6 +274,12 @@ impl Task for Pair {
         let mut state = peer.state.lock();
         if state.forgotten {
             return;
+        }
+        if state.unanswered {
+            // Once the credits run out, the ordinary heartbeat takes over.
+            state.unanswered = state.session.heartbeat();
+            peer.schedule_in(NUDGE_MILLIS);
+            return peer.pump(&mut state);
         }
         let (now, wanted) = (peer.host.now(), peer.is_wanted(&state));
         let next_run = match state.dialer.poll(now, wanted) {

@@ -2,7 +2,7 @@
 
 //! What a peer does with its link's events, completions and frames.
 
-use super::{Delivery, Peer, State};
+use super::{Delivery, Peer, State, NUDGE_MILLIS};
 use crate::{
     cm::{Agent, Cause, Link, Owner},
     device::Devices,
@@ -61,6 +61,10 @@ impl Owner for Peer {
             },
         };
         this.bring_up(state, terms.our_credit, their_credit);
+        if terms.is_iwarp {
+            state.unanswered = true;
+            this.schedule_in(NUDGE_MILLIS);
+        }
         this.pump(state);
     }
 
@@ -103,7 +107,7 @@ impl Peer {
         let Some(frame) = connection.complete(completion)? else {
             return Ok(());
         };
-        state.heard = true;
+        (state.heard, state.unanswered) = (true, false);
         let (head, body_len) = (frame.head(), frame.body_len());
         let arrival = state
             .session
