@@ -112,8 +112,8 @@ pub(crate) trait Owner: Send + Sync + Sized + 'static {
     /// Calls `f` on the link, under the owner's lock.
     fn with_link<R>(&self, agent: &Agent<Self>, f: impl FnOnce(&mut Link<Self>) -> R) -> Option<R>;
 
-    /// Our request is about to go out.
-    fn requesting(&self, agent: &Agent<Self>);
+    /// Our request or our reply is about to go out. Returns whether the link is still wanted.
+    fn handshaking(&self, agent: &Agent<Self>) -> bool;
 
     /// The CM reports the link as established, with this private data.
     fn established(this: &Arc<Self>, agent: &Agent<Self>, data: &[u8]);
@@ -304,8 +304,8 @@ impl<O: Owner> Agent<O> {
             return Ok(());
         }
         hooks::pause(Point::Handshake);
-        if request.is_none() {
-            self.owner.requesting(self);
+        if !self.owner.handshaking(self) {
+            return Ok(());
         }
         handshake.send(&ours.encode())?;
         let what = request.map_or("requested", |_| "accepted");

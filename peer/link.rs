@@ -38,11 +38,13 @@ impl Owner for Peer {
         state.link.as_mut().filter(|link| link.is(agent)).map(f)
     }
 
-    fn requesting(&self, agent: &Agent<Self>) {
+    fn handshaking(&self, agent: &Agent<Self>) -> bool {
         let mut state = self.state.lock();
-        if state.is_linked_by(agent) {
+        let is_linked = state.is_linked_by(agent);
+        if is_linked {
             state.dialer.requesting();
         }
+        is_linked
     }
 
     fn established(this: &Arc<Self>, agent: &Agent<Self>, data: &[u8]) {

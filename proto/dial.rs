@@ -110,7 +110,7 @@ impl Dialer {
         }
     }
 
-    /// Our request is about to go out.
+    /// Our request is about to go out, if this attempt is ours.
     pub(crate) fn requesting(&mut self) {
         if self.phase == Phase::Resolving {
             self.phase = Phase::Requested { crossed: false };
