@@ -57,7 +57,7 @@ fn tear_down(mut connection: Conn, completion: Completion<'_>) -> Result {
 }
 
 fn poll(completions: &mut Completions<'_>, late: &mut Option<Completion<'static>>) {
-    #[cfg(wrong = "t3_completion_after_its_poll")] // lifetime may not live long enough
+    #[cfg(wrong = "t3_completion_after_its_poll")] // E0521 borrowed data escapes outside
     let () = *late = completions.take();
     while completions.take().is_some() {}
 }
