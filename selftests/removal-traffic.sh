@@ -10,6 +10,7 @@
 source selftests/teardown-lib.sh
 
 start_stream() {
+	link_up 192.0.2.1 192.0.2.3
 	rdsctl stress "${STREAM[@]}" --both-ends --source 192.0.2.1 192.0.2.3 \
 		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/report" &
 	STREAMER=$!

@@ -24,6 +24,7 @@ test_sockets_share_one_link() {
 	local stream listing
 
 	reload_rds
+	link_up 192.0.2.1 192.0.2.3
 	rdsctl stress "${ENDS[@]}" --sockets 16 --window 2 --size 64 --json \
 		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/report" &
 	stream=$!

@@ -56,6 +56,12 @@ wait_for_flow() {
 	done
 }
 
+# link_up FROM TO: connect from one side, before QPs are counted. If both sides dial, siw can give
+# a new QP the number of one that is just being destroyed, and `rdma resource` then omits it.
+link_up() {
+	rdsctl ping --quiet --count 1 --timeout 60 --source "$1" "$2" >/dev/null
+}
+
 # unload_rds: unload this guest's RDS modules, and with them every connection.
 unload_rds() {
 	if [[ $LAB_RDS == c ]]; then
