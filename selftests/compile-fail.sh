@@ -30,17 +30,14 @@ test_the_right_way_compiles() {
 
 # draws NAME FILE [CODE] TEXT...: the mistake NAME draws that error, in FILE, and no other.
 draws() {
-	local name=$1 file=$2 expected='error: ' output errors error
+	local name=$1 file=$2 expected='error: ' output errors
 
 	shift 2
 	[[ $1 != E0* ]] || { expected="error[$1]: " && shift; }
 	output=$(check "/src/$CASES/cases.rs" "--cfg 'wrong=\"$name\"'") && fail "it compiles"
 	mapfile -t errors < <(grep -E '^[^ ]+\.rs:[0-9:]+ error' <<<"$output")
-	((${#errors[@]})) || fail "no error in: $output"
-	for error in "${errors[@]}"; do
-		[[ $error == *"$file:"*"$expected"*"$*"* && ${error%% *} == "${errors[0]%% *}" ]] ||
-			fail "expected only '$expected$*', at one place in $file, and got: $output"
-	done
+	[[ ${#errors[@]} == 1 && ${errors[0]} == *"$file:"*"$expected"*"$*"* ]] ||
+		fail "expected only '$expected$*' in $file, and got: $output"
 	echo "${errors[0]}"
 }
 

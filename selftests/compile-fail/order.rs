@@ -56,8 +56,7 @@ fn tear_down(mut connection: Conn, completion: Completion<'_>) -> Result {
     Ok(())
 }
 
-fn poll(completions: &mut Completions<'_>, late: &mut Option<Completion<'static>>) {
-    #[cfg(wrong = "t3_completion_after_its_poll")] // E0521 borrowed data escapes outside
-    let () = *late = completions.take();
-    while completions.take().is_some() {}
+fn poll(completion: Completion<'_>, late: &mut Option<Completion<'static>>) {
+    #[cfg(wrong = "t3_completion_after_its_poll")] // lifetime may not live long enough
+    let () = *late = Some(completion);
 }
