@@ -106,8 +106,12 @@ impl Peer {
         let Some((connection, terms)) = state.link.as_mut().and_then(Link::wired) else {
             return Ok(());
         };
-        let Some(frame) = connection.complete(completion)? else {
-            return Ok(());
+        let frame = match connection.complete(completion) {
+            Ok(Some(frame)) => frame,
+            Ok(None) => return Ok(()),
+            // When our request fails, the CM flushes the QP before it tells us why.
+            Err(_) if terms.their_credit.is_none() && !state.session.is_up() => return Ok(()),
+            Err(error) => return Err(error.into()),
         };
         (state.heard, state.unanswered) = (true, false);
         let (head, body_len) = (frame.head(), frame.body_len());
