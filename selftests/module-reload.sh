@@ -23,13 +23,19 @@ qp_is_not() {
 	[[ $(connected_qp) != "$1" ]]
 }
 
-lose() {
-	tc qdisc replace dev eth0 root netem loss "$1"
+# Not with netem: a packet that meets the change of queueing discipline ends rxe's CM.
+lose_packets() {
+	ip neighbour replace "$THERE" lladdr 02:00:00:00:00:99 dev eth0 nud permanent
+}
+
+deliver_packets() {
+	ip neighbour flush to "$THERE" dev eth0 nud all
 }
 
 # Raise the number that the peer expects. Its socket stays open, so it remembers that.
 begin() {
 	defer lab-restore
+	defer deliver_packets
 	on_peer rdsctl stress --persist --direction receive --source "$THERE" "$HERE" >/dev/null &
 	rdsctl stress --direction send --count 40 --size 64 --source "$HERE" "$THERE" >/dev/null
 }
@@ -54,10 +60,10 @@ test_loss_after_the_reload() {
 	modprobe rds_ib_rs
 	wait_for 90 "the peer to connect again" connected_qp >/dev/null
 	qp=$(connected_qp)
-	lose 100%
+	lose_packets
 	send_pings
 	wait_for 90 "the QP to fail" qp_is_not "$qp"
-	lose 0%
+	deliver_packets
 	expect_answers
 }
 
@@ -68,12 +74,12 @@ is_connecting() {
 # The peer does not even learn that the link ended.
 test_loss_during_the_reload() {
 	begin
-	lose 100%
+	lose_packets
 	rmmod rds_ib_rs
 	modprobe rds_ib_rs
 	send_pings
 	wait_for 90 "an attempt to connect" is_connecting
-	lose 0%
+	deliver_packets
 	expect_answers
 }
 

@@ -66,7 +66,10 @@ expect_states() {
 
 	sync_log
 	while IFS=: read -r _ link state; do
-		[[ ! $state ]] || states[${link# }]=${state# }
+		[[ $state ]] || continue
+		link=${link# } state=${state# }
+		# The worker that sent the handshake may say so only once the link is up.
+		[[ ${states[$link]-}/$state == up/@(accepted|requested) ]] || states[$link]=$state
 	done <"$CASE_TMP/log"
 	for name in idle fragment; do
 		expect_state "$HOME_ADDRESS to ${FAR[$name]}" up
@@ -97,7 +100,6 @@ arrange() {
 		address delete ${FAR[address]}/25 dev $1
 		address delete ${FAR[backoff]}/25 dev $1
 	EOF
-
 
 	hold Fragment Route
 	channel send fragment 9000 1

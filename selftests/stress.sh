@@ -22,7 +22,7 @@ expect_counts() {
 
 expect_put_back() {
 	[[ -e /sys/class/infiniband/rdma0 && -d /sys/module/rds_ib_rs ]] || fail "something is missing"
-	rdsctl ping --quiet --count 1 --timeout 60 --source 192.0.2.1 192.0.2.3 >/dev/null
+	link_up 192.0.2.1 192.0.2.3
 }
 
 test_hotplug() {
