@@ -3,7 +3,8 @@
 #
 # The device, its netdev and our module: taking them away, and bringing them back.
 
-netem=
+# Whether netem is attached, and whether it is dropping packets.
+has_netem='' netem=''
 
 is_loaded() { [[ -d /sys/module/rds_ib_rs ]]; }
 has_device() { [[ -e /sys/class/infiniband/${opt[device]} ]]; }
@@ -126,8 +127,10 @@ restore_addresses() {
 
 # Make whatever is missing.
 restore_device() {
+	local is_new=
+
 	if ! has_netdev; then
-		netem=
+		netem='' is_new=1
 		address_withdrawn=1
 		if [[ $is_dummy ]]; then
 			act ip link add name "$netdev" address "$mac" type dummy
@@ -137,6 +140,7 @@ restore_device() {
 	fi
 	[[ ! $driver_module || -d /sys/module/$driver_module ]] || act modprobe "$driver_module"
 	await "$netdev to return" has_netdev
+	[[ ! $is_new || ! $has_netem ]] || attach_netem
 	[[ ! ${address_withdrawn-} ]] || restore_addresses
 	[[ ! $soft ]] || has_device || act rdma link add "${opt[device]}" type "$driver" netdev "$netdev"
 	await "${opt[device]} to return" has_device
@@ -147,14 +151,25 @@ can_use_netem() {
 	[[ $(tc qdisc show dev "$netdev" root) == qdisc\ *\ 0:\ root* ]]
 }
 
+# It stays for the whole run, as a packet that meets a change of discipline ends rxe's CM.
+attach_netem() {
+	has_netem=1
+	act tc qdisc replace dev "$netdev" root netem loss 0%
+}
+
+detach_netem() {
+	# It may have gone with the netdev.
+	[[ ! $has_netem ]] || tc qdisc delete dev "$netdev" root 2>/dev/null
+	has_netem=
+}
+
 # lose_packets PERCENT
 lose_packets() {
 	netem=1
-	act tc qdisc replace dev "$netdev" root netem loss "$1%"
+	act tc qdisc change dev "$netdev" root netem loss "$1%"
 }
 
 lift_netem() {
-	# It may have gone with the netdev.
-	[[ ! $netem ]] || tc qdisc delete dev "$netdev" root 2>/dev/null
+	[[ ! $netem ]] || tc qdisc change dev "$netdev" root netem loss 0% 2>/dev/null
 	netem=
 }

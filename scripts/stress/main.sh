@@ -49,7 +49,7 @@ set_up() {
 # However the run ends, leave the machine as it was found.
 put_back() {
 	[[ ! $far_running ]] || far stop >/dev/null
-	lift_netem
+	detach_netem
 	restore_device
 	if [[ $was_loaded ]]; then
 		is_loaded || load_module
@@ -87,6 +87,9 @@ run_here() {
 
 	if is_loaded; then unload_module; fi
 	audit_begin "$scratch" || fail "cannot take the baseline"
+	if is_among loss "${disturbances[@]}" || is_among blackout "${disturbances[@]}"; then
+		attach_netem
+	fi
 	load_module
 	if [[ ${opt[peer]} ]]; then
 		far_running=1

@@ -22,24 +22,24 @@ class Kind(NamedTuple):
     cpus: int
     cycles: int
     shards: int
-    # Only `rdma link delete`, with two sockets and no disturbance.
-    plain: bool = False
     kernel: str = "debug"
 
 
-# Under emulation rxe, a second guest, a second CPU and a disturbance each cost about as much
-# again, so the plain shards supply the numbers and the others the variety.
+# Every shard draws from all the means and disturbances that its wiring allows. Under emulation
+# rxe, a second guest and a second CPU each double the cost, so siw on one CPU supplies the numbers.
 _KINDS = (
-    Kind("unload", "siw", "nic", 1, 85, 2, plain=True),
-    Kind("hotplug", "siw", "nic", 1, 180, 4, plain=True),
     Kind("hotplug", "rxe", "peer", 1, 12, 1),
+    Kind("hotplug", "siw", "dummy", 1, 120, 3),
+    Kind("hotplug", "siw", "nic", 1, 120, 3),
+    Kind("unload", "siw", "nic", 1, 85, 1),
     Kind("hotplug", "siw", "peer", 1, 16, 1),
     Kind("unload", "siw", "peer", 1, 6, 1),
+    Kind("hotplug", "rxe", "dummy", 1, 40, 1),
+    Kind("unload", "siw", "dummy", 1, 85, 1),
     Kind("hotplug", "rxe", "nic", 2, 14, 1),
     Kind("unload", "rxe", "dummy", 1, 12, 1),
     Kind("unload", "siw", "nic", 2, 12, 1),
-    Kind("hotplug", "siw", "dummy", 2, 30, 1),
-    Kind("hotplug", "siw", "nic", 2, 60, 1, plain=True),
+    Kind("hotplug", "siw", "dummy", 2, 50, 1),
     # Beyond the goals: only a kernel without lockdep lets a driver be unloaded while in use.
     Kind("hotplug", "rxe", "dummy", 2, 20, 1, kernel="stock"),
     Kind("unload", "rxe", "dummy", 2, 16, 1, kernel="stock"),
@@ -72,8 +72,7 @@ def _simulation(index: int) -> Shard:
 
 def _stress(kind: Kind, index: int) -> Shard:
     stock = kind.kernel == "stock"
-    traits = "-smp" * (kind.cpus > 1) + "-plain" * kind.plain
-    variant = "stock" if stock else kind.wiring + traits
+    variant = "stock" if stock else kind.wiring + "-smp" * (kind.cpus > 1)
     name = f"{kind.script}-{kind.driver}-{variant}-{index + 1}"
     options = {
         "kernel": kind.kernel,
@@ -84,8 +83,9 @@ def _stress(kind: Kind, index: int) -> Shard:
         "count": kind.cycles,
         "seed": zlib.crc32(name.encode()) % 1_000_000,
     }
-    if kind.plain:
-        options |= {"means": "link", "disturb": "none", "sockets": 2}
+    if kind.script == "hotplug":
+        # An unload has to open and close them all in each cycle.
+        options["sockets"] = 16
     command = [str(CHECKOUT / f"scripts/stress-{kind.script}"), "--json"]
     command += [f"--{key}={value}" for key, value in options.items()]
     return Shard(name, command + ["--means=driver"] * stock, kind.cycles, is_extra=stock)
