@@ -80,7 +80,7 @@ class Guest:
             argv = qemu.command(
                 self._kernel,
                 name=self.name,
-                cpus=self._setup.cpus,
+                setup=self._setup,
                 settings=self._write_settings(command, peer, bool(share)),
                 ports=theirs,
                 wire=wire,

@@ -19,6 +19,8 @@ class Setup:
     rdma: str
     hooks: bool
     cpus: int
+    memory: int
+    page_owner: bool
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,12 @@ def _seconds(text: str) -> float:
     return seconds
 
 
+def _mebibytes(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) >= 128):
+        raise argparse.ArgumentTypeError(f"{text} is not a number of MiB from 128 up")
+    return int(text)
+
+
 def _directory(text: str) -> Path:
     if not Path(text).is_dir():
         raise argparse.ArgumentTypeError(f"{text} is not a directory")
@@ -72,6 +80,8 @@ def parser() -> argparse.ArgumentParser:
     add("--rdma", choices=("rxe", "siw"), default="rxe", help="default: rxe")
     add("--hooks", action="store_true", help="use the module's build with test hooks")
     add("--cpus", type=int, choices=range(1, 9), default=2, metavar="N", help="1 to 8; default: 2")
+    add("--memory", type=_mebibytes, default=1536, metavar="MIB", help="default: 1536")
+    add("--page-owner", action="store_true", help="have a debug kernel note who has each page")
     add("--share", metavar="DIR", type=_directory, help="make DIR writable at /mnt/share")
     add("--peer", choices=("rust", "c"), help="boot a second guest, 192.0.2.2")
     add("--peer-run", metavar="'CMD'", help="a shell command for the second guest")
@@ -87,7 +97,7 @@ def parse(argv: Sequence[str]) -> Options:
 
     def setup(rds: str) -> Setup:
         kernel = "stock" if rds == "c" else given.kernel or "debug"
-        return Setup(kernel, rds, given.rdma, given.hooks, given.cpus)
+        return Setup(kernel, rds, given.rdma, given.hooks, given.cpus, given.memory, given.page_owner)
 
     return Options(
         guest=setup(given.rds),

@@ -8,8 +8,7 @@ from pathlib import Path
 from . import host, root
 from .cache import inside
 from .kernels import Kernel
-
-MEMORY = "1536M"
+from .options import Setup
 
 _KERNEL_OPTIONS = [
     # The host judges by the console, so a guest must not be able to mute it.
@@ -42,7 +41,7 @@ def command(
     kernel: Kernel,
     *,
     name: str,
-    cpus: int,
+    setup: Setup,
     settings: Path,
     ports: Mapping[str, int],
     wire: int | None,
@@ -56,10 +55,11 @@ def command(
     virtme = ["python3", "-P", "/src/scripts/lab/virtme_run.py"]
     virtme += ["--kimg", str(inside(kernel.path / "vmlinuz"))]
     virtme += ["--mods", "none" if kernel.name == "debug" else "use"]
-    virtme += ["--name", name, "--cpus", str(cpus), "--memory", MEMORY]
+    virtme += ["--name", name, "--cpus", str(setup.cpus), "--memory", f"{setup.memory}M"]
     virtme += ["--force-9p", "--disable-microvm", "--disable-monitor"]
     options = [*_KERNEL_OPTIONS, f"lab_settings={inside(settings)}"]
     options += _DEBUG_OPTIONS * (kernel.name == "debug")
+    options += ["page_owner=on"] * setup.page_owner
     if khz := host.tsc_khz():
         # A guest that times the counter itself, while the host is busy, can be out tenfold.
         options += [f"tsc_early_khz={khz}"]

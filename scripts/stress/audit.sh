@@ -4,12 +4,31 @@
 # What a run leaves behind in one kernel. Both looks are taken with the module unloaded.
 
 # See "Leaks" in docs/stress.md.
-readonly TOLERANCE_KIB=2048
+readonly PAGE_OWNERS=/sys/kernel/debug/page_owner_stacks/show_stacks
+TOLERANCE_KIB=2048
+[[ ! -r $PAGE_OWNERS ]] || TOLERANCE_KIB=256
+
+# Print the KiB of the pages that kmemleak cannot vouch for, and that are no cache of the kernel.
+kib_by_owner() {
+	local others='allocate_slab|folio_alloc|pte_alloc|pmd_alloc|change_page_attr'
+
+	# KASAN's shadow and stack traces; and each worker's stack, and its buffer for siw's TCP.
+	others+='|kasan_populate|stack_depot|register_dummy_stack|dup_task_struct|sk_page_frag_refill'
+	awk -v page="$(getconf PAGESIZE)" -v others="$others" '
+		$1 == "nr_base_pages:" { kib += is_other ? 0 : $2 * page / 1024; is_other = 0; next }
+		$1 ~ others { is_other = 1 }
+		END { printf "%d\n", kib }
+	' "$PAGE_OWNERS"
+}
 
 # Print the KiB that no counter of the kernel owns up to: pages that drivers took for themselves.
 unowned_kib() {
 	local pools=/sys/kernel/debug/stackdepot/stats
 
+	if [[ -r $PAGE_OWNERS ]]; then
+		kib_by_owner
+		return
+	fi
 	[[ -r $pools ]] || pools=/dev/null
 	[[ ! -w /proc/sys/vm/stat_refresh ]] || echo 1 >/proc/sys/vm/stat_refresh
 	awk -v page="$(getconf PAGESIZE)" '

@@ -48,6 +48,8 @@ choose_faults() {
 	done
 	if [[ ! ${opt[disturb]} ]]; then
 		for name in "${ALL_DISTURBANCES[@]}"; do
+			# iw_cm leaks a request that meets an unload.
+			[[ $name$driver == reloadsiw ]] && continue
 			can_disturb_by "$name" && disturbances+=("$name")
 		done
 	fi

@@ -15,7 +15,7 @@ run_in_lab() {
 		vm+=(--peer rust)
 		command+=(--peer 192.0.2.2 --peer-shell 'bash /src/scripts/stress/lab-shell.sh')
 	fi
-	vm+=(--timeout $((opt[time] + 10 * opt[patience])))
+	vm+=(--page-owner --timeout $((opt[time] + 10 * opt[patience])))
 	output=$(setpriv --pdeathsig TERM "$TOP/scripts/vm" "${vm[@]}" -- "${command[@]}" </dev/null) ||
 		status=$?
 

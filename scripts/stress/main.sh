@@ -101,6 +101,7 @@ run_here() {
 	finish_stream
 
 	if [[ ${opt[peer]} ]]; then
+		act far quiet
 		far end >"$scratch/peer-audit" &
 		peer_audit=$!
 	fi

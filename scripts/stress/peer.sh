@@ -5,6 +5,7 @@
 #
 #   begin    take the baseline, and start the far ends of the stream and of the victim
 #   reload   kill them, reload the module, and start them again
+#   quiet    stop them, so that this host does not dial into the other's unload
 #   end      stop them, and print what audit_end finds
 #   stop     stop them
 
@@ -65,6 +66,7 @@ begin)
 		modprobe rds_ib_rs && start_ends
 	;;
 reload) kill_ends && unload && modprobe rds_ib_rs && start_ends ;;
+quiet) kill_ends && wait_for 60 "the peer's sockets to close" is_unused ;;
 end) kill_ends && unload && audit_end "$STATE" && modprobe rds_ib_rs && rm -r "$STATE" ;;
 stop)
 	[[ ! -d $STATE ]] || kill_ends

@@ -33,7 +33,7 @@ _KINDS = (
     Kind("hotplug", "siw", "nic", 1, 120, 3),
     Kind("unload", "siw", "nic", 1, 85, 1),
     Kind("hotplug", "siw", "peer", 1, 16, 1),
-    Kind("unload", "siw", "peer", 1, 6, 1),
+    Kind("unload", "rxe", "peer", 1, 6, 1),
     Kind("hotplug", "rxe", "dummy", 1, 40, 1),
     Kind("unload", "siw", "dummy", 1, 85, 1),
     Kind("hotplug", "rxe", "nic", 2, 14, 1),
