@@ -9,8 +9,6 @@ rds_ib_rs-y += kapi/hooks.o
 rustflags-y += --cfg test_hooks
 endif
 
-ccflags-y += -I$(obj)/kapi
-
 targets += kapi/layout.s kapi/bindings.rs
 clean-files += kapi/layout.h
 

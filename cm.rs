@@ -8,27 +8,27 @@
 //! owner never wait for each other.
 
 use crate::{
+    address::Address,
     device::{ContextRef, Devices},
     kapi::{
         hooks::{self, Point},
-        mem,
+        mem::{self, Cgroup},
+        net::Net,
         rdma::{
-            Completions, Connection, Consumer, Device, Event, Failure, Handler, Id, Removal,
-            Request, Resolved, Shape, Verdict,
+            Atomics, Completions, Connection, Consumer, Device, Event, Failure, Fault, Handler, Id,
+            Removal, Request, Resolved, Shape, Verdict,
         },
         work::{Job, Task},
     },
     message::Message,
     proto::{
-        connect::{ConnectData, PORT},
+        connect::{self, ConnectData},
         header::HEADER_LEN,
         Violation, FRAGMENT_LEN,
     },
+    tunables,
 };
-use core::{
-    mem::replace,
-    net::{Ipv4Addr, SocketAddrV4},
-};
+use core::mem::replace;
 use kernel::{
     alloc::Flags,
     prelude::*,
@@ -38,10 +38,9 @@ use kernel::{
     },
 };
 
-/// The slots in a link's rings, if the device allows as many. Drivers add one and round up to a
-/// power of two.
-const SENDS: u16 = 127;
-const RECEIVES: u16 = 255;
+/// The fewest and the most slots in a ring, whatever the tunables say.
+const MIN_SLOTS: usize = 4;
+const MAX_SLOTS: usize = 4095;
 
 /// The longest frame that is copied to be sent.
 const COPY_LEN: usize = 512;
@@ -58,8 +57,10 @@ const MAX_LINKS_TO_DIAL: u32 = 3;
 pub(crate) enum Cause {
     /// The CM said so.
     Cm(Failure),
-    /// A verb, a work request or an allocation failed.
+    /// A verb or an allocation failed.
     Local(Error),
+    /// A work request failed.
+    Request(Fault),
     /// The other side broke the protocol.
     Peer(Violation),
     DeviceRemoved,
@@ -79,6 +80,9 @@ impl core::fmt::Display for Cause {
             Self::Cm(Failure::Disconnected) => "disconnected",
             Self::Cm(Failure::AddressMoved) => "the address moved",
             Self::Local(error) => return write!(f, "local error {error:?}"),
+            Self::Request(Fault::Lost) => "the connection broke",
+            Self::Request(Fault::Denied) => "access to a remote region was denied",
+            Self::Request(_) => "a work request failed",
             Self::Peer(violation) => violation.describe(),
             Self::DeviceRemoved => "device removed",
             Self::TimedOut => "timed out",
@@ -93,6 +97,15 @@ impl From<Error> for Cause {
     }
 }
 
+impl From<Fault> for Cause {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Unreceivable => Self::Peer(Violation::Unreceivable),
+            fault => Self::Request(fault),
+        }
+    }
+}
+
 impl From<Violation> for Cause {
     fn from(violation: Violation) -> Self {
         Self::Peer(violation)
@@ -102,7 +115,12 @@ impl From<Violation> for Cause {
 /// Whose link it is. Each method does nothing if `agent`'s link is no longer the owner's.
 pub(crate) trait Owner: Send + Sync + Sized + 'static {
     /// Our address and theirs.
-    fn addresses(&self) -> (Ipv4Addr, Ipv4Addr);
+    fn addresses(&self) -> (Address, Address);
+
+    /// The type of service.
+    fn tos(&self) -> u8;
+
+    fn net(&self) -> &Net;
 
     fn devices(&self) -> &Devices;
 
@@ -135,6 +153,8 @@ pub(crate) struct Terms {
     /// `None` if we made the request, as then it comes with the reply.
     pub(crate) their_credit: Option<u32>,
     pub(crate) is_iwarp: bool,
+    pub(crate) atomics: Atomics,
+    pub(crate) shape: Shape,
 }
 
 enum Stage<O: Owner> {
@@ -155,8 +175,8 @@ pub(crate) struct Link<O: Owner> {
 
 impl<O: Owner> Link<O> {
     /// Starts connecting. The owner calls this under its lock, and stores the link before unlocking.
-    pub(crate) fn dial(owner: &Arc<O>) -> Result<Self> {
-        let agent = Steps::agent(owner, MAX_LINKS_TO_DIAL, mem::atomic()?)?;
+    pub(crate) fn dial(owner: &Arc<O>, payer: Option<Arc<Cgroup>>) -> Result<Self> {
+        let agent = Steps::agent(owner, payer, MAX_LINKS_TO_DIAL, mem::atomic()?)?;
         agent.schedule();
         Ok(Self {
             agent,
@@ -171,7 +191,7 @@ impl<O: Owner> Link<O> {
         data: ConnectData,
         install: impl FnOnce(Self) -> bool,
     ) -> Result {
-        let agent = Steps::agent(owner, MAX_LINKS, mem::sleeping()?)?;
+        let agent = Steps::agent(owner, None, MAX_LINKS, mem::sleeping()?)?;
         let link = Self {
             agent: agent.clone(),
             stage: Stage::Lent,
@@ -227,13 +247,21 @@ enum Step<O: Owner> {
 /// The task of an [`Agent`]. It lives until the link's id is freed.
 pub(crate) struct Steps<O: Owner> {
     owner: Arc<O>,
+    /// Who is charged for the rings, if a process asked for the link.
+    payer: Option<Arc<Cgroup>>,
 }
 
 impl<O: Owner> Steps<O> {
-    fn agent(owner: &Arc<O>, most: u32, flags: Flags) -> Result<Arc<Agent<O>>> {
+    fn agent(
+        owner: &Arc<O>,
+        payer: Option<Arc<Cgroup>>,
+        most: u32,
+        flags: Flags,
+    ) -> Result<Arc<Agent<O>>> {
         let earlier = owner.link_count().fetch_add(1, Relaxed);
         let steps = Self {
             owner: owner.clone(),
+            payer,
         };
         if earlier >= most {
             return Err(EBUSY);
@@ -276,7 +304,11 @@ impl<O: Owner> Agent<O> {
 
     fn resolve(self: &Arc<Self>) -> Result {
         let (local, remote) = self.owner.addresses();
-        let id = Id::resolve(self.clone(), local, SocketAddrV4::new(remote, PORT))?;
+        let (from, to) = (
+            local.with_port(0),
+            remote.with_port(connect::port(remote.ip())),
+        );
+        let id = Id::resolve(self.clone(), self.owner.net(), from, to, self.owner.tos())?;
         self.put(Stage::Resolving(id));
         hooks::note(format_args!("{local} to {remote}: resolving"));
         Ok(())
@@ -286,19 +318,30 @@ impl<O: Owner> Agent<O> {
         hooks::pause(Point::Build);
         let (local, remote) = self.owner.addresses();
         let (shape, is_iwarp) = (shape_for(id.device()), id.device().is_iwarp());
+        let atomics = id.device().limits().atomics;
         let context = self.owner.devices().context(id.device())?;
         let room = context.reserve(shape.completions())?;
-        let (connection, handshake) = Connection::new(id, self.clone(), context, room, &shape)?;
+        let build = || Connection::new(id, self.clone(), context, room, &shape);
+        let (connection, handshake) = match &self.payer {
+            Some(payer) => payer.pay_for(build),
+            None => build(),
+        }?;
 
         let receives = shape.receives.into();
         let ours = match request {
             Some(request) => request.reply(receives),
-            None => ConnectData::request(local, remote, if is_iwarp { receives } else { 0 }),
+            None => {
+                let uses_credits = is_iwarp || tunables::FLOW_CONTROL.get() != 0;
+                let credit = if uses_credits { receives } else { 0 };
+                ConnectData::request(local.ip(), remote.ip(), self.owner.tos(), credit)
+            }
         };
         let terms = Terms {
             our_credit: ours.credit,
             their_credit: request.map(|request| request.credit),
             is_iwarp,
+            atomics,
+            shape,
         };
         if !self.put(Stage::Wired(connection, terms)) {
             return Ok(());
@@ -317,10 +360,12 @@ impl<O: Owner> Agent<O> {
 /// The rings of a link on `device`.
 fn shape_for(device: &Device) -> Shape {
     let limits = device.limits();
-    let most = u16::try_from(limits.queue_depth.min(limits.cq_depth / 2)).unwrap_or(u16::MAX);
+    let most = MAX_SLOTS.min(limits.queue_depth.min(limits.cq_depth / 2) as usize);
+    let slots = |wanted: usize| wanted.max(MIN_SLOTS).min(most) as u16;
     Shape {
-        sends: SENDS.min(most),
-        receives: RECEIVES.min(most),
+        sends: slots(tunables::SENDS.get()),
+        receives: slots(tunables::RECEIVES.get()),
+        signal_every: tunables::UNSIGNALED.get() as u16,
         copy_len: COPY_LEN,
         head_len: HEADER_LEN,
         body_len: FRAGMENT_LEN,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What all links on one device share: the PD with its DMA key, and the CQs with their tasklets.
+//! What all links and regions on one device share: the PD with its DMA key, and the CQs with their tasklets.
 
 use crate::kapi::{
     mem,
@@ -35,6 +35,10 @@ impl Context {
         })
     }
 
+    pub(crate) fn pd(&self) -> &Pd {
+        &self.pd
+    }
+
     /// Finds room on a CQ for a link's `completions`. May sleep.
     ///
     /// Links spread over the device's interrupts before they share a CQ.
@@ -51,7 +55,7 @@ impl Context {
             return Ok(room);
         }
 
-        let depth = CQ_DEPTH.min(limits.cq_depth);
+        let depth = CQ_DEPTH.max(completions).min(limits.cq_depth);
         let cq = Cq::new(&self.pd, depth, CQ_SEATS, count % limits.vectors)?;
         cqs.push(cq.clone(), mem::sleeping()?)?;
         cq.reserve(completions).ok_or(ENOSPC)

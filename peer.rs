@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A peer: what is kept for one pair of addresses, whatever happens to its link.
+//! A peer: what is kept for one pair of addresses and one type of service, whatever happens to its link.
 //!
 //! Every failure has one cure: drop the link, keep the peer, connect again, and resend what was not
 //! acknowledged.
@@ -8,33 +8,42 @@
 mod directory;
 mod host;
 mod link;
+mod ports;
+mod registration;
+mod report;
 
-pub(crate) use directory::Directory;
-pub(crate) use host::{Delivery, Host, Port};
+pub(crate) use directory::{Common, Directory};
+pub(crate) use host::Host;
+pub(crate) use ports::{Delivery, Port};
 
 use crate::{
+    address::Address,
     cm::{Cause, Link, Owner},
     kapi::{
         self, hooks,
         lock::{new_bh_lock, BhLock},
-        mem,
+        mem::{self, Cgroup},
         rdma::Request,
         work::{Job, Task},
     },
-    message::{Account, Message, Payload},
+    message::Message,
+    operation::Account,
+    payload::Payload,
     proto::{
         connect::ConnectData,
         dial::{Action, Dialer, Millis, Role},
         session::{Session, HEARTBEAT_INTERVAL},
+        Violation,
     },
     recv::Assembly,
     send::{transmit, SendQueue},
+    stats::Counter,
+    tunables,
 };
-use core::net::Ipv4Addr;
 use kernel::{
     list::{List, ListArc},
     prelude::*,
-    sync::{atomic::Atomic, Arc},
+    sync::{atomic::Atomic, new_condvar, Arc, CondVar},
 };
 
 /// How often a new iWARP link repeats itself until the other side answers.
@@ -46,9 +55,21 @@ const NUDGE_MILLIS: u32 = 100;
 /// Which of a host's peers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
-    remote: Ipv4Addr,
+    remote: Address,
+    tos: u8,
     /// A link from an address to itself has both ends here. This peer is the one that accepts.
     mirror: bool,
+}
+
+impl Key {
+    /// That of the peer which sends to `remote`.
+    fn to(remote: Address, tos: u8) -> Self {
+        Self {
+            remote,
+            tos,
+            mirror: false,
+        }
+    }
 }
 
 /// The exchange between one local address and one remote address. As a job, it dials and gives up.
@@ -62,6 +83,9 @@ pub(crate) struct Pair {
     link_count: Atomic<u32>,
     #[pin]
     state: BhLock<State>,
+    /// Tells `waiters` that the link has come, gone or completed something.
+    #[pin]
+    changed: CondVar,
 }
 
 struct State {
@@ -69,6 +93,12 @@ struct State {
     session: Session<Arc<Message>>,
     queue: SendQueue,
     link: Option<Link<Peer>>,
+    /// How many links have gone.
+    epoch: u64,
+    /// The cgroup of the process that is waiting for the first link, or for the next after a pause.
+    payer: Option<Arc<Cgroup>>,
+    /// How many processes are registering a region.
+    waiters: usize,
     assembly: Assembly,
     /// Their congestion map, if it marks any port.
     their_map: Option<Payload>,
@@ -77,8 +107,8 @@ struct State {
     heard: bool,
     /// See [`NUDGE_MILLIS`].
     unanswered: bool,
-    /// Whether a socket has had a message from it, and so relies on duplicates being known.
-    has_delivered: bool,
+    /// The classes of the ports that have had a message from it, and rely on duplicates being known.
+    delivered_to: u64,
     /// It is out of its host's table, and takes nothing more.
     forgotten: bool,
 }
@@ -87,19 +117,22 @@ impl Peer {
     fn create(host: Arc<Host>, key: Key, map: Arc<Message>) -> Result<Arc<Self>> {
         let role = match key.mirror {
             true => Role::Passive,
-            false => Role::between(host.address, key.remote),
+            false => Role::between(host.address.ip(), key.remote.ip()),
         };
         let state = State {
             dialer: Dialer::new(role, kapi::random()),
             session: Session::new(),
-            queue: SendQueue::new(map),
+            queue: SendQueue::new(key.remote, map),
             link: None,
-            assembly: Assembly::default(),
+            epoch: 0,
+            payer: None,
+            waiters: 0,
+            assembly: Assembly::new(key.remote, key.tos),
             their_map: None,
             next_check: 0,
             heard: false,
             unanswered: false,
-            has_delivered: false,
+            delivered_to: 0,
             forgotten: false,
         };
         let pair = pin_init!(Pair {
@@ -107,12 +140,17 @@ impl Peer {
             key,
             link_count: Atomic::new(0),
             state <- new_bh_lock!(state, c"rds_ib_rs::Peer"),
+            changed <- new_condvar!("rds_ib_rs::Peer::changed"),
         });
-        Job::new(pair, mem::sleeping()?)
+        Job::new(pair, mem::charged()?)
     }
 
-    pub(crate) fn remote(&self) -> Ipv4Addr {
+    pub(crate) fn remote(&self) -> Address {
         self.key.remote
+    }
+
+    pub(crate) fn tos(&self) -> u8 {
+        self.key.tos
     }
 
     /// Whether they have asked us not to send to `port`.
@@ -121,46 +159,69 @@ impl Peer {
     }
 
     /// Queues `message` and sends what it can. Gives it back if the peer has been forgotten.
+    ///
+    /// # Errors
+    ///
+    /// `ENOSPC` if the queue is full.
     pub(crate) fn send(
         self: &Arc<Self>,
         message: ListArc<Message>,
-        urgent: bool,
-    ) -> Result<(), ListArc<Message>> {
+        payer: &Arc<Cgroup>,
+    ) -> Result<Option<ListArc<Message>>> {
         let mut state = self.state.lock();
         if state.forgotten {
-            return Err(message);
+            return Ok(Some(message));
+        }
+        if state.queue.is_full() {
+            return Err(ENOSPC);
         }
         let was_idle = state.queue.is_empty();
-        state.enqueue(message, urgent);
+        state.enqueue(message);
         if state.link.is_none() && was_idle {
+            state.payer = Some(payer.clone());
             self.schedule();
         }
         self.pump(&mut state);
-        Ok(())
+        Ok(None)
     }
 
     /// Decides on a request from them.
     fn request(self: &Arc<Self>, request: Request<'_>, data: ConnectData) -> Result {
         Link::accept(self, request, data, |link| {
             let state = &mut *self.state.lock();
+            if state.session.is_up() {
+                Counter::StaleLink.count();
+            } else if state.link.is_some() {
+                Counter::Duel.count();
+            }
             if state.forgotten || !state.dialer.request_arrived(self.host.now()) {
                 return false;
             }
-            state.unlink();
+            self.unlink(state);
             state.link = Some(link);
             self.schedule();
             true
         })
     }
 
-    /// Moves the messages of `account` to `cancelled`.
-    fn cancel(&self, account: &Arc<dyn Account>, cancelled: &mut List<Message>) {
-        self.state.lock().queue.cancel(account, cancelled);
+    /// Moves the messages of `account` to `cancelled`: those for `port`, if that is given.
+    fn cancel(&self, account: &Arc<dyn Account>, port: Option<u16>, cancelled: &mut List<Message>) {
+        self.state.lock().queue.cancel(account, port, cancelled);
+    }
+
+    /// Has what is queued acknowledged as soon as it is sent, for a process that waits for that.
+    pub(crate) fn ask_for_ack(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if !state.queue.is_empty() {
+            state.session.ask_for_ack();
+            self.pump(&mut state);
+        }
     }
 
     /// Sends our new congestion map.
     fn announce(self: &Arc<Self>, map: &Arc<Message>) {
         let mut state = self.state.lock();
+        Counter::MapQueued.count();
         state.queue.map = map.clone();
         state.session.map_changed();
         self.pump(&mut state);
@@ -175,7 +236,7 @@ impl Peer {
     }
 
     /// Has it look again at whether to dial, or whether it is still needed.
-    fn review(self: &Arc<Self>, path_changed: bool) {
+    pub(crate) fn review(self: &Arc<Self>, path_changed: bool) {
         let mut state = self.state.lock();
         if path_changed {
             state.dialer.path_changed(self.host.now());
@@ -193,13 +254,14 @@ impl Peer {
             return false;
         }
         state.forgotten = true;
-        state.unlink();
+        self.unlink(&mut state);
         self.unschedule();
         true
     }
 
     fn is_wanted(&self, state: &State) -> bool {
-        self.host.has_ports() && (state.is_waiting() || state.has_delivered)
+        let bound = self.host.bound_classes();
+        (bound != 0 && state.is_waiting()) || bound & state.delivered_to != 0 || state.waiters != 0
     }
 
     /// Finds out whether a link on which we only wait is dead. Returns when to do so again.
@@ -226,16 +288,42 @@ impl Peer {
     /// Takes the link away, and arranges the next attempt.
     fn lose(self: &Arc<Self>, state: &mut State, cause: Cause) -> Option<Link<Self>> {
         let (local, remote) = self.addresses();
-        if let Cause::Peer(_) = cause {
+        Counter::LinkLost.count();
+        if let Cause::Peer(violation) = cause {
+            match violation {
+                Violation::Checksum => Counter::BadChecksum.count(),
+                _ => Counter::BadFrame.count(),
+            }
             kapi::warn_limited(format_args!(
                 "dropping the link from {local} to {remote}: {cause}"
             ));
         }
+        if matches!(cause, Cause::Local(error) if error == ENOMEM) {
+            // Others share the link, and must not wait for one cgroup to find memory.
+            state.payer = None;
+        }
         hooks::note(format_args!("{local} to {remote}: down, {cause}"));
-        let (link, progressed) = state.unlink();
-        state.dialer.lost(self.host.now(), progressed);
+        let (link, progressed) = self.unlink(state);
+        state
+            .dialer
+            .lost(self.host.now(), progressed, tunables::backoff());
         self.schedule();
         link
+    }
+
+    /// Forgets all that belongs to the link. Returns it, and whether it moved any message.
+    fn unlink(&self, state: &mut State) -> (Option<Link<Self>>, bool) {
+        state.assembly.clear();
+        state.unanswered = false;
+        state.epoch += 1;
+        self.tell_waiters(state);
+        (state.link.take(), state.session.link_lost(&mut state.queue))
+    }
+
+    fn tell_waiters(&self, state: &State) {
+        if state.waiters != 0 {
+            self.changed.notify_all();
+        }
     }
 }
 
@@ -256,16 +344,9 @@ impl State {
         }
     }
 
-    fn enqueue(&mut self, message: ListArc<Message>, urgent: bool) {
-        message.stamp(self.session.number(), urgent);
+    fn enqueue(&mut self, message: ListArc<Message>) {
+        message.stamp(self.session.number());
         self.queue.push(message);
-    }
-
-    /// Forgets all that belongs to the link. Returns it, and whether it moved any message.
-    fn unlink(&mut self) -> (Option<Link<Peer>>, bool) {
-        self.assembly = Assembly::default();
-        self.unanswered = false;
-        (self.link.take(), self.session.link_lost(&mut self.queue))
     }
 }
 
@@ -285,10 +366,12 @@ impl Task for Pair {
         let next_run = match state.dialer.poll(now, wanted) {
             Action::Wait if state.session.is_up() => Peer::check_link(&mut state, now).map(Some),
             Action::Wait => Ok(state.dialer.deadline()),
-            Action::Dial => Link::dial(peer).map_err(Cause::Local).map(|link| {
-                state.link = Some(link);
-                state.dialer.deadline()
-            }),
+            Action::Dial => Link::dial(peer, state.payer.clone())
+                .map_err(Cause::Local)
+                .map(|link| {
+                    state.link = Some(link);
+                    state.dialer.deadline()
+                }),
             Action::GiveUp => Err(Cause::TimedOut),
             Action::Forget => {
                 drop(state);

@@ -8,6 +8,8 @@
 #![deny(unsafe_code)]
 
 #[forbid(unsafe_code)]
+mod address;
+#[forbid(unsafe_code)]
 mod cm;
 #[forbid(unsafe_code)]
 mod device;
@@ -16,19 +18,30 @@ mod kapi;
 #[forbid(unsafe_code)]
 mod message;
 #[forbid(unsafe_code)]
+mod operation;
+#[forbid(unsafe_code)]
+mod payload;
+#[forbid(unsafe_code)]
 mod peer;
 #[forbid(unsafe_code)]
 mod proto;
 #[forbid(unsafe_code)]
 mod recv;
 #[forbid(unsafe_code)]
+mod region;
+#[forbid(unsafe_code)]
 mod send;
 #[forbid(unsafe_code)]
 mod socket;
+#[forbid(unsafe_code)]
+mod stats;
+#[forbid(unsafe_code)]
+mod tunables;
 
-use kapi::rdma::{Client, Listener};
+use kapi::{net::Net, rdma::Client, sysctl::Sysctls};
 use kernel::{prelude::*, sync::Arc};
-use peer::Directory;
+use peer::Common;
+use socket::{Member, Namespaces};
 
 /// Starts a [`Service`] and then registers AF_RDS. The unload does the reverse, and then waits until
 /// every link and device context is gone.
@@ -45,43 +58,49 @@ module! {
             default: 4096,
             description: "The most address pairs that are kept at once",
         },
+        max_regions: u32 {
+            default: 65536,
+            description: "The most memory regions that are kept at once",
+        },
     },
 }
 
 /// What runs for as long as the module is loaded.
 struct Service {
     // Dropped in this order.
-    _client: Client<Directory>,
-    _listener: Listener,
-    directory: OpenDirectory,
-}
-
-/// Closes every link when it is dropped, even if the load fails after a request came in.
-struct OpenDirectory(Arc<Directory>);
-
-impl Drop for OpenDirectory {
-    fn drop(&mut self) {
-        self.0.close();
-    }
+    _sysctls: [Sysctls; 2],
+    _client: Client<Namespaces>,
+    /// The first namespace answers pings even while it has no socket.
+    _initial: Member,
+    namespaces: Arc<Namespaces>,
 }
 
 impl Service {
     fn start() -> Result<Self> {
-        let directory = OpenDirectory(Directory::new(module_parameters::max_peers.value())?);
-        let port = proto::connect::PORT;
-        let listener = Listener::new(port, directory.0.clone()).inspect_err(|&error| {
-            // The CM gives the second if either listener is on the wildcard address.
-            if error == EADDRINUSE || error == EADDRNOTAVAIL {
+        let common = Common::new(
+            module_parameters::max_peers.value(),
+            module_parameters::max_regions.value(),
+        )?;
+        let namespaces = Namespaces::new(common)?;
+        let initial = namespaces.join(Net::initial())?;
+        initial.namespace().listen().inspect_err(|&error| {
+            if error == EADDRINUSE {
                 pr_err!(
-                    "RDMA port {port} is taken, as when rds.ko already holds AF_RDS: \
+                    "the RDMA port is taken, as when rds.ko already holds AF_RDS: \
                      unload rds_rdma and rds first\n"
                 );
             }
         })?;
+        let sysctls = tunables::register().inspect_err(|&error| {
+            if error == EEXIST {
+                pr_err!("another module already holds AF_RDS and its sysctls: unload it first\n");
+            }
+        })?;
         Ok(Self {
-            _client: Client::new(c"rds_ib_rs", directory.0.clone())?,
-            _listener: listener,
-            directory,
+            _sysctls: sysctls,
+            _client: Client::new(c"rds_ib_rs", namespaces.clone())?,
+            _initial: initial,
+            namespaces,
         })
     }
 }

@@ -3,16 +3,21 @@
 //! A peer's queue of messages, and how they become work requests.
 
 use crate::{
+    address::Address,
     kapi::{
         hooks::{self, Point},
-        rdma::{Connection, Handler},
+        rdma::{Atomics, Connection, Handler, Operation as _},
     },
-    message::{Account, Message},
+    message::Message,
+    operation::{Account, Status},
     proto::{
         congestion,
-        outbound::{Body, Envelope, Store},
+        header::HEADER_LEN,
+        outbound::{AckPace, Body, Envelope, Store},
         session::Session,
     },
+    stats::Counter,
+    tunables,
 };
 use kernel::{
     list::{List, ListArc},
@@ -23,46 +28,96 @@ use kernel::{
 /// The most pongs that wait for one peer. Pings beyond go unanswered.
 const MAX_PONGS: usize = 1024;
 
+/// The most messages that wait for one peer, which bounds each walk under its lock.
+const MAX_MESSAGES: usize = 1 << 20;
+
+/// The slots that messages leave free, so that a busy link can still register a region.
+const SPARE_SLOTS: usize = 1;
+
+/// A message's first frame, which waits until the operations before it are staged.
+struct Prelude {
+    header: [u8; HEADER_LEN],
+    message: Arc<Message>,
+    /// Which operation is next, and which of its steps.
+    operation: usize,
+    step: usize,
+}
+
 /// The messages to one peer that it has not acknowledged, oldest first.
 pub(crate) struct SendQueue {
+    remote: Address,
     started: List<Message>,
     waiting: List<Message>,
-    /// How many of them are pongs, which no socket accounts for.
+    prelude: Option<Prelude>,
+    /// How many there are, and how many of them are pongs, which no socket accounts for.
+    len: usize,
     pongs: usize,
     /// Our congestion map.
     pub(crate) map: Arc<Message>,
+    /// What the device of the current link can do.
+    pub(crate) atomics: Atomics,
 }
 
 impl SendQueue {
-    pub(crate) fn new(map: Arc<Message>) -> Self {
+    pub(crate) fn new(remote: Address, map: Arc<Message>) -> Self {
         Self {
+            remote,
             started: List::new(),
             waiting: List::new(),
+            prelude: None,
+            len: 0,
             pongs: 0,
             map,
+            atomics: Atomics::None,
         }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.started.is_empty() && self.waiting.is_empty()
+        self.len == 0
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.len >= MAX_MESSAGES
     }
 
     pub(crate) fn has_room_for_pong(&self) -> bool {
         self.pongs < MAX_PONGS
     }
 
+    /// Those that have been started on the current link, or the others.
+    pub(crate) fn messages(&self, started: bool) -> &List<Message> {
+        match started {
+            true => &self.started,
+            false => &self.waiting,
+        }
+    }
+
     pub(crate) fn push(&mut self, message: ListArc<Message>) {
+        Counter::Queued.count();
+        self.len += 1;
         self.pongs += usize::from(message.account.is_none());
         self.waiting.push_back(message);
     }
 
-    /// Moves the messages of `account` to `cancelled`. One that is half sent is still finished.
-    pub(crate) fn cancel(&mut self, account: &Arc<dyn Account>, cancelled: &mut List<Message>) {
+    /// Moves the messages of `account` to `cancelled`: those for `port`, if that is given.
+    ///
+    /// One that is half sent is still finished.
+    pub(crate) fn cancel(
+        &mut self,
+        account: &Arc<dyn Account>,
+        port: Option<u16>,
+        cancelled: &mut List<Message>,
+    ) {
         for list in [&mut self.started, &mut self.waiting] {
             let mut cursor = list.cursor_front();
             while let Some(next) = cursor.peek_next() {
                 let owner = next.account.as_ref();
-                if owner.is_some_and(|owner| Arc::ptr_eq(owner, account)) {
+                if owner.is_some_and(|owner| Arc::ptr_eq(owner, account))
+                    && port.is_none_or(|port| port == next.dest_port)
+                {
+                    next.operations().for_each(|operation| operation.cancel());
+                    refund(&next, self.remote);
+                    self.len -= 1;
                     cancelled.push_back(next.remove());
                 } else {
                     cursor.move_next();
@@ -70,53 +125,135 @@ impl SendQueue {
             }
         }
     }
+
+    /// Accounts for a message that has left the queue for good.
+    fn retire(&mut self, message: &Message) {
+        self.len -= 1;
+        self.pongs -= usize::from(message.account.is_none());
+        refund(message, self.remote);
+    }
+}
+
+fn refund(message: &Message, remote: Address) {
+    if let Some(account) = &message.account {
+        let metered = message.is_metered.then_some(remote);
+        account.refund(congestion::charge(message.len()), metered);
+    }
 }
 
 impl Store for SendQueue {
     type Payload = Arc<Message>;
 
     fn start_next(&mut self) -> Option<(Envelope, Arc<Message>)> {
-        let message = self.waiting.pop_front()?;
-        let started = (message.envelope(), message.clone_arc());
-        self.started.push_back(message);
-        Some(started)
+        loop {
+            let message = self.waiting.pop_front()?;
+            let is_possible = message
+                .operations()
+                .all(|it| it.has_succeeded() || it.transfer().verb.needs() <= self.atomics);
+            if is_possible {
+                let started = (message.envelope(), message.clone_arc());
+                self.started.push_back(message);
+                return Some(started);
+            }
+            message
+                .operations()
+                .for_each(|it| it.decide(Status::OtherError));
+            self.retire(&message);
+        }
     }
 
     fn acknowledge(&mut self, sequence: u64) {
         while let Some(message) = self.started.pop_front() {
-            if message.envelope().sequence > sequence {
+            if message.sequence() > sequence {
                 self.started.push_front(message);
                 break;
             }
-            match &message.account {
-                Some(account) => account.refund(congestion::charge(message.payload.len())),
-                None => self.pongs -= 1,
-            }
+            message.operations().for_each(|it| it.acknowledged());
+            self.retire(&message);
         }
     }
 
     fn rewind(&mut self) {
-        self.started.push_all_back(&mut self.waiting);
-        core::mem::swap(&mut self.started, &mut self.waiting);
+        self.prelude = None;
+        while let Some(message) = self.started.pop_back() {
+            if message.operations().any(|it| it.is_in_doubt()) {
+                self.retire(&message);
+            } else {
+                self.waiting.push_front(message);
+            }
+        }
     }
 
     fn map(&self) -> Arc<Message> {
         self.map.clone()
     }
+
+    fn ack_pace(&self) -> AckPace {
+        tunables::ack_pace()
+    }
 }
 
-/// Posts as many frames as are due and fit, in one chain. Does not sleep.
+impl Prelude {
+    /// Stages one more request. Returns whether that was the frame, which comes last.
+    fn advance<H: Handler>(&mut self, connection: &mut Connection<H, Message>) -> Result<bool> {
+        while let Some(operation) = self.message.operations().nth(self.operation) {
+            // One that succeeded on an earlier link is not repeated.
+            if self.step < operation.transfer().steps() && !operation.has_succeeded() {
+                if self.step == 0 {
+                    operation.start();
+                }
+                connection.stage_step(operation.clone(), self.step)?;
+                self.step += 1;
+                return Ok(false);
+            }
+            (self.operation, self.step) = (self.operation + 1, 0);
+        }
+        if self.message.operations().any(|it| it.is_fenced) {
+            connection.fence();
+        }
+        connection.stage_from(&self.header, self.message.clone(), 0)?;
+        Ok(true)
+    }
+}
+
+/// Posts as many requests as are due and fit, in one chain. Does not sleep.
 pub(crate) fn transmit<H: Handler>(
     connection: &mut Connection<H, Message>,
     session: &mut Session<Arc<Message>>,
     queue: &mut SendQueue,
 ) -> Result {
-    while connection.has_room() && !(session.is_mid_message() && hooks::is_held(Point::Fragment)) {
+    loop {
+        if connection.room() <= SPARE_SLOTS {
+            Counter::RingFull.count();
+            break;
+        }
+        if let Some(prelude) = &mut queue.prelude {
+            if prelude.advance(connection)? {
+                queue.prelude = None;
+            }
+            continue;
+        }
+        if session.is_mid_message() && hooks::is_held(Point::Fragment) {
+            break;
+        }
         let Some(frame) = session.next_frame(queue) else {
             break;
         };
         match frame.body {
-            Body::Fixed(bytes) => connection.stage_copy(&frame.header, bytes)?,
+            Body::Fixed(bytes) => {
+                if bytes.is_empty() {
+                    Counter::AckSent.count();
+                }
+                connection.stage_copy(&frame.header, bytes)?;
+            }
+            Body::Fragment { payload, index: 0 } if payload.operations().next().is_some() => {
+                queue.prelude = Some(Prelude {
+                    header: frame.header,
+                    message: payload,
+                    operation: 0,
+                    step: 0,
+                });
+            }
             Body::Fragment { payload, index } => {
                 connection.stage_from(&frame.header, payload, index)?;
             }

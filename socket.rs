@@ -1,40 +1,60 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The AF_RDS calls.
+//! The AF_RDS calls. `docs/sockets.md` describes them.
 
 mod address;
+mod closing;
+mod control;
+mod info;
+mod loopback;
+mod namespace;
+mod notices;
+mod options;
 mod receiving;
+mod regions;
+mod send_buffer;
 mod sending;
+mod transfers;
+
+pub(crate) use namespace::{Member, Namespaces};
 
 use crate::{
+    address::Name,
     kapi::{
         lock::{new_bh_lock, BhLock},
-        mem,
-        socket::{abi, Address, Call, Protocol, RecvMsg, SendMsg, Sock},
+        mem::{self, Cgroup},
+        net::{self, Net},
+        rdma,
+        socket::{abi, Call, OptionValue, Protocol, RecvMsg, SendMsg, Sock},
     },
-    message::{Account, Message},
-    peer::{Directory, Host, Peer},
+    operation::Account,
+    peer::{Host, Peer},
     proto::congestion::Backlog,
     Service,
 };
-use core::{
-    mem::{replace, take},
-    net::{Ipv4Addr, SocketAddrV4},
-};
+use core::net::SocketAddr;
 use kernel::{
     list::List,
     prelude::*,
+    rbtree::RBTree,
     sync::{new_mutex, Arc, Mutex, SetOnce},
 };
+use namespace::Namespace;
+use notices::Notices;
+use options::Options;
+use receiving::Datagram;
+use send_buffer::SendBuffer;
 
-/// An AF_RDS socket. Messages in flight may keep it after it is closed.
+/// An AF_RDS socket. Messages in flight may keep it after it is closed, and drop it in any context.
 #[pin_data]
 pub(crate) struct Socket {
-    directory: Arc<Directory>,
+    namespace: Arc<Namespace>,
+    /// Who pays for the links that it needs.
+    payer: Arc<Cgroup>,
     bound: SetOnce<Binding>,
-    /// Held while binding.
+    /// Also held while binding.
     #[pin]
-    binding: Mutex<()>,
+    holdings: Mutex<Holdings>,
     #[pin]
     state: BhLock<State>,
 }
@@ -44,26 +64,28 @@ struct Binding {
     port: u16,
 }
 
+/// What sleeps when it is dropped, and so is given up by `close`.
+struct Holdings {
+    member: Option<Member>,
+    /// Whether `SO_RDS_TRANSPORT` has ruled loopback out.
+    insists_on_rdma: bool,
+    /// By their keys.
+    regions: RBTree<u32, regions::Held>,
+}
+
 struct State {
     /// `None` once closed: it pins the module, which messages in flight must not.
     sock: Option<Sock>,
-    default_dest: Option<SocketAddrV4>,
+    /// `close` has begun, so nothing more is received.
+    is_closing: bool,
+    options: Options,
+    default_dest: Option<Name>,
     /// The peer that was last sent to, to spare the look-up.
     last_peer: Option<Arc<Peer>>,
-    /// What it has sent that is not acknowledged.
-    unacked: usize,
-    congestion: CongestionNotice,
-    received: List<Message>,
+    unacked: SendBuffer,
+    notices: Notices,
+    received: List<Datagram>,
     backlog: Backlog,
-}
-
-/// `poll` cannot name a destination, so a socket that got `ENOBUFS` is told to try again by
-/// polling readable. That lasts until its next send or receive.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum CongestionNotice {
-    Unwanted,
-    Wanted,
-    Pending,
 }
 
 impl State {
@@ -77,10 +99,12 @@ impl State {
         self.sock.as_ref().map_or(0, Sock::receive_buffer) / 2
     }
 
-    fn clear_notice(&mut self) {
-        if self.congestion == CongestionNotice::Pending {
-            self.congestion = CongestionNotice::Unwanted;
-        }
+    fn wake_readers(&self) {
+        self.sock.iter().for_each(Sock::wake_readers);
+    }
+
+    fn wake_writers(&self) {
+        self.sock.iter().for_each(Sock::wake_writers);
     }
 }
 
@@ -94,79 +118,122 @@ impl Protocol for Socket {
         Service::start()
     }
 
-    fn create(service: &Service, sock: Sock, kind: u32, protocol: i32) -> Result<Arc<Self>> {
+    fn create(
+        service: &Service,
+        net: Net,
+        sock: Sock,
+        kind: u32,
+        protocol: i32,
+    ) -> Result<Arc<Self>> {
         if kind != abi::SOCK_SEQPACKET || protocol != 0 {
             return Err(ESOCKTNOSUPPORT);
         }
+        let member = service.namespaces.join(net)?;
+        let (namespace, payer) = (
+            member.namespace().clone(),
+            Arc::new(Cgroup::current(), mem::charged()?)?,
+        );
+        let holdings = Holdings {
+            member: Some(member),
+            insists_on_rdma: false,
+            regions: RBTree::new(),
+        };
         let state = State {
             sock: Some(sock),
+            is_closing: false,
+            options: Options::default(),
             default_dest: None,
             last_peer: None,
-            unacked: 0,
-            congestion: CongestionNotice::Unwanted,
+            unacked: SendBuffer::new(),
+            notices: Notices::new(),
             received: List::new(),
             backlog: Backlog::default(),
         };
         let socket = pin_init!(Self {
-            directory: service.directory.0.clone(),
+            namespace,
+            payer,
             bound: SetOnce::new(),
-            binding <- new_mutex!((), "rds_ib_rs::Socket::binding"),
+            holdings <- new_mutex!(holdings, "rds_ib_rs::Socket::holdings"),
             state <- new_bh_lock!(state, c"rds_ib_rs::Socket"),
         });
-        Arc::pin_init(socket, mem::charged()?)
+        let socket = Arc::pin_init(socket, mem::charged()?)?;
+        socket.namespace.enlist(&socket)?;
+        Ok(socket)
     }
 
-    fn release(this: &Arc<Self>) {
-        let mut state = this.state.lock();
-        let (backlog, has_queued) = (take(&mut state.backlog), state.unacked != 0);
-        let garbage = (
-            state.sock.take(),
-            state.last_peer.take(),
-            replace(&mut state.received, List::new()),
-        );
-        drop(state);
-        drop(garbage);
-
-        if let Some(Binding { host, port }) = this.bound.as_ref() {
-            // Before the port is free, so that this cannot undo what its next owner sets.
-            if backlog.is_congested() {
-                host.set_congested(*port, false);
-            }
-            host.unbind(*port, has_queued.then(|| this.account()));
-            if backlog.has_refused() {
-                host.renew_links();
-            }
-        }
+    fn release(this: &Arc<Self>, call: &Call<'_>) {
+        this.close(call);
     }
 
-    fn bind(this: &Arc<Self>, call: &Call<'_>, address: &[u8]) -> Result {
-        let address = address::parse_unicast(address)?;
-        let _binding = this.binding.lock();
-        if this.bound.as_ref().is_some() {
+    fn bind(this: &Arc<Self>, address: &[u8]) -> Result {
+        let name = address::parse_unicast(address)?;
+        let holdings = this.holdings.lock();
+        let default_dest = this.state.lock().default_dest;
+        if this.bound.as_ref().is_some()
+            || default_dest.is_some_and(|dest| address::scopes_differ(name.address, dest.address))
+        {
             return Err(EINVAL);
         }
-        if !call.is_in_initial_namespace() {
+        let (directory, is_loopback) = (&this.namespace.directory, name.address.ip().is_loopback());
+        if !is_loopback && rdma::has_device(&directory.net, name.into())? {
+            this.namespace.listen()?;
+        } else if holdings.insists_on_rdma {
+            return Err(ENOPROTOOPT);
+        } else if !is_loopback {
             return Err(EADDRNOTAVAIL);
         }
-        let host = this.directory.host_to_bind(*address.ip())?;
-        let port = host.bind(address.port(), this.clone())?;
+        let (host, port) = directory.bind(name, this.clone())?;
         this.bound.populate(Binding { host, port });
         Ok(())
     }
 
     fn connect(this: &Arc<Self>, address: &[u8]) -> Result {
-        this.state.lock().default_dest = Some(address::parse_default_dest(address)?);
+        let dest = address::parse_default_dest(address)?;
+        let bound = this.bound.as_ref();
+        if bound.is_some_and(|bound| address::scopes_differ(bound.host.address, dest.address)) {
+            return Err(EINVAL);
+        }
+        this.state.lock().default_dest = Some(dest);
         Ok(())
     }
 
-    fn name(this: &Arc<Self>, peer: bool) -> Result<Address> {
+    fn name(this: &Arc<Self>, peer: bool) -> Result<Option<SocketAddr>> {
         let dest = this.state.lock().default_dest;
-        Ok(match (peer, this.bound.as_ref(), dest) {
-            (true, _, dest) => address::encode(dest.ok_or(ENOTCONN)?),
-            (false, Some(bound), _) => address::encode(bound.address()),
-            (false, None, Some(_)) => address::encode(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0)),
-            (false, None, None) => Address::default(),
+        Ok(match (peer, this.bound.as_ref()) {
+            (true, _) => Some(dest.ok_or(ENOTCONN)?.into()),
+            (false, Some(bound)) => Some(bound.name().into()),
+            (false, None) => dest.map(|dest| (net::unspecified(dest.address.ip()), 0).into()),
         })
+    }
+
+    fn set_option(
+        this: &Arc<Self>,
+        call: &Call<'_>,
+        level: u32,
+        name: u32,
+        value: &OptionValue,
+    ) -> Result {
+        match level {
+            abi::SOL_RDS => this.set_rds_option(call, name, value),
+            _ => Err(ENOPROTOOPT),
+        }
+    }
+
+    fn get_option(
+        this: &Arc<Self>,
+        level: u32,
+        name: u32,
+        value: UserPtr,
+        len: UserPtr,
+    ) -> Result<usize> {
+        match level {
+            abi::SOL_RDS => this.get_rds_option(name, value, len),
+            _ => Err(ENOPROTOOPT),
+        }
+    }
+
+    fn ioctl(this: &Arc<Self>, command: u32, argument: UserPtr) -> Result {
+        this.control_call(command, argument)
     }
 
     fn send(this: &Arc<Self>, call: &Call<'_>, message: &mut SendMsg<'_>) -> Result<usize> {
@@ -177,16 +244,13 @@ impl Protocol for Socket {
         this.receive_message(call, message)
     }
 
-    fn poll(this: &Arc<Self>, _call: &Call<'_>) -> u32 {
+    fn poll(this: &Arc<Self>) -> u32 {
         let state = this.state.lock();
-        let mut events = 0;
+        let mut events = state.notices.events();
         if !state.received.is_empty() {
             events |= abi::POLL_READ;
         }
-        if state.congestion == CongestionNotice::Pending {
-            events |= abi::POLL_READ | abi::POLL_WRITE_BAND;
-        }
-        if state.unacked < state.send_limit() {
+        if state.unacked.has_room(state.send_limit()) {
             events |= abi::POLL_WRITE;
         }
         events
@@ -200,7 +264,14 @@ impl Socket {
 }
 
 impl Binding {
-    fn address(&self) -> SocketAddrV4 {
-        SocketAddrV4::new(self.host.address, self.port)
+    fn name(&self) -> Name {
+        Name {
+            address: self.host.address,
+            port: self.port,
+        }
+    }
+
+    fn is_loopback(&self) -> bool {
+        self.host.address.ip().is_loopback()
     }
 }

@@ -9,14 +9,18 @@
 //! worker, and whatever it depends on is one of its fields. So the order of a teardown is the order
 //! of ownership, and there is no function that destroys something out of turn.
 
+pub(crate) mod counters;
 mod ffi;
 pub(crate) mod hooks;
 pub(crate) mod lock;
 pub(crate) mod mem;
 pub(crate) mod module;
+pub(crate) mod net;
+pub(crate) mod pages;
 pub(crate) mod rdma;
 pub(crate) mod shared;
 pub(crate) mod socket;
+pub(crate) mod sysctl;
 pub(crate) mod work;
 
 use kernel::{fmt::Arguments, prelude::*};
@@ -33,4 +37,16 @@ pub(crate) fn warn_limited(line: Arguments<'_>) {
 pub(crate) fn random() -> u32 {
     // SAFETY: It may be called at any time.
     unsafe { ffi::get_random_u32() }
+}
+
+/// The time of day, in nanoseconds since the epoch.
+pub(crate) fn wall_clock() -> i64 {
+    // SAFETY: It may be called at any time.
+    unsafe { ffi::kapi_ktime_get_real() }
+}
+
+/// The monotonic clock, in nanoseconds.
+pub(crate) fn steady_clock() -> i64 {
+    // SAFETY: It may be called at any time.
+    unsafe { ffi::ktime_get() }
 }

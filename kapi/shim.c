@@ -100,9 +100,135 @@ void kapi_sock_poll_wait(struct file *file, struct socket *sock, poll_table *tab
 	sock_poll_wait(file, sock, table);
 }
 
-struct rdma_cm_id *kapi_rdma_create_rc_id(rdma_cm_event_handler handler, void *context)
+struct net *kapi_maybe_get_net(struct net *net)
 {
-	return rdma_create_id(&init_net, handler, context, RDMA_PS_TCP, IB_QPT_RC);
+	return maybe_get_net(net);
+}
+
+void kapi_put_net(struct net *net)
+{
+	put_net(net);
+}
+
+bool kapi_ipv6_mod_enabled(void)
+{
+	return ipv6_mod_enabled();
+}
+
+struct mem_cgroup *kapi_get_current_mem_cgroup(void)
+{
+	return get_mem_cgroup_from_mm(current->mm);
+}
+
+void kapi_mem_cgroup_put(struct mem_cgroup *memcg)
+{
+	mem_cgroup_put(memcg);
+}
+
+struct mem_cgroup *kapi_set_active_memcg(struct mem_cgroup *memcg)
+{
+	return set_active_memcg(memcg);
+}
+
+unsigned long kapi_totalram_pages(void)
+{
+	return totalram_pages();
+}
+
+unsigned int kapi_current_flags(void)
+{
+	return current->flags;
+}
+
+s64 kapi_ktime_get_real(void)
+{
+	return ktime_get_real_ns();
+}
+
+static DEFINE_PER_CPU(u64, counters[KAPI_COUNTERS]);
+
+void kapi_counter_add(unsigned int index, u64 amount)
+{
+	this_cpu_add(counters[index], amount);
+}
+
+u64 kapi_counter_sum(unsigned int index)
+{
+	u64 sum = 0;
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		sum += READ_ONCE(per_cpu(counters[index], cpu));
+	return sum;
+}
+
+struct ctl_table_header *kapi_register_net_sysctl(const char *path, struct ctl_table *table,
+						  size_t count)
+{
+	return register_net_sysctl_sz(&init_net, path, table, count);
+}
+
+void kapi_unregister_net_sysctl(struct ctl_table_header *header)
+{
+	unregister_net_sysctl_table(header);
+}
+
+int __percpu *kapi_proto_percpu(void)
+{
+	static DEFINE_PER_CPU(int, forward_alloc);
+
+	return &forward_alloc;
+}
+
+bool kapi_sock_flag(const struct sock *sk, enum sock_flags flag)
+{
+	return sock_flag(sk, flag);
+}
+
+void kapi_sock_valbool_flag(struct sock *sk, enum sock_flags flag, bool value)
+{
+	sock_valbool_flag(sk, flag, value);
+}
+
+unsigned long kapi_sock_lingertime(const struct sock *sk)
+{
+	return READ_ONCE(sk->sk_lingertime);
+}
+
+u64 kapi_sock_i_ino(struct sock *sk)
+{
+	return sock_i_ino(sk);
+}
+
+void kapi_lock_sock(struct sock *sk)
+{
+	lock_sock(sk);
+}
+
+int kapi_copy_from_sockptr(void *to, const sockptr_t *from, size_t len)
+{
+	return copy_from_sockptr(to, *from, len);
+}
+
+bool kapi_user_backed_iter(const struct iov_iter *iter)
+{
+	return user_backed_iter(iter);
+}
+
+unsigned long kapi_iter_iov_addr(const struct iov_iter *iter)
+{
+	return (unsigned long)iter_iov_addr(iter);
+}
+
+size_t kapi_iter_iov_len(const struct iov_iter *iter)
+{
+	return iter_iov_len(iter);
+}
+
+struct rdma_cm_id *kapi_rdma_create_rc_id(struct net *net, rdma_cm_event_handler handler,
+					  void *context)
+{
+	return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC);
 }
 
 bool kapi_ib_device_try_get(struct ib_device *device)
@@ -149,6 +275,39 @@ int kapi_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
 int kapi_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)
 {
 	return ib_post_recv(qp, wr, NULL);
+}
+
+int kapi_ib_dereg_mr(struct ib_mr *mr)
+{
+	return ib_dereg_mr(mr);
+}
+
+void kapi_ib_update_fast_reg_key(struct ib_mr *mr, u8 key)
+{
+	ib_update_fast_reg_key(mr, key);
+}
+
+void kapi_memcpy_to_page(struct page *page, size_t offset, const char *from, size_t len)
+{
+	memcpy_to_page(page, offset, from, len);
+}
+
+void kapi_sg_set_dma(struct scatterlist *sg, u64 addr, unsigned int len)
+{
+	sg_dma_address(sg) = addr;
+	sg_dma_len(sg) = len;
+}
+
+u64 kapi_ib_dma_map_page(struct ib_device *device, struct page *page, unsigned long offset,
+			 size_t len, enum dma_data_direction direction)
+{
+	return ib_dma_map_page(device, page, offset, len, direction);
+}
+
+void kapi_ib_dma_unmap_page(struct ib_device *device, u64 addr, size_t len,
+			    enum dma_data_direction direction)
+{
+	ib_dma_unmap_page(device, addr, len, direction);
 }
 
 int kapi_dma_get_cache_alignment(void)

@@ -6,12 +6,19 @@
 #ifndef KAPI_SHIM_H
 #define KAPI_SHIM_H
 
+#include <asm/ioctls.h>
+#include <linux/highmem.h>
 #include <linux/in.h>
 #include <linux/interrupt.h>
+#include <linux/ipv6.h>
+#include <linux/memcontrol.h>
+#include <linux/mm.h>
 #include <linux/net.h>
 #include <linux/poll.h>
 #include <linux/random.h>
 #include <linux/ratelimit.h>
+#include <linux/sched/mm.h>
+#include <linux/sysctl.h>
 #include <linux/workqueue.h>
 #include <net/net_namespace.h>
 #include <net/sock.h>
@@ -23,8 +30,13 @@ enum {
 	KAPI_EPOLL_READ = (__force int)(EPOLLIN | EPOLLRDNORM),
 	KAPI_EPOLL_WRITE = (__force int)(EPOLLOUT | EPOLLWRNORM),
 	KAPI_EPOLL_WRITE_BAND = (__force int)EPOLLWRBAND,
+	KAPI_SIOCINQ = SIOCINQ,
+	KAPI_SIOCOUTQ = SIOCOUTQ,
 	KAPI_GFP_KERNEL = (__force int)GFP_KERNEL,
 };
+
+/* How many per-CPU counters there are. */
+#define KAPI_COUNTERS 96
 
 /* Defined in hooks.c, which only a build for the selftests has. */
 extern unsigned int kapi_hook_fail_site;
@@ -55,7 +67,37 @@ void kapi_sk_write_space(struct sock *sk);
 wait_queue_head_t *kapi_sk_sleep(struct sock *sk);
 void kapi_sock_poll_wait(struct file *file, struct socket *sock, poll_table *table);
 
-struct rdma_cm_id *kapi_rdma_create_rc_id(rdma_cm_event_handler handler, void *context);
+struct net *kapi_maybe_get_net(struct net *net);
+void kapi_put_net(struct net *net);
+bool kapi_ipv6_mod_enabled(void);
+
+struct mem_cgroup *kapi_get_current_mem_cgroup(void);
+void kapi_mem_cgroup_put(struct mem_cgroup *memcg);
+struct mem_cgroup *kapi_set_active_memcg(struct mem_cgroup *memcg);
+unsigned long kapi_totalram_pages(void);
+unsigned int kapi_current_flags(void);
+s64 kapi_ktime_get_real(void);
+
+void kapi_counter_add(unsigned int index, u64 amount);
+u64 kapi_counter_sum(unsigned int index);
+
+struct ctl_table_header *kapi_register_net_sysctl(const char *path, struct ctl_table *table,
+						  size_t count);
+void kapi_unregister_net_sysctl(struct ctl_table_header *header);
+
+int __percpu *kapi_proto_percpu(void);
+bool kapi_sock_flag(const struct sock *sk, enum sock_flags flag);
+void kapi_sock_valbool_flag(struct sock *sk, enum sock_flags flag, bool value);
+unsigned long kapi_sock_lingertime(const struct sock *sk);
+u64 kapi_sock_i_ino(struct sock *sk);
+void kapi_lock_sock(struct sock *sk);
+int kapi_copy_from_sockptr(void *to, const sockptr_t *from, size_t len);
+bool kapi_user_backed_iter(const struct iov_iter *iter);
+unsigned long kapi_iter_iov_addr(const struct iov_iter *iter);
+size_t kapi_iter_iov_len(const struct iov_iter *iter);
+
+struct rdma_cm_id *kapi_rdma_create_rc_id(struct net *net, rdma_cm_event_handler handler,
+					  void *context);
 
 bool kapi_ib_device_try_get(struct ib_device *device);
 struct ib_pd *kapi_ib_alloc_pd(struct ib_device *device);
@@ -67,7 +109,15 @@ int kapi_ib_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc);
 int kapi_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags);
 int kapi_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr);
 int kapi_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr);
+int kapi_ib_dereg_mr(struct ib_mr *mr);
+void kapi_ib_update_fast_reg_key(struct ib_mr *mr, u8 key);
 
+void kapi_memcpy_to_page(struct page *page, size_t offset, const char *from, size_t len);
+void kapi_sg_set_dma(struct scatterlist *sg, u64 addr, unsigned int len);
+u64 kapi_ib_dma_map_page(struct ib_device *device, struct page *page, unsigned long offset,
+			 size_t len, enum dma_data_direction direction);
+void kapi_ib_dma_unmap_page(struct ib_device *device, u64 addr, size_t len,
+			    enum dma_data_direction direction);
 int kapi_dma_get_cache_alignment(void);
 u64 kapi_ib_dma_map_single(struct ib_device *device, void *cpu, size_t len,
 			   enum dma_data_direction direction);

@@ -1,17 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Every local address, and the way to them for requests and for news of devices.
+//! The local addresses of one network namespace, and the way to them for requests.
 
-use super::{Host, Key};
+use super::{Host, Key, Port};
 use crate::{
+    address::{Address, Name},
     device::Devices,
     kapi::{
         self, mem,
-        rdma::{self, Acceptor, Request, Watcher},
+        net::Net,
+        rdma::{Acceptor, Request},
     },
-    proto::{connect::ConnectData, dial::Millis},
+    message::Message,
+    proto::{congestion::MAP_LEN, connect::ConnectData, dial::Millis},
+    region::Regions,
+    stats::Counter,
 };
-use core::net::Ipv4Addr;
 use kernel::{
     prelude::*,
     rbtree::RBTree,
@@ -22,17 +26,28 @@ use kernel::{
     time::{Instant, Monotonic},
 };
 
-/// What all hosts share.
-#[pin_data]
-pub(super) struct Common {
-    #[pin]
-    pub(super) devices: Devices,
+/// What all namespaces share.
+pub(crate) struct Common {
+    pub(crate) regions: Arc<Regions>,
+    /// The congestion map that marks no port.
+    pub(super) empty_map: Arc<Message>,
     loaded: Instant<Monotonic>,
     peers: Atomic<u32>,
     max_peers: u32,
 }
 
 impl Common {
+    pub(crate) fn new(max_peers: u32, max_regions: u32) -> Result<Arc<Self>> {
+        let common = Self {
+            regions: Regions::new(max_regions)?,
+            empty_map: Message::map(&[0; MAP_LEN])?,
+            loaded: Instant::now(),
+            peers: Atomic::new(0),
+            max_peers,
+        };
+        Ok(Arc::new(common, mem::sleeping()?)?)
+    }
+
     pub(super) fn now(&self) -> Millis {
         self.loaded.elapsed().as_millis().unsigned_abs()
     }
@@ -44,6 +59,7 @@ impl Common {
         if self.peers.fetch_add(1, Relaxed) >= self.max_peers {
             self.uncount_peer();
             let limit = self.max_peers;
+            Counter::PeerRefused.count();
             kapi::warn_limited(format_args!(
                 "refusing a new peer: max_peers ({limit}) is reached"
             ));
@@ -57,52 +73,81 @@ impl Common {
     }
 }
 
-/// The local addresses that have been used. Only the administrator can add to their number.
+type Hosts = RBTree<Address, Arc<Host>>;
+
+/// The addresses of one namespace that have a port bound, or a peer.
 #[pin_data]
 pub(crate) struct Directory {
-    common: Arc<Common>,
+    pub(crate) common: Arc<Common>,
+    pub(crate) net: Net,
+    /// Each namespace has its own PDs, so that no key works in another.
+    #[pin]
+    pub(super) devices: Devices,
     /// `None` once closed.
     #[pin]
-    hosts: Mutex<Option<RBTree<Ipv4Addr, Arc<Host>>>>,
+    hosts: Mutex<Option<Hosts>>,
 }
 
 impl Directory {
-    pub(crate) fn new(max_peers: u32) -> Result<Arc<Self>> {
-        let common = pin_init!(Common {
-            devices <- Devices::new(),
-            loaded: Instant::now(),
-            peers: Atomic::new(0),
-            max_peers,
-        });
-        let common = Arc::pin_init(common, mem::sleeping()?)?;
+    pub(crate) fn new(common: Arc<Common>, net: Net) -> Result<Arc<Self>> {
         let directory = pin_init!(Self {
             common,
+            net,
+            devices <- Devices::new(),
             hosts <- new_mutex!(Some(RBTree::new()), "rds_ib_rs::Directory"),
         });
-        Arc::pin_init(directory, mem::sleeping()?)
+        Arc::pin_init(directory, mem::charged()?)
     }
 
-    /// The host of `address`, for a socket to bind to. May sleep.
-    ///
-    /// # Errors
-    ///
-    /// `EADDRNOTAVAIL` if the address is not on an RDMA device.
-    pub(crate) fn host_to_bind(&self, address: Ipv4Addr) -> Result<Arc<Host>> {
-        if !rdma::has_device(address)? {
-            return Err(EADDRNOTAVAIL);
-        }
-        self.host(address)
+    /// Binds `name`, or any free port if its own is 0. Returns the host and the port. May sleep.
+    pub(crate) fn bind(
+        self: &Arc<Self>,
+        name: Name,
+        owner: Arc<dyn Port>,
+    ) -> Result<(Arc<Host>, u16)> {
+        self.with_host(name.address, |host| {
+            Ok((host.clone(), host.bind(name.port, owner)?))
+        })
     }
 
-    fn host(&self, address: Ipv4Addr) -> Result<Arc<Host>> {
+    /// Calls `f` on the host of `address`, which is made if need be, and kept if `f` puts it to use.
+    fn with_host<R>(
+        self: &Arc<Self>,
+        address: Address,
+        f: impl FnOnce(&Arc<Host>) -> Result<R>,
+    ) -> Result<R> {
         let mut hosts = self.hosts.lock();
         let hosts = hosts.as_mut().get_mut().as_mut().ok_or(ENETDOWN)?;
         if let Some(host) = hosts.get(&address) {
-            return Ok(host.clone());
+            return f(host);
         }
-        let host = Host::create(address, self.common.clone())?;
-        hosts.try_create_and_insert(address, host.clone(), mem::sleeping()?)?;
-        Ok(host)
+        let host = Host::create(address, self.clone())?;
+        hosts.try_create_and_insert(address, host.clone(), mem::charged()?)?;
+        f(&host).inspect_err(|_| drop(hosts.remove(&address)))
+    }
+
+    /// Forgets `host`, if it has neither a port nor a peer. May sleep.
+    pub(super) fn retire(&self, host: &Host) {
+        let mut hosts = self.hosts.lock();
+        if let Some(hosts) = hosts.as_mut().get_mut() {
+            if host.close_if_unused() {
+                hosts.remove(&host.address);
+            }
+        }
+    }
+
+    /// May sleep.
+    pub(crate) fn find(&self, address: Address) -> Option<Arc<Host>> {
+        self.hosts.lock().as_ref()?.get(&address).cloned()
+    }
+
+    /// May sleep.
+    pub(crate) fn for_each_host(&self, f: impl FnMut(&Arc<Host>)) {
+        self.hosts
+            .lock()
+            .iter()
+            .flat_map(RBTree::values)
+            .for_each(f);
     }
 
     /// Drops every link, and refuses new ones.
@@ -113,12 +158,14 @@ impl Directory {
         }
     }
 
-    fn accept(&self, request: Request<'_>, data: ConnectData) -> Result {
-        let (local, remote) = (request.local(), request.remote());
-        let peer = self.host(local)?.peer(Key {
+    fn accept(self: &Arc<Self>, request: Request<'_>, data: ConnectData) -> Result {
+        let (local, remote) = (request.local().into(), request.remote().into());
+        let key = Key {
             remote,
+            tos: data.tos,
             mirror: local == remote,
-        })?;
+        };
+        let peer = self.with_host(local, |host| host.peer(key))?;
         // If it is new and got no link, this has it forgotten again.
         peer.request(request, data)
             .inspect_err(|_| peer.review(false))
@@ -127,24 +174,20 @@ impl Directory {
 
 impl Acceptor for Directory {
     fn request(self: Arc<Self>, request: Request<'_>) {
-        let (local, remote) = (request.local(), request.remote());
-        match ConnectData::read_request(request.data(), local, remote) {
+        let (local, remote) = (
+            Address::from(request.local()),
+            Address::from(request.remote()),
+        );
+        match ConnectData::read_request(request.data(), local.ip(), remote.ip()) {
             // If we lack the means to accept it now, it is rejected, and its sender tries again.
             Ok(data) => drop(self.accept(request, data)),
             Err(violation) => {
                 let why = violation.describe();
+                Counter::BadRequest.count();
                 kapi::warn_limited(format_args!(
                     "rejecting a request from {remote} to {local}: {why}"
                 ));
             }
-        }
-    }
-}
-
-impl Watcher for Directory {
-    fn device_added(&self) {
-        for host in self.hosts.lock().iter().flat_map(RBTree::values) {
-            host.path_changed();
         }
     }
 }

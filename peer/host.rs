@@ -2,52 +2,40 @@
 
 //! One local address: its bound ports, its congestion map and its peers.
 
-use super::{directory::Common, Key, Peer};
+use super::{ports::Ports, Delivery, Directory, Key, Peer, Port};
 use crate::{
-    device::Devices,
+    address::{Address, Name},
     kapi::{
         self,
         lock::{new_bh_lock, BhLock},
         mem,
         work::{Job, Task},
     },
-    message::{Account, Message},
+    message::Message,
+    operation::Account,
     proto::{
         congestion::{self, MAP_LEN},
         dial::Millis,
     },
+    recv::Incoming,
+    stats::Counter,
 };
-use core::{mem::take, net::Ipv4Addr};
+use core::mem::take;
 use kernel::{
-    list::{List, ListArc},
+    list::List,
     prelude::*,
-    rbtree::{Entry, RBTree, RBTreeNodeReservation},
+    rbtree::{RBTree, RBTreeNodeReservation},
     sync::{new_mutex, Arc, Mutex},
 };
 
 /// The lowest port that can be bound: 0 answers pings, and the C modules reserve 1.
 const FIRST_PORT: u16 = 2;
 
-/// How long to wait for memory for a new map.
-const RETRY_MILLIS: u32 = 10;
+/// How long to wait for memory.
+const RETRY_MILLIS: u32 = 50;
 
-/// What became of a message.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Delivery {
-    Queued,
-    /// Nothing is bound to its port, so it is dropped.
-    Closed,
-    /// It is refused, and stays with its sender until [`Host::renew_links`].
-    Full,
-}
-
-/// What is bound to a port. Both methods run with bottom halves disabled.
-pub(crate) trait Port: Send + Sync {
-    fn deliver(&self, message: ListArc<Message>) -> Delivery;
-
-    /// Some remote port may no longer be congested.
-    fn congestion_eased(&self);
-}
+/// The most destinations for which a loopback address numbers its messages.
+const MAX_LOOPS: usize = 64;
 
 /// A local address. As a job, it tells its peers what has changed, which sockets cannot do under
 /// their own locks.
@@ -56,12 +44,12 @@ pub(crate) type Host = Job<Local>;
 /// The task of a [`Host`].
 #[pin_data]
 pub(crate) struct Local {
-    pub(crate) address: Ipv4Addr,
-    common: Arc<Common>,
+    pub(crate) address: Address,
+    pub(crate) directory: Arc<Directory>,
     #[pin]
     table: Mutex<Table>,
     #[pin]
-    ports: BhLock<RBTree<u16, Arc<dyn Port>>>,
+    ports: BhLock<Ports>,
     #[pin]
     news: BhLock<News>,
 }
@@ -70,49 +58,54 @@ struct Table {
     peers: RBTree<Key, Arc<Peer>>,
     /// The congestion map that all of them have.
     map: Arc<Message>,
+    /// A loopback address has no peers. These are its destinations, and how much each was sent.
+    loops: KVec<(Address, u64)>,
     closed: bool,
 }
 
 /// What the job has yet to tell the peers.
+#[derive(Default)]
 struct News {
+    /// Empty for a loopback address, which has nobody to tell.
     congested: KVec<u8>,
     map_changed: bool,
-    renew: bool,
+    invite: bool,
+    invite_later: bool,
 }
 
 impl Host {
-    pub(super) fn create(address: Ipv4Addr, common: Arc<Common>) -> Result<Arc<Self>> {
-        let congested = KVec::from_elem(0, MAP_LEN, mem::sleeping()?)?;
+    pub(super) fn create(address: Address, directory: Arc<Directory>) -> Result<Arc<Self>> {
         let table = Table {
             peers: RBTree::new(),
-            map: Message::map(&congested)?,
+            map: directory.common.empty_map.clone(),
+            loops: KVec::new(),
             closed: false,
         };
+        let map_len = if address.ip().is_loopback() {
+            0
+        } else {
+            MAP_LEN
+        };
         let news = News {
-            congested,
-            map_changed: false,
-            renew: false,
+            congested: KVec::from_elem(0, map_len, mem::charged()?)?,
+            ..News::default()
         };
         let local = pin_init!(Local {
             address,
-            common,
+            directory,
             table <- new_mutex!(table, "rds_ib_rs::Host::table"),
-            ports <- new_bh_lock!(RBTree::new(), c"rds_ib_rs::Host::ports"),
+            ports <- new_bh_lock!(Ports::new(), c"rds_ib_rs::Host::ports"),
             news <- new_bh_lock!(news, c"rds_ib_rs::Host::news"),
         });
-        Job::new(local, mem::sleeping()?)
+        Job::new(local, mem::charged()?)
     }
 
     pub(super) fn now(&self) -> Millis {
-        self.common.now()
-    }
-
-    pub(super) fn devices(&self) -> &Devices {
-        &self.common.devices
+        self.directory.common.now()
     }
 
     /// Binds `port`, or any free one if it is 0, and returns which. May sleep.
-    pub(crate) fn bind(&self, port: u16, owner: Arc<dyn Port>) -> Result<u16> {
+    pub(super) fn bind(&self, port: u16, owner: Arc<dyn Port>) -> Result<u16> {
         let (first, tries) = match port {
             0 => (kapi::random() as u16, u16::MAX),
             FIRST_PORT.. => (port, 0),
@@ -120,42 +113,52 @@ impl Host {
         };
         let node = RBTreeNodeReservation::new(mem::charged()?)?;
         for port in (0..=tries).map(|step| first.wrapping_add(step)) {
-            if port < FIRST_PORT {
-                continue;
-            }
-            if let Entry::Vacant(vacant) = self.ports.lock().entry(port) {
-                vacant.insert(owner, node);
+            let mut ports = self.ports.lock();
+            if port >= FIRST_PORT && ports.get(port).is_none() {
+                ports.insert(port, node.into_node(port, owner));
                 return Ok(port);
             }
         }
         Err(EADDRINUSE)
     }
 
-    /// Frees `port`, and discards what `account` has queued, if it has any. May sleep.
-    pub(crate) fn unbind(&self, port: u16, account: Option<Arc<dyn Account>>) {
-        let owner = self.ports.lock().remove_node(&port);
+    /// Frees `port`. May sleep.
+    pub(crate) fn unbind(&self, port: u16) {
+        let owner = self.ports.lock().remove(port);
         drop(owner);
-        let mut cancelled = List::new();
-        for peer in self.table.lock().peers.values() {
-            if let Some(account) = &account {
-                peer.cancel(account, &mut cancelled);
+        self.for_each_peer(|peer| peer.review(false));
+        self.directory.retire(self);
+    }
+
+    /// Discards what `account` has queued: for `dest`, if that is given. May sleep.
+    pub(crate) fn cancel(&self, account: &Arc<dyn Account>, dest: Option<Name>) {
+        self.for_each_peer(|peer| {
+            if dest.is_none_or(|dest| dest.address.ip() == peer.remote().ip()) {
+                // They are freed with no spinlock held.
+                let mut cancelled = List::new();
+                peer.cancel(account, dest.map(|dest| dest.port), &mut cancelled);
             }
-            peer.review(false);
-        }
+        });
     }
 
-    pub(super) fn has_ports(&self) -> bool {
-        !self.ports.lock().is_empty()
+    /// The [classes](congestion::class) of its bound ports.
+    pub(super) fn bound_classes(&self) -> u64 {
+        self.ports.lock().classes()
     }
 
-    pub(super) fn deliver(&self, message: ListArc<Message>) -> Delivery {
-        let port = self.ports.lock().get(&message.dest_port).cloned();
-        port.map_or(Delivery::Closed, |port| port.deliver(message))
+    /// Offers `message` to its port. Does not sleep.
+    pub(crate) fn deliver(&self, message: &mut Incoming) -> Result<Delivery> {
+        let port = self.ports.lock().get(message.dest_port).cloned();
+        let Some(port) = port else {
+            Counter::NoSocket.count();
+            return Ok(Delivery::Closed);
+        };
+        port.deliver(message)
     }
 
-    pub(super) fn wake_senders(&self) {
-        for port in self.ports.lock().values() {
-            port.congestion_eased();
+    pub(super) fn wake_senders(&self, classes: u64) {
+        for port in self.ports.lock().owners() {
+            port.congestion_eased(classes);
         }
     }
 
@@ -165,33 +168,39 @@ impl Host {
         let mut news = self.news.lock();
         if let Some(byte) = news.congested.get_mut(index) {
             *byte = if congested { *byte | bit } else { *byte & !bit };
+            news.map_changed = true;
+            self.schedule();
         }
-        news.map_changed = true;
-        self.schedule();
     }
 
     /// Has refused messages sent again, now that their socket has drained or closed.
-    pub(crate) fn renew_links(self: &Arc<Self>) {
+    pub(crate) fn invite_again(self: &Arc<Self>) {
         let mut news = self.news.lock();
-        news.renew = true;
+        news.invite = true;
         self.schedule();
     }
 
+    /// The same after a while, for a socket that has nothing to drain.
+    pub(crate) fn invite_again_later(self: &Arc<Self>) {
+        let mut news = self.news.lock();
+        if !news.invite && !news.invite_later {
+            news.invite_later = true;
+            self.schedule();
+        }
+    }
+
     /// The peer that sends to `remote`, if there is one. May sleep.
-    pub(crate) fn find(&self, remote: Ipv4Addr) -> Option<Arc<Peer>> {
-        let key = Key {
-            remote,
-            mirror: false,
-        };
-        self.table.lock().peers.get(&key).cloned()
+    pub(crate) fn find(&self, remote: Address, tos: u8) -> Option<Arc<Peer>> {
+        self.table.lock().peers.get(&Key::to(remote, tos)).cloned()
     }
 
     /// The peer that sends to `remote`, made now if need be. May sleep.
-    pub(crate) fn peer_for_sending(self: &Arc<Self>, remote: Ipv4Addr) -> Result<Arc<Peer>> {
-        self.peer(Key {
-            remote,
-            mirror: false,
-        })
+    pub(crate) fn peer_for_sending(
+        self: &Arc<Self>,
+        remote: Address,
+        tos: u8,
+    ) -> Result<Arc<Peer>> {
+        self.peer(Key::to(remote, tos))
     }
 
     /// A new peer does nothing until it is sent to, gets a request, or is reviewed.
@@ -203,11 +212,39 @@ impl Host {
         if table.closed {
             return Err(ENETDOWN);
         }
-        let node = RBTreeNodeReservation::new(mem::sleeping()?)?;
+        let node = RBTreeNodeReservation::new(mem::charged()?)?;
         let peer = Peer::create(self.clone(), key, table.map.clone())?;
-        self.common.count_peer()?;
+        self.directory.common.count_peer()?;
         table.peers.insert(node.into_node(key, peer.clone()));
         Ok(peer)
+    }
+
+    /// May sleep.
+    pub(crate) fn for_each_peer(&self, f: impl FnMut(&Arc<Peer>)) {
+        self.table.lock().peers.values().for_each(f);
+    }
+
+    /// Numbers a loopback message to `dest`, or returns 0. The number is only ever shown. May sleep.
+    pub(crate) fn number_loop(&self, dest: Address) -> Result<u64> {
+        let loops = &mut self.table.lock().loops;
+        if let Some((_, count)) = loops.iter_mut().find(|(to, _)| *to == dest) {
+            *count += 1;
+            return Ok(*count);
+        }
+        if loops.len() == MAX_LOOPS {
+            return Ok(0);
+        }
+        loops.push((dest, 1), mem::charged()?)?;
+        Ok(1)
+    }
+
+    /// Calls `f` with each loopback destination, and its last number. May sleep.
+    pub(crate) fn for_each_loop(&self, mut f: impl FnMut(Address, u64)) {
+        self.table
+            .lock()
+            .loops
+            .iter()
+            .for_each(|&(dest, count)| f(dest, count));
     }
 
     /// Takes `peer` out of the table, if still nothing depends on it.
@@ -215,15 +252,18 @@ impl Host {
         let mut table = self.table.lock();
         if !table.closed && peer.forget(false) {
             table.peers.remove(&peer.key);
-            self.common.uncount_peer();
+            self.directory.common.uncount_peer();
+            drop(table);
+            self.directory.retire(self);
         }
     }
 
-    /// Has its peers redial now.
-    pub(super) fn path_changed(&self) {
-        for peer in self.table.lock().peers.values() {
-            peer.review(true);
-        }
+    /// Returns whether it did so now.
+    pub(super) fn close_if_unused(&self) -> bool {
+        let mut table = self.table.lock();
+        let is_unused = !table.closed && table.peers.is_empty() && self.bound_classes() == 0;
+        table.closed |= is_unused;
+        is_unused
     }
 
     /// Drops every peer and link, for good.
@@ -232,34 +272,46 @@ impl Host {
         table.closed = true;
         for peer in take(&mut table.peers).values() {
             peer.forget(true);
+            self.directory.common.uncount_peer();
         }
     }
 
-    fn announce_map(&self, table: &mut Table) -> Result {
+    fn announce_map(&self) -> Result {
         let mut bits = KVec::with_capacity(MAP_LEN, mem::sleeping()?)?;
         bits.extend_from_slice(&self.news.lock().congested, mem::atomic()?)?;
-        table.map = Message::map(&bits)?;
+        let map = Message::map(&bits)?;
+        let mut table = self.table.lock();
         for peer in table.peers.values() {
-            peer.announce(&table.map);
+            peer.announce(&map);
         }
+        table.map = map;
         Ok(())
     }
 }
 
 impl Task for Local {
     fn run(host: &Arc<Host>) {
-        let mut table = host.table.lock();
-        let (map_changed, renew) = {
+        let (map_changed, invite) = {
             let mut news = host.news.lock();
-            (take(&mut news.map_changed), take(&mut news.renew))
+            let due = (take(&mut news.map_changed), take(&mut news.invite));
+            if take(&mut news.invite_later) {
+                news.invite = true;
+                host.schedule_in(RETRY_MILLIS);
+            }
+            due
         };
-        if map_changed && !table.closed && host.announce_map(&mut table).is_err() {
+        if map_changed && host.announce_map().is_err() {
             let mut news = host.news.lock();
             news.map_changed = true;
             host.schedule_in(RETRY_MILLIS);
         }
-        if renew {
-            table.peers.values().for_each(Peer::renew);
+        if invite {
+            host.for_each_peer(Peer::renew);
+            host.directory.for_each_host(|sender| {
+                if sender.address.ip().is_loopback() {
+                    sender.wake_senders(u64::MAX);
+                }
+            });
         }
     }
 }

@@ -4,29 +4,40 @@
 
 use super::{Delivery, Peer, State, NUDGE_MILLIS};
 use crate::{
-    cm::{Agent, Cause, Link, Owner},
+    address::Address,
+    cm::{Agent, Cause, Link, Owner, Terms},
     device::Devices,
     kapi::{
         hooks, mem,
+        net::Net,
         rdma::{Completion, Completions},
     },
-    message::{Message, Payload},
-    proto::connect::ConnectData,
-    recv::Whole,
+    message::{Draft, Message},
+    proto::{congestion, connect::ConnectData, inbound::Arrival},
+    recv::{Tracer, Whole},
+    stats::Counter,
+    tunables,
 };
-use core::net::{Ipv4Addr, SocketAddrV4};
 use kernel::{
     prelude::*,
     sync::{atomic::Atomic, Arc},
 };
 
 impl Owner for Peer {
-    fn addresses(&self) -> (Ipv4Addr, Ipv4Addr) {
+    fn addresses(&self) -> (Address, Address) {
         (self.host.address, self.key.remote)
     }
 
+    fn tos(&self) -> u8 {
+        self.key.tos
+    }
+
+    fn net(&self) -> &Net {
+        &self.host.directory.net
+    }
+
     fn devices(&self) -> &Devices {
-        self.host.devices()
+        &self.host.directory.devices
     }
 
     fn link_count(&self) -> &Atomic<u32> {
@@ -57,12 +68,12 @@ impl Owner for Peer {
             // On iWARP the side that accepted may not send first.
             Some(_) if terms.is_iwarp || state.session.is_up() => return,
             Some(credit) => credit,
-            None => match ConnectData::read_reply(data) {
+            None => match ConnectData::read_reply(data, this.host.address.ip()) {
                 Ok(reply) => reply.credit,
                 Err(violation) => return drop(this.lose(state, violation.into())),
             },
         };
-        this.bring_up(state, terms.our_credit, their_credit);
+        this.bring_up(state, &terms, their_credit);
         if terms.is_iwarp {
             state.unanswered = true;
             this.schedule_in(NUDGE_MILLIS);
@@ -75,11 +86,13 @@ impl Owner for Peer {
         if !state.is_linked_by(agent) {
             return;
         }
+        Counter::Batch.count();
         while let Some(completion) = completions.take() {
             if let Err(cause) = this.complete(state, completion) {
                 return drop(this.lose(state, cause));
             }
         }
+        this.tell_waiters(state);
         this.pump(state);
     }
 
@@ -93,8 +106,11 @@ impl Owner for Peer {
 }
 
 impl Peer {
-    fn bring_up(&self, state: &mut State, our_credit: u32, their_credit: u32) {
-        state.session.established(our_credit, their_credit);
+    fn bring_up(&self, state: &mut State, terms: &Terms, their_credit: u32) {
+        state.session.established(terms.our_credit, their_credit);
+        state.queue.atomics = terms.atomics;
+        state.payer = None;
+        self.tell_waiters(state);
         state.dialer.established(self.host.now());
         hooks::note(format_args!(
             "{} to {}: up",
@@ -108,21 +124,28 @@ impl Peer {
         };
         let frame = match connection.complete(completion) {
             Ok(Some(frame)) => frame,
-            Ok(None) => return Ok(()),
+            Ok(None) => {
+                Counter::SendCompletion.count();
+                return Ok(());
+            }
             // When our request fails, the CM flushes the QP before it tells us why.
             Err(_) if terms.their_credit.is_none() && !state.session.is_up() => return Ok(()),
             Err(error) => return Err(error.into()),
         };
         (state.heard, state.unanswered) = (true, false);
-        let (head, body_len) = (frame.head(), frame.body_len());
+        let (head, body_len, seen) = (frame.head(), frame.body_len(), Tracer::now());
+        Counter::ReceiveCompletion.count();
         let arrival = state
             .session
             .frame_arrived(head, body_len, &mut state.queue)?;
-        let whole = state.assembly.add(arrival, frame)?;
+        if arrival == Arrival::Nothing && body_len == 0 {
+            Counter::AckReceived.count();
+        }
+        let whole = state.assembly.add(arrival, frame, seen)?;
 
         // A frame shows that our reply arrived, even if the CM's confirmation is lost.
         if let (false, Some(theirs)) = (state.session.is_up(), terms.their_credit) {
-            self.bring_up(state, terms.our_credit, theirs);
+            self.bring_up(state, &terms, theirs);
         }
         whole.map_or(Ok(()), |whole| Ok(self.dispatch(state, whole)?))
     }
@@ -130,29 +153,22 @@ impl Peer {
     fn dispatch(&self, state: &mut State, whole: Whole) -> Result {
         match whole {
             Whole::Map(map) => {
-                let new = map.marks_any().then_some(map);
-                if core::mem::replace(&mut state.their_map, new).is_some() {
-                    self.host.wake_senders();
+                Counter::MapReceived.count();
+                let eased = state.their_map.as_ref().map_or(0, |old| old.eased_by(&map));
+                state.their_map = map.marks_any().then_some(map);
+                if eased != 0 {
+                    self.host.wake_senders(eased);
                 }
             }
-            Whole::Message {
-                source_port,
-                dest_port,
-                payload,
-            } => {
-                let source = SocketAddrV4::new(self.key.remote, source_port);
-                let message = Message::new(source, dest_port, payload, None, mem::atomic()?)?;
-                let delivery = self.host.deliver(message);
-                state.has_delivered |= delivery != Delivery::Closed;
+            Whole::Message(mut message) => {
+                let delivery = self.host.deliver(&mut message)?;
+                if delivery != Delivery::Closed {
+                    state.delivered_to |= congestion::class(message.dest_port);
+                }
                 state.session.settle(delivery != Delivery::Full);
             }
             Whole::Ping { source_port } => {
-                if state.queue.has_room_for_pong() && !state.is_congested(source_port) {
-                    let (source, empty) =
-                        (SocketAddrV4::new(self.host.address, 0), Payload::default());
-                    let pong = Message::new(source, source_port, empty, None, mem::atomic()?)?;
-                    state.enqueue(pong, false);
-                }
+                state.answer_ping(source_port)?;
                 state.session.settle(true);
             }
         }
@@ -161,6 +177,25 @@ impl Peer {
 }
 
 impl State {
+    fn answer_ping(&mut self, port: u16) -> Result {
+        if tunables::PING_ENABLE.get() == 0 {
+            Counter::NoSocket.count();
+            return Ok(());
+        }
+        Counter::Ping.count();
+        if !self.queue.has_room_for_pong() || self.is_congested(port) {
+            Counter::PingUnanswered.count();
+            return Ok(());
+        }
+        let pong = Draft {
+            dest_port: port,
+            ..Draft::default()
+        };
+        self.enqueue(Message::new(pong, mem::atomic()?)?);
+        Counter::Pong.count();
+        Ok(())
+    }
+
     fn is_linked_by(&self, agent: &Agent<Peer>) -> bool {
         self.link.as_ref().is_some_and(|link| link.is(agent))
     }

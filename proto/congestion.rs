@@ -15,6 +15,21 @@ pub(crate) fn locate(port: u16) -> (usize, u8) {
     (usize::from(port / 8), 1 << (port % 8))
 }
 
+/// The bit of `port` in a mask that has one for all ports with its remainder by 64.
+pub(crate) fn class(port: u16) -> u64 {
+    1 << (port % 64)
+}
+
+/// The [classes](class) of the ports that are marked in `old` and not in `new`.
+///
+/// Both are the same part of a map, which starts at a multiple of 8. `new` may be short of it.
+pub(crate) fn eased(old: &[u8], new: &[u8]) -> u64 {
+    let word = |bytes, offset| u64::from_le_bytes(super::field(bytes, offset));
+    (0..old.len())
+        .step_by(8)
+        .fold(0, |mask, at| mask | word(old, at) & !word(new, at))
+}
+
 /// What a message of `len` bytes counts against a socket's buffer. Empty ones count too.
 pub(crate) fn charge(len: usize) -> usize {
     len.max(1)
@@ -33,20 +48,26 @@ pub(crate) struct Backlog {
 }
 
 impl Backlog {
-    /// Counts a message of `len` bytes that holds `memory`, unless the queue is full.
-    pub(crate) fn admit(&mut self, len: usize, memory: usize, limit: usize) -> bool {
-        let ceiling = ceiling(limit);
-        if self.memory >= ceiling {
-            self.refused = true;
-            return false;
-        }
-        self.bytes += charge(len);
-        self.memory += memory;
-        self.congested |= self.bytes > limit || self.memory > ceiling / 2;
-        true
+    /// Whether the queue takes another message. If not, that one counts as refused.
+    pub(crate) fn has_room(&mut self, limit: usize) -> bool {
+        let has_room = self.memory < ceiling(limit);
+        self.refused |= !has_room;
+        has_room
     }
 
-    /// Takes back what [`Self::admit`] counted. Returns whether refused messages may come again.
+    /// Counts a message of `len` bytes that holds `memory`.
+    pub(crate) fn add(&mut self, len: usize, memory: usize, limit: usize) {
+        self.bytes += charge(len);
+        self.memory += memory;
+        self.congested |= self.bytes > limit || self.memory > ceiling(limit) / 2;
+    }
+
+    /// The memory that the queue holds.
+    pub(crate) fn memory(&self) -> usize {
+        self.memory
+    }
+
+    /// Takes back what [`Self::add`] counted. Returns whether refused messages may come again.
     pub(crate) fn remove(&mut self, len: usize, memory: usize, limit: usize) -> bool {
         self.bytes = self.bytes.saturating_sub(charge(len));
         self.memory = self.memory.saturating_sub(memory);

@@ -3,13 +3,18 @@
 //! The private data of a connection request and of its reply.
 
 use super::{field, Violation};
-use core::net::Ipv4Addr;
+use core::{net::IpAddr, ops::Deref};
 
-/// The RDMA CM port on which RDS listens for IPv4.
-pub(crate) const PORT: u16 = 18634;
+/// The length of what follows the two addresses.
+const TAIL_LEN: usize = 24;
 
-/// The length of the data on the wire.
-pub(crate) const CONNECT_DATA_LEN: usize = 32;
+/// The RDMA CM port on which RDS listens for addresses like `address`.
+pub(crate) fn port(address: IpAddr) -> u16 {
+    match address {
+        IpAddr::V4(_) => 18634,
+        IpAddr::V6(_) => 16385,
+    }
+}
 
 /// A protocol version: major, minor. No version changes what frames mean.
 type Version = (u8, u8);
@@ -23,24 +28,25 @@ const MINOR_MASK: u16 = 0b11;
 /// What one side tells the other while they connect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ConnectData {
-    source: Ipv4Addr,
-    dest: Ipv4Addr,
+    source: IpAddr,
+    dest: IpAddr,
     version: Version,
     minor_mask: u16,
-    tos: u8,
+    /// The type of service. Each has a link of its own.
+    pub(crate) tos: u8,
     /// How many frames the other side may send at first; 0 if credits are not used.
     pub(crate) credit: u32,
 }
 
 impl ConnectData {
     /// Our request. It offers `credit`, if that is not 0.
-    pub(crate) fn request(local: Ipv4Addr, remote: Ipv4Addr, credit: u32) -> Self {
+    pub(crate) fn request(local: IpAddr, remote: IpAddr, tos: u8, credit: u32) -> Self {
         Self {
             source: local,
             dest: remote,
             version: PROPOSED,
             minor_mask: MINOR_MASK,
-            tos: 0,
+            tos,
             credit,
         }
     }
@@ -48,15 +54,12 @@ impl ConnectData {
     /// Reads and checks a request that reached `local` from `remote`.
     pub(crate) fn read_request(
         bytes: &[u8],
-        local: Ipv4Addr,
-        remote: Ipv4Addr,
+        local: IpAddr,
+        remote: IpAddr,
     ) -> Result<Self, Violation> {
-        let mut request = Self::decode(bytes)?;
+        let mut request = Self::decode(bytes, local)?;
         if (request.source, request.dest) != (remote, local) {
             return Err(Violation::Addresses);
-        }
-        if request.tos != 0 {
-            return Err(Violation::TypeOfService);
         }
         request.version = match request.version {
             (0, _) => (4, 0),
@@ -75,13 +78,13 @@ impl ConnectData {
         let credit = if self.credit == 0 { 0 } else { receives };
         Self {
             version: self.version,
-            ..Self::request(self.dest, self.source, credit)
+            ..Self::request(self.dest, self.source, self.tos, credit)
         }
     }
 
-    /// Reads and checks the reply to our request.
-    pub(crate) fn read_reply(bytes: &[u8]) -> Result<Self, Violation> {
-        let reply = Self::decode(bytes)?;
+    /// Reads and checks the reply to our request from `local`.
+    pub(crate) fn read_reply(bytes: &[u8], local: IpAddr) -> Result<Self, Violation> {
+        let reply = Self::decode(bytes, local)?;
         if reply.version.0 != 0 && reply.version < PROPOSED {
             return Err(Violation::Version);
         }
@@ -89,27 +92,70 @@ impl ConnectData {
     }
 
     /// Lays the data out for the wire.
-    pub(crate) fn encode(&self) -> [u8; CONNECT_DATA_LEN] {
-        let mut bytes = [0; CONNECT_DATA_LEN];
-        bytes[0..4].copy_from_slice(&self.source.octets());
-        bytes[4..8].copy_from_slice(&self.dest.octets());
-        (bytes[8], bytes[9]) = self.version;
-        bytes[10..12].copy_from_slice(&self.minor_mask.to_be_bytes());
-        bytes[12] = self.tos;
-        bytes[24..28].copy_from_slice(&self.credit.to_be_bytes());
-        bytes
+    pub(crate) fn encode(&self) -> Encoded {
+        let mut tail = [0; TAIL_LEN];
+        (tail[0], tail[1]) = self.version;
+        tail[2..4].copy_from_slice(&self.minor_mask.to_be_bytes());
+        tail[4] = self.tos;
+        tail[16..20].copy_from_slice(&self.credit.to_be_bytes());
+
+        let mut encoded = Encoded {
+            bytes: [0; 32 + TAIL_LEN],
+            len: 0,
+        };
+        for address in [self.source, self.dest] {
+            match address {
+                IpAddr::V4(address) => encoded.push(&address.octets()),
+                IpAddr::V6(address) => encoded.push(&address.octets()),
+            }
+        }
+        encoded.push(&tail);
+        encoded
     }
 
-    fn decode(bytes: &[u8]) -> Result<Self, Violation> {
-        let bytes: &[u8; CONNECT_DATA_LEN] =
-            bytes.first_chunk().ok_or(Violation::ShortConnectData)?;
+    /// The layout is that of the family of `like`.
+    fn decode(bytes: &[u8], like: IpAddr) -> Result<Self, Violation> {
+        let (source, dest, offset) = match like {
+            IpAddr::V4(_) => (field::<4>(bytes, 0).into(), field::<4>(bytes, 4).into(), 8),
+            IpAddr::V6(_) => (
+                field::<16>(bytes, 0).into(),
+                field::<16>(bytes, 16).into(),
+                32,
+            ),
+        };
+        let tail = bytes.get(offset..).and_then(<[u8]>::first_chunk);
+        let tail: &[u8; TAIL_LEN] = tail.ok_or(Violation::ShortConnectData)?;
         Ok(Self {
-            source: Ipv4Addr::from(field::<4>(bytes, 0)),
-            dest: Ipv4Addr::from(field::<4>(bytes, 4)),
-            version: (bytes[8], bytes[9]),
-            minor_mask: u16::from_be_bytes(field(bytes, 10)),
-            tos: bytes[12],
-            credit: u32::from_be_bytes(field(bytes, 24)),
+            source,
+            dest,
+            version: (tail[0], tail[1]),
+            minor_mask: u16::from_be_bytes(field(tail, 2)),
+            tos: tail[4],
+            credit: u32::from_be_bytes(field(tail, 16)),
         })
+    }
+}
+
+/// [`ConnectData`] as it goes on the wire: 32 bytes for IPv4, and 56 for IPv6.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Encoded {
+    bytes: [u8; 32 + TAIL_LEN],
+    len: usize,
+}
+
+impl Encoded {
+    fn push(&mut self, bytes: &[u8]) {
+        for (to, from) in self.bytes.iter_mut().skip(self.len).zip(bytes) {
+            *to = *from;
+            self.len += 1;
+        }
+    }
+}
+
+impl Deref for Encoded {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.bytes.get(..self.len).unwrap_or_default()
     }
 }

@@ -7,8 +7,10 @@
 /// Both directions' credits on one link.
 #[derive(Debug, Default)]
 pub(super) struct Credits {
-    /// How many receives we offered at first; 0 while credits are not in use.
+    /// How many receives we offered at first; 0 if we offered none.
     window: u32,
+    /// Whether both sides offered some, so that our frames need them.
+    is_limited: bool,
     /// How many frames we may send.
     left: u32,
     /// How many receives we have posted again without saying so.
@@ -16,12 +18,11 @@ pub(super) struct Credits {
 }
 
 impl Credits {
-    /// Starts counting, if both sides offered credits.
+    /// Starts counting. The C modules may use our offer without making one, so we always honour it.
     pub(super) fn start(&mut self, ours: u32, theirs: u32) {
-        if theirs != 0 {
-            self.window = ours;
-            self.left = self.left.saturating_add(theirs);
-        }
+        self.window = ours;
+        self.is_limited = ours != 0 && theirs != 0;
+        self.left = self.left.saturating_add(theirs);
     }
 
     /// Counts a frame that arrived with `grant`. Its receive is posted again before we next send.
@@ -34,7 +35,7 @@ impl Credits {
     ///
     /// The last credit is kept for a frame that grants some, or both sides could end with none.
     pub(super) fn may_send(&self) -> bool {
-        self.window == 0 || self.left > 1 || (self.left == 1 && self.ungranted > 0)
+        !self.is_limited || self.left > 1 || (self.left == 1 && self.ungranted > 0)
     }
 
     /// Whether a grant is worth a frame of its own. One never is, or grants would answer grants.

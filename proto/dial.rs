@@ -8,9 +8,19 @@ pub(crate) type Millis = u64;
 /// How long an attempt may take, from either side.
 const ATTEMPT_LIMIT: Millis = 10_000;
 
+/// How long a link that moves nothing must last to count as having worked.
+const PROVEN_AFTER: Millis = 1000;
+
 /// The bounds of the longest wait between attempts, which doubles with each failure.
-const MIN_BACKOFF: Millis = 4;
-const MAX_BACKOFF: Millis = 1000;
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Backoff {
+    pub(crate) min: Millis,
+    pub(crate) max: Millis,
+}
+
+impl Backoff {
+    pub(crate) const DEFAULT: Self = Self { min: 4, max: 1000 };
+}
 
 /// Our part in connecting to one peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,14 +144,14 @@ impl Dialer {
     /// The link is up.
     pub(crate) fn established(&mut self, now: Millis) {
         self.phase = Phase::Up;
-        self.due = now.saturating_add(MAX_BACKOFF);
+        self.due = now.saturating_add(PROVEN_AFTER);
     }
 
     /// The link, or the attempt, is gone. `progressed` is whether it moved any message.
     ///
     /// A link that fails at once counts as a failed attempt, or a peer that accepts and then
     /// misbehaves would be redialled without pause.
-    pub(crate) fn lost(&mut self, now: Millis, progressed: bool) {
+    pub(crate) fn lost(&mut self, now: Millis, progressed: bool, bounds: Backoff) {
         if self.phase == Phase::Up && (progressed || now >= self.due) {
             self.backoff = 0;
         }
@@ -149,7 +159,11 @@ impl Dialer {
         let wait = half + Millis::from(self.random()) % (half + 1);
         self.phase = Phase::Down;
         self.due = now.saturating_add(wait);
-        self.backoff = (self.backoff * 2).clamp(MIN_BACKOFF, MAX_BACKOFF);
+        self.backoff = self
+            .backoff
+            .saturating_mul(2)
+            .min(bounds.max)
+            .max(bounds.min);
     }
 
     /// A device has arrived, so earlier failures say nothing about the next attempt.

@@ -2,7 +2,7 @@
 
 //! The header that starts every frame.
 
-use super::{field, Violation};
+use super::{field, marks::Marks, Violation};
 
 /// The length of a header on the wire.
 pub(crate) const HEADER_LEN: usize = 48;
@@ -14,7 +14,7 @@ pub(crate) const ACK_REQUIRED: u8 = 0x02;
 /// The message may have been received before.
 pub(crate) const RETRANSMITTED: u8 = 0x04;
 
-/// A frame's header, less its checksum and its extensions.
+/// A frame's header, less its checksum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Header {
     /// The message's number; 0 in acks and maps.
@@ -28,6 +28,7 @@ pub(crate) struct Header {
     pub(crate) flags: u8,
     /// How many more frames the frame's receiver may send.
     pub(crate) credit: u8,
+    pub(crate) marks: Marks,
 }
 
 impl Header {
@@ -41,6 +42,7 @@ impl Header {
         bytes[22..24].copy_from_slice(&self.dest_port.to_be_bytes());
         bytes[24] = self.flags;
         bytes[25] = self.credit;
+        bytes[32..].copy_from_slice(&self.marks.encode());
         let sum = checksum(&bytes);
         bytes[30..32].copy_from_slice(&sum.to_be_bytes());
         bytes
@@ -60,6 +62,7 @@ impl Header {
             dest_port: u16::from_be_bytes(field(bytes, 22)),
             flags: bytes[24],
             credit: bytes[25],
+            marks: Marks::decode(&field(bytes, 32)),
         })
     }
 

@@ -5,6 +5,7 @@
 use super::{
     congestion::MAP_LEN,
     header::{Header, ACK_REQUIRED, CONG_BITMAP, RETRANSMITTED},
+    marks::Marks,
     Violation, FRAGMENT_LEN, MAX_MESSAGE_LEN,
 };
 
@@ -18,7 +19,14 @@ pub(crate) enum Arrival {
     /// Its payload ends a congestion map, which replaces the last one.
     Map,
     /// Its payload ends a message: offer that to `dest_port`, then call `settle`.
-    Message { source_port: u16, dest_port: u16 },
+    Message {
+        source_port: u16,
+        dest_port: u16,
+        sequence: u64,
+        marks: Marks,
+    },
+    /// It ends a message that had arrived before. Its payload is not needed.
+    Duplicate,
     /// It ends a ping: queue an empty message from port 0 to `source_port`, then call `settle`.
     Ping { source_port: u16 },
 }
@@ -70,6 +78,10 @@ impl Inbound {
 
     pub(super) fn progressed(&self) -> bool {
         self.link.took_any
+    }
+
+    pub(super) fn last_taken(&self) -> u64 {
+        self.last_taken
     }
 
     pub(super) fn is_refusing(&self) -> bool {
@@ -164,6 +176,8 @@ impl Inbound {
         let Header {
             source_port,
             dest_port,
+            sequence,
+            marks,
             ..
         } = header;
         match kind {
@@ -173,6 +187,8 @@ impl Inbound {
                 return Arrival::Message {
                     source_port,
                     dest_port,
+                    sequence,
+                    marks,
                 };
             }
             Kind::Ping => {
@@ -180,7 +196,10 @@ impl Inbound {
                 return Arrival::Ping { source_port };
             }
             Kind::Probe => self.take(&header),
-            Kind::Duplicate => self.acknowledge(&header),
+            Kind::Duplicate => {
+                self.acknowledge(&header);
+                return Arrival::Duplicate;
+            }
             Kind::Refused => {}
         }
         Arrival::Nothing

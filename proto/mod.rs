@@ -12,6 +12,7 @@ mod credit;
 pub(crate) mod dial;
 pub(crate) mod header;
 pub(crate) mod inbound;
+pub(crate) mod marks;
 pub(crate) mod outbound;
 pub(crate) mod session;
 
@@ -25,6 +26,7 @@ pub(crate) const MAX_MESSAGE_LEN: usize = 1 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Violation {
     ShortHeader,
+    Unreceivable,
     Checksum,
     MessageTooLong,
     FragmentLength,
@@ -35,7 +37,6 @@ pub(crate) enum Violation {
     ShortConnectData,
     Version,
     Addresses,
-    TypeOfService,
 }
 
 impl Violation {
@@ -43,6 +44,7 @@ impl Violation {
     pub(crate) fn describe(self) -> &'static str {
         match self {
             Self::ShortHeader => "a frame is shorter than its header",
+            Self::Unreceivable => "a frame is too long, or is not a send",
             Self::Checksum => "a header has the wrong checksum",
             Self::MessageTooLong => "a message is longer than 1 MiB",
             Self::FragmentLength => "a fragment has the wrong length",
@@ -53,7 +55,6 @@ impl Violation {
             Self::ShortConnectData => "the connect data is too short",
             Self::Version => "the protocol version is not supported",
             Self::Addresses => "the connect data names other addresses than the connection has",
-            Self::TypeOfService => "only type of service 0 is supported",
         }
     }
 }

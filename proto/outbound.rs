@@ -5,6 +5,7 @@
 use super::{
     congestion::MAP_LEN,
     header::{Header, ACK_REQUIRED, CONG_BITMAP, RETRANSMITTED},
+    marks::Marks,
     Violation, FRAGMENT_LEN,
 };
 
@@ -15,9 +16,19 @@ use super::{
 /// that memory, and messages wait until it is acknowledged.
 const PROBE: u64 = 1;
 
-/// An ack is requested at least this often, so that delivered messages are freed.
-const ACK_EVERY_MESSAGES: u32 = 32;
-const ACK_EVERY_BYTES: usize = 256 << 10;
+/// How much may go without asking for an ack, which frees what was delivered.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AckPace {
+    pub(crate) messages: usize,
+    pub(crate) bytes: usize,
+}
+
+impl AckPace {
+    pub(crate) const DEFAULT: Self = Self {
+        messages: 31,
+        bytes: (256 << 10) - 1,
+    };
+}
 
 /// What the protocol needs to know of a queued message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +38,8 @@ pub(crate) struct Envelope {
     pub(crate) len: u32,
     pub(crate) source_port: u16,
     pub(crate) dest_port: u16,
-    /// Its sender is running out of buffer, and needs the ack.
+    pub(crate) marks: Marks,
+    /// Its sender waits for the ack.
     pub(crate) urgent: bool,
 }
 
@@ -49,6 +61,10 @@ pub(crate) trait Store {
 
     /// Our current congestion map.
     fn map(&self) -> Self::Payload;
+
+    fn ack_pace(&self) -> AckPace {
+        AckPace::DEFAULT
+    }
 }
 
 /// What follows a frame's header.
@@ -73,12 +89,12 @@ struct Current<P> {
 struct OnLink<P> {
     current: Option<Current<P>>,
     map_is_due: bool,
-    /// Whether to ask for an ack with a probe, if no message is waiting.
-    probe_is_due: bool,
     /// The last message of which every fragment has gone out.
     finished: u64,
+    /// The last message that asked for an ack.
+    asked: u64,
     acked: u64,
-    messages_since_request: u32,
+    messages_since_request: usize,
     bytes_since_request: usize,
 }
 
@@ -88,8 +104,8 @@ impl<P> OnLink<P> {
             current: None,
             // Even an empty map must go: the other side keeps the last one across links.
             map_is_due: true,
-            probe_is_due: false,
             finished: 0,
+            asked: 0,
             acked: 0,
             messages_since_request: 0,
             bytes_since_request: 0,
@@ -104,6 +120,8 @@ pub(super) struct Outbound<P> {
     /// The last message that was started on any link.
     last_started: u64,
     probe_acked: bool,
+    /// Whether to ask for an ack with a probe, once no message is waiting.
+    wants_ack: bool,
     link: OnLink<P>,
 }
 
@@ -113,6 +131,7 @@ impl<P: Clone> Outbound<P> {
             last_number: PROBE,
             last_started: 0,
             probe_acked: false,
+            wants_ack: false,
             link: OnLink::new(),
         }
     }
@@ -122,13 +141,17 @@ impl<P: Clone> Outbound<P> {
         self.last_number
     }
 
+    pub(super) fn last_number(&self) -> u64 {
+        self.last_number
+    }
+
     pub(super) fn map_changed(&mut self) {
         self.link.map_is_due = true;
     }
 
     /// Gets the last messages acknowledged, which may not have asked for it.
     pub(super) fn ask_for_ack(&mut self) {
-        self.link.probe_is_due = self.link.finished > self.link.acked;
+        self.wants_ack = true;
     }
 
     pub(super) fn is_mid_message(&self) -> bool {
@@ -174,7 +197,9 @@ impl<P: Clone> Outbound<P> {
             return (self.link.finished != PROBE).then(|| self.probe(PROBE));
         } else if let Some(current) = self.start_message(store) {
             current
-        } else if core::mem::take(&mut self.link.probe_is_due) {
+        } else if core::mem::take(&mut self.wants_ack)
+            && self.link.finished > self.link.acked.max(self.link.asked)
+        {
             // It is not stored, so it is never resent, and goes after every lower number.
             let sequence = self.number();
             return Some(self.probe(sequence));
@@ -200,7 +225,7 @@ impl<P: Clone> Outbound<P> {
     }
 
     fn probe(&mut self, sequence: u64) -> (Header, Body<P>) {
-        self.link.finished = sequence;
+        (self.link.finished, self.link.asked) = (sequence, sequence);
         let header = Header {
             sequence,
             // Without a byte of payload it would be taken for an ack.
@@ -228,16 +253,17 @@ impl<P: Clone> Outbound<P> {
         let resent = envelope.sequence <= self.last_started;
         self.last_started = self.last_started.max(envelope.sequence);
 
-        let link = &mut self.link;
+        let (link, pace) = (&mut self.link, store.ack_pace());
         link.messages_since_request += 1;
         link.bytes_since_request += envelope.len as usize;
         let mut flags = if resent { RETRANSMITTED } else { 0 };
         if resent
             || envelope.urgent
-            || link.messages_since_request >= ACK_EVERY_MESSAGES
-            || link.bytes_since_request >= ACK_EVERY_BYTES
+            || link.messages_since_request > pace.messages
+            || link.bytes_since_request > pace.bytes
         {
             flags |= ACK_REQUIRED;
+            link.asked = envelope.sequence;
             link.messages_since_request = 0;
             link.bytes_since_request = 0;
         }
@@ -249,6 +275,7 @@ impl<P: Clone> Outbound<P> {
                 source_port: envelope.source_port,
                 dest_port: envelope.dest_port,
                 flags,
+                marks: envelope.marks,
                 ..Header::default()
             },
             payload,

@@ -50,6 +50,15 @@ impl<P: Clone> Session<P> {
         self.outbound.number()
     }
 
+    /// The number of our next message, and the one that we expect of theirs: 0 before the first.
+    pub(crate) fn next_numbers(&self) -> (u64, u64) {
+        let theirs = self.inbound.last_taken();
+        (
+            self.outbound.last_number().wrapping_add(1),
+            theirs.wrapping_add(u64::from(theirs != 0)),
+        )
+    }
+
     /// The link is up. `ours` and `theirs` are the credits in each side's connect data.
     pub(crate) fn established(&mut self, ours: u32, theirs: u32) {
         self.credits.start(ours, theirs);
@@ -80,6 +89,11 @@ impl<P: Clone> Session<P> {
     pub(crate) fn heartbeat(&mut self) -> bool {
         self.outbound.ask_for_ack();
         !self.inbound.force_ack()
+    }
+
+    /// Has all that is queued acknowledged as soon as it has been sent.
+    pub(crate) fn ask_for_ack(&mut self) {
+        self.outbound.ask_for_ack();
     }
 
     /// [`Store::map`] has changed.

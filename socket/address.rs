@@ -1,48 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `struct sockaddr_in`, and the errors that each call gives for a bad one.
+//! The errors that each call gives for a bad address.
 
-use crate::kapi::socket::{abi, Address};
-use core::net::{Ipv4Addr, SocketAddrV4};
+use crate::{
+    address::{Address, Name},
+    kapi::net,
+};
 use kernel::prelude::*;
 
-const AF_INET: [u8; 2] = (abi::AF_INET as u16).to_ne_bytes();
-
-/// # Errors
-///
-/// `EINVAL` if it is short, and `EAFNOSUPPORT` if it is of another family.
-fn parse(bytes: &[u8]) -> Result<SocketAddrV4> {
-    if *bytes.first_chunk().ok_or(EINVAL)? != AF_INET {
-        return Err(EAFNOSUPPORT);
-    }
-    let &[_, _, high, low, a, b, c, d, ..]: &Address = bytes.first_chunk().ok_or(EINVAL)?;
-    let port = u16::from_be_bytes([high, low]);
-    Ok(SocketAddrV4::new(Ipv4Addr::new(a, b, c, d), port))
+fn lacks_scope(address: Address) -> bool {
+    address.is_link_local() && address.scope() == 0
 }
 
-fn is_unicast(address: &SocketAddrV4) -> bool {
-    let ip = address.ip();
-    !(ip.is_unspecified() || ip.is_broadcast() || ip.is_multicast())
+/// Whether both are link-local, on different links.
+pub(super) fn scopes_differ(one: Address, other: Address) -> bool {
+    one.scope() != 0 && other.scope() != 0 && one.scope() != other.scope()
 }
 
 /// The address of `bind` or `sendmsg`.
-pub(super) fn parse_unicast(bytes: &[u8]) -> Result<SocketAddrV4> {
-    parse(bytes).ok().filter(is_unicast).ok_or(EINVAL)
+pub(super) fn parse_unicast(bytes: &[u8]) -> Result<Name> {
+    let name = net::parse(bytes).ok().map(Name::from);
+    name.filter(|name| name.address.is_unicast() && !lacks_scope(name.address))
+        .ok_or(EINVAL)
 }
 
 /// The address of `connect`.
-pub(super) fn parse_default_dest(bytes: &[u8]) -> Result<SocketAddrV4> {
-    match parse(bytes)? {
+pub(super) fn parse_default_dest(bytes: &[u8]) -> Result<Name> {
+    let given = net::parse(bytes)?;
+    let name = Name::from(given);
+    match name.address {
+        address if lacks_scope(address) => Err(EINVAL),
+        address if address.is_unicast() => Ok(name),
+        _ if given.is_ipv6() => Err(EPROTOTYPE),
         address if address.ip().is_unspecified() => Err(EDESTADDRREQ),
-        address if is_unicast(&address) => Ok(address),
         _ => Err(EINVAL),
     }
 }
 
-pub(super) fn encode(address: SocketAddrV4) -> Address {
-    let mut bytes = Address::default();
-    bytes[0..2].copy_from_slice(&AF_INET);
-    bytes[2..4].copy_from_slice(&address.port().to_be_bytes());
-    bytes[4..8].copy_from_slice(&address.ip().octets());
-    bytes
+/// Whether a socket at `source` may send to `dest`.
+pub(super) fn check_pair(source: Address, dest: Address) -> Result {
+    if source.ip().is_ipv4() != dest.ip().is_ipv4() {
+        return Err(EOPNOTSUPP);
+    }
+    if scopes_differ(source, dest) {
+        return Err(EINVAL);
+    }
+    Ok(())
 }

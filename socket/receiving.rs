@@ -2,18 +2,56 @@
 
 //! The receive queue, and `recvmsg`.
 
-use super::{address, CongestionNotice, Socket};
+use super::{control, notices::News, options::TracePoints, Socket};
 use crate::{
-    kapi::socket::{abi, Call, RecvMsg},
-    message::Message,
+    kapi::{
+        self, mem,
+        socket::{abi, Call, Flag, RecvMsg},
+    },
     peer::{Delivery, Port},
+    recv::{Incoming, Tracer},
+    stats::Counter,
+    tunables,
 };
-use kernel::{list::ListArc, prelude::*, sync::Arc};
+use core::mem::take;
+use kernel::{
+    list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks},
+    prelude::*,
+    sync::Arc,
+};
 
-/// The oldest message: off the queue, or with `MSG_PEEK` still on it.
-enum Oldest {
-    Taken(ListArc<Message>),
-    Peeked(Arc<Message>),
+/// A message on a receive queue.
+#[pin_data]
+pub(super) struct Datagram {
+    #[pin]
+    links: ListLinks,
+    pub(super) message: Incoming,
+    /// When it was queued: by [`Tracer::now`], and by the wall clock if the socket wanted that.
+    queued: i64,
+    timestamp: i64,
+    /// About how much memory it holds.
+    memory: usize,
+}
+
+impl_list_arc_safe! {
+    impl ListArcSafe<0> for Datagram { untracked; }
+}
+impl_list_item! {
+    impl ListItem<0> for Datagram { using ListLinks { self.links }; }
+}
+
+impl Datagram {
+    pub(super) fn len(&self) -> usize {
+        self.message.payload.len()
+    }
+}
+
+/// What a `recvmsg` returns.
+enum Next {
+    News(News),
+    Taken(ListArc<Datagram>, TracePoints),
+    /// With `MSG_PEEK` the message stays on the queue.
+    Peeked(Arc<Datagram>, TracePoints),
 }
 
 impl Socket {
@@ -29,100 +67,199 @@ impl Socket {
         if flags & abi::MSG_ERRQUEUE != 0 {
             return Err(EAGAIN);
         }
-        let peek = flags & abi::MSG_PEEK != 0;
-        let oldest = match self.oldest(peek) {
-            Some(oldest) => oldest,
+        let next = match self.next(reply) {
+            Some(next) => next,
             None if flags & abi::MSG_DONTWAIT != 0 => return Err(EAGAIN),
-            None => call.wait(&mut call.receive_timeout(), || self.oldest(peek))?,
+            None => call.wait(&mut call.receive_timeout(), || self.next(reply))?,
         };
-        match oldest {
-            Oldest::Peeked(message) => copy_out(&message, reply),
-            Oldest::Taken(message) => {
-                let result = copy_out(&message, reply);
+        match next {
+            Next::News(news) => self.tell(news, reply).map(|()| 0),
+            Next::Peeked(datagram, points) => self.copy_out(call, &datagram, points, reply),
+            Next::Taken(datagram, points) => {
+                let result = self.copy_out(call, &datagram, points, reply);
                 match result {
-                    Ok(_) => self.consumed(&message),
-                    Err(_) => self.put_back(message),
+                    Ok(_) => self.consumed(&datagram, reply),
+                    Err(_) => self.put_back(datagram),
                 }
                 result
             }
         }
     }
 
-    fn oldest(&self, peek: bool) -> Option<Oldest> {
+    fn next(&self, reply: &RecvMsg<'_>) -> Option<Next> {
         let mut state = self.state.lock();
-        state.clear_notice();
-        if peek {
+        state.notices.forget_hint();
+        if let Some(news) = state.notices.take_urgent(reply) {
+            return Some(Next::News(news));
+        }
+        let points = state.options.trace_points;
+        let message = if reply.flags() & abi::MSG_PEEK != 0 {
             let first = state.received.iter().next();
-            first.map(|message| Oldest::Peeked(message.into()))
+            first.map(|datagram| Next::Peeked(datagram.into(), points))
         } else {
-            state.received.pop_front().map(Oldest::Taken)
-        }
+            state
+                .received
+                .pop_front()
+                .map(|datagram| Next::Taken(datagram, points))
+        };
+        message.or_else(|| state.notices.take_completions(reply).map(Next::News))
     }
 
-    fn put_back(&self, message: ListArc<Message>) {
+    fn put_back(&self, datagram: ListArc<Datagram>) {
         let mut state = self.state.lock();
-        state.received.push_front(message);
-        if let Some(sock) = &state.sock {
-            sock.wake_readers();
-        }
+        state.received.push_front(datagram);
+        state.wake_readers();
     }
 
-    fn consumed(&self, message: &Message) {
+    /// Makes room for more, and adds any zero-copy completions to `reply`.
+    fn consumed(&self, datagram: &Datagram, reply: &mut RecvMsg<'_>) {
         let Some(bound) = self.bound.as_ref() else {
             return;
         };
-        let (len, memory) = (message.payload.len(), message.footprint());
+        Counter::BytesFreed.add(datagram.len());
         let mut state = self.state.lock();
         let (limit, was_congested) = (state.receive_limit(), state.backlog.is_congested());
-        if state.backlog.remove(len, memory, limit) {
-            bound.host.renew_links();
+        if state.backlog.remove(datagram.len(), datagram.memory, limit) {
+            bound.host.invite_again();
         }
         if was_congested && !state.backlog.is_congested() {
             bound.host.set_congested(bound.port, false);
         }
+        let memory = state.backlog.memory();
+        state.sock.iter_mut().for_each(|sock| sock.uncharge(memory));
+
+        let completions = state.notices.take_completions(reply);
+        drop(state);
+        // If they cannot be written, they are kept, and the message still counts.
+        let _ = completions.map(|news| self.tell(news, reply));
+    }
+
+    fn copy_out(
+        &self,
+        call: &Call<'_>,
+        datagram: &Datagram,
+        points: TracePoints,
+        reply: &mut RecvMsg<'_>,
+    ) -> Result<usize> {
+        let Incoming {
+            source,
+            marks,
+            payload,
+            ..
+        } = &datagram.message;
+        let copied = payload.to_user(reply.payload())?;
+        if marks.cookie != 0 {
+            reply.put_control(
+                abi::SOL_RDS,
+                control::RDMA_DEST,
+                &marks.cookie.to_ne_bytes(),
+            )?;
+        }
+        if datagram.timestamp != 0 && call.has(Flag::Timestamp) {
+            put_timestamp(datagram.timestamp, call.has(Flag::NewTimestamp), reply)?;
+        }
+        if points.count != 0 {
+            put_latencies(datagram, points, reply)?;
+        }
+        if let Some(key) = marks.used_key {
+            self.region_was_used(key);
+        }
+
+        Counter::Read.count();
+        reply.set_name((*source).into());
+        if copied < payload.len() {
+            reply.report(abi::MSG_TRUNC);
+        }
+        let wants_len = reply.flags() & abi::MSG_TRUNC != 0;
+        Ok(if wants_len { payload.len() } else { copied })
     }
 }
 
-fn copy_out(message: &Message, reply: &mut RecvMsg<'_>) -> Result<usize> {
-    let (len, copied) = (
-        message.payload.len(),
-        message.payload.to_user(reply.payload())?,
-    );
-    reply.set_name(&address::encode(message.source));
-    if copied < len {
-        reply.report(abi::MSG_TRUNC);
+/// As a `timeval`, whose fields are `long` in the old form.
+fn put_timestamp(nanos: i64, is_new: bool, reply: &mut RecvMsg<'_>) -> Result {
+    let fields = [nanos / 1_000_000_000, nanos % 1_000_000_000 / 1000];
+    if is_new {
+        let bytes = fields.map(i64::to_ne_bytes);
+        reply.put_control(abi::SOL_SOCKET, abi::SO_TIMESTAMP_NEW, bytes.as_flattened())
+    } else {
+        let bytes = fields.map(|field| (field as isize).to_ne_bytes());
+        reply.put_control(abi::SOL_SOCKET, abi::SO_TIMESTAMP_OLD, bytes.as_flattened())
     }
-    let wants_len = reply.flags() & abi::MSG_TRUNC != 0;
-    Ok(if wants_len { len } else { copied })
+}
+
+/// As a `struct rds_cmsg_rx_trace`. A step that was not timed took 0.
+fn put_latencies(datagram: &Datagram, points: TracePoints, reply: &mut RecvMsg<'_>) -> Result {
+    let [seen, begun] = datagram.message.times;
+    let times = [seen, begun, datagram.queued, Tracer::now()];
+    let mut fields = [[0; 8]; 4];
+    let [head, latencies @ ..] = &mut fields;
+    head[0] = points.count;
+    let wanted = points.points.iter().take(points.count.into());
+    for ((&point, place), latency) in wanted.zip(&mut head[1..]).zip(latencies) {
+        *place = point;
+        if let Some(&[from @ (1..), to, ..]) = times.get(usize::from(point)..) {
+            *latency = (to - from).max(0).to_ne_bytes();
+        }
+    }
+    reply.put_control(abi::SOL_RDS, control::RXPATH_LATENCY, fields.as_flattened())
 }
 
 impl Port for Socket {
-    fn deliver(&self, message: ListArc<Message>) -> Delivery {
+    fn deliver(&self, message: &mut Incoming) -> Result<Delivery> {
         let state = &mut *self.state.lock();
         let (limit, was_congested) = (state.receive_limit(), state.backlog.is_congested());
         // Until `bind` has returned, the port is not yet the socket's.
-        let (Some(sock), Some(bound)) = (&state.sock, self.bound.as_ref()) else {
-            return Delivery::Closed;
+        let (Some(sock), Some(bound), false) =
+            (&mut state.sock, self.bound.as_ref(), state.is_closing)
+        else {
+            Counter::ClosingSocket.count();
+            return Ok(Delivery::Closed);
         };
-        let (len, memory) = (message.payload.len(), message.footprint());
-        if !state.backlog.admit(len, memory, limit) {
-            return Delivery::Full;
+
+        let len = message.payload.len();
+        let memory = size_of::<Datagram>().next_power_of_two() + message.payload.footprint();
+        if !state.backlog.has_room(limit) {
+            Counter::Refused.count();
+            return Ok(Delivery::Full);
         }
+        if !sock.charge(
+            state.backlog.memory() + memory,
+            tunables::RECEIVE_PAGES.get(),
+        ) {
+            Counter::ReceiveMemoryRefused.count();
+            bound.host.invite_again_later();
+            return Ok(Delivery::Full);
+        }
+
+        let timestamp = if sock.has(Flag::Timestamp) {
+            kapi::wall_clock()
+        } else {
+            0
+        };
+        let datagram = try_pin_init!(Datagram {
+            links <- ListLinks::new(),
+            message: Incoming {
+                payload: take(&mut message.payload),
+                ..*message
+            },
+            queued: Tracer::now(),
+            timestamp,
+            memory,
+        });
+        state
+            .received
+            .push_back(ListArc::pin_init(datagram, mem::atomic()?)?);
+        state.backlog.add(len, memory, limit);
         if !was_congested && state.backlog.is_congested() {
             bound.host.set_congested(bound.port, true);
         }
-        state.received.push_back(message);
+        Counter::Received.count();
+        Counter::BytesReceived.add(len);
         sock.wake_readers();
-        Delivery::Queued
+        Ok(Delivery::Queued)
     }
 
-    fn congestion_eased(&self) {
-        let state = &mut *self.state.lock();
-        let Some(sock) = &state.sock else { return };
-        if state.congestion == CongestionNotice::Wanted {
-            state.congestion = CongestionNotice::Pending;
-            sock.wake_readers();
-        }
-        sock.wake_writers();
+    fn congestion_eased(&self, classes: u64) {
+        self.state.lock().ease(classes);
     }
 }

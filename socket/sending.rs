@@ -2,26 +2,51 @@
 
 //! `sendmsg`, and the two things that hold it back: congestion and the send buffer.
 
-use super::{address, Binding, CongestionNotice, Socket};
+use super::{
+    address,
+    control::{flag, Control, Offer},
+    send_buffer::{Full, Meter},
+    Binding, Socket,
+};
 use crate::{
+    address::Name,
     kapi::{
         mem,
-        socket::{abi, Call, SendMsg},
+        pages::{Access, Range, UserPages},
+        socket::{abi, Call, Flag, SendMsg, Timeout},
     },
-    message::{Account, Message, Payload},
+    message::{Draft, Extras, Message},
+    operation::{Account, Kind},
+    payload::Payload,
     peer::Peer,
-    proto::{congestion, MAX_MESSAGE_LEN},
+    proto::{congestion, FRAGMENT_LEN, MAX_MESSAGE_LEN},
+    stats::Counter,
 };
-use core::net::{Ipv4Addr, SocketAddrV4};
-use kernel::{list::ListArc, prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 
-/// All but `MSG_DONTWAIT` mean nothing here, but the kernel adds them on the caller's behalf.
+/// Most of these mean nothing here, but the kernel adds them on the caller's behalf.
 const FLAGS: u32 = abi::MSG_DONTWAIT
+    | abi::MSG_ZEROCOPY
     | abi::MSG_NOSIGNAL
     | abi::MSG_EOR
     | abi::MSG_MORE
     | abi::MSG_BATCH
     | abi::MSG_CMSG_COMPAT;
+
+/// How often a blocking send looks whether there is a device for its region.
+const DEVICE_POLL_MILLIS: u32 = 100;
+
+/// One `sendmsg` whose arguments are good.
+pub(super) struct Sending<'a, 'm> {
+    pub(super) socket: &'a Arc<Socket>,
+    pub(super) call: &'a Call<'a>,
+    pub(super) request: &'a mut SendMsg<'m>,
+    pub(super) bound: &'a Binding,
+    pub(super) dest: Name,
+    pub(super) tos: u8,
+    /// `None` if it may not wait.
+    pub(super) timeout: Option<Timeout>,
+}
 
 impl Socket {
     pub(super) fn send_message(
@@ -29,144 +54,254 @@ impl Socket {
         call: &Call<'_>,
         request: &mut SendMsg<'_>,
     ) -> Result<usize> {
-        if request.flags() & !FLAGS != 0 {
+        let flags = request.flags();
+        if flags & !FLAGS != 0 {
             return Err(EOPNOTSUPP);
         }
-        let may_wait = request.flags() & abi::MSG_DONTWAIT == 0;
-        let (default_dest, limit, last_peer) = {
-            let mut state = self.state.lock();
-            state.clear_notice();
-            (
-                state.default_dest,
-                state.send_limit(),
-                state.last_peer.clone(),
-            )
-        };
+        let mut state = self.state.lock();
+        state.notices.forget_hint();
+        let (default_dest, last_peer) = (state.default_dest, state.last_peer.clone());
+        let (limit, is_metered) = (state.send_limit(), state.unacked.dest_limit != 0);
+        let tos = state.options.tos;
+        drop(state);
+
         let dest = match request.name() {
             [] => default_dest.ok_or(ENOTCONN)?,
             name => address::parse_unicast(name)?,
         };
         let bound = self.bound.as_ref().ok_or(ENOTCONN)?;
-        check_control(request.control())?;
+        address::check_pair(bound.host.address, dest.address)?;
+        let control = match request.control().is_empty() && flags & abi::MSG_ZEROCOPY == 0 {
+            true => None,
+            false => read_control(call, request)?,
+        };
         let len = request.payload().len();
         if len > MAX_MESSAGE_LEN.min(limit) {
             return Err(EMSGSIZE);
         }
 
-        let peer = last_peer
-            .filter(|peer| peer.remote() == *dest.ip())
-            .or_else(|| self.remember(bound.host.find(*dest.ip())));
-        let mut timeout = call.send_timeout();
-        if let Some(peer) = peer.as_ref().filter(|peer| peer.is_congested(dest.port())) {
-            if may_wait {
-                let is_clear = || (!peer.is_congested(dest.port())).then_some(());
-                call.wait(&mut timeout, is_clear)?;
-            } else {
-                self.refuse_while_congested(peer, dest)?;
-            }
-        }
-
-        let charge = congestion::charge(len);
-        let urgent = match self.reserve(charge) {
-            Some(urgent) => urgent,
-            None if may_wait => call.wait(&mut timeout, || self.reserve(charge))?,
-            None => return Err(EAGAIN),
+        let mut sending = Sending {
+            socket: self,
+            call,
+            request,
+            bound,
+            dest,
+            tos,
+            timeout: (flags & abi::MSG_DONTWAIT == 0).then(|| call.send_timeout()),
         };
-        // Only now is the payload read: io_uring tries again after `EAGAIN` with the same iterator.
-        self.compose(bound, dest, request)
-            .and_then(|message| self.enqueue(bound, peer, *dest.ip(), message, urgent))
-            .inspect_err(|_| self.refund(charge))?;
+        match bound.is_loopback() {
+            true => sending.loop_back(control.as_deref()),
+            false => sending.over_rdma(last_peer, control.as_deref(), is_metered),
+        }?;
         Ok(len)
-    }
-
-    fn compose(
-        self: &Arc<Self>,
-        bound: &Binding,
-        dest: SocketAddrV4,
-        request: &mut SendMsg<'_>,
-    ) -> Result<ListArc<Message>> {
-        let payload = Payload::from_user(request.payload())?;
-        let (source, account) = (bound.address(), Some(self.account()));
-        Message::new(source, dest.port(), payload, account, mem::charged()?)
     }
 
     fn remember(&self, peer: Option<Arc<Peer>>) -> Option<Arc<Peer>> {
         self.state.lock().last_peer.clone_from(&peer);
         peer
     }
+}
 
-    fn refuse_while_congested(&self, peer: &Peer, dest: SocketAddrV4) -> Result {
-        // Ask for the notice first and look again, or a map that comes in between is missed.
-        self.state.lock().congestion = CongestionNotice::Wanted;
-        if peer.is_congested(dest.port()) {
-            return Err(ENOBUFS);
+/// Returns `None` if it asks for nothing.
+fn read_control(call: &Call<'_>, request: &SendMsg<'_>) -> Result<Option<KBox<Control>>> {
+    let control = Control::parse(request.control())?;
+    control
+        .operations
+        .iter()
+        .flatten()
+        .try_for_each(|args| args.check())?;
+    let is_zero_copy = request.flags() & abi::MSG_ZEROCOPY != 0;
+    if is_zero_copy != control.zero_copy.is_some() || (is_zero_copy && !call.has(Flag::ZeroCopy)) {
+        return Err(EINVAL);
+    }
+    if !control.is_needed() {
+        return Ok(None);
+    }
+    Ok(Some(KBox::new(control, mem::charged()?)?))
+}
+
+impl Sending<'_, '_> {
+    /// Tries `attempt` until it yields, as the port takes no messages until then.
+    pub(super) fn despite_congestion<T>(
+        &mut self,
+        mut attempt: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
+        if let Some(value) = attempt() {
+            return Ok(value);
         }
-        Ok(())
+        if let Some(timeout) = &mut self.timeout {
+            Counter::CongestionWaited.count();
+            return self.call.wait(timeout, attempt);
+        }
+        // Ask for the notice first and look again, or a change that comes in between is missed.
+        self.socket.state.lock().notices.watch(self.dest.port);
+        attempt()
+            .ok_or(ENOBUFS)
+            .inspect_err(|_| Counter::CongestionRefused.count())
     }
 
-    /// Counts `charge` against the send buffer, unless that is full. The last message may overshoot.
-    ///
-    /// Returns whether the buffer is now so full that the message needs an ack soon.
-    fn reserve(&self, charge: usize) -> Option<bool> {
-        let mut state = self.state.lock();
-        let limit = state.send_limit();
-        (state.unacked < limit).then(|| {
-            state.unacked += charge;
-            state.unacked >= limit / 2
-        })
-    }
-
-    fn enqueue(
-        &self,
-        bound: &Binding,
-        mut known: Option<Arc<Peer>>,
-        remote: Ipv4Addr,
-        mut message: ListArc<Message>,
-        urgent: bool,
+    fn over_rdma(
+        &mut self,
+        last_peer: Option<Arc<Peer>>,
+        control: Option<&Control>,
+        is_metered: bool,
     ) -> Result {
+        let (socket, Name { address, port }) = (self.socket, self.dest);
+        let peer = last_peer
+            .filter(|peer| peer.remote() == address && peer.tos() == self.tos)
+            .or_else(|| socket.remember(self.bound.host.find(address, self.tos)));
+        if let Some(peer) = &peer {
+            self.despite_congestion(|| (!peer.is_congested(port)).then_some(()))?;
+        }
+
+        let charge = congestion::charge(self.request.payload().len());
+        let is_urgent = self.reserve(charge, is_metered)?;
+        let draft = Draft {
+            source_port: self.bound.port,
+            dest_port: port,
+            account: Some(socket.account()),
+            is_metered,
+            is_urgent,
+            ..Draft::default()
+        };
+        // Only now is the payload read: io_uring tries again after `EAGAIN` with the same iterator.
+        match control {
+            None => self.queue_plain(peer, draft),
+            Some(control) => self.queue_with(peer, draft, control),
+        }
+        .inspect_err(|_| socket.refund(charge, is_metered.then_some(address)))
+    }
+
+    /// Counts `charge` against the send buffer. Returns whether the message needs an ack soon.
+    fn reserve(&mut self, charge: usize, is_metered: bool) -> Result<bool> {
+        let mut meter = match is_metered {
+            true => Some(Meter::new(mem::charged()?)?),
+            false => None,
+        };
+        let (socket, dest, may_wait) = (self.socket, self.dest, self.timeout.is_some());
+        let mut attempt = || {
+            let mut state = socket.state.lock();
+            state.options.has_sent = true;
+            let limit = state.send_limit();
+            let result = state
+                .unacked
+                .reserve(charge, limit, dest.address, &mut meter);
+            if result == Err(Full::Destination) && !may_wait {
+                state.notices.watch(dest.port);
+            }
+            result
+        };
+        let full = match attempt() {
+            Ok(is_urgent) => return Ok(is_urgent),
+            Err(full) => full,
+        };
+        Counter::SendBufferFull.count();
+        match (&mut self.timeout, full) {
+            (Some(timeout), _) => self.call.wait(timeout, || attempt().ok()),
+            (None, Full::Socket) => Err(EAGAIN),
+            // `poll` says that the socket is writable, so `EAGAIN` would have the process spin.
+            (None, Full::Destination) => Err(ENOBUFS),
+        }
+    }
+
+    fn queue_plain(&mut self, peer: Option<Arc<Peer>>, mut draft: Draft) -> Result {
+        draft.payload = Payload::from_user(self.request.payload())?;
+        self.enqueue(peer, draft)
+    }
+
+    #[inline(never)]
+    fn queue_with(&mut self, peer: Option<Arc<Peer>>, draft: Draft, control: &Control) -> Result {
+        let cookie = match &control.offer {
+            None => 0,
+            Some(Offer::Existing(cookie)) if self.socket.has_region(*cookie) => *cookie,
+            Some(Offer::Existing(_)) => return Err(EINVAL),
+            Some(Offer::New(args)) => loop {
+                match self.socket.make_region(args) {
+                    Err(error) if error == ENODEV => self.wait_for_a_device()?,
+                    result => break result?,
+                }
+            },
+        };
+        let result = self
+            .embellish(draft, control, cookie)
+            .and_then(|draft| self.enqueue(peer, draft));
+        if let (Err(_), Some(Offer::New(_))) = (result, &control.offer) {
+            // Another thread may have freed it already.
+            let _ = self.socket.free_region(cookie);
+        }
+        result
+    }
+
+    fn wait_for_a_device(&mut self) -> Result {
+        let mut pause = self
+            .timeout
+            .as_mut()
+            .ok_or(EAGAIN)?
+            .split_off(DEVICE_POLL_MILLIS)?;
+        match self.call.wait(&mut pause, || None::<()>) {
+            Err(error) if error == ETIMEDOUT => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Adds the payload, and all that `control` asks for.
+    fn embellish(&mut self, mut draft: Draft, control: &Control, cookie: u64) -> Result<Draft> {
+        let mut extras = KBox::new(Extras::default(), mem::charged()?)?;
+        extras.marks.cookie = cookie;
+        extras.marks.used_key = control.operations[0].map(|args| args.cookie as u32);
+        for (operation, args) in extras.operations.iter_mut().zip(&control.operations) {
+            *operation = args
+                .as_ref()
+                .map(|args| self.socket.make_operation(args))
+                .transpose()?;
+        }
+
+        let len = self.request.payload().len();
+        if let Some(cookie) = control.zero_copy {
+            extras.zero_copy = Some(
+                self.socket
+                    .make_receipt(Kind::ZeroCopy, Some(cookie.into()))?,
+            );
+            // Less than a frame is cheaper to copy, and frames cannot gather many buffers.
+            if let Some(start) = self.request.user_address().filter(|_| len >= FRAGMENT_LEN) {
+                let range = Range::new(start as u64, len as u64)?;
+                extras.pages = Some(UserPages::pin(&[range], Access::Read)?);
+                self.request.payload().advance(len);
+                Counter::ZeroCopy.count();
+            }
+        }
+        extras.is_silent = len == 0
+            && control.has_operations()
+            && control
+                .operations
+                .iter()
+                .flatten()
+                .all(|args| args.flags & flag::SILENT != 0);
+        draft.payload = match extras.is_silent {
+            // Without a byte, a probe would be taken for an ack.
+            true => Payload::from_bytes(&[0])?,
+            false => Payload::from_user(self.request.payload())?,
+        };
+        draft.is_urgent |= control.has_operations() || control.zero_copy.is_some();
+        draft.extras = Some(extras);
+        Ok(draft)
+    }
+
+    fn enqueue(&self, mut known: Option<Arc<Peer>>, draft: Draft) -> Result {
+        let mut message = Message::new(draft, mem::charged()?)?;
+        let remote = self.dest.address;
         // A peer that is forgotten between the look-up and the send has left the table, so the next
         // look-up makes a new one.
         loop {
             if let Some(peer) = known {
-                match peer.send(message, urgent) {
-                    Ok(()) => return Ok(()),
-                    Err(returned) => message = returned,
+                match peer.send(message, &self.socket.payer)? {
+                    None => return Ok(()),
+                    Some(returned) => message = returned,
                 }
             }
-            known = self.remember(Some(bound.host.peer_for_sending(remote)?));
+            known = self
+                .socket
+                .remember(Some(self.bound.host.peer_for_sending(remote, self.tos)?));
         }
     }
-}
-
-impl Account for Socket {
-    fn refund(&self, bytes: usize) {
-        let mut state = self.state.lock();
-        let limit = state.send_limit();
-        let was_full = state.unacked >= limit;
-        state.unacked = state.unacked.saturating_sub(bytes);
-        if let (true, Some(sock)) = (was_full && state.unacked < limit, &state.sock) {
-            sock.wake_writers();
-        }
-    }
-}
-
-/// Skips the control messages of other levels, and refuses those of RDS: none is supported.
-fn check_control(mut control: &[u8]) -> Result {
-    const WORD: usize = size_of::<usize>();
-    const HEADER_LEN: usize = WORD + 8;
-
-    while let Some(header) = control.first_chunk::<HEADER_LEN>() {
-        let (len, rest) = header.split_first_chunk::<WORD>().ok_or(EINVAL)?;
-        let len = usize::from_ne_bytes(*len);
-        if !(HEADER_LEN..=control.len()).contains(&len) {
-            return Err(EINVAL);
-        }
-        if rest.starts_with(&abi::SOL_RDS.to_ne_bytes()) {
-            return Err(EOPNOTSUPP);
-        }
-        control = control
-            .get(len.next_multiple_of(WORD)..)
-            .unwrap_or_default();
-    }
-    Ok(())
 }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Notice of devices that arrive.
+//! Notice of devices that arrive and leave.
 
+use super::Device;
 use crate::kapi::{ffi, hooks, mem, module::Hold};
 use core::ptr;
 use kernel::{
@@ -17,16 +18,19 @@ use kernel::{
 /// What a [`Client`] tells.
 pub(crate) trait Watcher: Send + Sync + 'static {
     /// A device has arrived, and the CM knows it. Runs in process context.
-    fn device_added(&self);
+    fn device_added(&self, device: &Device);
+
+    /// A device is about to be removed, or the client is being dropped. Runs in process context.
+    ///
+    /// This comes before the CM's events, through which each connection learns of a removal, so it
+    /// must not wait for connections.
+    fn device_leaving(&self, device: &Device);
 }
 
-/// The watcher of the module's one client. `add` gets no argument that leads to it.
+/// The watcher of the module's one client. The callbacks get no argument that leads to it.
 static WATCHER: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
 
 /// A registered `ib_client`. Dropping it sleeps.
-///
-/// It has no `remove` callback. That would run before the CM's events, through which each
-/// connection learns of a removal, so it could neither close them nor wait for them.
 ///
 /// # Invariants
 ///
@@ -49,6 +53,7 @@ impl<W: Watcher> Client<W> {
         let client = Opaque::new(ffi::ib_client {
             name: name.as_char_ptr(),
             add: Some(Self::add),
+            remove: Some(Self::remove),
             // SAFETY: It is a generated type.
             ..unsafe { ffi::zeroed() }
         });
@@ -76,16 +81,25 @@ impl<W: Watcher> Client<W> {
     /// # Safety
     ///
     /// Only the RDMA core may call it, for a registered client.
-    unsafe extern "C" fn add(_device: *mut ffi::ib_device) -> c_int {
-        // SAFETY: While this client is registered, `WATCHER` points to its watcher.
-        unsafe { &*WATCHER.load(Acquire).cast::<W>() }.device_added();
+    unsafe extern "C" fn add(device: *mut ffi::ib_device) -> c_int {
+        // SAFETY: While this client is registered, `WATCHER` points to its watcher. A removal of
+        // the device waits for this callback.
+        unsafe { (*WATCHER.load(Acquire).cast::<W>()).device_added(Device::from_raw(device)) };
         0
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::add`].
+    unsafe extern "C" fn remove(device: *mut ffi::ib_device, _data: *mut c_void) {
+        // SAFETY: As in `add`.
+        unsafe { (*WATCHER.load(Acquire).cast::<W>()).device_leaving(Device::from_raw(device)) };
     }
 }
 
 impl<W: Watcher> Drop for Client<W> {
     fn drop(&mut self) {
-        // SAFETY: By the invariant it is registered. This waits for a running `add`.
+        // SAFETY: By the invariant it is registered. This waits for running callbacks.
         unsafe { ffi::ib_unregister_client(self.client.get()) };
         WATCHER.store(ptr::null_mut(), Release);
     }

@@ -3,8 +3,12 @@
 //! A reliable connection: a QP, its rings and its id, and the one order in which they go.
 
 use super::{
-    cq::Outcome, id::Offer, recv_ring::RecvRing, send_ring::SendRing, Completion, Consumer,
-    Handler, Id, Received, Removal, Resolved, Room, Source,
+    cq::Outcome,
+    id::Offer,
+    recv_ring::RecvRing,
+    send_ring::{self, SendRing},
+    Completion, Consumer, Fault, Handler, Id, Mr, Operation, Received, Removal, Resolved, Room,
+    Source,
 };
 use crate::kapi::{
     ffi,
@@ -25,6 +29,8 @@ const RNR_RETRIES: u8 = 7;
 pub(crate) struct Shape {
     pub(crate) sends: u16,
     pub(crate) receives: u16,
+    /// At most this many sends share one completion.
+    pub(crate) signal_every: u16,
     /// Frames up to this long are copied to be sent; the bodies of longer ones are sent in place.
     pub(crate) copy_len: usize,
     /// Frames that arrive are split into a head of this length and a body of up to `body_len`.
@@ -33,6 +39,9 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
+    /// How many buffers one send can gather.
+    pub(crate) const SEND_SGES: u32 = send_ring::SGES as u32;
+
     /// How many completions the connection can cause. When a QP fails, even unsignaled sends do.
     pub(crate) fn completions(&self) -> u32 {
         u32::from(self.sends) + u32::from(self.receives)
@@ -123,7 +132,7 @@ impl<H: Handler + Consumer, S: Source> Connection<H, S> {
         if !id.device().is(pd.device())
             || room.entries() < shape.completions()
             || u32::from(shape.sends.max(shape.receives)) > limits.queue_depth
-            || limits.sges < 2
+            || limits.sges < Shape::SEND_SGES
         {
             return Err(EINVAL);
         }
@@ -133,7 +142,7 @@ impl<H: Handler + Consumer, S: Source> Connection<H, S> {
         let memory = Vacant::new()?;
         let receives = shape.receives.into();
         let rings = Rings {
-            send: SendRing::new(pd, tag, shape.sends.into(), shape.copy_len)?,
+            send: SendRing::new(pd, tag, shape)?,
             recv: RecvRing::new(pd, tag, receives, shape.head_len, shape.body_len)?,
         };
         let qp = Self::create_qp(&id, &room, shape)?;
@@ -164,7 +173,7 @@ impl<H: Handler + Consumer, S: Source> Connection<H, S> {
         attr.recv_cq = attr.send_cq;
         attr.cap.max_send_wr = shape.sends.into();
         attr.cap.max_recv_wr = shape.receives.into();
-        attr.cap.max_send_sge = 2;
+        attr.cap.max_send_sge = Shape::SEND_SGES;
         attr.cap.max_recv_sge = 2;
         attr.sq_sig_type = ffi::IB_SIGNAL_REQ_WR;
         attr.qp_type = ffi::IB_QPT_RC;
@@ -192,9 +201,26 @@ impl<H: Handler, S: Source> Connection<H, S> {
         unsafe { &mut *self.0.wiring.rings.get() }
     }
 
-    /// Whether another frame can be staged. If not, a completion will follow the next post.
-    pub(crate) fn has_room(&mut self) -> bool {
-        self.rings().send.has_room()
+    /// What it was given to keep.
+    pub(crate) fn home(&self) -> &H::Home {
+        &self.0.home
+    }
+
+    /// Our GID and theirs.
+    pub(crate) fn gids(&self) -> [[u8; 16]; 2] {
+        // SAFETY: It is a generated type.
+        let [mut ours, mut theirs]: [ffi::ib_gid; 2] = unsafe { ffi::zeroed() };
+        // SAFETY: The id is valid and resolved, so what this reads does not change. Every field of
+        // the union covers all of it.
+        unsafe {
+            ffi::rdma_read_gids(self.0.id.as_raw(), &mut ours, &mut theirs);
+            [ours.raw, theirs.raw]
+        }
+    }
+
+    /// How many more requests can be staged. If few, a completion will follow the next post.
+    pub(crate) fn room(&mut self) -> usize {
+        self.rings().send.room()
     }
 
     /// Stages a frame of `head` and `body`, which together fit [`Shape::copy_len`].
@@ -205,6 +231,23 @@ impl<H: Handler, S: Source> Connection<H, S> {
     /// Stages a frame of `head` and buffer `index` of `source`, which is kept while it is needed.
     pub(crate) fn stage_from(&mut self, head: &[u8], source: Arc<S>, index: usize) -> Result {
         self.rings().send.stage_from(head, source, index)
+    }
+
+    /// Stages step `index` of the transfer of `operation`, which is kept while it is needed.
+    ///
+    /// It needs [room](Self::room) for two requests.
+    pub(crate) fn stage_step(&mut self, operation: Arc<dyn Operation>, index: usize) -> Result {
+        self.rings().send.stage_step(operation, index)
+    }
+
+    /// Makes the next frame wait for the reads and atomics before it.
+    pub(crate) fn fence(&mut self) {
+        self.rings().send.fence();
+    }
+
+    /// Stages the registration of `mr`, which then serves every connection of its PD.
+    pub(crate) fn stage_registration(&mut self, mr: &Mr) -> Result {
+        self.rings().send.stage_registration(mr)
     }
 
     /// Posts the receives that have completed again, and then the staged frames. Does not sleep.
@@ -219,8 +262,11 @@ impl<H: Handler, S: Source> Connection<H, S> {
     }
 
     /// Takes a completion, and returns its frame if it is a receive's. Ignores another connection's.
-    pub(crate) fn complete(&mut self, completion: Completion<'_>) -> Result<Option<Received<'_>>> {
-        match self.0.wiring.room.read(completion)? {
+    pub(crate) fn complete(
+        &mut self,
+        completion: Completion<'_>,
+    ) -> Result<Option<Received<'_>>, Fault> {
+        let result = match self.0.wiring.room.read(completion) {
             None => Ok(None),
             Some(Outcome::Sent { index }) => {
                 // SAFETY: The completion is of our QP, and was consumed in the poll that found it.
@@ -230,7 +276,13 @@ impl<H: Handler, S: Source> Connection<H, S> {
                 // SAFETY: As above.
                 unsafe { self.rings().recv.completed(index, len) }.map(Some)
             }
-        }
+            Some(Outcome::SendFailed { index, fault }) => {
+                self.rings().send.failed(index, fault);
+                return Err(fault);
+            }
+            Some(Outcome::ReceiveFailed(fault)) => return Err(fault),
+        };
+        result.map_err(|_| Fault::Other)
     }
 
     /// Destroys the QP and frees the rings now, inside the id's DEVICE_REMOVAL handler. Sleeps.

@@ -39,6 +39,26 @@ pub(crate) struct Completion<'a> {
 pub(super) enum Outcome {
     Sent { index: usize },
     Received { index: usize, len: usize },
+    SendFailed { index: usize, fault: Fault },
+    ReceiveFailed(Fault),
+}
+
+/// Why a work request failed. Its connection is then of no more use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// The connection broke. The request may or may not have been carried out.
+    Lost,
+    /// The other side does not allow that access with that key.
+    Denied,
+    /// The other side sent something that does not fit a receive.
+    Unreceivable,
+    Other,
+}
+
+impl From<Fault> for Error {
+    fn from(_: Fault) -> Self {
+        EIO
+    }
 }
 
 /// Which request a `wr_id` names. It is a number, never a pointer: a request's completion can
@@ -338,28 +358,32 @@ impl Room {
     }
 
     /// Reads a completion, or returns `None` if it is another connection's.
-    ///
-    /// # Errors
-    ///
-    /// `EIO` if the request failed or was flushed.
-    pub(super) fn read(&self, completion: Completion<'_>) -> Result<Option<Outcome>> {
+    pub(super) fn read(&self, completion: Completion<'_>) -> Option<Outcome> {
         let Completion { wc, poller } = completion;
         if !ptr::eq(poller, &**self.cq.0) || seat_of(wc) != self.seat {
-            return Ok(None);
+            return None;
         }
         let index = (wr_id(wc) & (Tag::RECEIVE - 1)) as usize;
         let len = wc.byte_len as usize;
-        match (wc.status, wr_id(wc) & Tag::RECEIVE != 0) {
-            (ffi::IB_WC_SUCCESS, false) => Ok(Some(Outcome::Sent { index })),
-            // An RDMA write with immediate data also uses up a receive, but does not fill it.
-            (ffi::IB_WC_SUCCESS, true) if wc.opcode == ffi::IB_WC_RECV => {
-                Ok(Some(Outcome::Received { index, len }))
-            }
-            (status, _) => {
-                hooks::note(fmt!("completion with status {status}"));
-                Err(EIO)
-            }
+        if wc.status != ffi::IB_WC_SUCCESS {
+            hooks::note(fmt!("completion with status {}", wc.status));
         }
+        let failed = |fault| Outcome::SendFailed { index, fault };
+        Some(match (wr_id(wc) & Tag::RECEIVE != 0, wc.status) {
+            // An RDMA write with immediate data also uses up a receive, but does not fill it.
+            (true, ffi::IB_WC_SUCCESS) if wc.opcode == ffi::IB_WC_RECV => {
+                Outcome::Received { index, len }
+            }
+            (true, ffi::IB_WC_WR_FLUSH_ERR) => Outcome::ReceiveFailed(Fault::Lost),
+            (true, ffi::IB_WC_SUCCESS | ffi::IB_WC_LOC_LEN_ERR | ffi::IB_WC_REM_INV_REQ_ERR) => {
+                Outcome::ReceiveFailed(Fault::Unreceivable)
+            }
+            (true, _) => Outcome::ReceiveFailed(Fault::Other),
+            (false, ffi::IB_WC_SUCCESS) => Outcome::Sent { index },
+            (false, ffi::IB_WC_WR_FLUSH_ERR | ffi::IB_WC_RETRY_EXC_ERR) => failed(Fault::Lost),
+            (false, ffi::IB_WC_REM_ACCESS_ERR) => failed(Fault::Denied),
+            (false, _) => failed(Fault::Other),
+        })
     }
 }
 

@@ -18,6 +18,18 @@ pub(crate) struct Device(Opaque<ffi::ib_device>);
 // from any thread.
 unsafe impl Sync for Device {}
 
+/// Tells a device from the others that exist at the same time. It keeps nothing alive.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct DeviceKey(usize);
+
+/// Which atomic operations a device has.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Atomics {
+    None,
+    Plain,
+    Masked,
+}
+
 /// What a device can do.
 pub(crate) struct Limits {
     /// Work requests in each queue of a QP.
@@ -26,6 +38,9 @@ pub(crate) struct Limits {
     pub(crate) cq_depth: u32,
     /// Interrupts over which CQs can be spread.
     pub(crate) vectors: u32,
+    pub(crate) atomics: Atomics,
+    /// Pages in an [`super::Mr`]; 0 if it cannot make one.
+    pub(super) region_pages: u32,
     pub(super) sges: u32,
     pub(super) responder_resources: u8,
     pub(super) initiator_depth: u8,
@@ -50,6 +65,10 @@ impl Device {
         ptr::eq(self, other)
     }
 
+    pub(crate) fn key(&self) -> DeviceKey {
+        DeviceKey(self.as_raw().addr())
+    }
+
     pub(super) fn node_type(&self) -> u8 {
         // SAFETY: By the invariant the device is valid, and the field does not change.
         unsafe { (*self.as_raw()).node_type }
@@ -70,7 +89,14 @@ impl Device {
         let raw = self.as_raw();
         // SAFETY: By the invariant the device is valid, and these fields do not change.
         let (attrs, vectors) = unsafe { (&(*raw).attrs, (*raw).num_comp_vectors) };
+        let has_regions = attrs.device_cap_flags & ffi::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0;
         Limits {
+            atomics: match (attrs.atomic_cap, attrs.masked_atomic_cap) {
+                (ffi::IB_ATOMIC_NONE, _) => Atomics::None,
+                (_, ffi::IB_ATOMIC_NONE) => Atomics::Plain,
+                _ => Atomics::Masked,
+            },
+            region_pages: count(attrs.max_fast_reg_page_list_len) * u32::from(has_regions),
             queue_depth: count(attrs.max_qp_wr),
             cq_depth: count(attrs.max_cqe),
             vectors: count(vectors).max(1),

@@ -5,7 +5,7 @@
 //! These types do not know when the device is using them. The rings do, and keep them private.
 
 use super::{Device, Pd};
-use crate::kapi::{ffi, hooks, mem};
+use crate::kapi::{ffi, hooks, mem, pages::Piece};
 use core::{ptr::NonNull, slice};
 use kernel::{alloc::Flags, page::PAGE_SIZE, prelude::*};
 
@@ -14,6 +14,7 @@ use kernel::{alloc::Flags, page::PAGE_SIZE, prelude::*};
 pub(super) enum Direction {
     ToDevice,
     FromDevice,
+    Both,
 }
 
 impl Direction {
@@ -21,6 +22,7 @@ impl Direction {
         match self {
             Self::ToDevice => ffi::DMA_TO_DEVICE,
             Self::FromDevice => ffi::DMA_FROM_DEVICE,
+            Self::Both => ffi::DMA_BIDIRECTIONAL,
         }
     }
 }
@@ -29,16 +31,20 @@ impl Direction {
 ///
 /// # Invariants
 ///
-/// `addr` and `len` are a mapping on `device` in `direction`, and the device outlives it.
+/// `addr` and `len` are a mapping on `device` in `direction`, and the device outlives it. It is of
+/// a page if `is_page`, and else of a kernel address.
 pub(super) struct Mapping {
     device: NonNull<Device>,
     addr: u64,
     len: usize,
     direction: Direction,
+    is_page: bool,
 }
 
 // SAFETY: A mapping may be synced and unmapped by any thread.
 unsafe impl Send for Mapping {}
+// SAFETY: Its fields do not change, and syncs may run concurrently.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     /// # Safety
@@ -54,24 +60,69 @@ impl Mapping {
         hooks::fallible()?;
         let (device, cpu) = (pd.device(), cpu.cast_mut().cast());
         // SAFETY: The device is valid, and by the safety requirement the memory can be mapped.
-        let (addr, failed) = unsafe {
+        unsafe {
             let addr = ffi::kapi_ib_dma_map_single(device.as_raw(), cpu, len, direction.raw());
-            (addr, ffi::kapi_ib_dma_mapping_error(device.as_raw(), addr))
-        };
-        if failed != 0 {
+            Self::checked(device, addr, len, direction, false)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `piece` must stay pinned, and writable unless `direction` is to the device, and a clone of
+    /// `pd` must exist, for as long as the result does.
+    pub(super) unsafe fn of_page(pd: &Pd, piece: &Piece, direction: Direction) -> Result<Self> {
+        hooks::fallible()?;
+        let (device, offset, len) = (pd.device(), piece.offset(), piece.len());
+        // SAFETY: The device is valid, and by the safety requirement so is the page.
+        unsafe {
+            let raw = device.as_raw();
+            let addr = ffi::kapi_ib_dma_map_page(raw, piece.page(), offset, len, direction.raw());
+            Self::checked(device, addr, len, direction, true)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `addr` must be what mapping with these arguments just returned, and `device` must outlive
+    /// the result.
+    unsafe fn checked(
+        device: &Device,
+        addr: u64,
+        len: usize,
+        direction: Direction,
+        is_page: bool,
+    ) -> Result<Self> {
+        // SAFETY: The device is valid.
+        if unsafe { ffi::kapi_ib_dma_mapping_error(device.as_raw(), addr) } != 0 {
             return Err(ENOMEM);
         }
-        // INVARIANT: It was just mapped, and the caller's `Pd` keeps the device.
+        // INVARIANT: By the safety requirement.
         Ok(Self {
             device: device.into(),
             addr,
             len,
             direction,
+            is_page,
         })
     }
 
-    pub(super) fn addr(&self) -> u64 {
-        self.addr
+    /// Describes it to the device.
+    pub(super) fn sge(&self, lkey: u32) -> ffi::ib_sge {
+        ffi::ib_sge {
+            addr: self.addr,
+            length: self.len as u32,
+            lkey,
+        }
+    }
+
+    /// Shows the CPU what the device has written, and leaves the mapping with the device.
+    pub(super) fn refresh(&self) {
+        let (device, direction) = (self.device(), self.direction.raw());
+        // SAFETY: By the invariant this is a mapping on a live device.
+        unsafe {
+            ffi::kapi_ib_dma_sync_single_for_cpu(device, self.addr, self.len, direction);
+            ffi::kapi_ib_dma_sync_single_for_device(device, self.addr, self.len, direction);
+        }
     }
 
     fn device(&self) -> *mut ffi::ib_device {
@@ -81,9 +132,14 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: By the invariant this is a mapping on a live device.
+        let (device, direction) = (self.device(), self.direction.raw());
+        // SAFETY: By the invariant this is a mapping of that kind on a live device.
         unsafe {
-            ffi::kapi_ib_dma_unmap_single(self.device(), self.addr, self.len, self.direction.raw());
+            if self.is_page {
+                ffi::kapi_ib_dma_unmap_page(device, self.addr, self.len, direction);
+            } else {
+                ffi::kapi_ib_dma_unmap_single(device, self.addr, self.len, direction);
+            }
         }
     }
 }
@@ -250,7 +306,7 @@ impl Cells {
         let mut pages = KVec::with_capacity(page_count, mem::sleeping()?)?;
         for _ in 0..page_count {
             // SAFETY: The caller's `Pd` outlives the cells, and so this.
-            let page = unsafe { Buffer::new(pd, PAGE_SIZE, direction, mem::sleeping()?) }?;
+            let page = unsafe { Buffer::new(pd, PAGE_SIZE, direction, mem::charged()?) }?;
             pages.push_within_capacity(page)?;
         }
         // INVARIANT: As checked above.

@@ -101,6 +101,8 @@ impl<'e> Removal<'e> {
 #[pin_data]
 pub(super) struct Context<H> {
     pub(super) handler: Arc<H>,
+    /// The service level to ask for, in place of the route's.
+    level: u8,
     pub(super) resolved: AtomicFlag,
     pub(super) established: AtomicFlag,
     /// Both are set when the witness gets its DEVICE_REMOVAL.
@@ -110,9 +112,10 @@ pub(super) struct Context<H> {
 }
 
 impl<H: Handler> Context<H> {
-    pub(super) fn new(handler: Arc<H>) -> Result<Pin<KBox<Self>>> {
+    pub(super) fn new(handler: Arc<H>, level: u8) -> Result<Pin<KBox<Self>>> {
         let context = pin_init!(Self {
             handler,
+            level,
             resolved: AtomicFlag::new(false),
             established: AtomicFlag::new(false),
             witness_told: AtomicFlag::new(false),
@@ -156,6 +159,11 @@ impl<H: Handler> Context<H> {
                 }
             }
             ffi::RDMA_CM_EVENT_ROUTE_RESOLVED => {
+                // SAFETY: The id is valid. Its path, which iWARP lacks, is not used again until
+                // `resolved` lets someone connect.
+                if let Some(path) = unsafe { (*id).route.path_rec.as_mut() } {
+                    path.sl = this.level;
+                }
                 this.resolved.store(true, Release);
                 H::event(&this.handler, Event::Resolved);
                 return 0;

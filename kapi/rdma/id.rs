@@ -6,11 +6,12 @@ use super::{event::Context, Device, Handler, Listener};
 use crate::kapi::{
     ffi,
     hooks::{self, Point},
+    net::{Net, RawAddress},
     shared::{Shared, Vacant},
 };
 use core::{
     mem::ManuallyDrop,
-    net::{Ipv4Addr, SocketAddrV4},
+    net::SocketAddr,
     ptr::{self, NonNull},
 };
 use kernel::{
@@ -25,16 +26,11 @@ use kernel::{
 /// How long the CM may take to resolve an address, and again a route.
 pub(super) const RESOLVE_TIMEOUT_MS: c_ulong = 5000;
 
-pub(super) fn to_sockaddr(address: SocketAddrV4) -> ffi::sockaddr_in {
-    ffi::sockaddr_in {
-        sin_family: ffi::AF_INET as u16,
-        sin_port: address.port().to_be(),
-        sin_addr: ffi::in_addr {
-            s_addr: u32::from_ne_bytes(address.ip().octets()),
-        },
-        // SAFETY: It is a generated type.
-        ..unsafe { ffi::zeroed() }
-    }
+/// Which devices an id in `net` may use.
+///
+/// siw opens its sockets in the namespace of whichever worker calls it, which is the first.
+pub(super) fn node_type_for(net: &Net) -> Option<u8> {
+    (!net.is_initial()).then_some(ffi::RDMA_NODE_IB_CA as u8)
 }
 
 /// An `rdma_cm_id`, destroyed on drop. That sleeps, and must not happen inside any CM handler.
@@ -54,28 +50,28 @@ impl RawId {
     ///
     /// `handler` must be safe to call with `context` until the result is dropped.
     pub(super) unsafe fn new(
+        net: &Net,
         handler: ffi::rdma_cm_event_handler,
         context: *mut c_void,
     ) -> Result<Self> {
         hooks::fallible()?;
-        // SAFETY: By the safety requirement.
-        let raw = from_err_ptr(unsafe { ffi::kapi_rdma_create_rc_id(handler, context) })?;
+        // SAFETY: The namespace is valid, and the rest is the safety requirement.
+        let raw = unsafe { ffi::kapi_rdma_create_rc_id(net.as_raw(), handler, context) };
+        let raw = from_err_ptr(raw)?;
         // INVARIANT: The id is new.
         NonNull::new(raw).map(Self).ok_or(ENOMEM)
     }
 
     /// Binds it to `address`, on a device of `node_type` if that is given.
-    pub(super) fn bind(&mut self, address: SocketAddrV4, node_type: Option<u8>) -> Result {
-        let mut address = to_sockaddr(address);
+    pub(super) fn bind(&mut self, address: SocketAddr, node_type: Option<u8>) -> Result {
+        let mut address = RawAddress::from(address);
         let node_type = node_type.unwrap_or(ffi::RDMA_NODE_UNSPECIFIED as u8);
         hooks::fallible()?;
         // SAFETY: By the invariant the id is valid, and `address` is as long as its family says.
         unsafe {
             to_result(ffi::rdma_restrict_node_type(self.as_raw(), node_type))?;
-            to_result(ffi::rdma_bind_addr(
-                self.as_raw(),
-                ptr::from_mut(&mut address).cast(),
-            ))
+            to_result(ffi::rdma_set_afonly(self.as_raw(), 1))?;
+            to_result(ffi::rdma_bind_addr(self.as_raw(), address.as_raw()))
         }
     }
 
@@ -103,21 +99,22 @@ impl Drop for RawId {
 }
 
 /// Whether `address` is on an RDMA device. Sleeps, and must not be called from a CM handler.
-pub(crate) fn has_device(address: Ipv4Addr) -> Result<bool> {
+pub(crate) fn has_device(net: &Net, address: SocketAddr) -> Result<bool> {
     extern "C" fn ignore(_: *mut ffi::rdma_cm_id, _: *mut ffi::rdma_cm_event) -> c_int {
         0
     }
     // SAFETY: `ignore` uses no context.
-    let mut id = unsafe { RawId::new(Some(ignore), ptr::null_mut()) }?;
-    match id.bind(any_port(address), None) {
+    let mut id = unsafe { RawId::new(net, Some(ignore), ptr::null_mut()) }?;
+    match id.bind(any_port(address), node_type_for(net)) {
         Ok(()) => Ok(id.device().is_some()),
         Err(error) if error == ENOMEM => Err(error),
         Err(_) => Ok(false),
     }
 }
 
-fn any_port(address: Ipv4Addr) -> SocketAddrV4 {
-    SocketAddrV4::new(address, 0)
+fn any_port(mut address: SocketAddr) -> SocketAddr {
+    address.set_port(0);
+    address
 }
 
 /// An id, and all that must outlive it.
@@ -164,21 +161,27 @@ pub(crate) struct Id<H: Handler>(Shared<Owned<H>>);
 impl<H: Handler> Id<H> {
     /// Starts to resolve `remote` from `local`. Sleeps, and must not be called from a CM handler.
     ///
-    /// `handler` may get events before this returns.
-    pub(crate) fn resolve(handler: Arc<H>, local: Ipv4Addr, remote: SocketAddrV4) -> Result<Self> {
+    /// `handler` may get events before this returns. The low bits of `tos` are the service level.
+    pub(crate) fn resolve(
+        handler: Arc<H>,
+        net: &Net,
+        local: SocketAddr,
+        remote: SocketAddr,
+        tos: u8,
+    ) -> Result<Self> {
         let memory = Vacant::new()?;
-        let context = Context::new(handler)?;
+        let context = Context::new(handler, tos & 0xf)?;
         let on_event = Context::<H>::on_event;
         // SAFETY: `id` is dropped before `context`, here and in `Owned`.
-        let mut id = unsafe { RawId::new(Some(on_event), context.as_raw()) }?;
-        id.bind(any_port(local), None)?;
+        let mut id = unsafe { RawId::new(net, Some(on_event), context.as_raw()) }?;
+        id.bind(any_port(local), node_type_for(net))?;
         if id.device().is_none() {
             return Err(EADDRNOTAVAIL);
         }
         // SAFETY: The id has a device, and `context` is its context.
-        let this = unsafe { Self::new(memory, id, context, local, None) };
+        let this = unsafe { Self::new(memory, id, context, net, local, None) };
 
-        let (raw, remote) = (this.as_raw(), to_sockaddr(remote));
+        let (raw, mut remote) = (this.as_raw(), RawAddress::from(remote));
         let timeout = match hooks::is_held(Point::Timers) {
             true => 100 * RESOLVE_TIMEOUT_MS,
             false => RESOLVE_TIMEOUT_MS,
@@ -188,7 +191,8 @@ impl<H: Handler> Id<H> {
         // keeps a removal out of the moment in which the id is resolving but its query is not yet
         // queued: that would find nothing to cancel, and the query would outlive the id.
         to_result(unsafe {
-            let remote = ptr::from_ref(&remote).cast();
+            let remote = remote.as_raw();
+            ffi::rdma_set_service_type(raw, tos.into());
             ffi::rdma_lock_handler(raw);
             let result = ffi::rdma_resolve_addr(raw, ptr::null_mut(), remote, timeout);
             ffi::rdma_unlock_handler(raw);
@@ -204,12 +208,13 @@ impl<H: Handler> Id<H> {
         memory: Vacant<Owned<H>>,
         id: RawId,
         context: Pin<KBox<Context<H>>>,
-        local: Ipv4Addr,
+        net: &Net,
+        local: SocketAddr,
         listener: Option<Listener>,
     ) -> Self {
         let on_event = Context::<H>::on_witness_event;
         // SAFETY: `Owned` drops the witness before the context.
-        let mut witness = unsafe { RawId::new(Some(on_event), context.as_raw()) }.ok();
+        let mut witness = unsafe { RawId::new(net, Some(on_event), context.as_raw()) }.ok();
         // One that cannot be bound witnesses nothing. It is kept all the same, as this may be a CM
         // handler, where no id may be destroyed.
         let node_type = id.device().map(Device::node_type);
@@ -293,19 +298,20 @@ impl<H: Handler> Resolved<H> {
     pub(super) unsafe fn adopt(
         raw: NonNull<ffi::rdma_cm_id>,
         handler: Arc<H>,
-        local: Ipv4Addr,
+        net: &Net,
+        local: SocketAddr,
         listener: Listener,
         offer: Offer,
     ) -> Result<Self> {
         let memory = Vacant::new()?;
-        let context = Context::new(handler)?;
+        let context = Context::new(handler, 0)?;
         // SAFETY: We are in the id's handler, so no other event can read these fields. A request's
         // id has a device and no QP, and nothing fails from here on.
         // INVARIANT: The caller returns zero, which makes the id ours.
         let id = unsafe {
             (*raw.as_ptr()).context = context.as_raw();
             (*raw.as_ptr()).event_handler = Some(Context::<H>::on_event);
-            Id::new(memory, RawId(raw), context, local, Some(listener))
+            Id::new(memory, RawId(raw), context, net, local, Some(listener))
         };
         Ok(Self {
             id,

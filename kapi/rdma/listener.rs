@@ -4,15 +4,16 @@
 
 use super::{
     event::private_data,
-    id::{Offer, RawId},
+    id::{node_type_for, Offer, RawId},
     Handler, Resolved,
 };
 use crate::kapi::{
     ffi, hooks, mem,
+    net::{self, Net},
     shared::{Shared, Weak},
 };
 use core::{
-    net::{Ipv4Addr, SocketAddrV4},
+    net::{IpAddr, SocketAddr},
     ptr::{self, NonNull},
 };
 use kernel::{
@@ -41,24 +42,33 @@ struct Listening {
 }
 
 struct Context {
+    net: Net,
     acceptor: Arc<dyn Acceptor>,
     listener: SetOnce<Weak<Listening>>,
 }
 
 impl Listener {
-    /// Listens on `port` of every IPv4 address. Sleeps, and must not be called from a CM handler.
-    pub(crate) fn new(port: u16, acceptor: Arc<dyn Acceptor>) -> Result<Self> {
+    /// Listens on `port` of every address that `net` has in the family of `like`.
+    ///
+    /// Sleeps, and must not be called from a CM handler.
+    pub(crate) fn new(
+        net: &Net,
+        like: IpAddr,
+        port: u16,
+        acceptor: Arc<dyn Acceptor>,
+    ) -> Result<Self> {
         let context = Context {
+            net: net.clone(),
             acceptor,
             listener: SetOnce::new(),
         };
         let context = KBox::new(context, mem::sleeping()?)?;
         let raw = ptr::from_ref::<Context>(&context).cast_mut().cast();
-        let address = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, port);
+        let address = SocketAddr::new(net::unspecified(like), port);
         // SAFETY: `id` is dropped before `context`, here and in `Listening`. That also waits for
         // the handlers of requests, which start out with the same context.
-        let mut id = unsafe { RawId::new(Some(on_event), raw) }?;
-        id.bind(address, None)?;
+        let mut id = unsafe { RawId::new(net, Some(on_event), raw) }?;
+        id.bind(address, node_type_for(net))?;
         let this = Shared::new(Listening { id, context })?;
         this.context.listener.populate(Shared::downgrade(&this));
 
@@ -80,19 +90,21 @@ unsafe extern "C" fn on_event(id: *mut ffi::rdma_cm_id, event: *mut ffi::rdma_cm
     }
     // SAFETY: The id of a request has both addresses, which do not change.
     let addresses = unsafe { &(*id).route.addr };
+    let scope = addresses.dev_addr.bound_dev_if as u32;
     let listener = context.listener.as_ref().and_then(Weak::upgrade);
 
     let mut adopted = false;
     if let (Some(id), Some(listener), Some(local), Some(remote)) = (
         NonNull::new(id),
         listener,
-        ipv4(&addresses.src_addr),
-        ipv4(&addresses.dst_addr),
+        address(&addresses.src_addr, scope),
+        address(&addresses.dst_addr, scope),
     ) {
         // INVARIANT: This is that request, and `adopted` decides what we return.
         context.acceptor.clone().request(Request {
             id,
             event,
+            net: &context.net,
             local,
             remote,
             listener: Listener(listener),
@@ -107,11 +119,15 @@ unsafe extern "C" fn on_event(id: *mut ffi::rdma_cm_id, event: *mut ffi::rdma_cm
     }
 }
 
-fn ipv4(address: &ffi::__kernel_sockaddr_storage) -> Option<Ipv4Addr> {
-    // SAFETY: The storage is initialised, and is large and aligned enough for any address.
-    let address = unsafe { &*ptr::from_ref(address).cast::<ffi::sockaddr_in>() };
-    (u32::from(address.sin_family) == ffi::AF_INET)
-        .then(|| Ipv4Addr::from(address.sin_addr.s_addr.to_ne_bytes()))
+/// The CM leaves out the scope of a link-local address, which is the netdev of the request.
+fn address(storage: &ffi::__kernel_sockaddr_storage, scope: u32) -> Option<SocketAddr> {
+    // SAFETY: The id was zeroed, so all of the storage is initialised, and it is longer than this.
+    let bytes = unsafe { &*ptr::from_ref(storage).cast::<[u8; 28]>() };
+    let mut address = net::parse(bytes).ok()?;
+    if let SocketAddr::V6(address) = &mut address {
+        address.set_scope_id(scope * u32::from(address.ip().is_unicast_link_local()));
+    }
+    Some(address)
 }
 
 /// A connection request, for the length of [`Acceptor::request`].
@@ -122,20 +138,21 @@ fn ipv4(address: &ffi::__kernel_sockaddr_storage) -> Option<Ipv4Addr> {
 pub(crate) struct Request<'e> {
     id: NonNull<ffi::rdma_cm_id>,
     event: &'e ffi::rdma_cm_event,
-    local: Ipv4Addr,
-    remote: Ipv4Addr,
+    net: &'e Net,
+    local: SocketAddr,
+    remote: SocketAddr,
     listener: Listener,
     adopted: &'e mut bool,
 }
 
 impl Request<'_> {
     /// The address that it is for.
-    pub(crate) fn local(&self) -> Ipv4Addr {
+    pub(crate) fn local(&self) -> SocketAddr {
         self.local
     }
 
     /// The address that it says it is from.
-    pub(crate) fn remote(&self) -> Ipv4Addr {
+    pub(crate) fn remote(&self) -> SocketAddr {
         self.remote
     }
 
@@ -154,7 +171,9 @@ impl Request<'_> {
             initiator_depth: param.initiator_depth,
         };
         // SAFETY: By the invariant, and `adopted` is set exactly if this succeeds.
-        let id = unsafe { Resolved::adopt(self.id, handler, self.local, self.listener, offer) }?;
+        let id = unsafe {
+            Resolved::adopt(self.id, handler, self.net, self.local, self.listener, offer)
+        }?;
         *self.adopted = true;
         Ok(id)
     }

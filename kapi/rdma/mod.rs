@@ -7,6 +7,7 @@
 //! ```text
 //! Connection -> Id -> Cq -> Pd -> DeviceRef
 //!  (QP, rings)   '--> Listener, if it accepted the id
+//!       '--> Mr, as its sink or while it is being registered -> Pd
 //! ```
 //!
 //! `docs/teardown.md` gives the reason for each step.
@@ -22,15 +23,20 @@ mod dma;
 mod event;
 mod id;
 mod listener;
+mod mr;
 mod recv_ring;
 mod send_ring;
+mod sink;
+mod transfer;
 
 pub(crate) use client::{Client, Watcher};
 pub(crate) use connection::{Connection, Shape};
-pub(crate) use cq::{Completion, Completions, Consumer, Cq, Room};
-pub(crate) use device::{Device, Pd};
+pub(crate) use cq::{Completion, Completions, Consumer, Cq, Fault, Room};
+pub(crate) use device::{Atomics, Device, DeviceKey, Pd};
 pub(crate) use event::{Event, Failure, Handler, Removal, Verdict};
 pub(crate) use id::{has_device, Id, Resolved};
 pub(crate) use listener::{Acceptor, Listener, Request};
+pub(crate) use mr::Mr;
 pub(crate) use recv_ring::Received;
-pub(crate) use send_ring::Source;
+pub(crate) use send_ring::{Bytes, Source};
+pub(crate) use transfer::{Operation, Transfer, Verb};

@@ -27,7 +27,7 @@ struct Slot {
 /// `posted <= slots.len()` and `oldest < slots.len()`; the module's table holds. Each body is
 /// `body_len` long.
 pub(super) struct RecvRing {
-    slots: KVec<Slot>,
+    slots: KVVec<Slot>,
     heads: Cells,
     body_len: usize,
     oldest: usize,
@@ -52,11 +52,11 @@ impl RecvRing {
         if count == 0 || head_len == 0 || body_len == 0 {
             return Err(EINVAL);
         }
-        let mut slots = KVec::with_capacity(count, mem::sleeping()?)?;
+        let mut slots = KVVec::with_capacity(count, mem::charged()?)?;
         for _ in 0..count {
             // SAFETY: They are generated types.
             let (request, sges) = unsafe { ffi::zeroed() };
-            let flags = mem::sleeping()?;
+            let flags = mem::charged()?;
             // SAFETY: `pd` outlives this function, and then the `pd` field outlives the slots.
             let body = unsafe { Buffer::new(pd, body_len, Direction::FromDevice, flags) }?;
             slots.push_within_capacity(Slot {

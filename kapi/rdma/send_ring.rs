@@ -7,153 +7,368 @@
 //! | free | outside the `used` slots from `oldest` | the CPU |
 //! | staged | among the last `staged` of them | the device, which has not been told |
 //! | posted | among the others | the device, until it or a later one completes |
+//!
+//! On siw a request can complete before an earlier read, and a fenced one holds up our answers to
+//! the other side's reads. So on iWARP nothing is staged behind a read until that has completed.
 
 use super::{
     cq::Tag,
     dma::{Cells, Direction, Mapping},
-    Pd,
+    mr::Registration,
+    sink::Sink,
+    Atomics, Fault, Mr, Operation, Pd, Shape, Transfer, Verb,
 };
-use crate::kapi::{ffi, hooks, mem};
+use crate::kapi::{ffi, hooks, mem, pages::UserPages};
 use core::ptr;
 use kernel::{error::to_result, prelude::*, sync::Arc};
+
+/// A head, and a body that may cross from one page into another.
+pub(super) const SGES: usize = 3;
+
+/// The body of a frame.
+pub(crate) enum Bytes<'a> {
+    Kernel(&'a KVec<u8>),
+    /// At most a page's worth of `pages`.
+    User {
+        pages: &'a UserPages,
+        start: usize,
+        len: usize,
+    },
+}
 
 /// Something that has buffers to send.
 pub(crate) trait Source: Send + Sync + 'static {
     /// Its buffer number `index`.
-    fn buffer(&self, index: usize) -> Option<&KVec<u8>>;
+    fn buffer(&self, index: usize) -> Option<Bytes<'_>>;
 }
 
-/// A buffer that the device reads in place.
-struct Lent<S> {
-    // Dropped in this order.
-    _mapping: Mapping,
-    _source: Arc<S>,
+/// What a request needs beyond its slot. In each, the mappings are dropped before their memory.
+enum Loan<S> {
+    Nothing,
+    Body {
+        _mappings: [Option<Mapping>; SGES - 1],
+        _source: Arc<S>,
+    },
+    Step {
+        /// `None` if it reads into the sink.
+        mapping: Option<Mapping>,
+        operation: Arc<dyn Operation>,
+        index: usize,
+        /// Whether its completion shows that the whole transfer was carried out.
+        is_conclusive: bool,
+    },
+    Region(Registration),
+}
+
+/// Each of these starts with an `ib_send_wr`, whose opcode says which it is.
+#[repr(C)]
+union Request {
+    send: ffi::ib_send_wr,
+    rdma: ffi::ib_rdma_wr,
+    atomic: ffi::ib_atomic_wr,
+    region: ffi::ib_reg_wr,
+}
+
+impl Request {
+    fn common(&mut self) -> &mut ffi::ib_send_wr {
+        // SAFETY: Every field starts with one.
+        unsafe { &mut self.send }
+    }
+
+    /// The request for the part of `transfer` that starts at `position`, and its opcode.
+    fn for_step(transfer: &Transfer, position: usize) -> (Self, ffi::ib_wr_opcode) {
+        // SAFETY: It is a generated type.
+        let wr = unsafe { ffi::zeroed() };
+        let (rkey, remote_addr) = (transfer.key, transfer.address.wrapping_add(position as u64));
+        let rdma = ffi::ib_rdma_wr {
+            wr,
+            remote_addr,
+            rkey,
+        };
+        let atomic = |compare_add, swap, compare_add_mask, swap_mask| Self {
+            atomic: ffi::ib_atomic_wr {
+                wr,
+                remote_addr,
+                compare_add,
+                swap,
+                compare_add_mask,
+                swap_mask,
+                rkey,
+            },
+        };
+        let is_masked = transfer.verb.needs() == Atomics::Masked;
+        match transfer.verb {
+            Verb::Read => (Self { rdma }, ffi::IB_WR_RDMA_READ),
+            Verb::Write => (Self { rdma }, ffi::IB_WR_RDMA_WRITE),
+            Verb::FetchAdd { add, no_carry } => (
+                atomic(add, 0, no_carry, 0),
+                match is_masked {
+                    true => ffi::IB_WR_MASKED_ATOMIC_FETCH_AND_ADD,
+                    false => ffi::IB_WR_ATOMIC_FETCH_AND_ADD,
+                },
+            ),
+            Verb::CompareSwap {
+                compare,
+                swap,
+                compare_mask,
+                swap_mask,
+            } => (
+                atomic(compare, swap, compare_mask, swap_mask),
+                match is_masked {
+                    true => ffi::IB_WR_MASKED_ATOMIC_CMP_AND_SWP,
+                    false => ffi::IB_WR_ATOMIC_CMP_AND_SWP,
+                },
+            ),
+        }
+    }
 }
 
 struct Slot<S> {
-    request: ffi::ib_send_wr,
-    sges: [ffi::ib_sge; 2],
-    lent: Option<Lent<S>>,
+    request: Request,
+    sges: [ffi::ib_sge; SGES],
+    loan: Loan<S>,
 }
 
 /// # Invariants
 ///
 /// `staged <= used <= slots.len()` and `oldest < slots.len()`; the module's table holds.
 pub(super) struct SendRing<S> {
-    slots: KVec<Slot<S>>,
+    slots: KVVec<Slot<S>>,
     cells: Cells,
     oldest: usize,
     used: usize,
     staged: usize,
+    signal_every: usize,
     /// How many requests have followed the last one that asks for a completion.
     unsignaled: usize,
-    /// Whether one of those holds a buffer that its owner would like back.
-    has_lent: bool,
+    /// Whether one of those has a loan, which its owner would like back.
+    has_loan: bool,
+    /// Flags for the next frame.
+    fence: c_int,
+    /// Only on iWARP.
+    sink: Option<Sink>,
+    /// Whether the last request reads into that.
+    is_reading: bool,
     tag: Tag,
     /// Dropped after the mappings.
     pd: Pd,
 }
 
-// SAFETY: The pointers in `slots` point into `slots`, and are followed only during `post`.
+// SAFETY: The pointers in `slots` point into `slots` or to a loan, and are followed only by the
+// driver. That in `sink` points to memory that it owns.
 unsafe impl<S: Source> Send for SendRing<S> {}
 
 impl<S: Source> SendRing<S> {
-    /// Makes `count` slots that can each hold a copy of `cell_len` bytes. May sleep.
-    pub(super) fn new(pd: &Pd, tag: Tag, count: usize, cell_len: usize) -> Result<Self> {
+    /// May sleep.
+    pub(super) fn new(pd: &Pd, tag: Tag, shape: &Shape) -> Result<Self> {
+        let count = usize::from(shape.sends);
         if count == 0 {
             return Err(EINVAL);
         }
-        let mut slots = KVec::with_capacity(count, mem::sleeping()?)?;
+        let mut slots = KVVec::with_capacity(count, mem::charged()?)?;
         for _ in 0..count {
-            // SAFETY: They are generated types.
+            // SAFETY: They are generated types, or a union of such.
             let (request, sges) = unsafe { ffi::zeroed() };
             slots.push_within_capacity(Slot {
                 request,
                 sges,
-                lent: None,
+                loan: Loan::Nothing,
             })?;
         }
         // INVARIANT: Every slot is free.
         Ok(Self {
             slots,
             // SAFETY: The `pd` field is dropped after this one.
-            cells: unsafe { Cells::new(pd, count, cell_len, Direction::ToDevice) }?,
+            cells: unsafe { Cells::new(pd, count, shape.copy_len, Direction::ToDevice) }?,
             oldest: 0,
             used: 0,
             staged: 0,
+            // Only a completion frees slots, so ask for one well before the ring is full.
+            signal_every: count.div_ceil(4).min(shape.signal_every.into()),
             unsignaled: 0,
-            has_lent: false,
+            has_loan: false,
+            fence: 0,
+            sink: pd.device().is_iwarp().then(|| Sink::new(pd)).transpose()?,
+            is_reading: false,
             tag,
             pd: pd.clone(),
         })
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        self.used < self.slots.len()
+    pub(super) fn room(&self) -> usize {
+        match self.is_reading {
+            true => 0,
+            false => self.slots.len() - self.used,
+        }
+    }
+
+    pub(super) fn fence(&mut self) {
+        if self.sink.is_none() {
+            self.fence = ffi::IB_SEND_FENCE;
+        }
     }
 
     /// Stages a copy of `head` and `body`.
     pub(super) fn stage_copy(&mut self, head: &[u8], body: &[u8]) -> Result {
-        self.stage(head, body, None)
+        self.fill_cell(head, body)?;
+        self.commit(ffi::IB_WR_SEND, 1, Loan::Nothing)
     }
 
     /// Stages a copy of `head`, and a buffer of `source`: copied if it fits, and else in place.
     pub(super) fn stage_from(&mut self, head: &[u8], source: Arc<S>, index: usize) -> Result {
-        let body = source.buffer(index).ok_or(EINVAL)?;
-        if head.len() + body.len() <= self.cells.cell_len() {
-            return self.stage(head, body, None);
+        let mut mappings = [None, None];
+        match source.buffer(index).ok_or(EINVAL)? {
+            Bytes::Kernel(body) if head.len() + body.len() <= self.cells.cell_len() => {
+                return self.stage_copy(head, body);
+            }
+            Bytes::Kernel(body) => {
+                let (start, len) = (body.as_ptr(), body.len());
+                // SAFETY: A `KVec` is from `kmalloc`. This one is borrowed from `source`, so it can
+                // neither change nor go while the loan keeps that, and our `pd` outlives the slots.
+                let mapping = unsafe { Mapping::new(&self.pd, start, len, Direction::ToDevice) }?;
+                mappings[0] = Some(mapping);
+            }
+            Bytes::User { pages, start, len } => {
+                for (n, piece) in pages.slice(start, len).enumerate() {
+                    // SAFETY: The pages are borrowed from `source`, so they stay pinned while the
+                    // loan keeps that, and our `pd` outlives the slots.
+                    let mapping =
+                        unsafe { Mapping::of_page(&self.pd, &piece, Direction::ToDevice) };
+                    *mappings.get_mut(n).ok_or(EINVAL)? = Some(mapping?);
+                }
+            }
         }
-        let (start, len) = (body.as_ptr(), body.len());
-        // SAFETY: A `KVec` is from `kmalloc`. This one is borrowed from `source`, so it can neither
-        // change nor go while `Lent` keeps that, and our `pd` outlives the slots.
-        let mapping = unsafe { Mapping::new(&self.pd, start, len, Direction::ToDevice) }?;
-        let sge = ffi::ib_sge {
-            addr: mapping.addr(),
-            length: len.try_into()?,
-            lkey: self.pd.dma_key(),
-        };
-        let lent = Lent {
-            _mapping: mapping,
+
+        let key = self.pd.dma_key();
+        let [_, sges @ ..] = &mut self.fill_cell(head, &[])?.sges;
+        let mut count = 1;
+        for (sge, mapping) in sges.iter_mut().zip(mappings.iter().flatten()) {
+            *sge = mapping.sge(key);
+            count += 1;
+        }
+        let loan = Loan::Body {
+            _mappings: mappings,
             _source: source,
         };
-        self.stage(head, &[], Some((sge, lent)))
+        self.commit(ffi::IB_WR_SEND, count, loan)
     }
 
-    fn stage(&mut self, head: &[u8], body: &[u8], lent: Option<(ffi::ib_sge, Lent<S>)>) -> Result {
-        let len = head.len() + body.len();
-        if !self.has_room() || len == 0 || len > self.cells.cell_len() {
+    /// Stages the request for piece `index` of the transfer of `operation`, in one or two slots.
+    pub(super) fn stage_step(&mut self, operation: Arc<dyn Operation>, index: usize) -> Result {
+        let transfer = operation.transfer();
+        let piece = transfer.pages.pieces().get(index).ok_or(EINVAL)?;
+        let (device, is_write) = (self.pd.device(), transfer.verb == Verb::Write);
+        let needs = transfer.verb.needs();
+        if !(is_write || transfer.pages.is_writable())
+            || (needs != Atomics::None && (piece.len() != 8 || needs > device.limits().atomics))
+        {
             return Err(EINVAL);
         }
-        let index = self.nth(self.used);
-        let count = self.slots.len();
-        let slot = self.slots.get_mut(index).ok_or(EINVAL)?;
-        let mut cell = self.cells.cell(index)?.first(len);
+        let is_conclusive = index + 1 == transfer.steps() && !(is_write && device.is_iwarp());
+        let direction = match is_write {
+            true => Direction::ToDevice,
+            false => Direction::FromDevice,
+        };
+        let (mapping, sge) = match self.sink.as_ref().filter(|_| !is_write) {
+            Some(sink) => {
+                let (sge, registration) = (sink.sge(piece), sink.mr.registration());
+                // If it is not registered yet, it will be by the time that this read has completed.
+                if !sink.mr.is_registered() {
+                    self.commit_registration(registration)?;
+                }
+                (None, sge)
+            }
+            None => {
+                // SAFETY: The pages are borrowed from `operation`, so they stay pinned while the
+                // loan keeps that. They are writable if need be, as checked above, and our `pd`
+                // outlives the slots.
+                let mapping = unsafe { Mapping::of_page(&self.pd, piece, direction) }?;
+                let sge = mapping.sge(self.pd.dma_key());
+                (Some(mapping), sge)
+            }
+        };
+
+        let (request, opcode) = Request::for_step(transfer, piece.position());
+        let (slot, is_sunk) = (self.next_slot()?, mapping.is_none());
+        (slot.request, slot.sges[0]) = (request, sge);
+        let loan = Loan::Step {
+            mapping,
+            operation,
+            index,
+            is_conclusive,
+        };
+        self.commit(opcode, 1, loan)?;
+        self.is_reading = is_sunk;
+        Ok(())
+    }
+
+    pub(super) fn stage_registration(&mut self, mr: &Mr) -> Result {
+        if mr.pd().as_raw() != self.pd.as_raw() {
+            return Err(EINVAL);
+        }
+        self.commit_registration(mr.registration())
+    }
+
+    fn commit_registration(&mut self, (region, loan): (ffi::ib_reg_wr, Registration)) -> Result {
+        self.next_slot()?.request = Request { region };
+        self.commit(ffi::IB_WR_REG_MR, 0, Loan::Region(loan))
+    }
+
+    /// The first free slot.
+    fn next_slot(&mut self) -> Result<&mut Slot<S>> {
+        let (index, is_free) = (self.nth(self.used), self.room() != 0);
+        self.slots.get_mut(index).filter(|_| is_free).ok_or(EINVAL)
+    }
+
+    /// Copies `head` and `body` to the cell of the first free slot, and makes that its first SGE.
+    fn fill_cell(&mut self, head: &[u8], body: &[u8]) -> Result<&mut Slot<S>> {
+        let len = head.len() + body.len();
+        if self.room() == 0 || len == 0 || len > self.cells.cell_len() {
+            return Err(EINVAL);
+        }
+        let mut cell = self.cells.cell(self.nth(self.used))?.first(len);
         // SAFETY: The slot is free, and the cell was cut to `len`, which fits.
         unsafe { cell.write(head, body) };
+        let sge = cell.sge(self.pd.dma_key());
+        let slot = self.next_slot()?;
+        slot.sges[0] = sge;
+        Ok(slot)
+    }
 
-        slot.sges[0] = cell.sge(self.pd.dma_key());
-        slot.request.__bindgen_anon_1.wr_id = self.tag.send(index);
-        slot.request.opcode = ffi::IB_WR_SEND;
-        slot.request.num_sge = 1;
-        slot.request.send_flags = 0;
-        if let Some((sge, lent)) = lent {
-            slot.sges[1] = sge;
-            slot.request.num_sge = 2;
-            slot.lent = Some(lent);
-            self.has_lent = true;
-        }
-        // Only a completion frees slots, so ask for one well before the ring is full.
+    /// Stages the first free slot, whose request and first `sges` SGEs are filled in for `opcode`.
+    fn commit(&mut self, opcode: ffi::ib_wr_opcode, sges: c_int, loan: Loan<S>) -> Result {
+        let is_send = opcode == ffi::IB_WR_SEND;
+        let mut flags = match is_send {
+            true => core::mem::take(&mut self.fence),
+            false => 0,
+        };
         self.unsignaled += 1;
-        if self.unsignaled >= count.div_ceil(4) {
-            slot.request.send_flags = ffi::IB_SEND_SIGNALED as c_int;
-            (self.unsignaled, self.has_lent) = (0, false);
+        self.has_loan |= !matches!(loan, Loan::Nothing);
+        let is_awaited = matches!(
+            loan,
+            Loan::Step {
+                is_conclusive: true,
+                ..
+            }
+        );
+        if is_awaited || self.unsignaled >= self.signal_every {
+            // The C modules post no receives again until a solicited frame wakes them.
+            flags |= ffi::IB_SEND_SIGNALED | if is_send { ffi::IB_SEND_SOLICITED } else { 0 };
+            (self.unsignaled, self.has_loan) = (0, false);
         }
+
+        let id = self.tag.send(self.nth(self.used));
+        let slot = self.next_slot()?;
+        slot.loan = loan;
+        let request = slot.request.common();
+        request.__bindgen_anon_1.wr_id = id;
+        (request.opcode, request.num_sge, request.send_flags) = (opcode, sges, flags);
         self.used += 1;
         self.staged += 1;
         Ok(())
     }
 
-    /// Posts what is staged, as one chain whose last request wakes the other side.
+    /// Posts what is staged, as one chain whose last frame wakes the other side.
     ///
     /// # Safety
     ///
@@ -163,26 +378,30 @@ impl<S: Source> SendRing<S> {
         if staged == 0 {
             return Ok(());
         }
-        let mut flags = ffi::IB_SEND_SOLICITED;
-        if core::mem::take(&mut self.has_lent) {
-            flags |= ffi::IB_SEND_SIGNALED;
-            self.unsignaled = 0;
+        let (mut signal, mut solicit) = (0, ffi::IB_SEND_SOLICITED);
+        if core::mem::take(&mut self.has_loan) {
+            (signal, self.unsignaled) = (ffi::IB_SEND_SIGNALED, 0);
         }
         let slots = self.slots.as_mut_ptr();
         let mut chain = ptr::null_mut();
         for n in (self.used - staged..self.used).rev() {
-            // SAFETY: `nth` is below the number of slots, and nothing else refers to them.
+            // SAFETY: `nth` is below the number of slots, and nothing else refers to them. Every
+            // request starts with an `ib_send_wr`.
             unsafe {
                 let slot = slots.add(self.nth(n));
-                (*slot).request.sg_list = (&raw mut (*slot).sges).cast();
-                (*slot).request.send_flags |= core::mem::take(&mut flags) as c_int;
-                (*slot).request.next = chain;
-                chain = &raw mut (*slot).request;
+                let request = (&raw mut (*slot).request).cast::<ffi::ib_send_wr>();
+                (*request).sg_list = (&raw mut (*slot).sges).cast();
+                (*request).send_flags |= core::mem::take(&mut signal);
+                if (*request).opcode == ffi::IB_WR_SEND {
+                    (*request).send_flags |= core::mem::take(&mut solicit);
+                }
+                (*request).next = chain;
+                chain = request;
             }
         }
         hooks::fallible()?;
-        // SAFETY: The QP is valid, and the chain names memory that stays mapped and unchanged until
-        // it completes or the QP is destroyed. If posting fails half-way, it all stays so.
+        // SAFETY: The QP is valid, and the chain names memory that stays mapped and ours until it
+        // completes or the QP is destroyed. If posting fails half-way, it all stays so.
         to_result(unsafe { ffi::kapi_ib_post_send(qp, chain) })
     }
 
@@ -199,12 +418,40 @@ impl<S: Source> SendRing<S> {
         }
         for _ in 0..done {
             if let Some(slot) = self.slots.get_mut(self.oldest) {
-                slot.lent = None;
+                match &slot.loan {
+                    Loan::Step {
+                        mapping,
+                        operation,
+                        index,
+                        is_conclusive,
+                    } => {
+                        if let (None, Some(sink)) = (mapping, &self.sink) {
+                            let pages = &operation.transfer().pages;
+                            let piece = pages.pieces().get(*index).filter(|_| pages.is_writable());
+                            // SAFETY: It is borrowed from `pages`, which are writable.
+                            unsafe { sink.empty_into(piece.ok_or(EIO)?) };
+                            self.is_reading = false;
+                        }
+                        if *is_conclusive {
+                            operation.ended(Ok(()));
+                        }
+                    }
+                    Loan::Region(registration) => registration.complete(),
+                    _ => {}
+                }
+                slot.loan = Loan::Nothing;
             }
             self.oldest = self.nth(1);
         }
         self.used -= done;
         Ok(())
+    }
+
+    /// Tells whoever waits for the request in slot `index` that it has failed.
+    pub(super) fn failed(&self, index: usize, fault: Fault) {
+        if let Some(Loan::Step { operation, .. }) = self.slots.get(index).map(|slot| &slot.loan) {
+            operation.ended(Err(fault));
+        }
     }
 
     /// The index of the slot that is `n` after the oldest, for `n` up to the number of slots.

@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `struct msghdr` and socket addresses.
+//! The arguments of socket calls: `struct msghdr`, and the value of an option.
 
-use crate::kapi::ffi;
-use core::{ptr, slice};
+use crate::kapi::{ffi, net::RawAddress};
+use core::{net::SocketAddr, ptr, slice};
 use kernel::{
+    error::to_result,
     iov::{IovIterDest, IovIterSource},
     prelude::*,
 };
-
-/// A socket address on its way to user space: as long as `sockaddr_in`.
-pub(crate) type Address = [u8; 16];
 
 /// Views a socket address that the kernel has copied in.
 ///
@@ -63,6 +61,17 @@ impl<'a> SendMsg<'a> {
         unsafe { address_bytes(self.0.__bindgen_anon_1.msg_control, len) }
     }
 
+    /// Where the payload starts, if all of it is in one stretch of the caller's memory.
+    pub(crate) fn user_address(&mut self) -> Option<usize> {
+        let (len, iter) = (self.payload().len(), &raw const self.0.msg_iter);
+        // SAFETY: The iterator is valid. One that is backed by user memory, and is not empty, has
+        // a current segment.
+        unsafe {
+            (len != 0 && ffi::kapi_user_backed_iter(iter) && ffi::kapi_iter_iov_len(iter) >= len)
+                .then(|| ffi::kapi_iter_iov_addr(iter))
+        }
+    }
+
     /// The payload.
     pub(crate) fn payload(&mut self) -> &mut IovIterSource<'a> {
         // SAFETY: By the invariant the iterator is a source, valid for `'a`, and `self` is borrowed
@@ -106,12 +115,29 @@ impl<'a> RecvMsg<'a> {
     }
 
     /// Tells the caller where the message came from, if it asked.
-    pub(crate) fn set_name(&mut self, address: &Address) {
+    pub(crate) fn set_name(&mut self, address: SocketAddr) {
         if !self.header.msg_name.is_null() {
             // SAFETY: By the invariant there is room for a `sockaddr_storage`.
-            unsafe { self.header.msg_name.cast::<Address>().write(*address) };
-            self.header.msg_namelen = address.len() as c_int;
+            let len = unsafe { RawAddress::from(address).store(self.header.msg_name) };
+            self.header.msg_namelen = len;
         }
+    }
+
+    /// How many control messages of `len` bytes would still fit.
+    pub(crate) fn control_room(&self, len: usize) -> usize {
+        const WORD: usize = size_of::<usize>();
+        // SAFETY: Both fields of the union are pointers.
+        if unsafe { self.header.__bindgen_anon_1.msg_control }.is_null() {
+            return 0;
+        }
+        self.header.msg_controllen / (WORD + 8 + len.next_multiple_of(WORD))
+    }
+
+    /// Adds a control message. If it does not fit, the caller gets `MSG_CTRUNC`.
+    pub(crate) fn put_control(&mut self, level: u32, kind: u32, data: &[u8]) -> Result {
+        let (len, data) = (data.len().try_into()?, data.as_ptr().cast_mut().cast());
+        // SAFETY: By the invariant the header is that of a `recvmsg`, and `data` is only read.
+        to_result(unsafe { ffi::put_cmsg(self.header, level as c_int, kind as c_int, len, data) })
     }
 
     /// Where the payload goes.
@@ -119,6 +145,50 @@ impl<'a> RecvMsg<'a> {
         // SAFETY: By the invariant the iterator is a destination, valid for `'a`, and `self` is
         // borrowed exclusively for as long as the result.
         unsafe { IovIterDest::from_raw(ptr::from_mut(&mut self.header.msg_iter).cast()) }
+    }
+}
+
+/// The value that was given to `setsockopt(2)`.
+///
+/// # Invariants
+///
+/// If `pointer` is into the kernel, `len` bytes there are initialised.
+pub(crate) struct OptionValue {
+    pointer: ffi::sockptr_t,
+    len: usize,
+}
+
+impl OptionValue {
+    /// # Safety
+    ///
+    /// The arguments must be those of a `setsockopt` callback that outlasts the result.
+    pub(super) unsafe fn new(pointer: ffi::sockptr_t, len: c_uint) -> Self {
+        // INVARIANT: By the safety requirement.
+        Self {
+            pointer,
+            len: len as usize,
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Its first `N` bytes.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if it is shorter, and `EFAULT` if it cannot be read.
+    pub(crate) fn read<const N: usize>(&self) -> Result<[u8; N]> {
+        if N > self.len {
+            return Err(EINVAL);
+        }
+        let mut bytes = [0; N];
+        // SAFETY: `bytes` is `N` long, and by the invariant the source is valid or is checked.
+        match unsafe { ffi::kapi_copy_from_sockptr(bytes.as_mut_ptr().cast(), &self.pointer, N) } {
+            0 => Ok(bytes),
+            _ => Err(EFAULT),
+        }
     }
 }
 

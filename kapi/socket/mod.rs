@@ -5,22 +5,25 @@
 //! C headers: [`include/linux/net.h`](srctree/include/linux/net.h),
 //! [`include/net/sock.h`](srctree/include/net/sock.h)
 
+mod calls;
 mod family;
 mod message;
 mod sock;
 
 pub(super) use family::Family;
-pub(crate) use message::{copy_in, Address, RecvMsg, SendMsg};
-pub(crate) use sock::{Call, Sock};
+pub(crate) use message::{copy_in, OptionValue, RecvMsg, SendMsg};
+pub(crate) use sock::{Call, Flag, Sock, Timeout};
 
-use super::ffi;
+use super::{ffi, net::Net};
+use core::net::SocketAddr;
 use kernel::{prelude::*, sync::Arc};
 
 /// Constants of the socket interface.
 pub(crate) mod abi {
     pub(crate) use super::ffi::{
-        AF_INET, AF_RDS, MSG_BATCH, MSG_CMSG_COMPAT, MSG_DONTWAIT, MSG_EOR, MSG_ERRQUEUE, MSG_MORE,
-        MSG_NOSIGNAL, MSG_OOB, MSG_PEEK, MSG_TRUNC, SOCK_SEQPACKET, SOL_RDS,
+        AF_RDS, KAPI_SIOCINQ as SIOCINQ, KAPI_SIOCOUTQ as SIOCOUTQ, MSG_BATCH, MSG_CMSG_COMPAT,
+        MSG_DONTWAIT, MSG_EOR, MSG_ERRQUEUE, MSG_MORE, MSG_NOSIGNAL, MSG_OOB, MSG_PEEK, MSG_TRUNC,
+        MSG_ZEROCOPY, SOCK_SEQPACKET, SOL_RDS, SOL_SOCKET, SO_TIMESTAMP_NEW, SO_TIMESTAMP_OLD,
     };
 
     pub(crate) const POLL_READ: u32 = super::ffi::KAPI_EPOLL_READ;
@@ -43,19 +46,46 @@ pub(crate) trait Protocol: Send + Sync + Sized + 'static {
     fn start() -> Result<Self::Service>;
 
     /// `socket(2)`. The module cannot be unloaded until `sock` is dropped.
-    fn create(service: &Self::Service, sock: Sock, kind: u32, protocol: i32) -> Result<Arc<Self>>;
+    fn create(
+        service: &Self::Service,
+        net: Net,
+        sock: Sock,
+        kind: u32,
+        protocol: i32,
+    ) -> Result<Arc<Self>>;
 
     /// The last `close(2)`.
-    fn release(this: &Arc<Self>);
+    fn release(this: &Arc<Self>, call: &Call<'_>);
 
     /// `bind(2)`.
-    fn bind(this: &Arc<Self>, call: &Call<'_>, address: &[u8]) -> Result;
+    fn bind(this: &Arc<Self>, address: &[u8]) -> Result;
 
     /// `connect(2)`.
     fn connect(this: &Arc<Self>, address: &[u8]) -> Result;
 
-    /// `getsockname(2)`, or `getpeername(2)` if `peer`.
-    fn name(this: &Arc<Self>, peer: bool) -> Result<Address>;
+    /// `getsockname(2)`, or `getpeername(2)` if `peer`. `None` is given as `AF_UNSPEC`.
+    fn name(this: &Arc<Self>, peer: bool) -> Result<Option<SocketAddr>>;
+
+    /// `setsockopt(2)`, for a level other than `SOL_SOCKET`.
+    fn set_option(
+        this: &Arc<Self>,
+        call: &Call<'_>,
+        level: u32,
+        name: u32,
+        value: &OptionValue,
+    ) -> Result;
+
+    /// `getsockopt(2)`, likewise. What it returns, the caller gets.
+    fn get_option(
+        this: &Arc<Self>,
+        level: u32,
+        name: u32,
+        value: UserPtr,
+        len: UserPtr,
+    ) -> Result<usize>;
+
+    /// `ioctl(2)`. `ENOIOCTLCMD` leaves a command to the socket layer.
+    fn ioctl(this: &Arc<Self>, command: u32, argument: UserPtr) -> Result;
 
     /// `sendmsg(2)`.
     fn send(this: &Arc<Self>, call: &Call<'_>, message: &mut SendMsg<'_>) -> Result<usize>;
@@ -64,5 +94,5 @@ pub(crate) trait Protocol: Send + Sync + Sized + 'static {
     fn receive(this: &Arc<Self>, call: &Call<'_>, message: &mut RecvMsg<'_>) -> Result<usize>;
 
     /// The `POLL_*` events that are ready. Must not sleep.
-    fn poll(this: &Arc<Self>, call: &Call<'_>) -> u32;
+    fn poll(this: &Arc<Self>) -> u32;
 }

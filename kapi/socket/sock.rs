@@ -1,17 +1,44 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `struct sock`: its buffer sizes, its time-outs, and waiting on it.
+//! `struct sock`: its buffer sizes, its flags, its memory, and waiting on it.
 
 use crate::kapi::ffi;
 use core::{marker::PhantomData, mem::MaybeUninit, ptr::NonNull};
-use kernel::{prelude::*, task::TASK_INTERRUPTIBLE};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+    task::TASK_INTERRUPTIBLE,
+    time::msecs_to_jiffies,
+};
+
+/// About how many pages all sockets are charged for. The socket layer keeps it.
+pub(super) static CHARGED_PAGES: Atomic<isize> = Atomic::new(0);
+
+/// How much more than it needs a socket may stay charged for, to spare the next charge.
+const SLACK: usize = 4 * PAGE_SIZE;
+
+/// A switch of `SOL_SOCKET`.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(crate) enum Flag {
+    Timestamp = ffi::SOCK_RCVTSTAMP,
+    /// Timestamps have 64-bit seconds.
+    NewTimestamp = ffi::SOCK_TSTAMP_NEW,
+    ZeroCopy = ffi::SOCK_ZEROCOPY,
+    Linger = ffi::SOCK_LINGER,
+}
 
 /// A counted reference to a socket, which any context may use and drop.
 ///
 /// # Invariants
 ///
-/// It owns a reference to a `sock` that went through `sock_init_data`.
-pub(crate) struct Sock(NonNull<ffi::sock>);
+/// It owns a reference to a `sock` that went through `sock_init_data`, and is the only `Sock` for
+/// that. The `sock` is charged for `charged` bytes, which are whole pages.
+pub(crate) struct Sock {
+    sk: NonNull<ffi::sock>,
+    charged: usize,
+}
 
 // SAFETY: The reference count is atomic, and `sock_put` may be called from any context.
 unsafe impl Send for Sock {}
@@ -21,49 +48,126 @@ unsafe impl Sync for Sock {}
 impl Sock {
     /// # Safety
     ///
-    /// `sk` must be a live socket that went through `sock_init_data`.
+    /// `sk` must be a live socket of our family that went through `sock_init_data`, and that has
+    /// no `Sock` yet.
     pub(super) unsafe fn hold(sk: NonNull<ffi::sock>) -> Self {
         // SAFETY: By the safety requirement.
         unsafe { ffi::kapi_sock_hold(sk.as_ptr()) };
         // INVARIANT: The reference was just taken.
-        Self(sk)
+        Self { sk, charged: 0 }
+    }
+
+    pub(crate) fn has(&self, flag: Flag) -> bool {
+        // SAFETY: By the invariant the socket is live.
+        unsafe { ffi::kapi_sock_flag(self.sk.as_ptr(), flag as u32) }
+    }
+
+    /// The number of its inode.
+    pub(crate) fn inode(&self) -> u64 {
+        // SAFETY: By the invariant the socket is live.
+        unsafe { ffi::kapi_sock_i_ino(self.sk.as_ptr()) }
+    }
+
+    /// Has its cgroup pay for at least `total` bytes. Sleeps unless bottom halves are disabled.
+    ///
+    /// Returns false if the cgroup refuses, or if all sockets together have `most_pages` already.
+    pub(crate) fn charge(&mut self, total: usize, most_pages: usize) -> bool {
+        let Some(missing @ 1..) = total.checked_sub(self.charged) else {
+            return true;
+        };
+        let more = missing.next_multiple_of(PAGE_SIZE);
+        let is_allowed = usize::try_from(CHARGED_PAGES.load(Relaxed)).unwrap_or(0) < most_pages;
+        let is_charged = is_allowed
+            && c_int::try_from(self.charged + more).is_ok()
+            // SAFETY: By the invariant the socket is live, its protocol has the fields that this
+            // needs, and `&mut self` keeps other charges away.
+            && unsafe {
+                ffi::__sk_mem_schedule(self.sk.as_ptr(), more as c_int, ffi::SK_MEM_RECV as c_int)
+            } != 0;
+        // INVARIANT: It grows by what was charged.
+        self.charged += more * usize::from(is_charged);
+        is_charged
+    }
+
+    /// Gives back most of what it pays for beyond `total` bytes.
+    pub(crate) fn uncharge(&mut self, total: usize) {
+        let needed = total.next_multiple_of(PAGE_SIZE);
+        if self.charged > needed + SLACK {
+            self.give_back(self.charged - needed);
+        }
+    }
+
+    /// `bytes` are whole pages, and at most `charged`.
+    fn give_back(&mut self, bytes: usize) {
+        // SAFETY: As in `charge`, which also keeps the amount within an `int`.
+        unsafe { ffi::__sk_mem_reclaim(self.sk.as_ptr(), bytes as c_int) };
+        // INVARIANT: It shrinks by what was given back.
+        self.charged -= bytes;
     }
 
     /// `SO_SNDBUF`, as `getsockopt` reports it.
     pub(crate) fn send_buffer(&self) -> usize {
         // SAFETY: By the invariant the socket is live.
-        usize::try_from(unsafe { ffi::kapi_sock_sndbuf(self.0.as_ptr()) }).unwrap_or(0)
+        usize::try_from(unsafe { ffi::kapi_sock_sndbuf(self.sk.as_ptr()) }).unwrap_or(0)
     }
 
     /// `SO_RCVBUF`, as `getsockopt` reports it.
     pub(crate) fn receive_buffer(&self) -> usize {
         // SAFETY: By the invariant the socket is live.
-        usize::try_from(unsafe { ffi::kapi_sock_rcvbuf(self.0.as_ptr()) }).unwrap_or(0)
+        usize::try_from(unsafe { ffi::kapi_sock_rcvbuf(self.sk.as_ptr()) }).unwrap_or(0)
     }
 
     /// Wakes whoever waits, and those who poll for reading.
     pub(crate) fn wake_readers(&self) {
         // SAFETY: By the invariant the socket is live, and has the default callback, which copes
         // with a closed socket.
-        unsafe { ffi::kapi_sk_data_ready(self.0.as_ptr()) }
+        unsafe { ffi::kapi_sk_data_ready(self.sk.as_ptr()) }
     }
 
     /// Wakes whoever waits, and those who poll for writing.
     pub(crate) fn wake_writers(&self) {
         // SAFETY: As in `wake_readers`.
-        unsafe { ffi::kapi_sk_write_space(self.0.as_ptr()) }
+        unsafe { ffi::kapi_sk_write_space(self.sk.as_ptr()) }
     }
 }
 
 impl Drop for Sock {
     fn drop(&mut self) {
+        if self.charged != 0 {
+            self.give_back(self.charged);
+        }
         // SAFETY: By the invariant we own a reference.
-        unsafe { ffi::kapi_sock_put(self.0.as_ptr()) }
+        unsafe { ffi::kapi_sock_put(self.sk.as_ptr()) }
     }
 }
 
 /// What is left of the time that a call may wait.
 pub(crate) struct Timeout(c_long);
+
+impl Timeout {
+    pub(crate) fn millis(millis: u32) -> Self {
+        Self(msecs_to_jiffies(millis).try_into().unwrap_or(c_long::MAX))
+    }
+
+    /// Takes up to `millis` out of it.
+    ///
+    /// # Errors
+    ///
+    /// `ETIMEDOUT` if nothing is left.
+    pub(crate) fn split_off(&mut self, millis: u32) -> Result<Self> {
+        let part = Self(self.0).at_most(millis);
+        // The highest value means for ever.
+        if self.0 != c_long::MAX {
+            self.0 -= part.0;
+        }
+        (part.0 != 0).then_some(part).ok_or(ETIMEDOUT)
+    }
+
+    /// This, or `millis` if that is shorter.
+    pub(crate) fn at_most(self, millis: u32) -> Self {
+        Self(self.0.min(Self::millis(millis).0))
+    }
+}
 
 /// A socket for the length of one system call, during which it cannot be closed.
 ///
@@ -87,10 +191,39 @@ impl Call<'_> {
         }
     }
 
-    /// Whether the socket belongs to the first network namespace.
-    pub(crate) fn is_in_initial_namespace(&self) -> bool {
+    pub(crate) fn has(&self, flag: Flag) -> bool {
         // SAFETY: By the invariant the socket is live.
-        unsafe { ffi::kapi_sock_net(self.sk.as_ptr()) == &raw mut ffi::init_net }
+        unsafe { ffi::kapi_sock_flag(self.sk.as_ptr(), flag as u32) }
+    }
+
+    /// May sleep.
+    pub(crate) fn set(&self, flag: Flag, value: bool) {
+        let sk = self.sk.as_ptr();
+        // SAFETY: By the invariant the socket is live, and its lock guards its flags.
+        unsafe {
+            ffi::kapi_lock_sock(sk);
+            ffi::kapi_sock_valbool_flag(sk, flag as u32, value);
+            ffi::release_sock(sk);
+        }
+    }
+
+    /// Whether the caller is a process that is exiting, which no signal can interrupt any more.
+    pub(crate) fn is_exiting(&self) -> bool {
+        // SAFETY: It may be called at any time.
+        unsafe { ffi::kapi_current_flags() & ffi::PF_EXITING != 0 }
+    }
+
+    /// Whether the caller was killed or is a kernel thread, so that it should not be kept waiting.
+    pub(crate) fn is_in_a_hurry(&self) -> bool {
+        // SAFETY: It may be called at any time.
+        unsafe { ffi::kapi_current_flags() & (ffi::PF_SIGNALED | ffi::PF_KTHREAD) != 0 }
+    }
+
+    /// The time of `SO_LINGER`.
+    pub(crate) fn linger_timeout(&self) -> Timeout {
+        // SAFETY: By the invariant the socket is live.
+        let jiffies = unsafe { ffi::kapi_sock_lingertime(self.sk.as_ptr()) };
+        Timeout(jiffies.try_into().unwrap_or(c_long::MAX))
     }
 
     /// `SO_SNDTIMEO`.

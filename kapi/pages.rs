@@ -1,0 +1,256 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pages of a process, pinned for a device to use.
+
+use super::{
+    ffi, hooks, mem,
+    shared::{Shared, Vacant},
+};
+use core::ptr;
+use kernel::{page::PAGE_SIZE, prelude::*};
+
+/// How many pages are pinned in one call.
+const BATCH: usize = 32;
+
+/// A stretch of the calling process's memory. It is not empty, and does not wrap.
+#[derive(Clone, Copy)]
+pub(crate) struct Range {
+    start: usize,
+    len: u32,
+}
+
+impl Range {
+    /// # Errors
+    ///
+    /// `EINVAL` if it is empty, wraps, or has 4 GiB or more.
+    pub(crate) fn new(start: u64, len: u64) -> Result<Self> {
+        let (start, len): (usize, u32) = (start.try_into()?, len.try_into()?);
+        if len == 0 || start.checked_add(len as usize).is_none() {
+            return Err(EINVAL);
+        }
+        Ok(Self { start, len })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    /// How many pages it touches.
+    pub(crate) fn pages(&self) -> usize {
+        (self.start + self.len() - 1) / PAGE_SIZE - self.start / PAGE_SIZE + 1
+    }
+}
+
+/// What a device will do with pages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+    /// Both, and for as long as the process likes.
+    Region,
+}
+
+/// Part of one pinned page.
+///
+/// # Invariants
+///
+/// It is not empty, and lies within `page`.
+#[derive(Clone, Copy)]
+pub(super) struct Piece {
+    page: *mut ffi::page,
+    offset: u32,
+    len: u32,
+    /// How many bytes the pieces before it have.
+    position: usize,
+}
+
+impl Piece {
+    pub(super) fn page(&self) -> *mut ffi::page {
+        self.page
+    }
+
+    pub(super) fn offset(&self) -> usize {
+        self.offset as usize
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    pub(super) fn position(&self) -> usize {
+        self.position
+    }
+}
+
+/// Dropping it sleeps.
+///
+/// # Invariants
+///
+/// It owns one pin for each of `pieces`, which is for writing if `is_writable`.
+struct Pins {
+    pieces: KVVec<Piece>,
+    is_writable: bool,
+}
+
+// SAFETY: A page may be unpinned by any thread.
+unsafe impl Send for Pins {}
+// SAFETY: Nothing changes through `&self`.
+unsafe impl Sync for Pins {}
+
+impl Pins {
+    fn add(&mut self, range: Range, flags: u32) -> Result {
+        let mut position = self
+            .pieces
+            .last()
+            .map_or(0, |last| last.position + last.len());
+        let (mut address, end) = (range.start, range.start + range.len());
+        let mut left = range.pages();
+        if left > self.pieces.capacity() - self.pieces.len() {
+            return Err(EINVAL);
+        }
+        while left != 0 {
+            let mut pages = [ptr::null_mut(); BATCH];
+            let (first, count) = (address - address % PAGE_SIZE, left.min(BATCH) as c_int);
+            hooks::fallible()?;
+            // SAFETY: `pages` has room for `count`, and the address is checked.
+            let pinned =
+                unsafe { ffi::pin_user_pages_fast(first, count, flags, pages.as_mut_ptr()) };
+            let pinned = match pinned {
+                ..0 => return Err(Error::from_errno(pinned)),
+                0 => return Err(EFAULT),
+                _ => pinned as usize,
+            };
+            for &page in pages.iter().take(pinned) {
+                let offset = address % PAGE_SIZE;
+                let len = (PAGE_SIZE - offset).min(end - address);
+                // INVARIANT: The page was just pinned, and the room for it was checked above.
+                self.pieces.push_within_capacity(Piece {
+                    page,
+                    offset: offset as u32,
+                    len: len as u32,
+                    position,
+                })?;
+                (address, position, left) = (address + len, position + len, left - 1);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Pins {
+    fn drop(&mut self) {
+        for piece in self.pieces.iter_mut() {
+            // SAFETY: By the invariant we own this pin.
+            unsafe { ffi::unpin_user_pages_dirty_lock(&mut piece.page, 1, self.is_writable) };
+        }
+    }
+}
+
+/// Pages that count against a user's `RLIMIT_MEMLOCK`.
+///
+/// # Invariants
+///
+/// It is zeroed, or is as `mm_account_pinned_pages` left it.
+struct Quota(ffi::ubuf_info_msgzc_mmpin);
+
+// SAFETY: The user's count is atomic, and `free_uid` may be called in any context.
+unsafe impl Send for Quota {}
+// SAFETY: It has no method that takes `&self`.
+unsafe impl Sync for Quota {}
+
+impl Quota {
+    fn take(pages: usize) -> Result<Self> {
+        // SAFETY: It is a generated type.
+        let mut quota = Self(unsafe { ffi::zeroed() });
+        // The kernel adds two pages to this, for the ends of a buffer.
+        let bytes = pages.saturating_sub(2).saturating_mul(PAGE_SIZE).max(1);
+        // SAFETY: The structure is zeroed, as it must be at first.
+        match unsafe { ffi::mm_account_pinned_pages(&mut quota.0, bytes) } {
+            0 => Ok(quota),
+            _ => Err(ENOMEM),
+        }
+    }
+}
+
+impl Drop for Quota {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { ffi::mm_unaccount_pinned_pages(&mut self.0) }
+    }
+}
+
+/// Whether the calling process may lock any memory at all.
+pub(crate) fn may_lock() -> bool {
+    // SAFETY: It may be called by any task.
+    unsafe { ffi::can_do_mlock() }
+}
+
+/// Pinned stretches of a process's memory, as one run of bytes. Any context may drop it.
+///
+/// The kernel never reads or writes them, so the process may change them at any time.
+pub(crate) struct UserPages {
+    pins: Shared<Pins>,
+    _quota: Quota,
+}
+
+impl UserPages {
+    /// Pins `ranges` of the calling process. May sleep.
+    ///
+    /// # Errors
+    ///
+    /// `EFAULT` if they do not allow `access`, and `ENOMEM` beyond `RLIMIT_MEMLOCK`.
+    pub(crate) fn pin(ranges: &[Range], access: Access) -> Result<Self> {
+        let count = ranges.iter().map(Range::pages).sum();
+        let quota = Quota::take(count)?;
+        let memory = Vacant::new()?;
+        let mut pins = Pins {
+            pieces: KVVec::with_capacity(count, mem::charged()?)?,
+            is_writable: access != Access::Read,
+        };
+        let flags = match access {
+            Access::Read => 0,
+            Access::Write => ffi::FOLL_WRITE,
+            Access::Region => ffi::FOLL_WRITE | ffi::FOLL_LONGTERM,
+        };
+        for &range in ranges {
+            pins.add(range, flags)?;
+        }
+        Ok(Self {
+            pins: memory.fill(pins),
+            _quota: quota,
+        })
+    }
+
+    /// How many bytes it has.
+    pub(crate) fn len(&self) -> usize {
+        self.pieces()
+            .last()
+            .map_or(0, |last| last.position + last.len())
+    }
+
+    pub(super) fn is_writable(&self) -> bool {
+        self.pins.is_writable
+    }
+
+    /// They stay pinned for as long as `self` exists.
+    pub(super) fn pieces(&self) -> &[Piece] {
+        &self.pins.pieces
+    }
+
+    /// The pieces that hold `len` bytes from `start` on, cut to those.
+    pub(super) fn slice(&self, start: usize, len: usize) -> impl Iterator<Item = Piece> + '_ {
+        let (pieces, end) = (self.pieces(), start.saturating_add(len));
+        let first = pieces.partition_point(|piece| piece.position + piece.len() <= start);
+        pieces.iter().skip(first).map_while(move |piece| {
+            let from = start.max(piece.position);
+            let to = end.min(piece.position + piece.len());
+            // INVARIANT: It is not empty, and lies within `piece`.
+            (from < to).then(|| Piece {
+                page: piece.page,
+                offset: piece.offset + (from - piece.position) as u32,
+                len: (to - from) as u32,
+                position: from,
+            })
+        })
+    }
+}

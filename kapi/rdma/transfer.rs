@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads, writes and atomics on the other side's memory.
+
+use super::{Atomics, Fault};
+use crate::kapi::pages::UserPages;
+
+/// What a [`Transfer`] does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Read,
+    Write,
+    /// No carry leaves a bit that is set in `no_carry`.
+    FetchAdd {
+        add: u64,
+        no_carry: u64,
+    },
+    /// Only the bits of each mask are compared, and swapped.
+    CompareSwap {
+        compare: u64,
+        swap: u64,
+        compare_mask: u64,
+        swap_mask: u64,
+    },
+}
+
+impl Verb {
+    /// What a device must have to do it.
+    pub(crate) fn needs(&self) -> Atomics {
+        match self {
+            Self::Read | Self::Write => Atomics::None,
+            Self::FetchAdd { no_carry: 0, .. }
+            | Self::CompareSwap {
+                compare_mask: u64::MAX,
+                swap_mask: u64::MAX,
+                ..
+            } => Atomics::Plain,
+            _ => Atomics::Masked,
+        }
+    }
+}
+
+/// An access to the other side's memory.
+pub(crate) struct Transfer {
+    pub(crate) verb: Verb,
+    /// What is written, or where the result goes. For an atomic, 8 bytes of one page.
+    pub(crate) pages: UserPages,
+    pub(crate) key: u32,
+    pub(crate) address: u64,
+}
+
+impl Transfer {
+    /// How many work requests it takes.
+    pub(crate) fn steps(&self) -> usize {
+        self.pages.pieces().len()
+    }
+}
+
+/// Owns a [`Transfer`]. A connection keeps it for as long as the device may touch the pages.
+pub(crate) trait Operation: Send + Sync + 'static {
+    fn transfer(&self) -> &Transfer;
+
+    /// Its last step has been carried out, or any has failed. Runs with bottom halves disabled.
+    ///
+    /// It is not called if the connection is dropped first. Nor is it for a write on iWARP, which
+    /// completes before the other side has seen it.
+    fn ended(&self, result: Result<(), Fault>);
+}

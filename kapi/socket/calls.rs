@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The calls from the socket layer into a [`Protocol`].
+
+use super::{
+    family::{Tables, REGISTERED},
+    message::address_bytes,
+    Call, OptionValue, Protocol, RecvMsg, SendMsg, Sock,
+};
+use crate::kapi::{
+    ffi, hooks,
+    net::{Net, RawAddress},
+};
+use core::{
+    marker::PhantomData,
+    mem::ManuallyDrop,
+    ptr::{self, NonNull},
+};
+use kernel::{
+    error::from_result,
+    prelude::*,
+    sync::{atomic::Acquire, Arc},
+};
+
+/// What `sk_alloc` allocates.
+#[repr(C)]
+pub(super) struct RustSock<P> {
+    sk: ffi::sock,
+    /// From `Arc::into_raw`, between `create` and `release`.
+    protocol: *const P,
+}
+
+/// The callbacks. The socket layer calls each with valid arguments, and with a socket that `create`
+/// set up and `release` has not finished with; that is the safety requirement of them all.
+pub(super) struct Ops<P>(PhantomData<P>);
+
+impl<P: Protocol> Ops<P> {
+    pub(super) fn table(owner: *mut ffi::module) -> ffi::proto_ops {
+        ffi::proto_ops {
+            family: P::FAMILY as c_int,
+            owner,
+            release: Some(Self::release),
+            bind: Some(Self::bind),
+            connect: Some(Self::connect),
+            getname: Some(Self::getname),
+            poll: Some(Self::poll),
+            ioctl: Some(Self::ioctl),
+            setsockopt: Some(Self::setsockopt),
+            getsockopt: Some(Self::getsockopt),
+            sendmsg: Some(Self::sendmsg),
+            recvmsg: Some(Self::recvmsg),
+            // The socket layer calls these without checking for null.
+            socketpair: Some(ffi::sock_no_socketpair),
+            accept: Some(ffi::sock_no_accept),
+            listen: Some(ffi::sock_no_listen),
+            shutdown: Some(ffi::sock_no_shutdown),
+            mmap: Some(ffi::sock_no_mmap),
+            // SAFETY: It is a generated type.
+            ..unsafe { ffi::zeroed() }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// See [`Ops`].
+    pub(super) unsafe extern "C" fn create(
+        net: *mut ffi::net,
+        socket: *mut ffi::socket,
+        protocol: c_int,
+        kern: c_int,
+    ) -> c_int {
+        // SAFETY: Only the registration that set `REGISTERED` gets as far as offering this function,
+        // and the socket layer holds a reference to the module, which keeps the tables.
+        let tables = unsafe { &*REGISTERED.load(Acquire).cast::<Tables<P>>() };
+        from_result(|| {
+            hooks::fallible()?;
+            // SAFETY: The socket layer passes a valid namespace.
+            let namespace = unsafe { Net::try_get(net) }.ok_or(ENETDOWN)?;
+            let (family, flags) = (P::FAMILY as c_int, ffi::KAPI_GFP_KERNEL);
+            // SAFETY: `net` is valid, and the `proto` is registered.
+            let sk = unsafe { ffi::sk_alloc(net, family, flags, tables.proto.get(), kern) };
+            let sk = NonNull::new(sk).ok_or(ENOMEM)?;
+            // SAFETY: `socket` and `sk` are new, and nothing else refers to them. If we fail, the
+            // socket layer drops the socket without `ops`, and so without `release`.
+            unsafe {
+                ffi::sock_init_data(socket, sk.as_ptr());
+                match P::create(
+                    &tables.service,
+                    namespace,
+                    Sock::hold(sk),
+                    (*socket).type_ as u32,
+                    protocol,
+                ) {
+                    Ok(this) => {
+                        (*sk.as_ptr().cast::<RustSock<P>>()).protocol = Arc::into_raw(this);
+                        (*socket).ops = &tables.ops;
+                        Ok(0)
+                    }
+                    Err(error) => {
+                        Self::detach(socket);
+                        Err(error)
+                    }
+                }
+            }
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `socket` must have an `sk`, and no call on it may be running.
+    unsafe fn detach(socket: *mut ffi::socket) {
+        // SAFETY: By the safety requirement. This drops the reference from `sock_init_data`.
+        unsafe {
+            let sk = ptr::replace(&raw mut (*socket).sk, ptr::null_mut());
+            ffi::kapi_sock_orphan(sk);
+            ffi::kapi_sock_put(sk);
+        }
+    }
+
+    /// Borrows what `create` stored.
+    ///
+    /// # Safety
+    ///
+    /// See [`Ops`]. The results must not outlive the callback.
+    unsafe fn enter<'a>(socket: *mut ffi::socket) -> (ManuallyDrop<Arc<P>>, Call<'a>) {
+        // SAFETY: `create` made `sk` a `RustSock<P>`, whose reference lasts until `release`. The
+        // `Arc` is not dropped, so it only borrows that reference.
+        unsafe {
+            let sk = NonNull::new_unchecked((*socket).sk);
+            let this = Arc::from_raw((*sk.as_ptr().cast::<RustSock<P>>()).protocol);
+            (ManuallyDrop::new(this), Call::new(sk))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// See [`Ops`], but `socket` may also be one that has no `sk`.
+    unsafe extern "C" fn release(socket: *mut ffi::socket) -> c_int {
+        // `accept(2)` gives its new socket our operations before it asks whether we accept.
+        // SAFETY: `socket` is valid.
+        if unsafe { (*socket).sk }.is_null() {
+            return 0;
+        }
+        // SAFETY: This is a callback. It is the last, so it takes the reference back.
+        let (this, call) = unsafe { Self::enter(socket) };
+        P::release(&ManuallyDrop::into_inner(this), &call);
+        // SAFETY: The socket has its `sk`, and this is its last call.
+        unsafe { Self::detach(socket) };
+        0
+    }
+
+    /// # Safety
+    ///
+    /// See [`Ops`].
+    unsafe extern "C" fn bind(
+        socket: *mut ffi::socket,
+        address: *mut ffi::sockaddr_unsized,
+        len: c_int,
+    ) -> c_int {
+        // SAFETY: This is a callback, whose address was copied in.
+        let ((this, _), address) = unsafe { (Self::enter(socket), address_bytes(address, len)) };
+        from_result(|| P::bind(&this, address).map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// See [`Ops`].
+    unsafe extern "C" fn connect(
+        socket: *mut ffi::socket,
+        address: *mut ffi::sockaddr_unsized,
+        len: c_int,
+        _flags: c_int,
+    ) -> c_int {
+        // SAFETY: This is a callback, whose address was copied in.
+        let ((this, _), address) = unsafe { (Self::enter(socket), address_bytes(address, len)) };
+        from_result(|| P::connect(&this, address).map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// See [`Ops`].
+    unsafe extern "C" fn getname(
+        socket: *mut ffi::socket,
+        address: *mut ffi::sockaddr,
+        peer: c_int,
+    ) -> c_int {
+        // SAFETY: This is a callback.
+        let (this, _) = unsafe { Self::enter(socket) };
+        from_result(|| {
+            let name = P::name(&this, peer != 0)?.map_or(RawAddress::UNSPECIFIED, Into::into);
+            // SAFETY: The socket layer passes a `sockaddr_storage`.
+            Ok(unsafe { name.store(address.cast()) })
+        })
+    }
+
+    /// # Safety
+    ///
+    /// See [`Ops`].
+    unsafe extern "C" fn poll(
+        file: *mut ffi::file,
+        socket: *mut ffi::socket,
+        table: *mut ffi::poll_table_struct,
+    ) -> ffi::__poll_t {
+        // SAFETY: This is a callback, and passes its arguments on.
+        let (this, _) = unsafe {
+            ffi::kapi_sock_poll_wait(file, socket, table);
+            Self::enter(socket)
+        };
+        P::poll(&this)
+    }
+
+    /// # Safety
+    ///
+    /// See [`Ops`].
+    unsafe extern "C" fn ioctl(socket: *mut ffi::socket, command: c_uint, arg: c_ulong) -> c_int {
+        // SAFETY: This is a callback.
+        let (this, _) = unsafe { Self::enter(socket) };
+        from_result(|| P::ioctl(&this, command, UserPtr::from_addr(arg)).map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// See [`Ops`].
+    unsafe extern "C" fn setsockopt(
+        socket: *mut ffi::socket,
+        level: c_int,
+        name: c_int,
+        value: ffi::sockptr_t,
+        len: c_uint,
+    ) -> c_int {
+        // SAFETY: This is the `setsockopt` callback, and `value` does not outlive it.
+        let ((this, call), value) = unsafe { (Self::enter(socket), OptionValue::new(value, len)) };
+        from_result(|| P::set_option(&this, &call, level as u32, name as u32, &value).map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// See [`Ops`].
+    unsafe extern "C" fn getsockopt(
+        socket: *mut ffi::socket,
+        level: c_int,
+        name: c_int,
+        value: *mut c_char,
+        len: *mut c_int,
+    ) -> c_int {
+        // SAFETY: This is a callback.
+        let (this, _) = unsafe { Self::enter(socket) };
+        let (value, len) = (
+            UserPtr::from_ptr(value.cast()),
+            UserPtr::from_ptr(len.cast()),
+        );
+        from_result(|| Ok(P::get_option(&this, level as u32, name as u32, value, len)?.try_into()?))
+    }
+
+    /// # Safety
+    ///
+    /// See [`Ops`].
+    unsafe extern "C" fn sendmsg(
+        socket: *mut ffi::socket,
+        header: *mut ffi::msghdr,
+        _len: usize,
+    ) -> c_int {
+        // SAFETY: This is the `sendmsg` callback.
+        let ((this, call), mut message) = unsafe { (Self::enter(socket), SendMsg::new(header)) };
+        from_result(|| Ok(P::send(&this, &call, &mut message)?.try_into()?))
+    }
+
+    /// # Safety
+    ///
+    /// See [`Ops`].
+    unsafe extern "C" fn recvmsg(
+        socket: *mut ffi::socket,
+        header: *mut ffi::msghdr,
+        _len: usize,
+        flags: c_int,
+    ) -> c_int {
+        // SAFETY: This is the `recvmsg` callback.
+        let ((this, call), mut message) =
+            unsafe { (Self::enter(socket), RecvMsg::new(header, flags)) };
+        from_result(|| Ok(P::receive(&this, &call, &mut message)?.try_into()?))
+    }
+}

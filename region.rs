@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Who owns memory regions: one table, and not their sockets, so that a removal can take them away.
+
+use crate::{
+    device::ContextRef,
+    kapi::{
+        self, mem,
+        rdma::{Device, DeviceKey, Mr},
+    },
+    stats::Counter,
+};
+use kernel::{
+    prelude::*,
+    rbtree::{RBTree, RBTreeNodeReservation},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        new_mutex, Arc, Mutex,
+    },
+};
+
+/// Regions of up to this many pages are counted as small.
+const SMALL_PAGES: usize = 2;
+
+/// A registered MR.
+pub(crate) struct Registered {
+    pub(crate) mr: Mr,
+    /// So that the next link on the device gets the same PD.
+    pub(crate) _context: ContextRef,
+}
+
+struct Table {
+    /// The devices that are not being removed.
+    devices: KVec<DeviceKey>,
+    live: RBTree<u64, Registered>,
+    last_serial: u64,
+}
+
+/// Every region of the module.
+#[pin_data]
+pub(crate) struct Regions {
+    #[pin]
+    table: Mutex<Table>,
+    /// How many [`Place`]s there are, and may be.
+    count: Atomic<u32>,
+    pub(crate) limit: u32,
+    salt: Atomic<u32>,
+}
+
+impl Regions {
+    pub(crate) fn new(limit: u32) -> Result<Arc<Self>> {
+        let table = Table {
+            devices: KVec::with_capacity(16, mem::sleeping()?)?,
+            live: RBTree::new(),
+            last_serial: 0,
+        };
+        let regions = pin_init!(Self {
+            table <- new_mutex!(table, "rds_ib_rs::Regions"),
+            count: Atomic::new(0),
+            limit,
+            salt: Atomic::new(kapi::random()),
+        });
+        Arc::pin_init(regions, mem::sleeping()?)
+    }
+
+    /// The low byte of the next key. Devices reuse the rest, and this keeps a stale key from fitting.
+    pub(crate) fn salt(&self) -> u8 {
+        self.salt.fetch_add(1, Relaxed) as u8
+    }
+
+    /// # Errors
+    ///
+    /// `ENOSPC` if there are too many regions.
+    pub(crate) fn reserve(self: &Arc<Self>) -> Result<Place> {
+        let earlier = self.count.fetch_add(1, Relaxed);
+        let place = Place(self.clone());
+        if earlier >= self.limit {
+            kapi::warn_limited(format_args!(
+                "refusing a region: max_regions ({}) is reached",
+                self.limit
+            ));
+            return Err(ENOSPC);
+        }
+        Ok(place)
+    }
+
+    pub(crate) fn device_added(&self, device: &Device) {
+        let devices = &mut self.table.lock().devices;
+        let added = devices
+            .push_within_capacity(device.key())
+            .or_else(|_| -> Result { Ok(devices.push(device.key(), mem::sleeping()?)?) });
+        if added.is_err() {
+            pr_err!("no memory to note a device, which will have no regions\n");
+        }
+    }
+
+    /// Revokes the regions of `device`, and refuses new ones. Waits for nothing but the driver.
+    pub(crate) fn device_leaving(&self, device: &Device) {
+        let mut table = self.table.lock();
+        table.devices.retain(|key| *key != device.key());
+        let mut cursor = table.live.cursor_front_mut();
+        while let Some(at) = cursor {
+            cursor = if at.current().1.mr.pd().device().is(device) {
+                // That goes on with the next, or at the end with the one before.
+                let (next, node) = at.remove_current();
+                node.to_key_value().1.mr.revoke();
+                Counter::RegionRevoked.count();
+                next
+            } else {
+                at.move_next()
+            };
+        }
+    }
+}
+
+/// The right to have one region.
+pub(crate) struct Place(Arc<Regions>);
+
+impl Place {
+    /// Puts a region of `pages` pages in the table. May sleep.
+    ///
+    /// # Errors
+    ///
+    /// `ENODEV` if its device is being removed.
+    pub(crate) fn fill(self, registered: Registered, pages: usize) -> Result<Region> {
+        let node = RBTreeNodeReservation::new(mem::charged()?)?;
+        let cookie = u64::from(registered.mr.key()) | registered.mr.address() << 32;
+        let mut table = self.0.table.lock();
+        if !table.devices.contains(&registered.mr.pd().device().key()) {
+            return Err(ENODEV);
+        }
+        table.last_serial += 1;
+        let serial = table.last_serial;
+        table.live.insert(node.into_node(serial, registered));
+        drop(table);
+
+        let is_small = pages <= SMALL_PAGES;
+        match is_small {
+            true => Counter::SmallRegion.count(),
+            false => Counter::LargeRegion.count(),
+        }
+        Ok(Region {
+            place: self,
+            serial,
+            cookie,
+            is_small,
+        })
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.count.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A socket's handle on a region. Dropping it sleeps, and then nobody can use the region any more.
+pub(crate) struct Region {
+    place: Place,
+    serial: u64,
+    cookie: u64,
+    is_small: bool,
+}
+
+impl Region {
+    /// Its key, and above that the address of its first byte.
+    pub(crate) fn cookie(&self) -> u64 {
+        self.cookie
+    }
+
+    /// Whether its device has been removed.
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.place.0.table.lock().live.get(&self.serial).is_none()
+    }
+
+    /// Shows the CPU what the other side has written.
+    pub(crate) fn refresh(&self) {
+        if let Some(registered) = self.place.0.table.lock().live.get(&self.serial) {
+            registered.mr.refresh();
+        }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        let registered = self.place.0.table.lock().live.remove(&self.serial);
+        if let Some(registered) = registered {
+            registered.mr.revoke();
+        }
+        match self.is_small {
+            true => Counter::SmallRegionFreed.count(),
+            false => Counter::LargeRegionFreed.count(),
+        }
+    }
+}

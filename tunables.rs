@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The files of `/proc/sys/net/rds`. `docs/sockets.md` says what each does.
+
+use crate::{
+    kapi::{
+        mem,
+        sysctl::{
+            Bound::{Fixed, Of},
+            Sysctls, Tunable,
+        },
+    },
+    proto::{dial::Backoff, outbound::AckPace},
+};
+use kernel::prelude::*;
+
+const INT_MAX: usize = i32::MAX as usize;
+
+const fn up_to(name: &'static CStr, value: usize, min: usize, max: usize) -> Tunable {
+    Tunable::new(name, value, Fixed(min), Fixed(max))
+}
+
+static RECONNECT_MIN: Tunable = Tunable::new(
+    c"reconnect_min_delay_ms",
+    Backoff::DEFAULT.min as usize,
+    Fixed(1),
+    Of(&RECONNECT_MAX),
+);
+static RECONNECT_MAX: Tunable = Tunable::new(
+    c"reconnect_max_delay_ms",
+    Backoff::DEFAULT.max as usize,
+    Of(&RECONNECT_MIN),
+    Fixed(INT_MAX),
+);
+static UNACKED_PACKETS: Tunable = up_to(
+    c"max_unacked_packets",
+    AckPace::DEFAULT.messages,
+    0,
+    INT_MAX,
+);
+static UNACKED_BYTES: Tunable = up_to(c"max_unacked_bytes", AckPace::DEFAULT.bytes, 0, INT_MAX);
+pub(crate) static PING_ENABLE: Tunable = up_to(c"ping_enable", 1, 0, INT_MAX);
+pub(crate) static DEST_SNDBUF: Tunable = up_to(c"dest_sndbuf", 0, 0, INT_MAX);
+
+// Drivers add one to the length of a queue, and round up to a power of two.
+pub(crate) static SENDS: Tunable = up_to(c"max_send_wr", 127, 1, u32::MAX as usize);
+pub(crate) static RECEIVES: Tunable = up_to(c"max_recv_wr", 255, 1, u32::MAX as usize);
+pub(crate) static UNSIGNALED: Tunable = up_to(c"max_unsignaled_wr", 32, 1, 64);
+pub(crate) static RECEIVE_PAGES: Tunable = up_to(c"max_recv_allocation", 0, 0, usize::MAX);
+pub(crate) static FLOW_CONTROL: Tunable = up_to(c"flow_control", 0, 0, INT_MAX);
+
+pub(crate) fn backoff() -> Backoff {
+    Backoff {
+        min: RECONNECT_MIN.get() as u64,
+        max: RECONNECT_MAX.get() as u64,
+    }
+}
+
+pub(crate) fn ack_pace() -> AckPace {
+    AckPace {
+        messages: UNACKED_PACKETS.get(),
+        bytes: UNACKED_BYTES.get(),
+    }
+}
+
+/// Makes the files, which last as long as the result.
+pub(crate) fn register() -> Result<[Sysctls; 2]> {
+    RECEIVE_PAGES.set(mem::total_pages() / 3);
+    let general = [
+        &RECONNECT_MIN,
+        &RECONNECT_MAX,
+        &UNACKED_PACKETS,
+        &UNACKED_BYTES,
+        &PING_ENABLE,
+        &DEST_SNDBUF,
+    ];
+    let links = [
+        &SENDS,
+        &RECEIVES,
+        &UNSIGNALED,
+        &RECEIVE_PAGES,
+        &FLOW_CONTROL,
+    ];
+    Ok([
+        Sysctls::new(c"net/rds", &general)?,
+        Sysctls::new(c"net/rds/ib", &links)?,
+    ])
+}
