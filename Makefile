@@ -8,6 +8,7 @@
 #   make demo
 #   make test [KERNEL=stock] [T=NAME[:CASE]]
 #   make lint [KERNEL=stock]
+#   make conformance
 #   make mutants
 #   make soak [JOBS=N]
 #   make module [KERNEL=stock] [HOOKS=1] [CLIPPY=1]
@@ -23,7 +24,7 @@ toolchain = $(if $(shell grep '^CONFIG_CC_IS_CLANG=y' $(config)),LLVM=1, \
 	$(addprefix CC=,$(notdir $(shell which $(kernel_cc) 2>/dev/null))))
 endif
 
-.PHONY: modules clean demo test lint module mutants soak
+.PHONY: modules clean demo test lint module conformance mutants soak
 
 modules:
 	@scripts/lab/check-kdir.sh $(KDIR)
@@ -44,6 +45,9 @@ lint:
 
 module:
 	@scripts/build-module --kernel $(KERNEL) $(if $(HOOKS),--hooks) $(if $(CLIPPY),--clippy)
+
+conformance:
+	@scripts/conformance
 
 mutants:
 	@scripts/mutants

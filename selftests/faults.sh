@@ -171,7 +171,7 @@ test_refill() {
 		done
 	done
 	unload
-	expect_sites recv_ring.rs:3 send_ring.rs:1 dma.rs:1 link.rs:1
+	expect_sites recv_ring.rs:3 send_ring.rs:1 dma.rs:1 receiving.rs:1
 	expect_balance
 }
 

@@ -3,21 +3,13 @@
 #
 # Our module against the C modules in a second guest.
 #
-#   192.0.2.1, ours  <-- rxe -->  192.0.2.2, C
-#
 # guest: --peer c --cpus 1
 # timeout: 900
 
-source selftests/traffic-lib.sh
+source selftests/interop-lib.sh
 
-declare -rA ADDRESS=([us]=192.0.2.1 [c]=192.0.2.2) OTHER=([us]=c [c]=us)
 # Where an RDS module listens for RDMA connections.
 readonly LISTENER=18634
-
-# on SIDE CMD...
-on() {
-	if [[ $1 == c ]]; then on_peer "${@:2}"; else "${@:2}"; fi
-}
 
 # rdsctl_on SIDE COMMAND OPTION...: run rdsctl there, against the other side.
 rdsctl_on() {

@@ -151,6 +151,16 @@ no_leaks() {
 	return 1
 }
 
+# pinned_pages: print how many pages of processes the kernel has pinned.
+pinned_pages() {
+	local stat
+
+	echo 1 >/proc/sys/vm/stat_refresh
+	stat=$(</proc/vmstat)
+	[[ $stat =~ nr_foll_pin_acquired\ ([0-9]+).nr_foll_pin_released\ ([0-9]+) ]] &&
+		echo $((BASH_REMATCH[1] - BASH_REMATCH[2]))
+}
+
 # restore_state: bring both guests back to the state that they booted in.
 restore_state() {
 	if [[ ${LAB_PEER-} ]]; then

@@ -1,9 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# The socket calls, between two addresses of one device. Most cases are in
-# tools/rds-selftest. The C modules run them too, as the reference, but for those
-# where we differ on purpose.
+# The socket calls, between two addresses of one device. Most cases are groups of the
+# conformance suite, tools/rds-selftest. The C modules run them too, as the reference.
 #
 # guest: --rdma rxe
 # guest: --rdma siw
@@ -58,11 +57,20 @@ crosses_the_device() {
 add_case traffic_crosses_the_device crosses_the_device 192.0.2.3
 add_case same_address_crosses_the_device crosses_the_device 192.0.2.1
 
-names=$(rds-selftest --list) || exit
-unlike=
-[[ $LAB_RDS != c ]] || unlike=$(rds-selftest --list-unlike-c)
-for name in $names; do
-	[[ $'\n'$unlike$'\n' == *$'\n'$name$'\n'* ]] || add_case "$name" timeout 120 rds-selftest "$name"
-done
+# conforms GROUP: the C modules run only the cases where we do not differ on purpose.
+conforms() {
+	local which=()
+
+	[[ $LAB_RDS != c ]] || which=(--like-c)
+	[[ $(</proc/net/if_inet6) == *20010db8* ]] || add_ipv6_addresses
+	rds-selftest "${which[@]}" "$1"
+}
+
+listing=$(rds-selftest --list) || exit
+last=
+while read -r group _; do
+	[[ $group == "$last" ]] || add_case "$group" conforms "$group"
+	last=$group
+done <<<"$listing"
 
 run_cases

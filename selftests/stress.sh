@@ -26,14 +26,15 @@ expect_put_back() {
 }
 
 test_hotplug() {
-	scripts/stress-hotplug "${LIGHT[@]}" --count 2 --means link,pci >"$CASE_TMP/result"
+	scripts/stress-hotplug "${LIGHT[@]}" --count 2 --means link,pci --disturb address,rdma \
+		>"$CASE_TMP/result"
 	expect_counts ok=true removals_live=2 means.link=1 means.pci=1 \
-		disturbances.address=1 disturbances.kill=1
+		disturbances.address=1 disturbances.rdma=1
 	expect_put_back
 }
 
 test_unload() {
-	scripts/stress-unload "${LIGHT[@]}" --count 2 --means link --disturb kill >"$CASE_TMP/result"
+	scripts/stress-unload "${LIGHT[@]}" --count 2 --means link --disturb kill,rdma >"$CASE_TMP/result"
 	expect_counts ok=true unloads_linked=2 unloads_racing=2
 	expect_put_back
 }

@@ -62,6 +62,18 @@ link_up() {
 	rdsctl ping --quiet --count 1 --timeout 60 --source "$1" "$2" >/dev/null
 }
 
+# add_ipv6_addresses: give eth0 a global and a link-local address for each of its IPv4 ones.
+add_ipv6_addresses() {
+	local host batch='' hosts=(1 3)
+
+	[[ $LAB_ROLE == guest ]] || hosts=(2)
+	for host in "${hosts[@]}"; do
+		printf -v batch '%saddress replace %s/64 dev eth0 nodad\n' \
+			"$batch" "2001:db8::$host" "" "fe80::$host"
+	done
+	ip -batch - <<<"$batch"
+}
+
 # unload_rds: unload this guest's RDS modules, and with them every connection.
 unload_rds() {
 	if [[ $LAB_RDS == c ]]; then

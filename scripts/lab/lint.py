@@ -63,6 +63,10 @@ def _commands() -> Iterator[tuple[str, list[str]]]:
         fmt = ["cargo", "fmt", "--all", "--check", f"--manifest-path={tools.MANIFEST}"]
         yield "cargo-fmt", root.command(fmt)
         yield "clippy-tools", tools.cargo("clippy", "--all-targets", "--", "-Dwarnings")
+        fuzz = "--manifest-path=tools/fuzz/Cargo.toml"
+        yield "cargo-fmt-fuzz", root.command(["cargo", "fmt", "--check", fuzz])
+        clippy = ["cargo", "clippy", "--locked", "--no-default-features", fuzz, "--", "-Dwarnings"]
+        yield "clippy-fuzz", root.command(clippy, env=tools.environment())
 
 
 def run(kernel_name: str, tally: Tally) -> None:

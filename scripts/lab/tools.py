@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The programs of the cargo workspace in tools/."""
+"""The programs in tools/: those of the cargo workspace, and one for each C file."""
 
 import json
 import shutil
@@ -41,6 +41,10 @@ def ensure() -> None:
         for line in step("building the tools", run, entry.log).splitlines():
             if line.startswith('{"reason"') and (program := json.loads(line).get("executable")):
                 shutil.copy(STORE / Path(program).relative_to(inside(STORE)), entry.path)
+        for file in (file for file in sources.tools() if file.suffix == ".c"):
+            gcc = ["gcc", "-O2", "-Wall", "-Werror", "-o", inside(entry.path / file.stem)]
+            gcc += [str(file.relative_to(CHECKOUT)), "-Wl,--as-needed", "-lrdmacm", "-libverbs"]
+            step(f"building {file.name}", root.command(gcc), entry.log)
 
     entry.ensure(build, fingerprint(sources.tools()))
 

@@ -49,7 +49,7 @@ audit_begin() {
 	echo "$mark" >/dev/kmsg
 	held=$(no_rdma_resources)
 	held=${held//[^$'\n']/}${held:+x}
-	printf '%s\n' "$mark" "${#held}" "$(unowned_kib)" >"$1/baseline"
+	printf '%s\n' "$mark" "${#held}" "$(unowned_kib)" "$(pinned_pages)" >"$1/baseline"
 }
 
 # audit_end DIRECTORY: print "REPORTS LEAKED_OBJECTS MISSING_KIB TOLERANCE_KIB", and the
@@ -63,6 +63,11 @@ audit_end() {
 		held=${found//[^$'\n']/}x
 		leaks=$((${#held} > baseline[1] ? ${#held} - baseline[1] : 0))
 		((leaks == 0)) || echo "$found" >&2
+	fi
+	held=$(($(pinned_pages) - baseline[3]))
+	if ((held > 0)); then
+		echo "$held pages of processes are still pinned" >&2
+		leaks=$((leaks + held))
 	fi
 	if ! found=$(no_leaks); then
 		echo "$found" >&2

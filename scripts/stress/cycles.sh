@@ -8,7 +8,7 @@ readonly EARLY_SHARE=12
 # How often each means is drawn, relative to the others. The slow ones are the rare ones.
 declare -rA MEANS_WEIGHT=([link]=8 [netdev]=3 [driver]=1 [pci]=1)
 # How many cycles in a hundred have each disturbance.
-declare -rA DISTURBANCE_SHARE=([address]=6 [kill]=7 [loss]=20 [blackout]=10 [reload]=5)
+declare -rA DISTURBANCE_SHARE=([address]=6 [kill]=7 [rdma]=5 [loss]=20 [blackout]=10 [reload]=5)
 
 # draw N: set $drawn to a number below N. $RANDOM differs between versions of bash.
 draw() {
@@ -21,6 +21,7 @@ can_disturb_by() {
 	case $1 in
 	loss | blackout) [[ ${opt[peer]} ]] && can_use_netem ;;
 	reload) [[ ${opt[peer]} ]] ;;
+	rdma) type -P rds-transfers >/dev/null ;;
 	esac
 }
 
@@ -44,7 +45,7 @@ choose_faults() {
 	IFS=, read -ra disturbances <<<"${opt[disturb]#none}"
 	for name in "${disturbances[@]}"; do
 		can_disturb_by "$name" ||
-			refuse "'$name' needs a second host, and netem needs the default queueing discipline"
+			refuse "'$name' lacks what it needs: a second host, the default qdisc, or rds-transfers"
 	done
 	if [[ ! ${opt[disturb]} ]]; then
 		for name in "${ALL_DISTURBANCES[@]}"; do
@@ -79,7 +80,7 @@ strands_a_connect() {
 	[[ $driver == siw && ($by == netdev || $by == pci) ]]
 }
 
-# Disturb the link. Loss, a short black-out and the victim last into the cycle's removal.
+# Disturb the link. Loss, a short black-out, the victim and the transfers last into the cycle's removal.
 disturb() {
 	case $disturbance in
 	address)
@@ -90,6 +91,7 @@ disturb() {
 		wait_for_traffic
 		;;
 	kill) start_victim ;;
+	rdma) start_transfers ;;
 	loss)
 		draw 10 && lose_packets $((drawn + 3))
 		mark_stream
@@ -157,6 +159,7 @@ hotplug_cycle() {
 	mark_stream
 	restore_device
 	end_blackout
+	resume_transfers
 	if [[ $netem ]]; then
 		wait_for_traffic
 		lift_netem
@@ -175,6 +178,7 @@ unload_cycle() {
 	# Open sockets pin the module.
 	finish_stream
 	kill_victim
+	kill_transfers
 	await "the sockets to close" is_unused
 	has_link && tally unloads_linked
 	if ((racing)); then

@@ -4,7 +4,7 @@
 # The command line, which ends up in $kind and $opt.
 
 readonly ALL_MEANS=(link netdev driver pci)
-readonly ALL_DISTURBANCES=(address kill loss blackout reload)
+readonly ALL_DISTURBANCES=(address kill rdma loss blackout reload)
 
 declare -A opt=(
 	[count]=20 [time]=3600 [seed]=$((SRANDOM % 1000000000)) [means]='' [disturb]='' [json]=''
@@ -28,7 +28,7 @@ usage() {
 		  --time SECONDS    start no cycle after this long (3600)
 		  --seed N          repeat an earlier run's choices
 		  --means LIST      of removal: link,netdev,driver,pci (all that apply)
-		  --disturb LIST    address,kill,loss,blackout,reload, or none (all that apply)
+		  --disturb LIST    address,kill,rdma,loss,blackout,reload, or none (all that apply)
 		  --sockets N       at each end (64; in the lab 4)
 		  --rate N          messages a second from each end (20000; in the lab 4)
 		  --window N        unconfirmed messages on a socket (16; in the lab 1)

@@ -3,11 +3,13 @@
 #
 # The traffic. Every message of the *stream* is guaranteed, and checked. The *victim* shares its
 # link, and is there to be killed with messages queued. Their far ends are in this host too, or
-# on the peer, where peer.sh runs them.
+# on the peer, where peer.sh runs them. The *transfers* are checked RDMA operations on regions,
+# with both ends on this host's device.
 
 far_running=
 stream=
 victim=
+transfers=
 
 choose_addresses() {
 	((${#addresses[@]})) || refuse "$netdev has no IPv4 address"
@@ -113,4 +115,47 @@ kill_victim() {
 	} 2>/dev/null
 	(($? == 137)) || fail "the sender that was to be killed ended: $(<"$scratch/victim.json")"
 	victim=
+}
+
+check_transfers() {
+	[[ -e /proc/$transfers ]] || fail "cycle ${count[cycles]}: $(<"$scratch/transfers")"
+}
+
+# has_good_rounds N: since the log was last emptied.
+has_good_rounds() {
+	local log
+
+	check_transfers
+	IFS= read -r -d '' log <"$scratch/transfers"
+	log=${log//good/+}
+	log=${log//[^+]/}
+	((${#log} >= $1))
+}
+
+start_transfers() {
+	: >"$scratch/transfers"
+	rds-transfers both "$near_address:18000" "${addresses[-1]%/*}:18001" &>>"$scratch/transfers" &
+	transfers=$!
+	await "RDMA operations" has_good_rounds 1
+}
+
+# The second good round from now began after the removal.
+resume_transfers() {
+	[[ $transfers ]] || return 0
+	check_transfers
+	: >"$scratch/transfers"
+	await "RDMA operations to resume" has_good_rounds 2
+	kill_transfers
+}
+
+# They die with a region held, or an operation in flight.
+kill_transfers() {
+	[[ $transfers ]] || return 0
+	step "the death of a process with regions"
+	check_transfers
+	{
+		kill -KILL "$transfers"
+		wait "$transfers"
+	} 2>/dev/null
+	transfers=
 }

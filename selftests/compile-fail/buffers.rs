@@ -22,7 +22,7 @@ fn complete(connection: &mut Conn, completions: &mut Completions<'_>) -> Result 
     connection.complete(first).map(drop)
 }
 
-fn send(connection: &mut Conn, mut bytes: Bytes) -> Result {
+fn send(connection: &mut Conn, mut bytes: Owned) -> Result {
     bytes.0.clear();
     let mut bytes = Arc::new(bytes, GFP_KERNEL)?;
     connection.stage_from(&[0], bytes.clone(), 0)?;

@@ -23,7 +23,7 @@ use kernel::{prelude::*, sync::Arc};
 
 const __LOG_PREFIX: &[u8] = b"cases\0";
 
-type Conn = Connection<Quiet, Bytes>;
+type Conn = Connection<Quiet, Owned>;
 
 struct Quiet;
 
@@ -41,10 +41,10 @@ impl Consumer for Quiet {
     fn completed(&self, _: &mut Completions<'_>) {}
 }
 
-struct Bytes(KVec<u8>);
+struct Owned(KVec<u8>);
 
-impl Source for Bytes {
-    fn buffer(&self, _: usize) -> Option<&KVec<u8>> {
-        Some(&self.0)
+impl Source for Owned {
+    fn buffer(&self, _: usize) -> Option<Bytes<'_>> {
+        Some(Bytes::Kernel(&self.0))
     }
 }

@@ -14,6 +14,7 @@ test_nothing_is_left() {
 		peer=$!
 	fi
 	[[ ! -d /sys/module/rds_ib_rs ]] || rmmod rds_ib_rs
+	[[ $LAB_RDS == c ]] || expect_eq "pinned pages" "$(pinned_pages)" 0
 	no_leaks
 	[[ ! $peer ]] || wait "$peer"
 }

@@ -9,6 +9,7 @@ use crate::proto::{
     congestion::MAP_LEN,
     header::HEADER_LEN,
     inbound::Arrival,
+    marks::Marks,
     outbound::{Body, Envelope, Store},
     session::Session,
     Violation, FRAGMENT_LEN,
@@ -117,6 +118,7 @@ impl Endpoint {
             len: payload.len() as u32,
             source_port: from,
             dest_port: to,
+            marks: Marks::default(),
             urgent,
         };
         self.queue.messages.push_back((envelope, payload));
@@ -213,7 +215,7 @@ impl Endpoint {
     pub(crate) fn receive(&mut self, packet: &Packet) -> Received {
         match self.classify(&packet.header, packet.body_len) {
             Err(violation) => panic!("between honest hosts, {}", violation.describe()),
-            Ok(Arrival::Nothing) => Received::Nothing,
+            Ok(Arrival::Nothing | Arrival::Duplicate) => Received::Nothing,
             Ok(Arrival::Part { total }) => {
                 let (payload, bytes) = self.append(packet);
                 assert_eq!(total, payload.len(), "a part has the wrong total");
@@ -227,6 +229,7 @@ impl Endpoint {
             Ok(Arrival::Message {
                 source_port,
                 dest_port,
+                ..
             }) => Received::Message {
                 from: source_port,
                 to: dest_port,

@@ -7,6 +7,7 @@
 mod proto;
 
 mod endpoint;
+pub mod fuzz;
 mod rng;
 pub mod sim;
 #[cfg(test)]

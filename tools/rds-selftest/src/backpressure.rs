@@ -4,7 +4,7 @@
 
 use crate::fixture::*;
 use libc::{EAGAIN, MSG_DONTWAIT, POLLOUT};
-use rds::{Buffer, Socket};
+use rds::{Buffer, SOL_RDS, Socket, option, raw};
 use std::io::Result;
 use std::time::{Duration, Instant};
 
@@ -16,8 +16,15 @@ crate::cases! {
         sndbuf_interrupted,
         sndbuf_is_freed_by_acks,
         close_with_unsent,
+        cancel_sent_to,
     ],
-    unlike_c: [sndbuf_counts_empty_messages],
+    unlike_c: [
+        sndbuf_counts_empty_messages,
+        linger_waits_for_acks,
+        linger_times_out,
+        queue_ioctls,
+        dest_sndbuf,
+    ],
 }
 
 const LIMIT: usize = 65536;
@@ -97,7 +104,6 @@ fn sndbuf_is_freed_by_acks() -> Result<()> {
 
 fn close_with_unsent() -> Result<()> {
     let socket = full()?;
-    socket.generic().set_linger(Some(PATIENCE))?;
     let (port, start) = (name(&socket), Instant::now());
     drop(socket);
     assert!(start.elapsed() < PATIENCE / 2, "close waited for the peer");
@@ -121,4 +127,88 @@ fn sndbuf_counts_empty_messages() -> Result<()> {
         EAGAIN,
     );
     Ok(())
+}
+
+fn cancel_sent_to() -> Result<()> {
+    fails(
+        Socket::new()?.cancel_sent_to(at(ABSENT, 5000)),
+        libc::ENOTCONN,
+    );
+    let socket = full()?;
+    fails(
+        raw::set_zeroes(&socket, option::CANCEL_SENT_TO, 15),
+        libc::EINVAL,
+    );
+    socket.cancel_sent_to(at(ABSENT, 5001))?;
+    socket.cancel_sent_to(at(B, 5000))?;
+    fails(socket.send(b"x", MSG_DONTWAIT), EAGAIN);
+    socket.cancel_sent_to(at(ABSENT, 5000))?;
+    assert_eq!(socket.send(&CHUNK, MSG_DONTWAIT)?, CHUNK.len());
+    Ok(())
+}
+
+/// The link is new, so nothing has left when `close` begins.
+fn linger_waits_for_acks() -> Result<()> {
+    let (sender, receiver) = pair(A, B)?;
+    let from = name(&sender);
+    sender.set_tos(20)?;
+    sender.generic().set_linger(Some(PATIENCE))?;
+    for tag in 0..100 {
+        sender.send(&payload(tag, 100), 0)?;
+    }
+    let start = Instant::now();
+    drop(sender);
+    assert!(
+        start.elapsed() < PATIENCE / 2,
+        "close waited for its time-out"
+    );
+    receiver.generic().set_nonblocking(true)?;
+    (0..100).for_each(|tag| expect(&receiver, from, &payload(tag, 100)));
+    Ok(())
+}
+
+fn linger_times_out() -> Result<()> {
+    let socket = full()?;
+    socket.generic().set_linger(Some(Duration::from_secs(1)))?;
+    let start = Instant::now();
+    drop(socket);
+    assert!((Duration::from_millis(900)..PATIENCE).contains(&start.elapsed()));
+    Ok(())
+}
+
+fn queue_ioctls() -> Result<()> {
+    assert_eq!(full()?.unacked()?, LIMIT);
+    let (sender, receiver) = pair(A, B)?;
+    assert_eq!(receiver.next_len()?, 0);
+    sender.send(b"first", 0)?;
+    sender.send(b"second", 0)?;
+    wait_until("all is acknowledged", || sender.unacked().ok() == Some(0));
+    for message in ["first", "second"] {
+        assert_eq!(receiver.next_len()?, message.len());
+        expect(&receiver, name(&sender), message.as_bytes());
+    }
+    Ok(())
+}
+
+fn dest_sndbuf() -> Result<()> {
+    let (socket, live) = (unheard()?, bound(B)?);
+    let limit = 2 * CHUNK.len() as i32;
+    fails(
+        socket.set_int(SOL_RDS, option::DEST_SNDBUF, -1),
+        libc::EINVAL,
+    );
+    socket.set_int(SOL_RDS, option::DEST_SNDBUF, limit)?;
+    assert_eq!(socket.get_int(option::DEST_SNDBUF)?, limit);
+    socket.send(&CHUNK, 0)?;
+    socket.send(&CHUNK, 0)?;
+    fails(socket.send(b"x", MSG_DONTWAIT), libc::ENOBUFS);
+    // More than the whole send buffer.
+    for tag in 0..10 {
+        socket.send_to(&payload(tag, CHUNK.len()), &name(&live).into(), 0)?;
+    }
+    (0..10).for_each(|tag| expect(&live, name(&socket), &payload(tag, CHUNK.len())));
+    socket.generic().set_write_timeout(Some(BRIEF))?;
+    times_out(|| socket.send(b"x", 0));
+    socket.cancel_sent_to(at(ABSENT, 5000))?;
+    socket.send(b"x", MSG_DONTWAIT).map(drop)
 }

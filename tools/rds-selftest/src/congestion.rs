@@ -4,7 +4,8 @@
 
 use crate::fixture::*;
 use libc::{ENOBUFS, MSG_DONTWAIT, POLLIN, POLLOUT};
-use rds::{Buffer, Socket};
+use rds::control::Notice;
+use rds::{Buffer, SOL_RDS, Socket, option};
 use std::io::Result;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ crate::cases! {
         congestion_wakes_poll,
         congestion_wakes_same_address,
         congestion_ends_with_close,
+        congestion_monitor,
     ],
     unlike_c: [congestion_wakes_sender, congestion_timeout, congestion_counts_empty_messages],
 }
@@ -187,5 +189,21 @@ fn congestion_counts_empty_messages() -> Result<()> {
     }
     wait_until_accepted(&sender, b"again");
     expect(&receiver, name(&sender), b"again");
+    Ok(())
+}
+
+fn congestion_monitor() -> Result<()> {
+    let port = Congested::new(A, B)?;
+    port.sender.set_int(SOL_RDS, option::CONG_MONITOR, 1)?;
+    fails(port.sender.send(b"x", MSG_DONTWAIT), ENOBUFS);
+    port.drain();
+    assert_eq!(port.sender.poll(POLLIN, PATIENCE)?, POLLIN);
+    let got = receive(&port.sender)?;
+    let class = 1 << (name(&port.receiver).port() % 64);
+    assert_eq!(
+        (got.len, got.from, got.notices),
+        (0, None, vec![Notice::Eased(class)])
+    );
+    expect_nothing(&port.sender);
     Ok(())
 }

@@ -2,10 +2,11 @@
 
 //! What the cases share: addresses, ready-made sockets, and ways to wait.
 
-use rds::{Address, Buffer, Socket};
+use rds::control::{Control, Delivery, Notice};
+use rds::{Address, Buffer, Memory, Socket, Span};
 use std::fmt::Debug;
 use std::io::Result;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
@@ -23,18 +24,22 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// A time-out that is meant to expire.
 pub const BRIEF: Duration = Duration::from_millis(200);
 
-pub fn at(ip: Ipv4Addr, port: u16) -> SocketAddr {
+pub fn at(ip: impl Into<IpAddr>, port: u16) -> SocketAddr {
     (ip, port).into()
 }
 
-pub fn to(ip: Ipv4Addr, port: u16) -> Address {
+pub fn to(ip: impl Into<IpAddr>, port: u16) -> Address {
     at(ip, port).into()
 }
 
 /// Returns a socket on a free port of `ip`, with room for the largest messages.
-pub fn bound(ip: Ipv4Addr) -> Result<Socket> {
+pub fn bound(ip: impl Into<IpAddr>) -> Result<Socket> {
+    bound_to(at(ip, 0))
+}
+
+pub fn bound_to(name: SocketAddr) -> Result<Socket> {
     let socket = Socket::new()?;
-    socket.bind(at(ip, 0))?;
+    socket.bind(name)?;
     socket.set_buffer(Buffer::Send, 4 * rds::MAX_MESSAGE)?;
     socket.set_buffer(Buffer::Receive, 4 * rds::MAX_MESSAGE)?;
     Ok(socket)
@@ -48,11 +53,70 @@ pub fn name(socket: &Socket) -> SocketAddr {
 }
 
 /// Returns two sockets that are connected to each other.
-pub fn pair(first: Ipv4Addr, second: Ipv4Addr) -> Result<(Socket, Socket)> {
+pub fn pair(first: impl Into<IpAddr>, second: impl Into<IpAddr>) -> Result<(Socket, Socket)> {
     let (first, second) = (bound(first)?, bound(second)?);
     first.connect(name(&second))?;
     second.connect(name(&first))?;
     Ok((first, second))
+}
+
+/// Returns connected sockets on [`A`] and [`B`] whose link, that of `tos`, is up.
+///
+/// A case that breaks its link takes a `tos` of its own, as the C modules may not recover.
+pub fn linked(tos: u8) -> Result<(Socket, Socket)> {
+    let (a, b) = pair(A, B)?;
+    a.set_tos(tos)?;
+    b.set_tos(tos)?;
+    converse(&a, &b)?;
+    Ok((a, b))
+}
+
+/// Has a message go each way between two connected sockets.
+#[track_caller]
+pub fn converse(one: &Socket, other: &Socket) -> Result<()> {
+    for (from, to) in [(one, other), (other, one)] {
+        from.send(b"hello", 0)?;
+        expect(to, name(from), b"hello");
+    }
+    Ok(())
+}
+
+/// Waits for a message or notices, and discards the payload.
+pub fn receive(socket: &Socket) -> Result<Delivery> {
+    socket.recv_with(&mut [], 512, libc::MSG_TRUNC)
+}
+
+/// Has `owner` offer a new region to `user`, and returns the cookie that both then know.
+pub fn offer(owner: &Socket, user: &Socket, span: Span<'_>, flags: u64) -> Result<u64> {
+    let stored = Memory::new(8)?;
+    let cookie = Some(stored.whole());
+    owner.send_with(
+        b"offer",
+        &[Control::Map {
+            span,
+            cookie,
+            flags,
+        }],
+        0,
+    )?;
+    assert_eq!(receive(user)?.notices, [Notice::Cookie(stored.word(0))]);
+    Ok(stored.word(0))
+}
+
+/// Waits for the end of the operation with `token`, and returns its status.
+#[track_caller]
+pub fn status(socket: &Socket, token: u64) -> i32 {
+    // There is room for one.
+    let got = socket.recv_with(&mut [], 32, 0).expect("recvmsg");
+    match got.notices[..] {
+        [
+            Notice::Status {
+                token: named,
+                status,
+            },
+        ] if (named, got.from) == (token, None) => status,
+        _ => panic!("expected the status of {token}, got {got:?}"),
+    }
 }
 
 /// Returns `len` bytes that depend on `tag`, and do not repeat from one page to the next.

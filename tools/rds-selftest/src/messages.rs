@@ -9,7 +9,7 @@ use std::io::{IoSlice, IoSliceMut, Read, Result, Write};
 
 crate::cases! {
     like_c: [sizes, too_large, scatter_gather, peek, truncation, bad_buffers, refused_flags],
-    unlike_c: [harmless_flags, write_and_sendmmsg],
+    unlike_c: [harmless_flags, write_and_sendmmsg, io_uring_send, recv_oob],
 }
 
 fn sizes() -> Result<()> {
@@ -156,5 +156,21 @@ fn write_and_sendmmsg() -> Result<()> {
     for message in ["write", "writev", "one", "", "three"] {
         expect(&receiver, name(&sender), message.as_bytes());
     }
+    Ok(())
+}
+
+fn io_uring_send() -> Result<()> {
+    let (sender, receiver) = pair(A, B)?;
+    assert_eq!(raw::send_through_ring(&sender, b"ring")?, 4);
+    expect(&receiver, name(&sender), b"ring");
+    Ok(())
+}
+
+/// The C modules return 0, as if an empty message had come.
+fn recv_oob() -> Result<()> {
+    fails(
+        bound(A)?.recv_from(&mut [0], libc::MSG_OOB),
+        libc::EOPNOTSUPP,
+    );
     Ok(())
 }

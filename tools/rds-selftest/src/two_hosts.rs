@@ -4,7 +4,7 @@
 
 use crate::congestion::{LIMIT, SIZE, congest};
 use crate::fixture::*;
-use rds::{Buffer, Socket};
+use rds::Buffer;
 use std::io::Result;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -14,16 +14,13 @@ const PORTS: [u16; 2] = [5001, 60003];
 /// Where the writer says how much to read.
 const CONTROL: u16 = 5000;
 
-fn bound_to(ip: Ipv4Addr, port: u16) -> Result<Socket> {
-    let socket = Socket::new()?;
-    socket.bind(at(ip, port))?;
-    Ok(socket)
-}
-
 /// Prints `ready`, and then reads each port only when the writer says so.
 pub fn slow_reader(local: Ipv4Addr, peer: Ipv4Addr) -> Result<()> {
-    let control = bound_to(local, CONTROL)?;
-    let sockets = [bound_to(local, PORTS[0])?, bound_to(local, PORTS[1])?];
+    let control = bound_to(at(local, CONTROL))?;
+    let sockets = [
+        bound_to(at(local, PORTS[0]))?,
+        bound_to(at(local, PORTS[1]))?,
+    ];
     for socket in &sockets {
         socket.set_buffer(Buffer::Receive, LIMIT)?;
     }
@@ -43,7 +40,7 @@ pub fn slow_reader(local: Ipv4Addr, peer: Ipv4Addr) -> Result<()> {
 pub fn fast_writer(local: Ipv4Addr, peer: Ipv4Addr) -> Result<()> {
     let control = bound(local)?;
     for port in PORTS {
-        let socket = Arc::new(bound_to(local, port)?);
+        let socket = Arc::new(bound_to(at(local, port))?);
         socket.connect(at(peer, port))?;
         let queued = congest(&socket, local, peer)?;
         let sender = socket.clone();

@@ -5,13 +5,21 @@
 //! All unsafe code of the user-space tools is in this crate. Each call is one system call, and
 //! returns the kernel's errno unchanged: nothing is retried, not even after `EINTR`.
 
+pub mod control;
+pub mod info;
+mod memory;
+pub mod option;
 mod poll;
 pub mod raw;
 pub mod signal;
 mod socket;
 
+pub use memory::{Memory, Span};
 pub use poll::{PollFd, poll};
 pub use socket::{Address, Buffer, Received, Socket};
+
+/// The level of options and control messages.
+pub const SOL_RDS: libc::c_int = 276;
 
 /// The largest payload of one message.
 pub const MAX_MESSAGE: usize = 1 << 20;

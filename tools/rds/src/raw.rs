@@ -2,12 +2,14 @@
 
 //! Calls that only tests of the kernel's side need, malformed ones among them.
 
-use crate::{Socket, check};
+use crate::{SOL_RDS, Socket, check};
+use io_uring::{IoUring, opcode, types};
+use libc::c_int;
 use std::os::fd::{AsFd, AsRawFd};
 use std::{io, mem, ptr};
 
 /// An address in the first page, which is never mapped.
-const UNMAPPED: usize = 16;
+pub(crate) const UNMAPPED: usize = 16;
 
 /// Binds to arbitrary bytes in place of a `sockaddr`.
 pub fn bind(socket: &Socket, name: &[u8]) -> io::Result<()> {
@@ -68,8 +70,8 @@ pub fn send_batch(socket: &Socket, messages: &[&[u8]]) -> io::Result<usize> {
 pub fn recv_vectored(
     socket: &Socket,
     buffers: &mut [io::IoSliceMut<'_>],
-    flags: libc::c_int,
-) -> io::Result<(usize, libc::c_int)> {
+    flags: c_int,
+) -> io::Result<(usize, c_int)> {
     // SAFETY: All zeros is a valid `msghdr`: no name, data or control messages.
     let mut header: libc::msghdr = unsafe { mem::zeroed() };
     header.msg_iov = buffers.as_mut_ptr().cast();
@@ -77,4 +79,61 @@ pub fn recv_vectored(
     // SAFETY: `IoSliceMut` has the layout of `iovec`, and each describes memory lent to us.
     let len = check(unsafe { libc::recvmsg(socket.as_fd().as_raw_fd(), &mut header, flags) })?;
     Ok((len, header.msg_flags))
+}
+
+/// Sends `message` to the connected address through io_uring.
+pub fn send_through_ring(socket: &Socket, message: &'static [u8]) -> io::Result<usize> {
+    let mut ring = IoUring::new(1)?;
+    let fd = types::Fd(socket.as_fd().as_raw_fd());
+    let entry = opcode::Send::new(fd, message.as_ptr(), message.len() as _).build();
+    // SAFETY: The entry points only to `message`, which lives for ever.
+    unsafe { ring.submission().push(&entry) }.map_err(io::Error::other)?;
+    ring.submit_and_wait(1)?;
+    let result = ring
+        .completion()
+        .next()
+        .map_or(-libc::EIO, |it| it.result());
+    usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result))
+}
+
+/// Sets an option of `SOL_RDS` to `len` zeroes.
+pub fn set_zeroes(socket: &Socket, name: c_int, len: usize) -> io::Result<()> {
+    // SAFETY: Any address among zeroes is null.
+    unsafe { socket.set_bytes(SOL_RDS, name, &vec![0u8; len]) }
+}
+
+/// Sets an option of `SOL_RDS` from `len` bytes of unmapped memory.
+pub fn set_unmapped(socket: &Socket, name: c_int, len: u32) -> io::Result<()> {
+    let (fd, value) = (
+        socket.as_fd().as_raw_fd(),
+        ptr::without_provenance(UNMAPPED),
+    );
+    // SAFETY: Only the kernel follows the pointer, to read, and it reports the fault.
+    check(unsafe { libc::setsockopt(fd, SOL_RDS, name, value, len) }).map(drop)
+}
+
+/// Gets an option of `SOL_RDS` into `len` bytes of unmapped memory.
+pub fn get_unmapped(socket: &Socket, name: c_int, mut len: u32) -> io::Result<usize> {
+    let (fd, value) = (
+        socket.as_fd().as_raw_fd(),
+        ptr::without_provenance_mut(UNMAPPED),
+    );
+    // SAFETY: Only the kernel follows the pointer. Nothing is mapped there for it to overwrite.
+    check(unsafe { libc::getsockopt(fd, SOL_RDS, name, value, &mut len) })
+}
+
+/// Makes an ioctl whose argument is unmapped memory.
+pub fn ioctl_unmapped(socket: &Socket, command: libc::Ioctl) -> io::Result<usize> {
+    // SAFETY: Only the kernel follows the pointer. Nothing is mapped there for it to overwrite.
+    check(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), command, UNMAPPED) })
+}
+
+/// Receives nothing of a message, with unmapped memory for its control messages.
+pub fn recv_control_unmapped(socket: &Socket) -> io::Result<usize> {
+    // SAFETY: All zeros is a valid `msghdr`: no name, data or control messages.
+    let mut header: libc::msghdr = unsafe { mem::zeroed() };
+    header.msg_control = ptr::without_provenance_mut(UNMAPPED);
+    header.msg_controllen = 256;
+    // SAFETY: Only the kernel follows the pointer. Nothing is mapped there for it to overwrite.
+    check(unsafe { libc::recvmsg(socket.as_fd().as_raw_fd(), &mut header, 0) })
 }

@@ -113,9 +113,9 @@ impl Socket {
             Buffer::Receive => (libc::SO_RCVBUFFORCE, libc::SO_RCVBUF),
         };
         let value = c_int::try_from(bytes).unwrap_or(c_int::MAX);
-        match self.set_option(forced, value) {
+        match self.set_int(libc::SOL_SOCKET, forced, value) {
             Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
-                self.set_option(capped, value)?
+                self.set_int(libc::SOL_SOCKET, capped, value)?
             }
             result => result?,
         }
@@ -129,20 +129,6 @@ impl Socket {
     /// Gives access to what all sockets have in common, such as time-outs and `O_NONBLOCK`.
     pub fn generic(&self) -> &socket2::Socket {
         &self.0
-    }
-
-    fn set_option(&self, name: c_int, value: c_int) -> io::Result<()> {
-        // SAFETY: The pointer and the length describe `value`, which the kernel only reads.
-        check(unsafe {
-            libc::setsockopt(
-                self.0.as_raw_fd(),
-                libc::SOL_SOCKET,
-                name,
-                (&raw const value).cast(),
-                size_of::<c_int>() as libc::socklen_t,
-            )
-        })
-        .map(drop)
     }
 }
 

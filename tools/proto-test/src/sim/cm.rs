@@ -10,11 +10,11 @@ use super::{
 use crate::{
     endpoint::Packet,
     proto::{
-        connect::{ConnectData, CONNECT_DATA_LEN},
-        dial::Millis,
+        connect::ConnectData,
+        dial::{Backoff, Millis},
     },
 };
-use std::{collections::VecDeque, net::Ipv4Addr};
+use std::{collections::VecDeque, net::IpAddr};
 
 const DIALLER: usize = 0;
 const ACCEPTOR: usize = 1;
@@ -40,7 +40,7 @@ pub(super) struct End {
     /// Whether the peer holds this end.
     pub(super) held: bool,
     /// The connect data that this end sent.
-    hello: [u8; CONNECT_DATA_LEN],
+    hello: Vec<u8>,
     /// The credits in our connect data and in theirs.
     pub(super) credits: (u32, u32),
     /// Receives that were used and are not posted again yet.
@@ -57,8 +57,8 @@ pub(super) struct Wire {
     pub(super) fuse: u64,
 }
 
-fn address(host: usize) -> Ipv4Addr {
-    Ipv4Addr::new(192, 0, 2, host as u8 + 1)
+fn address(host: usize) -> IpAddr {
+    [192, 0, 2, host as u8 + 1].into()
 }
 
 impl World {
@@ -84,7 +84,7 @@ impl World {
         let ends = [id, id.opposite()].map(|peer| End {
             peer,
             held: peer == id,
-            hello: [0; CONNECT_DATA_LEN],
+            hello: Vec::new(),
             credits: (0, 0),
             used: 0,
             incoming: VecDeque::new(),
@@ -111,8 +111,8 @@ impl World {
             return self.lose_link(id);
         }
         let window = self.hosts[id.host].window;
-        let request = ConnectData::request(address(id.host), address(id.remote()), window);
-        self.end(link).hello = request.encode();
+        let request = ConnectData::request(address(id.host), address(id.remote()), 0, window);
+        self.end(link).hello = request.encode().to_vec();
         self.end(link).credits.0 = request.credit;
         self.peer(id).dialer.requesting();
         self.signal(Event::Request(link.other()));
@@ -123,7 +123,7 @@ impl World {
         if self.hosts[id.host].unplugged {
             return self.signal(Event::Closed(link.other()));
         }
-        let hello = self.end(link.other()).hello;
+        let hello = self.end(link.other()).hello.clone();
         let request = ConnectData::read_request(&hello, address(id.host), address(id.remote()))
             .expect("an honest request is valid");
         if !self.peer(id).dialer.request_arrived(now) {
@@ -142,7 +142,7 @@ impl World {
         let reply = request.reply(self.hosts[id.host].window);
         let end = self.end(link);
         end.held = true;
-        end.hello = reply.encode();
+        end.hello = reply.encode().to_vec();
         end.credits = (reply.credit, request.credit);
         self.peer(id).link = Some(link);
         self.signal(Event::Reply(link.other()));
@@ -150,10 +150,10 @@ impl World {
     }
 
     pub(super) fn reply_arrives(&mut self, link: LinkId) {
-        if self.holder(link).is_none() {
+        let Some(id) = self.holder(link) else {
             return self.signal(Event::Closed(link.other()));
-        }
-        let reply = ConnectData::read_reply(&self.end(link.other()).hello)
+        };
+        let reply = ConnectData::read_reply(&self.end(link.other()).hello, address(id.host))
             .expect("an honest reply is valid");
         self.end(link).credits.1 = reply.credit;
         self.establish(link);
@@ -185,7 +185,7 @@ impl World {
     pub(super) fn lose_link(&mut self, id: PeerId) {
         if let Some(progressed) = self.drop_link(id) {
             let now = self.now;
-            self.peer(id).dialer.lost(now, progressed);
+            self.peer(id).dialer.lost(now, progressed, Backoff::DEFAULT);
             self.wake(id);
         }
     }

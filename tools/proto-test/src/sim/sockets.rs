@@ -171,14 +171,14 @@ impl World {
             return true;
         };
         let len = payload.len();
-        if !socket
-            .backlog
-            .admit(len, len + socket.overhead, socket.receive_limit)
-        {
+        if !socket.backlog.has_room(socket.receive_limit) {
             socket.refused[via.slot] = true;
             self.saw(Seen::Refused);
             return false;
         }
+        socket
+            .backlog
+            .add(len, len + socket.overhead, socket.receive_limit);
         socket.heard[via.slot] = true;
         socket.unread.push_back(len);
         socket.awaits_pong &= payload != Payload::Empty;

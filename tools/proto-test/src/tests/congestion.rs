@@ -1,10 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::for_seeds;
-use crate::proto::congestion::{locate, Backlog, MAP_LEN};
+use crate::proto::congestion::{class, eased, locate, Backlog, MAP_LEN};
 use std::collections::VecDeque;
 
 const MIB: usize = 1 << 20;
+
+fn admit(backlog: &mut Backlog, len: usize, memory: usize, limit: usize) -> bool {
+    let has_room = backlog.has_room(limit);
+    if has_room {
+        backlog.add(len, memory, limit);
+    }
+    has_room
+}
+
+#[test]
+fn only_the_ports_that_cleared_are_eased() {
+    let map = |ports: &[u16]| {
+        let mut map = [0; MAP_LEN];
+        for (byte, bit) in ports.iter().copied().map(locate) {
+            map[byte] |= bit;
+        }
+        map
+    };
+    let (old, new) = (map(&[3, 5001, 65535]), map(&[3, 7]));
+    assert_eq!(eased(&old, &new), class(5001) | class(65535));
+    assert_eq!(eased(&old, &[]), class(3) | class(5001) | class(65535));
+    assert_eq!(class(5001), 1 << 9);
+}
 
 #[test]
 fn ports_count_from_the_lowest_bit() {
@@ -19,7 +42,7 @@ fn congested_above_the_limit_until_below_half() {
     let mut backlog = Backlog::default();
     // Empty messages count as one byte.
     for held in 1..=101 {
-        assert!(backlog.admit(0, 64, 100));
+        assert!(admit(&mut backlog, 0, 64, 100));
         assert_eq!(backlog.is_congested(), held > 100);
     }
     for held in (0..=100).rev() {
@@ -33,11 +56,11 @@ fn memory_congests_at_half_the_hard_limit_and_refuses_at_it() {
     // The hard limit is 20 MiB.
     let (mut backlog, limit) = (Backlog::default(), 2 * MIB);
     for held in 1..=20 {
-        assert!(backlog.admit(1, MIB, limit));
+        assert!(admit(&mut backlog, 1, MIB, limit));
         assert_eq!(backlog.is_congested(), held > 10);
     }
     assert!(!backlog.has_refused());
-    assert!(!backlog.admit(1, 1, limit));
+    assert!(!admit(&mut backlog, 1, 1, limit));
     for held in (0..20).rev() {
         assert_eq!(backlog.remove(1, MIB, limit), held == 9);
         assert_eq!(backlog.has_refused(), held > 9);
@@ -53,7 +76,7 @@ fn a_drained_queue_is_clear_whatever_its_limits_were() {
         for _ in 0..100 {
             let (len, limit) = (rng.pick(&[0, 1, 4096, MIB, MIB]), rng.pick(&limits));
             if !rng.one_in(4) {
-                if backlog.admit(len, len + 64, limit) {
+                if admit(&mut backlog, len, len + 64, limit) {
                     queue.push_back(len);
                 }
             } else if let Some(len) = queue.pop_front() {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::for_seeds;
-use crate::proto::dial::{Action, Dialer, Millis, Role};
+use crate::proto::dial::{Action, Backoff, Dialer, Millis, Role};
 
 /// Dials as soon as the dialer allows, and returns when that is.
 fn dial(dialer: &mut Dialer) -> Millis {
@@ -15,7 +15,7 @@ fn dial(dialer: &mut Dialer) -> Millis {
 
 /// Reports a loss, and returns the wait that follows.
 fn lose(dialer: &mut Dialer, now: Millis, progressed: bool) -> Millis {
-    dialer.lost(now, progressed);
+    dialer.lost(now, progressed, Backoff::DEFAULT);
     dialer.deadline().unwrap() - now
 }
 
@@ -30,7 +30,7 @@ fn backed_off(seed: u32) -> Dialer {
     let mut dialer = Dialer::new(Role::Leader, seed);
     for _ in 0..12 {
         let now = dial(&mut dialer);
-        dialer.lost(now, false);
+        dialer.lost(now, false, Backoff::DEFAULT);
     }
     dialer
 }
@@ -125,7 +125,7 @@ fn an_unwanted_peer_is_forgotten_only_once_its_link_is_gone() {
         (dialer.poll(50_000, false), dialer.deadline()),
         (Action::Wait, None)
     );
-    dialer.lost(50_000, true);
+    dialer.lost(50_000, true, Backoff::DEFAULT);
     assert_eq!(dialer.poll(50_000, false), Action::Forget);
 }
 

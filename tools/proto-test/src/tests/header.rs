@@ -4,6 +4,7 @@ use super::{ack, for_seeds, message};
 use crate::{
     proto::{
         header::{Header, ACK_REQUIRED, CONG_BITMAP, HEADER_LEN},
+        marks::Marks,
         Violation,
     },
     rng::Rng,
@@ -18,6 +19,10 @@ fn any_header(rng: &mut Rng) -> Header {
         dest_port: rng.next() as u16,
         flags: rng.next() as u8,
         credit: rng.next() as u8,
+        marks: Marks {
+            cookie: rng.next() * rng.below(2),
+            used_key: rng.one_in(2).then(|| rng.next() as u32),
+        },
     }
 }
 
@@ -89,4 +94,33 @@ fn short_input_is_a_violation() {
             Err(Violation::ShortHeader)
         );
     }
+}
+
+fn marks_of(extensions: &[u8]) -> (u64, Option<u32>) {
+    let mut bytes = [0; HEADER_LEN];
+    bytes[32..][..extensions.len()].copy_from_slice(extensions);
+    let marks = Header::decode(&bytes).unwrap().marks;
+    (marks.cookie, marks.used_key)
+}
+
+#[test]
+fn extensions_match_known_bytes() {
+    assert_eq!(
+        marks_of(&[3, 0, 0, 1, 2, 0, 0, 0, 7]),
+        ((7 << 32) | 0x102, None)
+    );
+    // As the C modules send it, with a count of bytes after the key.
+    assert_eq!(
+        marks_of(&[2, 0, 0, 1, 2, 4, 0, 0, 16, 0, 1]),
+        (0, Some(0x102))
+    );
+    // After a version, and a type without a body.
+    assert_eq!(marks_of(&[1, 3, 3, 3, 3, 7, 2, 0, 0, 0, 9]), (0, Some(9)));
+}
+
+#[test]
+fn extensions_end_at_one_that_is_unknown_or_cut_off() {
+    assert_eq!(marks_of(&[16, 2, 0, 0, 0, 9]), (0, None));
+    assert_eq!(marks_of(&[0, 2, 0, 0, 0, 9]), (0, None));
+    assert_eq!(marks_of(&[2, 0, 0, 0, 9, 7, 7, 7, 3, 1, 1]), (0, Some(9)));
 }

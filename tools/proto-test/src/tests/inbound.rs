@@ -6,19 +6,25 @@ use crate::{
     proto::{
         header::{Header, ACK_REQUIRED, CONG_BITMAP, RETRANSMITTED},
         inbound::Arrival,
+        marks::Marks,
         Violation, FRAGMENT_LEN, MAX_MESSAGE_LEN,
     },
 };
 
-const WHOLE: Arrival = Arrival::Message {
-    source_port: 4000,
-    dest_port: 5000,
-};
 const RESENT: u8 = RETRANSMITTED | ACK_REQUIRED;
+
+fn whole(sequence: u64) -> Arrival {
+    Arrival::Message {
+        source_port: 4000,
+        dest_port: 5000,
+        sequence,
+        marks: Marks::default(),
+    }
+}
 
 /// Feeds a message of one byte, and takes it if it is offered.
 fn is_delivered(endpoint: &mut Endpoint, sequence: u64, flags: u8) -> bool {
-    let offered = feed(endpoint, message(sequence, 1, flags), 1).unwrap() == WHOLE;
+    let offered = feed(endpoint, message(sequence, 1, flags), 1).unwrap() == whole(sequence);
     if offered {
         endpoint.settle(true);
     }
@@ -41,7 +47,7 @@ fn an_ack_may_come_between_fragments() {
         Ok(Arrival::Part { total: 4097 })
     );
     assert_eq!(feed(&mut endpoint, ack(1), 0), Ok(Arrival::Nothing));
-    assert_eq!(feed(&mut endpoint, header, 1), Ok(WHOLE));
+    assert_eq!(feed(&mut endpoint, header, 1), Ok(whole(1)));
 }
 
 #[test]
@@ -53,7 +59,7 @@ fn the_longest_message_is_taken() {
             Ok(Arrival::Part { total: 1 << 20 })
         );
     }
-    assert_eq!(feed(&mut endpoint, header, 4096), Ok(WHOLE));
+    assert_eq!(feed(&mut endpoint, header, 4096), Ok(whole(1)));
 }
 
 #[test]
@@ -87,7 +93,7 @@ fn a_probe_or_an_unmarked_message_resets_the_numbers() {
         len: 1,
         ..Header::default()
     };
-    for (first, arrival) in [(probe, Arrival::Nothing), (message(1, 1, 0), WHOLE)] {
+    for (first, arrival) in [(probe, Arrival::Nothing), (message(1, 1, 0), whole(1))] {
         let mut endpoint = ready();
         assert!(is_delivered(&mut endpoint, 500, 0));
         reconnect(&mut endpoint);
@@ -117,7 +123,7 @@ fn after_a_refusal_only_acks_and_maps_count() {
     sent(&mut endpoint);
     assert_eq!(
         feed(&mut endpoint, message(1, 1, ACK_REQUIRED), 1),
-        Ok(WHOLE)
+        Ok(whole(1))
     );
     endpoint.settle(false);
     assert!(!is_delivered(&mut endpoint, 2, ACK_REQUIRED));
@@ -234,6 +240,7 @@ fn any_frames_give_only_messages_of_the_announced_length() {
                     dest_port: rng.pick(&[0, u16::MAX]),
                     flags: rng.pick(&[0, 0, 1, 2, 6, 0xfe, 0xff]),
                     credit: rng.pick(&[0, 255]),
+                    marks: Marks::default(),
                 };
             }
             let mut bytes = header.encode().to_vec();
@@ -247,7 +254,7 @@ fn any_frames_give_only_messages_of_the_announced_length() {
                 fitting
             };
             match endpoint.classify(&bytes, len) {
-                Ok(Arrival::Nothing) => {}
+                Ok(Arrival::Nothing | Arrival::Duplicate) => {}
                 Ok(Arrival::Ping { .. }) => endpoint.settle(true),
                 Ok(Arrival::Part { total }) => {
                     kept += len;

@@ -1,0 +1,73 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Each limit, in a guest with little memory. Most cases are in tools/rds-selftest/src/limits.rs.
+#
+# guest: --kernel stock --memory 320 --cpus 1
+# timeout: 600
+
+source selftests/traffic-lib.sh
+
+# reload PARAMETER...
+reload() {
+	rmmod rds_ib_rs
+	insmod "$RDS_KO" "$@"
+}
+
+staged() {
+	reload
+	"${@:2}" rds-selftest --staged "$1"
+}
+
+test_max_regions() {
+	reload max_regions=8
+	rds-selftest --staged eight_regions
+	expect_match "the log" "$(dmesg)" 'max_regions \(8\) is reached'
+}
+
+# with_memlock BYTES CMD...
+with_memlock() {
+	prlimit --memlock="$1" setpriv --bounding-set=-ipc_lock "${@:2}"
+}
+
+# with_memory BYTES CMD...: in a cgroup of its own.
+with_memory() {
+	local group=/sys/fs/cgroup/limited
+
+	echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+	mkdir "$group"
+	defer rmdir "$group"
+	echo "$1" >"$group/memory.max"
+	(echo "$BASHPID" >"$group/cgroup.procs" && exec "${@:2}")
+}
+
+test_receive_memory_of_the_host() {
+	reload
+	echo 64 >/proc/sys/net/rds/ib/max_recv_allocation
+	rds-selftest --staged receive_memory_runs_out
+}
+
+test_small_rings_and_credits() {
+	reload
+	for name in max_send_wr max_recv_wr max_unsignaled_wr flow_control; do
+		echo 1 >"/proc/sys/net/rds/ib/$name"
+	done
+	rds-selftest sizes largest_transfer fenced_read info_messages
+}
+
+test_loopback_needs_no_device() {
+	defer lab-restore --device
+	rdma link delete rdma0
+	reload
+	rds-selftest loopback
+}
+
+add_case memlock staged memlock with_memlock 262144
+add_case no_memlock staged no_memlock with_memlock 0
+add_case queues_are_charged staged queues_are_charged with_memory 64M
+add_case cgroup_runs_out staged receive_memory_runs_out with_memory 6M
+for name in unread_statuses unsent_messages deaf_socket deaf_socket_with_empty_messages; do
+	add_case "$name" staged "$name"
+done
+
+run_cases

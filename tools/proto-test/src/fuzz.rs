@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What must hold whatever bytes the other side sends. `tools/fuzz` and the tests supply the bytes.
+
+use crate::{
+    endpoint::{Endpoint, Payload},
+    proto::{
+        connect::ConnectData,
+        header::{Header, HEADER_LEN},
+        inbound::Arrival,
+        FRAGMENT_LEN, MAX_MESSAGE_LEN,
+    },
+};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+/// How many bytes [`frames`] takes for each frame: a header, and what to do with it.
+pub const STEP_LEN: usize = HEADER_LEN + 1;
+
+/// A request is refused, or names the connection's addresses and gets a reply that we would take.
+///
+/// Returns whether it was accepted in either family.
+pub fn connect_data(bytes: &[u8]) -> bool {
+    let families: [[IpAddr; 2]; 2] = [
+        [0, 1].map(|host| Ipv4Addr::from_bits(host).into()),
+        [0, 1].map(|host| Ipv6Addr::from_bits(host).into()),
+    ];
+    let is_accepted = families.map(|[remote, local]| {
+        let _ = ConnectData::read_reply(bytes, local);
+        let Ok(request) = ConnectData::read_request(bytes, local, remote) else {
+            return false;
+        };
+        let reply = request.reply(64);
+        assert_eq!(ConnectData::read_reply(&reply.encode(), remote), Ok(reply));
+        assert_eq!(reply.tos, request.tos);
+        assert!(ConnectData::read_request(bytes, remote, local).is_err());
+        true
+    });
+    is_accepted.contains(&true)
+}
+
+/// Frames give only messages of the announced length, in rising order on each link, and what we
+/// send in answer is well formed and bounded. Returns how many messages they gave.
+pub fn frames(bytes: &[u8]) -> usize {
+    let mut endpoint = Endpoint::new();
+    endpoint.established(0, 0);
+    let (mut kept, mut last, mut messages) = (0, 0, 0);
+    for step in bytes.chunks_exact(STEP_LEN) {
+        let (head, choice) = (&step[..HEADER_LEN], step[HEADER_LEN]);
+        let header = Header::decode(head).unwrap_or_default();
+        assert_eq!(Header::decode(&header.encode()), Ok(header));
+        let total = header.len as usize;
+        let len = match choice & 0xf {
+            13 => 0,
+            14 => 1,
+            15 => FRAGMENT_LEN + 1,
+            _ => total.saturating_sub(kept).min(FRAGMENT_LEN),
+        };
+        match endpoint.classify(head, len) {
+            Ok(Arrival::Nothing | Arrival::Duplicate) => {}
+            Ok(Arrival::Ping { .. }) => endpoint.settle(true),
+            Ok(Arrival::Part { .. }) => {
+                kept += len;
+                assert!(kept < total && total <= MAX_MESSAGE_LEN);
+            }
+            Ok(Arrival::Map) => assert_eq!(std::mem::take(&mut kept) + len, total),
+            Ok(Arrival::Message { sequence, .. }) => {
+                assert_eq!(std::mem::take(&mut kept) + len, total);
+                assert!(sequence > last);
+                (last, messages) = (sequence, messages + 1);
+                endpoint.settle(choice & 0x10 == 0);
+            }
+            Err(_) => {
+                (kept, last) = (0, 0);
+                endpoint.link_lost();
+                endpoint.established(u32::from(choice & 0x20), u32::from(choice >> 6));
+            }
+        }
+        if choice & 0x80 != 0 {
+            endpoint.enqueue(2, 3, Payload::Data { id: 0, len: 5000 }, false);
+        }
+        // Two fragments for each message and the map, a probe, and an ack.
+        let most = 2 * endpoint.queued().count() + 4;
+        for (count, packet) in std::iter::from_fn(|| endpoint.transmit()).enumerate() {
+            assert!(count < most && Header::decode(&packet.header).is_ok());
+        }
+    }
+    messages
+}

@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The limits, and many sockets. A script in `selftests/` sets the guest up for each case.
+
+use crate::fixture::*;
+use libc::{EAGAIN, ENOBUFS, ENOMEM, ENOSPC, MSG_DONTWAIT};
+use rds::control::{Control, NOTIFY_ME, Target};
+use rds::{Buffer, MAX_MESSAGE, Memory, Socket, info};
+use std::io::Result;
+use std::net::Ipv4Addr;
+use std::{fs, iter};
+
+crate::cases! {
+    like_c: [],
+    unlike_c: [
+        eight_regions,
+        memlock,
+        no_memlock,
+        unread_statuses,
+        unsent_messages,
+        deaf_socket,
+        deaf_socket_with_empty_messages,
+        queues_are_charged,
+        receive_memory_runs_out,
+        revoked_region,
+        many_pairs,
+    ],
+}
+
+/// Repeats `attempt` until it fails, which it must with `errno`, and returns how often it did not.
+#[track_caller]
+fn until_refused<T: std::fmt::Debug>(errno: i32, mut attempt: impl FnMut() -> Result<T>) -> usize {
+    let (count, refusal) = iter::repeat_with(&mut attempt)
+        .take(1_000_000)
+        .enumerate()
+        .find(|(_, result)| result.is_err())
+        .expect("a refusal");
+    fails(refusal, errno);
+    count
+}
+
+/// With `max_regions=8`.
+fn eight_regions() -> Result<()> {
+    let memory = Memory::new(8)?;
+    // Closing a socket frees its regions.
+    for socket in [bound(A)?, bound(B)?] {
+        let first = socket.register(memory.whole(), 0)?;
+        assert_eq!(
+            until_refused(ENOSPC, || socket.register(memory.whole(), 0)),
+            7
+        );
+        socket.free(first, 0)?;
+        socket.register(memory.whole(), 0)?;
+    }
+    Ok(())
+}
+
+/// Without `CAP_IPC_LOCK`, and with an `RLIMIT_MEMLOCK` of 256 KiB.
+fn memlock() -> Result<()> {
+    let (socket, memory, bytes) = (bound(A)?, Memory::new(64 << 10)?, vec![0; 64 << 10]);
+    let (local, nowhere) = ([memory.whole()], at(ABSENT, 5000));
+    socket.connect(nowhere)?;
+    socket.set_int(libc::SOL_SOCKET, libc::SO_ZEROCOPY, 1)?;
+    for (control, payload, flags) in [
+        (Control::transfer(Target::default(), &local), &[][..], 0),
+        (Control::ZeroCopy(1), &bytes, libc::MSG_ZEROCOPY),
+    ] {
+        let count = until_refused(ENOMEM, || socket.send_with(payload, &[control], flags));
+        // A buffer that is not aligned has one more page.
+        assert!((3..=4).contains(&count), "{count} of {control:?}");
+        socket.cancel_sent_to(nowhere)?;
+    }
+    assert_eq!(until_refused(ENOMEM, || socket.register(local[0], 0)), 4);
+    Ok(())
+}
+
+/// The same with a limit of 0.
+fn no_memlock() -> Result<()> {
+    fails(bound(A)?.register(Memory::new(8)?.whole(), 0), libc::EPERM);
+    Ok(())
+}
+
+fn unread_statuses() -> Result<()> {
+    let (socket, memory, nowhere) = (bound(A)?, Memory::new(8)?, at(ABSENT, 5000));
+    let (local, mut count) = ([memory.whole()], 0);
+    let control = [Control::transfer(
+        Target {
+            flags: NOTIFY_ME,
+            ..Target::default()
+        },
+        &local,
+    )];
+    socket.connect(nowhere)?;
+    let taken = until_refused(ENOSPC, || {
+        count += 1;
+        if count % 1024 == 0 {
+            socket.cancel_sent_to(nowhere)?;
+        }
+        socket.send_with(b"", &control, 0)
+    });
+    assert_eq!(taken, 65536);
+    status(&socket, 0);
+    socket.send_with(b"", &control, 0).map(drop)
+}
+
+fn unsent_messages() -> Result<()> {
+    let socket = bound(A)?;
+    socket.connect(at(ABSENT, 5000))?;
+    assert_eq!(
+        until_refused(EAGAIN, || socket.send(b"", MSG_DONTWAIT)),
+        65536
+    );
+    assert_eq!(socket.poll(libc::POLLOUT, BRIEF)?, 0);
+    Ok(())
+}
+
+/// Sends at once so much that congestion comes too late, and the hard limit has to hold.
+fn deaf_socket() -> Result<()> {
+    let ((sender, receiver), mut bytes) = (pair(A, B)?, payload(0, MAX_MESSAGE));
+    receiver.set_buffer(Buffer::Receive, 4096)?;
+    sender.set_buffer(Buffer::Send, 64 * MAX_MESSAGE)?;
+    // The link stays down until all is queued.
+    let device = |verb: &[&str]| {
+        std::process::Command::new("rdma")
+            .arg("link")
+            .args(verb)
+            .status()
+    };
+    assert!(device(&["delete", "rdma0"])?.success());
+    for tag in 0..24 {
+        bytes[0] = tag;
+        sender.send(&bytes, MSG_DONTWAIT)?;
+    }
+    assert!(device(&["add", "rdma0", "type", "rxe", "netdev", "eth0"])?.success());
+    wait_until("a message is refused", || {
+        info::counter("recv_refused").is_ok_and(|count| count != 0)
+    });
+    assert_eq!(info::records(info::RECV_MESSAGES)?.len(), 16);
+    for tag in 0..24 {
+        bytes[0] = tag;
+        expect(&receiver, name(&sender), &bytes);
+    }
+    Ok(())
+}
+
+fn deaf_socket_with_empty_messages() -> Result<()> {
+    let (sender, receiver) = pair(Ipv4Addr::LOCALHOST, Ipv4Addr::LOCALHOST)?;
+    receiver.set_buffer(Buffer::Receive, 4096)?;
+    let count = until_refused(ENOBUFS, || sender.send(b"", MSG_DONTWAIT));
+    assert!(count > 10_000, "only {count} were taken");
+    let read = until_refused(EAGAIN, || receiver.recv_from(&mut [], MSG_DONTWAIT));
+    assert_eq!(read, count);
+    Ok(())
+}
+
+/// In a cgroup that has the memory controller.
+fn queues_are_charged() -> Result<()> {
+    let group = fs::read_to_string("/proc/self/cgroup")?;
+    let path = format!(
+        "/sys/fs/cgroup{}/memory.stat",
+        group.trim().trim_start_matches("0::")
+    );
+    let has_mib = |kind: &str, mib: std::ops::Range<usize>| {
+        wait_until(&format!("{kind} memory is {mib:?} MiB"), || {
+            let stat = fs::read_to_string(&path).expect("memory.stat");
+            let bytes = stat
+                .lines()
+                .find_map(|line| line.strip_prefix(kind)?.trim().parse::<usize>().ok());
+            bytes.is_some_and(|bytes| mib.contains(&(bytes >> 20)))
+        });
+    };
+    let ((sender, receiver), bytes) = (pair(A, B)?, vec![0; MAX_MESSAGE]);
+    for _ in 0..4 {
+        sender.send(&bytes, 0)?;
+    }
+    has_mib("sock", 4..6);
+    drop(receiver);
+    has_mib("sock", 0..1);
+
+    // The two ends of the link have 1 MiB each, of which the one that dialled is charged.
+    sender.set_buffer(Buffer::Send, 8 * MAX_MESSAGE)?;
+    until_refused(EAGAIN, || {
+        sender.send_to(&bytes, &to(ABSENT, 5000), MSG_DONTWAIT)
+    });
+    has_mib("kernel", 9..13);
+    drop(sender);
+    has_mib("kernel", 1..4);
+    Ok(())
+}
+
+/// With so little memory for receive queues that they are refused it before they reach their limit.
+fn receive_memory_runs_out() -> Result<()> {
+    let (sender, receiver) = linked(0)?;
+    receiver.set_buffer(Buffer::Receive, 64 * MAX_MESSAGE)?;
+    sender.set_buffer(Buffer::Send, 65536)?;
+    let (bytes, mut sent) = (payload(0, 32768), 0);
+    while info::counter("ib_rx_alloc_limit")? == 0 {
+        assert!(sent < 400, "nothing limits the queue");
+        if sender.poll(libc::POLLOUT, BRIEF)? != 0 {
+            sender.send(&bytes, 0)?;
+            sent += 1;
+        }
+    }
+    (0..sent).for_each(|_| expect(&receiver, name(&sender), &bytes));
+    converse(&sender, &receiver)
+}
+
+/// Prints `ready`, and expects the device to be removed and added again.
+fn revoked_region() -> Result<()> {
+    let ((owner, user), memory) = (linked(0)?, Memory::with(b"held")?);
+    let cookie = offer(&owner, &user, memory.whole(), 0)?;
+    println!("ready");
+    wait_until("the region is revoked", || {
+        info::counter("ib_rdma_mr_revoked").is_ok_and(|count| count == 1)
+    });
+    converse(&owner, &user)?;
+    assert!(crate::transfers::read(&user, cookie, 0, 4)?.is_err());
+    fails(
+        owner.send_with(b"x", &[Control::Offer(cookie)], 0),
+        libc::EINVAL,
+    );
+    owner.free(cookie, 0)?;
+    let cookie = offer(&owner, &user, memory.whole(), 0)?;
+    assert_eq!(
+        crate::transfers::read(&user, cookie, 0, 4)?,
+        Ok(b"held".into())
+    );
+    Ok(())
+}
+
+/// With 192.0.2.100 to 192.0.2.119 on the device: each of the first ten talks to each of the rest.
+fn many_pairs() -> Result<()> {
+    let address = |index: usize| Ipv4Addr::new(192, 0, 2, 100 + index as u8);
+    let ends = |n: usize| pair(address(n % 10), address(10 + n / 10 % 10));
+    let pairs = (0..500)
+        .map(ends)
+        .collect::<Result<Vec<(Socket, Socket)>>>()?;
+    for (tag, (one, other)) in pairs.iter().enumerate() {
+        one.send(&payload(tag, 300), 0)?;
+        other.send(&payload(tag + 1, 300), 0)?;
+    }
+    for (tag, (one, other)) in pairs.iter().enumerate() {
+        expect(other, name(one), &payload(tag, 300));
+        expect(one, name(other), &payload(tag + 1, 300));
+    }
+    assert_eq!(info::records(info::SOCKETS)?.len(), 1000);
+    assert_eq!(info::records(info::CONNECTIONS)?.len(), 200);
+    Ok(())
+}

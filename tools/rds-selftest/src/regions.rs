@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory that a socket lets others read and write.
+
+use crate::fixture::*;
+use crate::transfers::{read, write};
+use libc::{EFAULT, EINVAL};
+use rds::control::*;
+use rds::{MAX_MESSAGE, Memory, Socket, Span};
+use std::io::Result;
+use std::net::Ipv4Addr;
+
+crate::cases! {
+    like_c: [
+        region_errors,
+        map_errors,
+        cookie_goes_with_the_message,
+        cookie_must_be_ones_own,
+        control_truncation,
+        use_once,
+        invalidated_region_is_refused,
+    ],
+    unlike_c: [
+        get_mr,
+        first_map_waits,
+        freed_region_is_refused,
+        region_has_exact_bounds,
+        region_survives_a_reconnect,
+    ],
+}
+
+/// Each refusal must leave no page pinned, which the end of the boot checks.
+fn expect_refusals(attempt: impl Fn(Span<'_>) -> Result<()>) -> Result<()> {
+    fails(attempt(Span::unmapped(u64::MAX)), EINVAL);
+    fails(attempt(Span::unmapped(0)), EINVAL);
+    fails(attempt(Span::unmapped(1 << 32)), EINVAL);
+    fails(
+        attempt(Memory::new(2 * MAX_MESSAGE)?.whole()),
+        libc::EMSGSIZE,
+    );
+    fails(attempt(Span::unmapped(100)), EFAULT);
+    fails(attempt(Memory::new(100)?.read_only()?.whole()), EFAULT);
+    Ok(())
+}
+
+fn region_errors() -> Result<()> {
+    let memory = Memory::new(100)?;
+    fails(Socket::new()?.register(memory.whole(), 0), libc::ENOTCONN);
+    fails(
+        bound(Ipv4Addr::LOCALHOST)?.register(memory.whole(), 0),
+        libc::EOPNOTSUPP,
+    );
+    let socket = bound(A)?;
+    expect_refusals(|span| socket.register(span, 0).map(drop))?;
+    fails(socket.free(12345, 0), EINVAL);
+    fails(Socket::new()?.free(0, INVALIDATE), EINVAL);
+    socket.free(0, INVALIDATE)
+}
+
+fn map_errors() -> Result<()> {
+    let (owner, user) = linked(0)?;
+    let map = |span: Span<'_>, cookie| {
+        owner
+            .send_with(
+                b"x",
+                &[Control::Map {
+                    span,
+                    cookie,
+                    flags: 0,
+                }],
+                0,
+            )
+            .map(drop)
+    };
+    expect_refusals(|span| map(span, None))?;
+    fails(
+        map(Memory::new(100)?.whole(), Some(Span::unmapped(8))),
+        EFAULT,
+    );
+    converse(&owner, &user)
+}
+
+fn cookie_goes_with_the_message() -> Result<()> {
+    let ((owner, user), memory) = (linked(0)?, Memory::new(20000)?);
+    let cookie = offer(&owner, &user, memory.span(4096 + 123, 10000), 0)?;
+    assert_eq!(cookie >> 32, 123);
+    owner.send_with(&payload(0, 9000), &[Control::Offer(cookie)], 0)?;
+    for flags in [libc::MSG_PEEK, 0] {
+        let got = user.recv_with(&mut [0; 9000], 64, flags)?;
+        assert_eq!((got.len, got.notices), (9000, vec![Notice::Cookie(cookie)]));
+    }
+    owner.free(cookie, 0)?;
+    fails(owner.free(cookie, 0), EINVAL);
+    Ok(())
+}
+
+fn cookie_must_be_ones_own() -> Result<()> {
+    let ((owner, user), memory) = (linked(0)?, Memory::new(100)?);
+    let cookie = offer(&owner, &user, memory.whole(), 0)?;
+    fails(user.send_with(b"x", &[Control::Offer(cookie)], 0), EINVAL);
+    fails(user.free(cookie, 0), EINVAL);
+    owner.free(cookie, 0)?;
+    fails(owner.send_with(b"x", &[Control::Offer(cookie)], 0), EINVAL);
+    Ok(())
+}
+
+fn control_truncation() -> Result<()> {
+    let ((owner, user), memory) = (linked(0)?, Memory::new(100)?);
+    let cookie = offer(&owner, &user, memory.whole(), 0)?;
+    owner.send_with(b"cut", &[Control::Offer(cookie)], 0)?;
+    let got = user.recv_with(&mut [0; 8], 0, 0)?;
+    assert_eq!((got.len, got.flags), (3, libc::MSG_CTRUNC));
+    expect_nothing(&user);
+    Ok(())
+}
+
+fn use_once() -> Result<()> {
+    let ((owner, user), memory) = (linked(0)?, Memory::new(100)?);
+    let cookie = offer(&owner, &user, memory.whole(), USE_ONCE)?;
+    assert_eq!(write(&user, cookie, 0, b"once")?, SUCCESS);
+    receive(&owner)?;
+    assert_eq!(memory.read(0, 4), b"once");
+    fails(owner.free(cookie, 0), EINVAL);
+    Ok(())
+}
+
+fn expect_denied(status: i32) {
+    // The link may be gone before the error is seen.
+    assert!([REMOTE_ERROR, DROPPED].contains(&status), "status {status}");
+}
+
+fn is_refused_once_freed(tos: u8, flags: u64) -> Result<()> {
+    let ((owner, user), memory) = (linked(tos)?, Memory::new(100)?);
+    let cookie = offer(&owner, &user, memory.whole(), 0)?;
+    // This acknowledges the offer, until which the C modules free nothing.
+    converse(&user, &owner)?;
+    owner.free(cookie, flags)?;
+    expect_denied(write(&user, cookie, 0, b"late")?);
+    assert_eq!(memory.read(0, 4), [0; 4]);
+    converse(&user, &owner)
+}
+
+fn invalidated_region_is_refused() -> Result<()> {
+    is_refused_once_freed(40, INVALIDATE)
+}
+
+/// With the C modules it stays open until some later flush.
+fn freed_region_is_refused() -> Result<()> {
+    is_refused_once_freed(44, 0)
+}
+
+fn get_mr() -> Result<()> {
+    let ((owner, user), memory) = (linked(0)?, Memory::with(&payload(0, 9000))?);
+    for register in [Socket::register, Socket::register_for_dest] {
+        let cookie = register(&owner, memory.whole(), 0)?;
+        assert!(read(&user, cookie, 0, 9000)? == Ok(payload(0, 9000)));
+        owner.free(cookie, 0)?;
+    }
+    Ok(())
+}
+
+/// The C modules give `EAGAIN` until the link is up.
+fn first_map_waits() -> Result<()> {
+    let (owner, user) = pair(A, B)?;
+    owner.set_tos(48)?;
+    offer(&owner, &user, Memory::new(100)?.whole(), 0).map(drop)
+}
+
+/// The C modules open whole pages.
+fn region_has_exact_bounds() -> Result<()> {
+    let ((owner, user), memory) = (linked(52)?, Memory::new(4096)?);
+    let cookie = offer(&owner, &user, memory.span(100, 8), 0)?;
+    expect_denied(write(&user, cookie, 8, b"after")?);
+    expect_denied(write(&user, cookie & 0xffff_ffff, 95, b"ahead")?);
+    assert!(memory.read(0, 4096) == [0; 4096]);
+    Ok(())
+}
+
+/// With the C modules, the link stays down for as long as the region is held.
+fn region_survives_a_reconnect() -> Result<()> {
+    let ((owner, user), memory) = (linked(56)?, Memory::with(b"still here")?);
+    let cookie = offer(&owner, &user, memory.whole(), 0)?;
+    expect_denied(write(&user, cookie ^ 0x40_0000, 0, b"break")?);
+    converse(&user, &owner)?;
+    assert_eq!(read(&user, cookie, 0, 10)?, Ok(b"still here".into()));
+    Ok(())
+}

@@ -1,0 +1,420 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RDMA reads, writes and atomics, and how their sender learns of their end.
+
+use crate::fixture::*;
+use libc::{EFAULT, EINVAL, EMSGSIZE};
+use rds::control::*;
+use rds::{MAX_MESSAGE, Memory, SOL_RDS, Socket, Span, info, option};
+use std::io::Result;
+
+crate::cases! {
+    like_c: [
+        bad_control_messages,
+        transfer_errors,
+        write_then_message,
+        fenced_read,
+        transfers_scatter,
+        largest_transfer,
+        silent_write,
+        cancelled_transfer,
+        recverr_reports_a_failure,
+    ],
+    unlike_c: [silent_write_is_reported, statuses_come_in_order, atomics, masked_atomic_fails_alone],
+}
+
+const TOKEN: u64 = 0x1122_3344_5566_7788;
+
+fn target(cookie: u64, offset: u64, flags: u64) -> Target {
+    Target {
+        cookie,
+        offset,
+        flags,
+        token: TOKEN,
+    }
+}
+
+/// Writes `bytes`, followed by a message of one byte, and returns the status.
+pub fn write(socket: &Socket, cookie: u64, offset: u64, bytes: &[u8]) -> Result<i32> {
+    let (memory, target) = (
+        Memory::with(bytes)?,
+        target(cookie, offset, WRITE | NOTIFY_ME),
+    );
+    socket.send_with(b"w", &[Control::transfer(target, &[memory.whole()])], 0)?;
+    Ok(status(socket, TOKEN))
+}
+
+/// Reads `len` bytes, followed by a message of one byte. Returns them, or the status.
+pub fn read(
+    socket: &Socket,
+    cookie: u64,
+    offset: u64,
+    len: usize,
+) -> Result<std::result::Result<Vec<u8>, i32>> {
+    let (memory, target) = (Memory::new(len)?, target(cookie, offset, FENCE | NOTIFY_ME));
+    socket.send_with(b"r", &[Control::transfer(target, &[memory.whole()])], 0)?;
+    Ok(match status(socket, TOKEN) {
+        SUCCESS => Ok(memory.read(0, len)),
+        status => Err(status),
+    })
+}
+
+fn bad_control_messages() -> Result<()> {
+    let ((owner, user), memory) = (linked(0)?, Memory::new(8)?);
+    let blank = |kind, len| Control::Blank {
+        level: SOL_RDS,
+        kind,
+        len,
+    };
+    for (kind, len) in [
+        (0, 8),
+        (4, 16),
+        (10, 8),
+        (99, 8),
+        (1, 55),
+        (2, 7),
+        (3, 31),
+        (6, 71),
+        (9, 71),
+    ] {
+        fails(owner.send_with(b"x", &[blank(kind, len)], 0), EINVAL);
+    }
+    let (local, target) = ([memory.whole()], Target::default());
+    let cookie = Control::Offer(offer(&owner, &user, local[0], 0)?);
+    let transfer = Control::transfer(target, &local);
+    let atomic = Control::Atomic {
+        target,
+        atomic: Atomic::Add(1),
+        result: local[0],
+    };
+    for both in [
+        [cookie; 2],
+        [transfer; 2],
+        [atomic; 2],
+        [cookie, transfer],
+        [atomic, cookie],
+    ] {
+        fails(owner.send_with(b"x", &both, 0), EINVAL);
+    }
+    owner.send_with(
+        b"skipped",
+        &[Control::Blank {
+            level: libc::SOL_IP,
+            kind: 1,
+            len: 3,
+        }],
+        0,
+    )?;
+    expect(&user, name(&owner), b"skipped");
+    Ok(())
+}
+
+fn transfer_errors() -> Result<()> {
+    let ((sender, receiver), memory) = (linked(0)?, Memory::new(4096)?);
+    let (constant, target) = (Memory::new(8)?.read_only()?, target(1, 0, NOTIFY_ME));
+    let good = memory.span(0, 100);
+    for (local, len, errno) in [
+        (&[][..], 100, EINVAL),
+        (&[memory.span(0, 1); 1025], 1025, EMSGSIZE),
+        (&[good], MAX_MESSAGE as u64 + 1, EMSGSIZE),
+        (&[good], 99, EINVAL),
+        (&[good, memory.span(0, 0)], 100, EINVAL),
+        (&[good, Span::unmapped(1 << 32)], 100, EINVAL),
+        (&[good, Span::unmapped(100)], 200, EFAULT),
+        (&[good, constant.whole()], 200, EFAULT),
+    ] {
+        fails(
+            sender.send_with(b"x", &[Control::Transfer { target, local, len }], 0),
+            errno,
+        );
+    }
+    for result in [memory.span(4, 8), Span::unmapped(8), constant.whole()] {
+        let atomic = Atomic::Add(1);
+        fails(
+            sender.send_with(
+                b"x",
+                &[Control::Atomic {
+                    target,
+                    atomic,
+                    result,
+                }],
+                0,
+            ),
+            EFAULT,
+        );
+    }
+    // Neither a message nor a status has come of them.
+    converse(&sender, &receiver)
+}
+
+fn write_then_message() -> Result<()> {
+    let ((owner, user), memory) = (linked(0)?, Memory::new(20000)?);
+    let cookie = offer(&owner, &user, memory.span(1000, 15000), 0)?;
+    let (source, before) = (
+        Memory::with(&payload(1, 9000))?.read_only()?,
+        info::counter("send_rdma_bytes")?,
+    );
+    let local = [source.whole()];
+    user.send_with(
+        b"written",
+        &[Control::transfer(target(cookie, 500, WRITE), &local)],
+        0,
+    )?;
+    expect(&owner, name(&user), b"written");
+    assert!(memory.read(0, 20000) == [vec![0; 1500], payload(1, 9000), vec![0; 9500]].concat());
+    assert_eq!(info::counter("send_rdma_bytes")? - before, 9000);
+    // It did not ask for a status.
+    converse(&owner, &user)
+}
+
+fn fenced_read() -> Result<()> {
+    let ((owner, user), memory) = (linked(0)?, Memory::with(&payload(2, 65536))?);
+    let (cookie, copy) = (
+        offer(&owner, &user, memory.whole(), 0)?,
+        Memory::new(60000)?,
+    );
+    let target = target(cookie, 7, FENCE | NOTIFY_ME);
+    user.send_with(b"read", &[Control::transfer(target, &[copy.whole()])], 0)?;
+    expect(&owner, name(&user), b"read");
+    memory.write(0, &[0; 65536]);
+    assert_eq!(status(&user, TOKEN), SUCCESS);
+    assert!(copy.read(0, 60000) == payload(2, 65536)[7..60007]);
+    Ok(())
+}
+
+fn transfers_scatter() -> Result<()> {
+    let ((owner, user), region) = (linked(0)?, Memory::new(8192)?);
+    let (cookie, memory) = (
+        offer(&owner, &user, region.whole(), 0)?,
+        Memory::with(&payload(3, 20000))?,
+    );
+    let parts = [(12000, 5000), (3, 1), (4090, 12)];
+    let local = parts.map(|(offset, len)| memory.span(offset, len));
+    let expected = parts.map(|(offset, len)| memory.read(offset, len)).concat();
+    for flags in [WRITE, 0] {
+        let target = target(cookie, 0, flags | NOTIFY_ME);
+        user.send_with(
+            b"x",
+            &[Control::Transfer {
+                target,
+                local: &local,
+                len: 8192,
+            }],
+            0,
+        )?;
+        assert_eq!(status(&user, TOKEN), SUCCESS);
+        assert!(parts.map(|(offset, len)| memory.read(offset, len)).concat() == expected);
+        assert!(region.read(0, expected.len()) == expected);
+        memory.write(0, &[0; 20000]);
+    }
+    Ok(())
+}
+
+/// It takes more work requests than our ring has slots.
+fn largest_transfer() -> Result<()> {
+    let ((owner, user), memory) = (linked(0)?, Memory::new(MAX_MESSAGE + 8)?);
+    let cookie = offer(&owner, &user, memory.span(8, MAX_MESSAGE), 0)?;
+    let bytes = payload(4, MAX_MESSAGE);
+    assert_eq!(write(&user, cookie, 0, &bytes)?, SUCCESS);
+    assert!(memory.read(8, MAX_MESSAGE) == bytes);
+    assert!(read(&user, cookie, 0, MAX_MESSAGE)? == Ok(bytes));
+    Ok(())
+}
+
+fn silent_write() -> Result<()> {
+    let ((owner, user), memory) = (linked(0)?, Memory::new(8)?);
+    let (cookie, source) = (
+        offer(&owner, &user, memory.whole(), 0)?,
+        Memory::with(b"silently")?,
+    );
+    user.send_with(
+        b"",
+        &[Control::transfer(
+            target(cookie, 0, WRITE | SILENT),
+            &[source.whole()],
+        )],
+        0,
+    )?;
+    converse(&user, &owner)?;
+    assert_eq!(memory.read(0, 8), b"silently");
+    Ok(())
+}
+
+/// The C modules wait for a later message.
+fn silent_write_is_reported() -> Result<()> {
+    let ((owner, user), memory) = (linked(60)?, Memory::new(8)?);
+    let target = target(
+        offer(&owner, &user, memory.whole(), 0)?,
+        0,
+        WRITE | SILENT | NOTIFY_ME,
+    );
+    user.send_with(
+        b"",
+        &[Control::transfer(target, &[Memory::new(8)?.whole()])],
+        0,
+    )?;
+    assert_eq!(status(&user, TOKEN), SUCCESS);
+    expect_nothing(&owner);
+    Ok(())
+}
+
+fn cancelled_transfer() -> Result<()> {
+    let (socket, memory) = (bound(A)?, Memory::new(8)?);
+    socket.connect(at(ABSENT, 5000))?;
+    socket.send_with(
+        b"x",
+        &[Control::transfer(
+            target(1, 0, NOTIFY_ME),
+            &[memory.whole()],
+        )],
+        0,
+    )?;
+    expect_nothing(&socket);
+    socket.cancel_sent_to(at(ABSENT, 5000))?;
+    assert_eq!(socket.poll(libc::POLLIN, PATIENCE)?, libc::POLLIN);
+    assert_eq!(status(&socket, TOKEN), CANCELLED);
+    Ok(())
+}
+
+fn recverr_reports_a_failure() -> Result<()> {
+    let ((sender, receiver), memory) = (linked(64)?, Memory::new(8)?);
+    sender.set_int(SOL_RDS, option::RECVERR, 1)?;
+    let target = target(0x7654_3210, 0, WRITE);
+    sender.send_with(b"lost", &[Control::transfer(target, &[memory.whole()])], 0)?;
+    assert!([REMOTE_ERROR, DROPPED].contains(&status(&sender, TOKEN)));
+    converse(&sender, &receiver)
+}
+
+/// The C modules put the newest first.
+fn statuses_come_in_order() -> Result<()> {
+    let ((owner, user), memory) = (linked(0)?, Memory::new(8)?);
+    let (cookie, source) = (offer(&owner, &user, memory.whole(), 0)?, Memory::new(8)?);
+    for token in 0..10 {
+        let target = Target {
+            token,
+            ..target(cookie, 0, WRITE | NOTIFY_ME)
+        };
+        user.send_with(b"x", &[Control::transfer(target, &[source.whole()])], 0)?;
+    }
+    settle(B, A)?;
+    let mut notices = Vec::new();
+    while notices.len() < 10 {
+        notices.extend(receive(&user)?.notices);
+    }
+    let expected = (0..10).map(|token| Notice::Status {
+        token,
+        status: SUCCESS,
+    });
+    assert_eq!(notices, expected.collect::<Vec<_>>());
+    Ok(())
+}
+
+/// Returns the word's old value, or the status.
+pub fn atomic(
+    socket: &Socket,
+    cookie: u64,
+    atomic: Atomic,
+) -> Result<std::result::Result<u64, i32>> {
+    let (old, target) = (Memory::new(8)?, target(cookie, 8, NOTIFY_ME | SILENT));
+    socket.send_with(
+        b"",
+        &[Control::Atomic {
+            target,
+            atomic,
+            result: old.whole(),
+        }],
+        0,
+    )?;
+    Ok(match status(socket, TOKEN) {
+        SUCCESS => Ok(old.word(0)),
+        status => Err(status),
+    })
+}
+
+fn atomics() -> Result<()> {
+    let ((owner, user), memory) = (linked(68)?, Memory::new(16)?);
+    let cookie = offer(&owner, &user, memory.whole(), 0)?;
+    // iWARP devices have none.
+    let is_iwarp =
+        std::fs::read_to_string("/sys/class/infiniband/rdma0/node_type")?.contains("RNIC");
+    for (operation, old, new) in [
+        (Atomic::Add(5), 0, 5),
+        (
+            Atomic::Swap {
+                compare: 4,
+                swap: 9,
+            },
+            5,
+            5,
+        ),
+        (
+            Atomic::Swap {
+                compare: 5,
+                swap: 9,
+            },
+            5,
+            9,
+        ),
+        (
+            Atomic::MaskedAdd {
+                add: u64::MAX,
+                no_carry: 0,
+            },
+            9,
+            8,
+        ),
+        (Atomic::MaskedSwap([8, 1, u64::MAX, u64::MAX]), 8, 1),
+    ] {
+        let expected = if is_iwarp {
+            (Err(OTHER_ERROR), 0)
+        } else {
+            (Ok(old), new)
+        };
+        assert_eq!(
+            (atomic(&user, cookie, operation)?, memory.word(8)),
+            expected
+        );
+    }
+    converse(&user, &owner)
+}
+
+/// Neither rxe nor siw has them. With the C modules one blocks the link for good.
+fn masked_atomic_fails_alone() -> Result<()> {
+    let ((owner, user), memory) = (linked(72)?, Memory::new(16)?);
+    let cookie = offer(&owner, &user, memory.whole(), 0)?;
+    let (old, target) = (Memory::new(8)?, target(cookie, 8, WRITE | NOTIFY_ME));
+    let (atomic, result) = (
+        Atomic::MaskedAdd {
+            add: 1,
+            no_carry: 0x80,
+        },
+        old.whole(),
+    );
+    let source = Memory::with(b"neighbour")?;
+    let neighbour = Target {
+        offset: 0,
+        token: 1,
+        ..target
+    };
+    user.send_with(
+        b"before",
+        &[Control::transfer(neighbour, &[source.whole()])],
+        0,
+    )?;
+    assert_eq!(status(&user, 1), SUCCESS);
+    user.send_with(
+        b"lost",
+        &[Control::Atomic {
+            target,
+            atomic,
+            result,
+        }],
+        0,
+    )?;
+    user.send(b"after", 0)?;
+    assert_eq!(status(&user, TOKEN), OTHER_ERROR);
+    expect(&owner, name(&user), b"before");
+    expect(&owner, name(&user), b"after");
+    assert_eq!(memory.read(0, 9), b"neighbour");
+    Ok(())
+}

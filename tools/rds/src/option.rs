@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Socket options and ioctls. `docs/sockets.md` says what each does.
+
+use crate::{SOL_RDS, Socket, Span, check};
+use libc::c_int;
+use socket2::SockAddr;
+use std::io::Result;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd};
+
+pub const CANCEL_SENT_TO: c_int = 1;
+pub const GET_MR: c_int = 2;
+pub const FREE_MR: c_int = 3;
+pub const RECVERR: c_int = 5;
+pub const CONG_MONITOR: c_int = 6;
+pub const GET_MR_FOR_DEST: c_int = 7;
+pub const TRANSPORT: c_int = 8;
+pub const RXPATH_LATENCY: c_int = 10;
+/// The C modules lack it.
+pub const DEST_SNDBUF: c_int = 1000;
+
+pub const SIOCRDSSETTOS: libc::Ioctl = 0x89e0;
+pub const SIOCRDSGETTOS: libc::Ioctl = 0x89e1;
+
+impl Socket {
+    /// Sets an option whose value has four bytes.
+    pub fn set_int(&self, level: c_int, name: c_int, value: c_int) -> Result<()> {
+        // SAFETY: Four bytes hold no address.
+        unsafe { self.set_bytes(level, name, &[value]) }
+    }
+
+    /// Gets an option of `SOL_RDS` whose value is an `int`.
+    pub fn get_int(&self, name: c_int) -> Result<c_int> {
+        let mut value = [0; 4];
+        self.get_bytes(name, &mut value).0?;
+        Ok(c_int::from_ne_bytes(value))
+    }
+
+    /// Gets an option of `SOL_RDS`. Returns the call's result, and the length that it stored.
+    pub fn get_bytes(&self, name: c_int, value: &mut [u8]) -> (Result<usize>, usize) {
+        let (fd, mut len) = (self.as_fd().as_raw_fd(), value.len() as libc::socklen_t);
+        // SAFETY: The kernel writes at most `len` bytes to `value`.
+        let result =
+            unsafe { libc::getsockopt(fd, SOL_RDS, name, value.as_mut_ptr().cast(), &mut len) };
+        (check(result), len as usize)
+    }
+
+    /// Discards what is queued for `dest`.
+    pub fn cancel_sent_to(&self, dest: SocketAddr) -> Result<()> {
+        let dest = SockAddr::from(dest);
+        // SAFETY: An address has that many initialised bytes, and none of them names memory.
+        unsafe {
+            let bytes = std::slice::from_raw_parts(dest.as_ptr().cast::<u8>(), dest.len() as usize);
+            self.set_bytes(SOL_RDS, CANCEL_SENT_TO, bytes)
+        }
+    }
+
+    /// Lets other hosts read and write `span`, and returns its cookie.
+    pub fn register(&self, span: Span<'_>, flags: u64) -> Result<u64> {
+        self.register_with(GET_MR, &[], span, flags)
+    }
+
+    /// The same with `RDS_GET_MR_FOR_DEST`, whose address the kernel ignores.
+    pub fn register_for_dest(&self, span: Span<'_>, flags: u64) -> Result<u64> {
+        self.register_with(GET_MR_FOR_DEST, &[0; 16], span, flags)
+    }
+
+    fn register_with(&self, name: c_int, head: &[u64], span: Span<'_>, flags: u64) -> Result<u64> {
+        let mut cookie = 0u64;
+        let args = [
+            head,
+            &[span.address, span.len, &raw mut cookie as u64, flags],
+        ]
+        .concat();
+        // SAFETY: A span may change at any time, and `cookie` is written only during the call.
+        unsafe { self.set_bytes(SOL_RDS, name, &args) }.map(|()| cookie)
+    }
+
+    /// Frees the region of `cookie`.
+    pub fn free(&self, cookie: u64, flags: u64) -> Result<()> {
+        // SAFETY: Neither is an address.
+        unsafe { self.set_bytes(SOL_RDS, FREE_MR, &[cookie, flags]) }
+    }
+
+    /// Sets the type of service, which is possible once, after `bind` and before any send.
+    pub fn set_tos(&self, tos: u8) -> Result<()> {
+        self.ioctl(SIOCRDSSETTOS, tos).map(drop)
+    }
+
+    /// Returns the type of service.
+    pub fn tos(&self) -> Result<u8> {
+        self.ioctl(SIOCRDSGETTOS, 0).map(|bytes| bytes[0])
+    }
+
+    /// Returns the length of the next message, or 0 if there is none.
+    pub fn next_len(&self) -> Result<usize> {
+        self.ioctl(libc::FIONREAD, 0)
+            .map(|bytes| u32::from_ne_bytes(bytes) as usize)
+    }
+
+    /// Returns how many bytes are sent but not acknowledged.
+    pub fn unacked(&self) -> Result<usize> {
+        self.ioctl(libc::TIOCOUTQ, 0)
+            .map(|bytes| u32::from_ne_bytes(bytes) as usize)
+    }
+
+    fn ioctl(&self, command: libc::Ioctl, first: u8) -> Result<[u8; 4]> {
+        // What the family does not know, the kernel reads as a `struct ifreq`.
+        let mut bytes = [0; size_of::<libc::ifreq>()];
+        bytes[0] = first;
+        // SAFETY: None of the callers' commands uses more than that, or finds an address there.
+        check(unsafe { libc::ioctl(self.as_fd().as_raw_fd(), command, bytes.as_mut_ptr()) })?;
+        Ok([bytes[0], bytes[1], bytes[2], bytes[3]])
+    }
+
+    /// # Safety
+    ///
+    /// The kernel must be allowed to do what the option says to any memory that `value` names.
+    pub(crate) unsafe fn set_bytes<T>(&self, level: c_int, name: c_int, value: &[T]) -> Result<()> {
+        let (fd, len) = (self.as_fd().as_raw_fd(), size_of_val(value) as _);
+        // SAFETY: The kernel only reads `value` itself; the rest is by the safety requirement.
+        check(unsafe { libc::setsockopt(fd, level, name, value.as_ptr().cast(), len) }).map(drop)
+    }
+}
