@@ -175,7 +175,7 @@ impl Peer {
         if state.queue.is_full() {
             return Err(ENOSPC);
         }
-        let was_idle = state.queue.is_empty();
+        let was_idle = !state.queue.has_sockets_waiting();
         state.enqueue(message);
         if state.link.is_none() && was_idle {
             state.payer = Some(payer.clone());
@@ -261,7 +261,8 @@ impl Peer {
 
     fn is_wanted(&self, state: &State) -> bool {
         let bound = self.host.bound_classes();
-        (bound != 0 && state.is_waiting()) || bound & state.delivered_to != 0 || state.waiters != 0
+        let has_senders = state.queue.has_sockets_waiting() || state.their_map.is_some();
+        (bound != 0 && has_senders) || bound & state.delivered_to != 0 || state.waiters != 0
     }
 
     /// Finds out whether a link on which we only wait is dead. Returns when to do so again.

@@ -80,6 +80,11 @@ impl SendQueue {
         self.len >= MAX_MESSAGES
     }
 
+    /// Whether it holds more than pongs, which are not worth a link.
+    pub(crate) fn has_sockets_waiting(&self) -> bool {
+        self.len > self.pongs
+    }
+
     pub(crate) fn has_room_for_pong(&self) -> bool {
         self.pongs < MAX_PONGS
     }

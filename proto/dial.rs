@@ -156,7 +156,7 @@ impl Dialer {
             self.backoff = 0;
         }
         let half = self.backoff / 2;
-        let wait = half + Millis::from(self.random()) % (half + 1);
+        let wait = half + (Millis::from(self.random()).saturating_mul(half + 1) >> 32);
         self.phase = Phase::Down;
         self.due = now.saturating_add(wait);
         self.backoff = self

@@ -41,6 +41,12 @@ with_memory() {
 	(echo "$BASHPID" >"$group/cgroup.procs" && exec "${@:2}")
 }
 
+test_cgroup_stops_a_hoarder() {
+	expect_status 137 staged hoard with_memory 16M
+	expect_match "the events" "$(</sys/fs/cgroup/limited/memory.events)" 'oom_kill 1'
+	rds-selftest ping
+}
+
 test_receive_memory_of_the_host() {
 	reload
 	echo 64 >/proc/sys/net/rds/ib/max_recv_allocation
@@ -65,7 +71,6 @@ test_loopback_needs_no_device() {
 add_case memlock staged memlock with_memlock 262144
 add_case no_memlock staged no_memlock with_memlock 0
 add_case queues_are_charged staged queues_are_charged with_memory 64M
-add_case cgroup_runs_out staged receive_memory_runs_out with_memory 6M
 for name in unread_statuses unsent_messages deaf_socket deaf_socket_with_empty_messages; do
 	add_case "$name" staged "$name"
 done

@@ -375,9 +375,14 @@ impl Room {
                 Outcome::Received { index, len }
             }
             (true, ffi::IB_WC_WR_FLUSH_ERR) => Outcome::ReceiveFailed(Fault::Lost),
-            (true, ffi::IB_WC_SUCCESS | ffi::IB_WC_LOC_LEN_ERR | ffi::IB_WC_REM_INV_REQ_ERR) => {
-                Outcome::ReceiveFailed(Fault::Unreceivable)
-            }
+            // rxe gives the last if a frame's later packets do not fit.
+            (
+                true,
+                ffi::IB_WC_SUCCESS
+                | ffi::IB_WC_LOC_LEN_ERR
+                | ffi::IB_WC_REM_INV_REQ_ERR
+                | ffi::IB_WC_LOC_QP_OP_ERR,
+            ) => Outcome::ReceiveFailed(Fault::Unreceivable),
             (true, _) => Outcome::ReceiveFailed(Fault::Other),
             (false, ffi::IB_WC_SUCCESS) => Outcome::Sent { index },
             (false, ffi::IB_WC_WR_FLUSH_ERR | ffi::IB_WC_RETRY_EXC_ERR) => failed(Fault::Lost),

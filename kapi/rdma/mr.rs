@@ -104,8 +104,10 @@ impl Mr {
         // SAFETY: Both outlive the mappings, here and in `RawMr`.
         let mappings = unsafe { backing.map(pd) }?;
         let count = u32::try_from(mappings.len())?;
-        if count > pd.device().limits().region_pages {
-            return Err(EOPNOTSUPP);
+        match pd.device().limits().region_pages {
+            0 => return Err(EOPNOTSUPP),
+            most if count > most => return Err(EMSGSIZE),
+            _ => {}
         }
         let address = mappings.first().ok_or(EINVAL)?.sge(0).addr % PAGE_SIZE as u64;
         // SAFETY: It is a generated type.

@@ -411,8 +411,8 @@ impl<S: Source> SendRing<S> {
     ///
     /// The request in slot `index` must have just completed.
     pub(super) unsafe fn completed(&mut self, index: usize) -> Result {
-        let count = self.slots.len();
-        let done = (index + count - self.oldest) % count + 1;
+        let wrap = self.slots.len() * usize::from(index < self.oldest);
+        let done = index + wrap - self.oldest + 1;
         if done > self.used - self.staged {
             return Err(EIO);
         }

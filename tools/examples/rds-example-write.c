@@ -8,6 +8,7 @@
 #include <arpa/inet.h>
 #include <err.h>
 #include <linux/rds.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>

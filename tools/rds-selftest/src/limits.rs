@@ -21,6 +21,7 @@ crate::cases! {
         deaf_socket,
         deaf_socket_with_empty_messages,
         queues_are_charged,
+        hoard,
         receive_memory_runs_out,
         revoked_region,
         many_pairs,
@@ -186,6 +187,13 @@ fn queues_are_charged() -> Result<()> {
     drop(sender);
     has_mib("kernel", 1..4);
     Ok(())
+}
+
+/// Queues more than the guest has, unless its cgroup ends it first.
+fn hoard() -> Result<()> {
+    let (socket, bytes) = (bound(A)?, vec![0; MAX_MESSAGE]);
+    socket.set_buffer(Buffer::Send, 1000 * MAX_MESSAGE)?;
+    (0..1000).try_for_each(|_| socket.send_to(&bytes, &to(ABSENT, 5000), 0).map(drop))
 }
 
 /// With so little memory for receive queues that they are refused it before they reach their limit.

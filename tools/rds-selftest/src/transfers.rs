@@ -14,6 +14,7 @@ crate::cases! {
         transfer_errors,
         write_then_message,
         fenced_read,
+        reads_cross,
         transfers_scatter,
         largest_transfer,
         silent_write,
@@ -182,6 +183,32 @@ fn fenced_read() -> Result<()> {
     Ok(())
 }
 
+/// Each side's fenced message waits for an answer from the other.
+fn reads_cross() -> Result<()> {
+    let ((a, b), memory) = (linked(0)?, Memory::with(&payload(5, 40000))?);
+    let cookies = [
+        offer(&b, &a, memory.whole(), 0)?,
+        offer(&a, &b, memory.whole(), 0)?,
+    ];
+    let copies = [Memory::new(40000)?, Memory::new(40000)?];
+    for (index, socket) in [&a, &b].into_iter().enumerate() {
+        let local = [copies[index].whole()];
+        socket.send_with(
+            &[0; 2000],
+            &[Control::transfer(target(cookies[index], 0, FENCE), &local)],
+            0,
+        )?;
+    }
+    expect(&a, name(&b), &[0; 2000]);
+    expect(&b, name(&a), &[0; 2000]);
+    assert!(
+        copies
+            .iter()
+            .all(|copy| copy.read(0, 40000) == payload(5, 40000))
+    );
+    Ok(())
+}
+
 fn transfers_scatter() -> Result<()> {
     let ((owner, user), region) = (linked(0)?, Memory::new(8192)?);
     let (cookie, memory) = (
@@ -213,10 +240,12 @@ fn transfers_scatter() -> Result<()> {
 /// It takes more work requests than our ring has slots.
 fn largest_transfer() -> Result<()> {
     let ((owner, user), memory) = (linked(0)?, Memory::new(MAX_MESSAGE + 8)?);
-    let cookie = offer(&owner, &user, memory.span(8, MAX_MESSAGE), 0)?;
+    // A region of siw has at most 256 pages.
+    let start = if is_iwarp()? { 0 } else { 8 };
+    let cookie = offer(&owner, &user, memory.span(start, MAX_MESSAGE), 0)?;
     let bytes = payload(4, MAX_MESSAGE);
     assert_eq!(write(&user, cookie, 0, &bytes)?, SUCCESS);
-    assert!(memory.read(8, MAX_MESSAGE) == bytes);
+    assert!(memory.read(start, MAX_MESSAGE) == bytes);
     assert!(read(&user, cookie, 0, MAX_MESSAGE)? == Ok(bytes));
     Ok(())
 }
@@ -331,12 +360,13 @@ pub fn atomic(
     })
 }
 
+fn is_iwarp() -> Result<bool> {
+    Ok(std::fs::read_to_string("/sys/class/infiniband/rdma0/node_type")?.contains("RNIC"))
+}
+
 fn atomics() -> Result<()> {
     let ((owner, user), memory) = (linked(68)?, Memory::new(16)?);
     let cookie = offer(&owner, &user, memory.whole(), 0)?;
-    // iWARP devices have none.
-    let is_iwarp =
-        std::fs::read_to_string("/sys/class/infiniband/rdma0/node_type")?.contains("RNIC");
     for (operation, old, new) in [
         (Atomic::Add(5), 0, 5),
         (
@@ -365,7 +395,8 @@ fn atomics() -> Result<()> {
         ),
         (Atomic::MaskedSwap([8, 1, u64::MAX, u64::MAX]), 8, 1),
     ] {
-        let expected = if is_iwarp {
+        // iWARP devices have none.
+        let expected = if is_iwarp()? {
             (Err(OTHER_ERROR), 0)
         } else {
             (Ok(old), new)

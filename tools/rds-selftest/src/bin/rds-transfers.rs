@@ -85,6 +85,8 @@ fn own(socket: &Socket) -> Result<()> {
                 ensure(memory.read(START, LEN) == pattern(!round), "data written")?;
                 let was_held = socket.free(held.take().unwrap_or(1), 0).is_ok();
                 ensure(was_held != is_once, "lifetime of a region")?;
+                // The C modules cannot give up their device until freed regions are invalidated.
+                socket.free(0, INVALIDATE)?;
                 socket.send(&[CHECKED, round], 0)?;
             }
             _ => {}
