@@ -123,7 +123,11 @@ impl RecvRing {
         if self.posted == 0 || index != self.oldest || len - head_len > self.body_len {
             return Err(EIO);
         }
-        self.oldest = (index + 1) % self.slots.len();
+        self.oldest = if index + 1 < self.slots.len() {
+            index + 1
+        } else {
+            0
+        };
         self.posted -= 1;
         // INVARIANT: The device wrote the rest of the frame to the body, and the slot is now spent.
         Ok(Received {

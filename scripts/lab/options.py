@@ -97,7 +97,9 @@ def parse(argv: Sequence[str]) -> Options:
 
     def setup(rds: str) -> Setup:
         kernel = "stock" if rds == "c" else given.kernel or "debug"
-        return Setup(kernel, rds, given.rdma, given.hooks, given.cpus, given.memory, given.page_owner)
+        return Setup(
+            kernel, rds, given.rdma, given.hooks, given.cpus, given.memory, given.page_owner
+        )
 
     return Options(
         guest=setup(given.rds),
