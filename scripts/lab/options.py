@@ -21,6 +21,7 @@ class Setup:
     cpus: int
     memory: int
     page_owner: bool
+    icount: bool
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ def parser() -> argparse.ArgumentParser:
     add("--cpus", type=int, choices=range(1, 9), default=2, metavar="N", help="1 to 8; default: 2")
     add("--memory", type=_mebibytes, default=1536, metavar="MIB", help="default: 1536")
     add("--page-owner", action="store_true", help="have a debug kernel note who has each page")
+    add("--icount", action="store_true", help="one CPU, on which a nanosecond is an instruction")
     add("--share", metavar="DIR", type=_directory, help="make DIR writable at /mnt/share")
     add("--peer", choices=("rust", "c"), help="boot a second guest, 192.0.2.2")
     add("--peer-run", metavar="'CMD'", help="a shell command for the second guest")
@@ -94,11 +96,14 @@ def parse(argv: Sequence[str]) -> Options:
     given = parser().parse_args(argv[:split])
     if given.peer_run is not None and not given.peer:
         parser().error("--peer-run needs --peer")
+    if given.icount and given.peer:
+        parser().error("--icount is for one guest: two would not share a clock")
 
     def setup(rds: str) -> Setup:
         kernel = "stock" if rds == "c" else given.kernel or "debug"
+        cpus = 1 if given.icount else given.cpus
         return Setup(
-            kernel, rds, given.rdma, given.hooks, given.cpus, given.memory, given.page_owner
+            kernel, rds, given.rdma, given.hooks, cpus, given.memory, given.page_owner, given.icount
         )
 
     return Options(

@@ -60,14 +60,17 @@ def command(
     options = [*_KERNEL_OPTIONS, f"lab_settings={inside(settings)}"]
     options += _DEBUG_OPTIONS * (kernel.name == "debug")
     options += ["page_owner=on"] * setup.page_owner
-    if khz := host.tsc_khz():
+    if khz := 1_000_000 if setup.icount else host.tsc_khz():
         # A guest that times the counter itself, while the host is busy, can be out tenfold.
         options += [f"tsc_early_khz={khz}"]
     virtme += [f"--kopt={option}" for option in options]
 
     qemu = ["-no-reboot", "-global", f"virtio-serial-device.max_ports={len(ports) + 1}"]
     qemu += ["-serial", "file:/proc/self/fd/2"]
-    if host.has_kvm():
+    if setup.icount:
+        virtme += ["--disable-kvm"]
+        qemu += ["-cpu", "max", "-icount", "shift=0,sleep=off"]
+    elif host.has_kvm():
         binds["/dev/kvm"] = Path("/dev/kvm")
     else:
         virtme += ["--disable-kvm"]

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Times one case between 192.0.2.1 and 192.0.2.3, on the rxe device `rdma0`, with either module.
+
+mod worker;
+
+use anyhow::{Context, Result, bail, ensure};
+use rds::{PING_PORT, Socket};
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::net::SocketAddr;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Instant;
+use worker::{End, FAR, NEAR};
+
+const USAGE: &str = "\
+usage: rds-bench stream COUNT SIZE [SOCKETS PEERS]     beside that many others, which are idle
+       rds-bench requests COUNT SIZE REPLY PAIRS WINDOW
+       rds-bench tail COUNT                            64 B round trips beside a 1 MiB stream
+
+It prints the nanoseconds for each message or request; `tail` prints the median and the 99th
+percentile. More than one peer needs addresses from 192.0.2.100 on.";
+
+struct Worker {
+    child: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+impl Worker {
+    fn start(role: &str, numbers: [u64; 4]) -> Result<Self> {
+        let mut child = Command::new(std::env::current_exe()?)
+            .args(["worker", role])
+            .args(numbers.map(|number| number.to_string()))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let lines = BufReader::new(child.stdout.take().context("no pipe")?).lines();
+        let mut worker = Self { child, lines };
+        worker.wait()?;
+        Ok(worker)
+    }
+
+    fn order(&mut self, count: u64) -> Result<()> {
+        let input = self.child.stdin.as_mut().context("no pipe")?;
+        Ok(input.write_all(format!("{count}\n").as_bytes())?)
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.lines.next().context("a worker has failed")??;
+        Ok(())
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn packets_received() -> Result<u64> {
+    let path = "/sys/class/infiniband/rdma0/ports/1/hw_counters";
+    // Otherwise a value that was read a moment ago is given again.
+    std::fs::write(format!("{path}/lifespan"), "0")?;
+    Ok(std::fs::read_to_string(format!("{path}/rcvd_pkts"))?
+        .trim()
+        .parse()?)
+}
+
+/// Has each worker warm up and then handle `count` messages, which together have `bytes`.
+/// Returns the nanoseconds of the second part.
+fn measure(workers: &mut [Worker], count: u64, bytes: u64) -> Result<u128> {
+    let mut run = |count| {
+        workers
+            .iter_mut()
+            .try_for_each(|worker| worker.order(count))?;
+        workers.iter_mut().try_for_each(Worker::wait)
+    };
+    run(count.div_ceil(2))?;
+    let (before, start) = (packets_received()?, Instant::now());
+    run(count)?;
+    let (time, packets) = (start.elapsed(), packets_received()? - before);
+    ensure!(
+        packets * 4096 >= bytes,
+        "only {packets} packets crossed the device"
+    );
+    Ok(time.as_nanos())
+}
+
+fn stream_workers(size: u64) -> Result<[Worker; 2]> {
+    Ok([
+        Worker::start("sink", [4000, 8, size, 0])?,
+        Worker::start("source", [4000, size, 8, 0])?,
+    ])
+}
+
+/// Opens sockets on both addresses, and brings up links from the near one to other addresses.
+fn bystanders(sockets: u64, peers: u64) -> Result<Vec<Socket>> {
+    let open = |index: u64| -> Result<Socket> {
+        let socket = Socket::new()?;
+        socket.bind(SocketAddr::from((
+            [NEAR, FAR][index as usize % 2],
+            5000 + index as u16,
+        )))?;
+        Ok(socket)
+    };
+    let all = (0..sockets.max(1)).map(open).collect::<Result<Vec<_>>>()?;
+    for host in (100..).take(peers.saturating_sub(1) as usize) {
+        all[0].send_to(
+            b"",
+            &SocketAddr::from(([192, 0, 2, host], PING_PORT)).into(),
+            0,
+        )?;
+        all[0].recv_from(&mut [], 0)?;
+    }
+    Ok(all)
+}
+
+fn stream(count: u64, size: u64, sockets: u64, peers: u64) -> Result<()> {
+    let _idle = bystanders(sockets, peers)?;
+    let time = measure(&mut stream_workers(size)?, count, count * size)?;
+    println!("{}", time / u128::from(count));
+    Ok(())
+}
+
+fn requests(count: u64, size: u64, reply: u64, pairs: u64, window: u64) -> Result<()> {
+    let mut workers = Vec::new();
+    for port in (4000..).take(pairs as usize) {
+        workers.push(Worker::start("server", [port, reply, size, 0])?);
+        workers.push(Worker::start("client", [port, size, reply, window])?);
+    }
+    let total = count * pairs;
+    println!(
+        "{}",
+        measure(&mut workers, count, total * (size + reply))? / u128::from(total)
+    );
+    Ok(())
+}
+
+fn tail(count: u64) -> Result<()> {
+    let mut server = Worker::start("server", [4001, 64, 64, 0])?;
+    let (mut end, mut bulk) = (
+        End::new([NEAR, FAR], 4001, 64, 64)?,
+        stream_workers(1 << 20)?,
+    );
+    server.order(u64::MAX)?;
+    worker::round_trip(&mut end)?;
+    bulk.iter_mut()
+        .try_for_each(|worker| worker.order(u64::MAX))?;
+    // Until the stream is under way.
+    let before = packets_received()?;
+    while packets_received()? < before + 1024 {
+        worker::round_trip(&mut end)?;
+    }
+    let mut times = (0..count)
+        .map(|_| worker::round_trip(&mut end))
+        .collect::<Result<Vec<_>>>()?;
+    for worker in &mut bulk {
+        ensure!(worker.child.try_wait()?.is_none(), "the stream has failed");
+    }
+    times.sort();
+    println!(
+        "{} {}",
+        times[times.len() / 2],
+        times[times.len() * 99 / 100]
+    );
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let words: Vec<_> = arguments.iter().map(String::as_str).collect();
+    let (&case, rest) = words.split_first().context(USAGE)?;
+    if case == "worker" {
+        return worker::run(rest);
+    }
+    let numbers: Vec<u64> = rest
+        .iter()
+        .map(|word| word.parse())
+        .collect::<Result<_, _>>()
+        .context(USAGE)?;
+    match (case, &numbers[..]) {
+        ("stream", &[count @ 1..=u64::MAX, size @ 8..=u64::MAX]) => stream(count, size, 1, 1),
+        (
+            "stream",
+            &[
+                count @ 1..=u64::MAX,
+                size @ 8..=u64::MAX,
+                sockets @ 1..=60000,
+                peers @ 1..=150,
+            ],
+        ) => stream(count, size, sockets, peers),
+        (
+            "requests",
+            &[
+                count @ 1..=u64::MAX,
+                size @ 8..=u64::MAX,
+                reply @ 8..=u64::MAX,
+                pairs @ 1..=1000,
+                window @ 1..=1000,
+            ],
+        ) => requests(count, size, reply, pairs, window),
+        ("tail", &[count @ 1..=u64::MAX]) => tail(count),
+        _ => bail!(USAGE),
+    }
+}

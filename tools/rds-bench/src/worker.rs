@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One process of a case. It uses plain `sendto` and `recvfrom`, and checks every byte.
+
+use anyhow::{Context, Result, bail, ensure};
+use rds::{Address, Buffer, Socket};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+/// The two addresses of the device.
+pub const NEAR: [u8; 4] = [192, 0, 2, 1];
+pub const FAR: [u8; 4] = [192, 0, 2, 3];
+
+/// A socket, and the numbered messages that it sends and expects.
+pub struct End {
+    socket: Socket,
+    to: Address,
+    outgoing: Vec<u8>,
+    expected: Vec<u8>,
+    buffer: Vec<u8>,
+    sent: u64,
+    received: u64,
+}
+
+impl End {
+    /// Both sizes are at least 8.
+    pub fn new(ends: [[u8; 4]; 2], port: u16, sends: usize, receives: usize) -> Result<Self> {
+        let socket = Socket::new()?;
+        socket.bind(SocketAddr::from((ends[0], port)))?;
+        socket
+            .generic()
+            .set_read_timeout(Some(Duration::from_secs(120)))?;
+        // Within one host, the C modules never wake a sender whose port was congested.
+        socket.set_buffer(Buffer::Receive, 256 << 20)?;
+        if socket.generic().send_buffer_size()? / 2 < 2 * sends {
+            socket.set_buffer(Buffer::Send, 2 * sends)?;
+        }
+        let pattern = |len| (0..len).map(|index| (index % 251) as u8).collect();
+        Ok(Self {
+            socket,
+            to: SocketAddr::from((ends[1], port)).into(),
+            outgoing: pattern(sends),
+            expected: pattern(receives),
+            buffer: vec![0; receives + 1],
+            sent: 0,
+            received: 0,
+        })
+    }
+
+    pub fn send(&mut self) -> Result<()> {
+        self.outgoing[..8].copy_from_slice(&self.sent.to_ne_bytes());
+        self.sent += 1;
+        self.socket.send_to(&self.outgoing, &self.to, 0)?;
+        Ok(())
+    }
+
+    pub fn receive(&mut self) -> Result<()> {
+        self.expected[..8].copy_from_slice(&self.received.to_ne_bytes());
+        let len = self.socket.recv_from(&mut self.buffer, 0)?.len;
+        ensure!(
+            self.buffer[..len] == self.expected,
+            "message {} is wrong",
+            self.received
+        );
+        self.received += 1;
+        Ok(())
+    }
+}
+
+/// Runs `ROLE PORT SENDS RECEIVES WINDOW`. It prints `ready`; each line of input is then a count of
+/// messages, answered with `done` once that many have gone or come.
+pub fn run(words: &[&str]) -> Result<()> {
+    let [role, port, sends, receives, window] = *words else {
+        bail!("bad arguments");
+    };
+    let ends = if matches!(role, "sink" | "server") {
+        [FAR, NEAR]
+    } else {
+        [NEAR, FAR]
+    };
+    let mut end = End::new(ends, port.parse()?, sends.parse()?, receives.parse()?)?;
+    let window: u64 = window.parse()?;
+    println!("ready");
+    for line in std::io::stdin().lines() {
+        let count: u64 = line?.parse()?;
+        match role {
+            "source" => (0..count).try_for_each(|_| end.send())?,
+            "sink" => (0..count).try_for_each(|_| end.receive())?,
+            "server" => (0..count).try_for_each(|_| end.receive().and_then(|()| end.send()))?,
+            "client" => {
+                for step in 0..count + window {
+                    if step >= window {
+                        end.receive()?;
+                    }
+                    if step < count {
+                        end.send()?;
+                    }
+                }
+            }
+            _ => None.context("no such role")?,
+        }
+        println!("done");
+    }
+    Ok(())
+}
+
+/// The time of one round trip, in nanoseconds.
+pub fn round_trip(end: &mut End) -> Result<u128> {
+    let start = Instant::now();
+    end.send()?;
+    end.receive()?;
+    Ok(start.elapsed().as_nanos())
+}
