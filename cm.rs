@@ -21,8 +21,10 @@ use crate::{
         work::{Job, Task},
     },
     message::Message,
+    module_parameters,
     proto::{
-        connect::{self, ConnectData},
+        connect::{self, Agreement, ConnectData},
+        extension::{Offer, MAX_SPAN},
         header::HEADER_LEN,
         Violation, FRAGMENT_LEN,
     },
@@ -41,6 +43,8 @@ use kernel::{
 /// The fewest and the most slots in a ring, whatever the tunables say.
 const MIN_SLOTS: usize = 4;
 const MAX_SLOTS: usize = 4095;
+
+kernel::static_assert!(MAX_SPAN <= Shape::MAX_SPAN);
 
 /// The longest frame that is copied to be sent.
 const COPY_LEN: usize = 512;
@@ -146,12 +150,12 @@ pub(crate) trait Owner: Send + Sync + Sized + 'static {
 /// Takes a link's sleeping steps, and gets its events and completions.
 pub(crate) type Agent<O> = Job<Steps<O>>;
 
-/// The credits that each side offered, and what else was fixed as the link was made.
-#[derive(Clone, Copy)]
+/// What was fixed as the link was made.
 pub(crate) struct Terms {
-    pub(crate) our_credit: u32,
-    /// `None` if we made the request, as then it comes with the reply.
-    pub(crate) their_credit: Option<u32>,
+    /// Our request, or our reply.
+    pub(crate) ours: ConnectData,
+    /// `None` if we made the request, as then it depends on the reply.
+    pub(crate) agreement: Option<Agreement>,
     pub(crate) is_iwarp: bool,
     pub(crate) atomics: Atomics,
     pub(crate) shape: Shape,
@@ -215,9 +219,9 @@ impl<O: Owner> Link<O> {
     }
 
     /// Its QP and terms, once it has them.
-    pub(crate) fn wired(&mut self) -> Option<(&mut Connection<Agent<O>, Message>, Terms)> {
+    pub(crate) fn wired(&mut self) -> Option<(&mut Connection<Agent<O>, Message>, &Terms)> {
         match &mut self.stage {
-            Stage::Wired(connection, terms) => Some((connection, *terms)),
+            Stage::Wired(connection, terms) => Some((connection, terms)),
             _ => None,
         }
     }
@@ -322,23 +326,28 @@ impl<O: Owner> Agent<O> {
         let context = self.owner.devices().context(id.device())?;
         let room = context.reserve(shape.completions())?;
         let build = || Connection::new(id, self.clone(), context, room, &shape);
-        let (connection, handshake) = match &self.payer {
+        let (mut connection, handshake) = match &self.payer {
             Some(payer) => payer.pay_for(build),
             None => build(),
         }?;
 
-        let receives = shape.receives.into();
+        let (receives, features) = (shape.receives, module_parameters::extensions.value());
+        let offer = Offer::new(features, receives.into(), shape.span.into());
         let ours = match request {
-            Some(request) => request.reply(receives),
+            Some(request) => request.reply(receives.into(), offer),
             None => {
                 let uses_credits = is_iwarp || tunables::FLOW_CONTROL.get() != 0;
-                let credit = if uses_credits { receives } else { 0 };
-                ConnectData::request(local.ip(), remote.ip(), self.owner.tos(), credit)
+                let credit = if uses_credits { receives.into() } else { 0 };
+                ConnectData::request(local.ip(), remote.ip(), self.owner.tos(), credit).offering(offer)
             }
         };
+        let agreement = request.map(|request| ours.agreement(&request));
+        if let Some(agreement) = agreement {
+            connection.open(agreement.framing.span)?;
+        }
         let terms = Terms {
-            our_credit: ours.credit,
-            their_credit: request.map(|request| request.credit),
+            ours,
+            agreement,
             is_iwarp,
             atomics,
             shape,
@@ -365,6 +374,7 @@ fn shape_for(device: &Device) -> Shape {
     Shape {
         sends: slots(tunables::SENDS.get()),
         receives: slots(tunables::RECEIVES.get()),
+        span: (limits.sges.saturating_sub(2) as usize).clamp(1, MAX_SPAN) as u8,
         signal_every: tunables::UNSIGNALED.get() as u16,
         copy_len: COPY_LEN,
         head_len: HEADER_LEN,

@@ -3,7 +3,7 @@
 //! The bytes of a message, in memory that belongs to no device.
 
 use crate::{
-    kapi::{mem, socket::copy_in},
+    kapi::{buffers::buffer, mem, socket::copy_in},
     proto::{congestion, FRAGMENT_LEN},
     stats::Counter,
 };
@@ -30,7 +30,7 @@ impl Payload {
         while payload.len < total {
             let len = (total - payload.len).min(FRAGMENT_LEN);
             let flags = mem::charged()?;
-            let mut fragment = KVec::with_capacity(len, flags)?;
+            let mut fragment = buffer(len, flags)?;
             if copy_in(source, &mut fragment, len) != len {
                 return Err(EFAULT);
             }
@@ -63,6 +63,27 @@ impl Payload {
             self.rest.push(fragment, flags)?;
         }
         self.len += len;
+        Ok(())
+    }
+
+    /// Appends a copy of `bytes` to one that only this has filled, and that will have at most `most`.
+    pub(crate) fn append(&mut self, mut bytes: &[u8], most: usize, flags: Flags) -> Result {
+        while !bytes.is_empty() {
+            let room = FRAGMENT_LEN - self.len % FRAGMENT_LEN;
+            let (now, later) = bytes.split_at(room.min(bytes.len()));
+            match (room, self.rest.last_mut()) {
+                (FRAGMENT_LEN, _) => {
+                    let mut fragment = buffer(FRAGMENT_LEN, flags)?;
+                    fragment.extend_from_slice(now, flags)?;
+                    self.push(fragment, most, flags)?;
+                }
+                (_, last) => {
+                    last.unwrap_or(&mut self.first).extend_from_slice(now, flags)?;
+                    self.len += now.len();
+                }
+            }
+            bytes = later;
+        }
         Ok(())
     }
 

@@ -36,7 +36,7 @@ use crate::{
         Violation,
     },
     recv::Assembly,
-    send::{transmit, SendQueue},
+    send::{self, SendQueue},
     stats::Counter,
     tunables,
 };
@@ -105,6 +105,8 @@ struct State {
     /// When to look whether the link has gone quiet, and whether a frame came since the last look.
     next_check: Millis,
     heard: bool,
+    /// Whether a small message was sent since the last frame came.
+    is_streaming: bool,
     /// See [`NUDGE_MILLIS`].
     unanswered: bool,
     /// The classes of the ports that have had a message from it, and rely on duplicates being known.
@@ -131,6 +133,7 @@ impl Peer {
             their_map: None,
             next_check: 0,
             heard: false,
+            is_streaming: false,
             unanswered: false,
             delivered_to: 0,
             forgotten: false,
@@ -176,12 +179,16 @@ impl Peer {
             return Err(ENOSPC);
         }
         let was_idle = !state.queue.has_sockets_waiting();
+        let is_small = message.extras.is_none() && state.session.would_pack(message.len());
         state.enqueue(message);
         if state.link.is_none() && was_idle {
             state.payer = Some(payer.clone());
             self.schedule();
         }
-        self.pump(&mut state);
+        let result = if is_small { state.transmit_small() } else { state.transmit() };
+        if let Err(error) = result {
+            self.lose(&mut state, error.into());
+        }
         Ok(None)
     }
 
@@ -338,11 +345,31 @@ impl State {
         !self.queue.is_empty() || self.their_map.is_some()
     }
 
+    /// Posts what is due, in one chain.
     fn transmit(&mut self) -> Result {
-        match self.link.as_mut().and_then(Link::wired) {
-            Some((connection, _)) => transmit(connection, &mut self.session, &mut self.queue),
-            None => Ok(()),
+        let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) else {
+            return Ok(());
+        };
+        send::stage(connection, &mut self.session, &mut self.queue)?;
+        connection.post()
+    }
+
+    /// The same after a message that could be packed, which waits for company only behind a send
+    /// that is under way: the completion of that sends it.
+    ///
+    /// A message that follows an answer is not worth a completion. From the second on, they are.
+    fn transmit_small(&mut self) -> Result {
+        let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) else {
+            return Ok(());
+        };
+        if connection.is_busy() {
+            return Ok(());
         }
+        send::stage(connection, &mut self.session, &mut self.queue)?;
+        if core::mem::replace(&mut self.is_streaming, true) {
+            connection.signal();
+        }
+        connection.post()
     }
 
     fn enqueue(&mut self, message: ListArc<Message>) {

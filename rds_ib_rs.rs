@@ -54,6 +54,10 @@ module! {
     description: "Reliable Datagram Sockets over RDMA",
     license: "GPL",
     params: {
+        extensions: u8 {
+            default: 255,
+            description: "The wire extensions to offer: 0 none, 1 packs, 2 large frames, 255 all",
+        },
         max_peers: u32 {
             default: 4096,
             description: "The most address pairs that are kept at once",

@@ -6,9 +6,10 @@ use crate::{
     address::{Address, Name},
     kapi::{self, mem, rdma::Received},
     payload::Payload,
-    proto::{inbound::Arrival, marks::Marks},
+    proto::{extension::RECORD_LEN, inbound::Arrival, marks::Marks},
     stats::Counter,
 };
+use core::mem::take;
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
@@ -83,27 +84,43 @@ impl Assembly {
     }
 
     /// Does with `frame`, which was `seen` then, what the protocol decided. Does not sleep.
-    pub(crate) fn add(
-        &mut self,
-        arrival: Arrival,
-        frame: Received<'_>,
-        seen: i64,
-    ) -> Result<Option<Whole>> {
+    pub(crate) fn add(&mut self, arrival: Arrival, frame: &mut Received<'_>, seen: i64) -> Result<Option<Whole>> {
         if self.payload.len() == 0 {
             self.times = [seen, Tracer::now()];
         }
-        Ok(match arrival {
-            Arrival::Nothing => None,
+        let total = match arrival {
+            Arrival::Part { total } => total,
+            Arrival::Map | Arrival::Message { .. } => self.payload.len() + frame.body_len(),
+            _ => 0,
+        };
+        while total != 0 && frame.body_len() != 0 {
+            self.payload.push(frame.take_buffer()?, total, mem::atomic()?)?;
+        }
+        Ok(self.finish(arrival))
+    }
+
+    /// The same for the next `len` bytes of `pack`, which are one whole message.
+    pub(crate) fn add_packed(&mut self, arrival: Arrival, pack: &mut Received<'_>, len: usize, seen: i64) -> Result<Option<Whole>> {
+        self.times = [seen, Tracer::now()];
+        let flags = mem::atomic()?;
+        let mut bytes = KVec::with_capacity(len, flags)?;
+        while let piece @ [_, ..] = pack.read(len - bytes.len()) {
+            bytes.extend_from_slice(piece, flags)?;
+        }
+        if let Arrival::Message { .. } = arrival {
+            self.payload.push(bytes, len, flags)?;
+        }
+        Ok(self.finish(arrival))
+    }
+
+    fn finish(&mut self, arrival: Arrival) -> Option<Whole> {
+        match arrival {
+            Arrival::Nothing | Arrival::Part { .. } | Arrival::Pack => None,
             Arrival::Duplicate => {
                 Counter::Duplicate.count();
                 None
             }
-            Arrival::Part { total } => {
-                self.payload
-                    .push(frame.into_body()?, total, mem::atomic()?)?;
-                None
-            }
-            Arrival::Map => Some(Whole::Map(self.finish(frame)?)),
+            Arrival::Map => Some(Whole::Map(take(&mut self.payload))),
             Arrival::Message {
                 source_port,
                 dest_port,
@@ -119,16 +136,19 @@ impl Assembly {
                 sequence,
                 marks,
                 times: self.times,
-                payload: self.finish(frame)?,
+                payload: take(&mut self.payload),
             })),
             Arrival::Ping { source_port } => Some(Whole::Ping { source_port }),
-        })
+        }
     }
+}
 
-    fn finish(&mut self, last: Received<'_>) -> Result<Payload> {
-        let mut payload = core::mem::take(&mut self.payload);
-        let total = payload.len() + last.body_len();
-        payload.push(last.into_body()?, total, mem::atomic()?)?;
-        Ok(payload)
+/// Takes the next record out of `pack`. If that is cut off, the rest is zeroes.
+pub(crate) fn record(pack: &mut Received<'_>) -> [u8; RECORD_LEN] {
+    let (mut record, mut filled) = ([0; RECORD_LEN], 0);
+    while let piece @ [_, ..] = pack.read(RECORD_LEN - filled) {
+        record[filled..][..piece.len()].copy_from_slice(piece);
+        filled += piece.len();
     }
+    record
 }

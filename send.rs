@@ -6,15 +6,18 @@ use crate::{
     address::Address,
     kapi::{
         hooks::{self, Point},
+        mem,
         rdma::{Atomics, Connection, Handler, Operation as _},
     },
-    message::Message,
+    message::{Draft, Message},
     operation::{Account, Status},
     proto::{
         congestion,
+        extension::MAX_SPAN,
         header::HEADER_LEN,
         outbound::{AckPace, Body, Envelope, Store},
         session::Session,
+        FRAGMENT_LEN,
     },
     stats::Counter,
     tunables,
@@ -38,6 +41,7 @@ const SPARE_SLOTS: usize = 1;
 struct Prelude {
     header: [u8; HEADER_LEN],
     message: Arc<Message>,
+    fragments: usize,
     /// Which operation is next, and which of its steps.
     operation: usize,
     step: usize,
@@ -167,6 +171,11 @@ impl Store for SendQueue {
         }
     }
 
+    fn plain_len(&self, ahead: usize) -> Option<usize> {
+        let message = self.waiting.iter().nth(ahead)?;
+        message.extras.is_none().then(|| message.payload.len())
+    }
+
     fn acknowledge(&mut self, sequence: u64) {
         while let Some(message) = self.started.pop_front() {
             if message.sequence() > sequence {
@@ -216,13 +225,25 @@ impl Prelude {
         if self.message.operations().any(|it| it.is_fenced) {
             connection.fence();
         }
-        connection.stage_from(&self.header, self.message.clone(), 0)?;
+        connection.stage_from(&self.header, self.message.clone(), 0..self.fragments)?;
         Ok(true)
     }
 }
 
-/// Posts as many requests as are due and fit, in one chain. Does not sleep.
-pub(crate) fn transmit<H: Handler>(
+/// Copies the messages of a pack into one buffer after another.
+fn pack(session: &mut Session<Arc<Message>>, queue: &mut SendQueue) -> Result<Arc<Message>> {
+    let (mut draft, flags) = (Draft::default(), mem::atomic()?);
+    while let Some((record, message)) = session.next_packed(queue) {
+        for bytes in [&record[..], message.payload.fragment(0).ok_or(EINVAL)?] {
+            draft.payload.append(bytes, MAX_SPAN * FRAGMENT_LEN, flags)?;
+        }
+    }
+    Counter::PackSent.count();
+    Ok(Message::new(draft, flags)?.into_arc())
+}
+
+/// Stages as many requests as are due and fit. Does not sleep.
+pub(crate) fn stage<H: Handler>(
     connection: &mut Connection<H, Message>,
     session: &mut Session<Arc<Message>>,
     queue: &mut SendQueue,
@@ -251,18 +272,25 @@ pub(crate) fn transmit<H: Handler>(
                 }
                 connection.stage_copy(&frame.header, bytes)?;
             }
-            Body::Fragment { payload, index: 0 } if payload.operations().next().is_some() => {
+            Body::Fragments { payload, index: 0, count } if payload.operations().next().is_some() => {
                 queue.prelude = Some(Prelude {
                     header: frame.header,
                     message: payload,
+                    fragments: count,
                     operation: 0,
                     step: 0,
                 });
             }
-            Body::Fragment { payload, index } => {
-                connection.stage_from(&frame.header, payload, index)?;
+            Body::Fragments { payload, index, count } => {
+                connection.stage_from(&frame.header, payload, index..index + count)?;
+            }
+            Body::Pack => {
+                let pack = pack(session, queue)?;
+                let count = pack.len().div_ceil(FRAGMENT_LEN);
+                connection.stage_from(&frame.header, pack, 0..count)?;
+                connection.signal();
             }
         }
     }
-    connection.post()
+    Ok(())
 }

@@ -105,6 +105,8 @@ counters! {
     "send_op_failed" => OperationFailed,
     "send_zerocopy" => ZeroCopy,
     "ib_rdma_mr_revoked" => RegionRevoked,
+    "ib_tx_packs" => PackSent,
+    "ib_rx_packs" => PackReceived,
 }
 
 kernel::static_assert!(ALL.len() <= counters::COUNT as usize);

@@ -9,6 +9,7 @@
 //! worker, and whatever it depends on is one of its fields. So the order of a teardown is the order
 //! of ownership, and there is no function that destroys something out of turn.
 
+pub(crate) mod buffers;
 pub(crate) mod counters;
 mod ffi;
 pub(crate) mod hooks;

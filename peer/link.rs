@@ -5,16 +5,16 @@
 use super::{Delivery, Peer, State, NUDGE_MILLIS};
 use crate::{
     address::Address,
-    cm::{Agent, Cause, Link, Owner, Terms},
+    cm::{Agent, Cause, Link, Owner},
     device::Devices,
     kapi::{
         hooks, mem,
         net::Net,
-        rdma::{Completion, Completions},
+        rdma::{Atomics, Completions, Received},
     },
     message::{Draft, Message},
-    proto::{congestion, connect::ConnectData, inbound::Arrival},
-    recv::{Tracer, Whole},
+    proto::{congestion, connect::{Agreement, ConnectData}, inbound::Arrival},
+    recv::{self, Tracer, Whole},
     stats::Counter,
     tunables,
 };
@@ -61,20 +61,25 @@ impl Owner for Peer {
     fn established(this: &Arc<Self>, agent: &Agent<Self>, data: &[u8]) {
         let state = &mut *this.state.lock();
         let link = state.link.as_mut().filter(|link| link.is(agent));
-        let Some((_, terms)) = link.and_then(Link::wired) else {
+        let Some((connection, terms)) = link.and_then(Link::wired) else {
             return;
         };
-        let their_credit = match terms.their_credit {
+        let (is_iwarp, atomics) = (terms.is_iwarp, terms.atomics);
+        let agreement = match terms.agreement {
             // On iWARP the side that accepted may not send first.
-            Some(_) if terms.is_iwarp || state.session.is_up() => return,
-            Some(credit) => credit,
-            None => match ConnectData::read_reply(data, this.host.address.ip()) {
-                Ok(reply) => reply.credit,
-                Err(violation) => return drop(this.lose(state, violation.into())),
-            },
+            Some(_) if is_iwarp || state.session.is_up() => return,
+            Some(agreement) => Ok(agreement),
+            // Only the reply says how large our receives are to be.
+            None => ConnectData::read_reply(data, this.host.address.ip())
+                .map_err(Cause::Peer)
+                .map(|reply| terms.ours.agreement(&reply))
+                .and_then(|agreement| Ok(connection.open(agreement.framing.span).map(|()| agreement)?)),
         };
-        this.bring_up(state, &terms, their_credit);
-        if terms.is_iwarp {
+        match agreement {
+            Ok(agreement) => this.bring_up(state, agreement, atomics),
+            Err(cause) => return drop(this.lose(state, cause)),
+        }
+        if is_iwarp {
             state.unanswered = true;
             this.schedule_in(NUDGE_MILLIS);
         }
@@ -83,14 +88,15 @@ impl Owner for Peer {
 
     fn completed(this: &Arc<Self>, agent: &Agent<Self>, completions: &mut Completions<'_>) {
         let state = &mut *this.state.lock();
-        if !state.is_linked_by(agent) {
+        // It is lent out meanwhile, as each frame borrows it.
+        let Some(mut link) = state.link.take_if(|link| link.is(agent)) else {
             return;
-        }
+        };
         Counter::Batch.count();
-        while let Some(completion) = completions.take() {
-            if let Err(cause) = this.complete(state, completion) {
-                return drop(this.lose(state, cause));
-            }
+        let result = this.complete(state, &mut link, completions);
+        state.link = Some(link);
+        if let Err(cause) = result {
+            return drop(this.lose(state, cause));
         }
         this.tell_waiters(state);
         this.pump(state);
@@ -106,9 +112,9 @@ impl Owner for Peer {
 }
 
 impl Peer {
-    fn bring_up(&self, state: &mut State, terms: &Terms, their_credit: u32) {
-        state.session.established(terms.our_credit, their_credit);
-        state.queue.atomics = terms.atomics;
+    fn bring_up(&self, state: &mut State, agreement: Agreement, atomics: Atomics) {
+        state.session.established(agreement);
+        state.queue.atomics = atomics;
         state.payer = None;
         self.tell_waiters(state);
         state.dialer.established(self.host.now());
@@ -118,36 +124,45 @@ impl Peer {
         ));
     }
 
-    fn complete(&self, state: &mut State, completion: Completion<'_>) -> Result<(), Cause> {
-        let Some((connection, terms)) = state.link.as_mut().and_then(Link::wired) else {
+    fn complete(&self, state: &mut State, link: &mut Link<Self>, completions: &mut Completions<'_>) -> Result<(), Cause> {
+        let Some((connection, terms)) = link.wired() else {
             return Ok(());
         };
-        let frame = match connection.complete(completion) {
-            Ok(Some(frame)) => frame,
-            Ok(None) => {
+        while let Some(completion) = completions.take() {
+            let Some(frame) = connection.complete(completion)? else {
                 Counter::SendCompletion.count();
-                return Ok(());
+                continue;
+            };
+            // A frame shows that our reply arrived, even if the CM's confirmation is lost.
+            if let (false, Some(agreement)) = (state.session.is_up(), terms.agreement) {
+                self.bring_up(state, agreement, terms.atomics);
             }
-            // When our request fails, the CM flushes the QP before it tells us why.
-            Err(_) if terms.their_credit.is_none() && !state.session.is_up() => return Ok(()),
-            Err(error) => return Err(error.into()),
-        };
-        (state.heard, state.unanswered) = (true, false);
-        let (head, body_len, seen) = (frame.head(), frame.body_len(), Tracer::now());
-        Counter::ReceiveCompletion.count();
-        let arrival = state
-            .session
-            .frame_arrived(head, body_len, &mut state.queue)?;
-        if arrival == Arrival::Nothing && body_len == 0 {
-            Counter::AckReceived.count();
+            (state.heard, state.unanswered, state.is_streaming) = (true, false, false);
+            self.receive(state, frame)?;
         }
-        let whole = state.assembly.add(arrival, frame, seen)?;
+        Ok(())
+    }
 
-        // A frame shows that our reply arrived, even if the CM's confirmation is lost.
-        if let (false, Some(theirs)) = (state.session.is_up(), terms.their_credit) {
-            self.bring_up(state, &terms, theirs);
+    fn receive(&self, state: &mut State, mut frame: Received<'_>) -> Result<(), Cause> {
+        let (body_len, seen) = (frame.body_len(), Tracer::now());
+        Counter::ReceiveCompletion.count();
+        let arrival = state.session.frame_arrived(frame.head(), body_len, &mut state.queue)?;
+        if arrival != Arrival::Pack {
+            if arrival == Arrival::Nothing && body_len == 0 {
+                Counter::AckReceived.count();
+            }
+            let whole = state.assembly.add(arrival, &mut frame, seen)?;
+            return whole.map_or(Ok(()), |whole| Ok(self.dispatch(state, whole)?));
         }
-        whole.map_or(Ok(()), |whole| Ok(self.dispatch(state, whole)?))
+
+        Counter::PackReceived.count();
+        while let left @ 1.. = frame.body_len() {
+            let (arrival, len) = state.session.record_arrived(&recv::record(&mut frame), left)?;
+            if let Some(whole) = state.assembly.add_packed(arrival, &mut frame, len, seen)? {
+                self.dispatch(state, whole)?;
+            }
+        }
+        Ok(())
     }
 
     fn dispatch(&self, state: &mut State, whole: Whole) -> Result {

@@ -2,7 +2,10 @@
 
 //! The private data of a connection request and of its reply.
 
-use super::{field, Violation};
+use super::{
+    extension::{Framing, Offer},
+    field, Violation,
+};
 use core::{net::IpAddr, ops::Deref};
 
 /// The length of what follows the two addresses.
@@ -36,6 +39,16 @@ pub(crate) struct ConnectData {
     pub(crate) tos: u8,
     /// How many frames the other side may send at first; 0 if credits are not used.
     pub(crate) credit: u32,
+    pub(crate) offer: Option<Offer>,
+}
+
+/// What a request and its reply have settled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Agreement {
+    /// How many frames each side takes at first; 0 if it does not say.
+    pub(crate) our_credit: u32,
+    pub(crate) their_credit: u32,
+    pub(crate) framing: Framing,
 }
 
 impl ConnectData {
@@ -48,6 +61,28 @@ impl ConnectData {
             minor_mask: MINOR_MASK,
             tos,
             credit,
+            offer: None,
+        }
+    }
+
+    /// Adds an offer of extensions to a request.
+    pub(crate) fn offering(self, offer: Option<Offer>) -> Self {
+        Self { offer, ..self }
+    }
+
+    /// What holds on a link where we sent this, and they sent `theirs`.
+    pub(crate) fn agreement(&self, theirs: &Self) -> Agreement {
+        match self.offer.zip(theirs.offer) {
+            Some((ours, theirs)) => Agreement {
+                our_credit: ours.window.into(),
+                their_credit: theirs.window.into(),
+                framing: ours.framing(theirs),
+            },
+            None => Agreement {
+                our_credit: self.credit,
+                their_credit: theirs.credit,
+                framing: Framing::default(),
+            },
         }
     }
 
@@ -71,13 +106,14 @@ impl ConnectData {
         Ok(request)
     }
 
-    /// Our reply to this request, once we have posted `receives`.
+    /// Our reply to this request, if we have `receives` buffers.
     ///
-    /// Credits are used only if the request offers them.
-    pub(crate) fn reply(&self, receives: u32) -> Self {
+    /// It offers credits, and extensions, only if the request does.
+    pub(crate) fn reply(&self, receives: u32, offer: Option<Offer>) -> Self {
         let credit = if self.credit == 0 { 0 } else { receives };
         Self {
             version: self.version,
+            offer: self.offer.and(offer),
             ..Self::request(self.dest, self.source, self.tos, credit)
         }
     }
@@ -98,6 +134,10 @@ impl ConnectData {
         tail[2..4].copy_from_slice(&self.minor_mask.to_be_bytes());
         tail[4] = self.tos;
         tail[16..20].copy_from_slice(&self.credit.to_be_bytes());
+        if let Some((magic, padding)) = self.offer.map(Offer::encode) {
+            tail[5] = magic;
+            tail[20..].copy_from_slice(&padding);
+        }
 
         let mut encoded = Encoded {
             bytes: [0; 32 + TAIL_LEN],
@@ -132,6 +172,7 @@ impl ConnectData {
             minor_mask: u16::from_be_bytes(field(tail, 2)),
             tos: tail[4],
             credit: u32::from_be_bytes(field(tail, 16)),
+            offer: Offer::decode(tail[5], field(tail, 20))?,
         })
     }
 }

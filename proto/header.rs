@@ -13,6 +13,8 @@ pub(crate) const CONG_BITMAP: u8 = 0x01;
 pub(crate) const ACK_REQUIRED: u8 = 0x02;
 /// The message may have been received before.
 pub(crate) const RETRANSMITTED: u8 = 0x04;
+/// The payload is several messages. It has that meaning only on a link that has agreed on it.
+pub(crate) const PACK: u8 = 0x40;
 
 /// A frame's header, less its checksum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,9 +4,10 @@
 
 use super::{
     congestion::MAP_LEN,
-    header::{Header, ACK_REQUIRED, CONG_BITMAP, RETRANSMITTED},
+    extension::Framing,
+    header::{Header, ACK_REQUIRED, CONG_BITMAP, PACK, RETRANSMITTED},
     marks::Marks,
-    Violation, FRAGMENT_LEN, MAX_MESSAGE_LEN,
+    Violation, MAX_MESSAGE_LEN,
 };
 
 /// What the caller must do with a frame.
@@ -25,6 +26,8 @@ pub(crate) enum Arrival {
         sequence: u64,
         marks: Marks,
     },
+    /// Its payload is records, each followed by a message: pass each record to `record_arrived`.
+    Pack,
     /// It ends a message that had arrived before. Its payload is not needed.
     Duplicate,
     /// It ends a ping: queue an empty message from port 0 to `source_port`, then call `settle`.
@@ -103,10 +106,21 @@ impl Inbound {
         self.link.ack
     }
 
-    pub(super) fn frame(&mut self, header: &Header, body_len: usize) -> Result<Arrival, Violation> {
+    pub(super) fn frame(
+        &mut self,
+        header: &Header,
+        body_len: usize,
+        framing: Framing,
+    ) -> Result<Arrival, Violation> {
         // An ack may come between the fragments of a message.
         if header.has_no_ports() && body_len == 0 {
             return Ok(Arrival::Nothing);
+        }
+        if framing.packs && header.flags & PACK != 0 {
+            let is_pack = header.has_no_ports()
+                && body_len <= framing.frame_len()
+                && self.link.partial.is_none();
+            return is_pack.then_some(Arrival::Pack).ok_or(Violation::BadPack);
         }
 
         let mut partial = match self.link.partial.take() {
@@ -118,7 +132,7 @@ impl Inbound {
                 missing: header.len as usize,
             },
         };
-        if body_len != partial.missing.min(FRAGMENT_LEN) {
+        if body_len != partial.missing.min(framing.frame_len()) {
             return Err(Violation::FragmentLength);
         }
         partial.missing -= body_len;
@@ -134,6 +148,12 @@ impl Inbound {
         };
         self.link.partial = Some(partial);
         Ok(arrival)
+    }
+
+    /// Takes a whole message of a pack.
+    pub(super) fn record(&mut self, header: Header) -> Result<Arrival, Violation> {
+        let kind = self.begin(&header)?;
+        Ok(self.finish(header, kind))
     }
 
     pub(super) fn settle(&mut self, taken: bool) {

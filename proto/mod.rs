@@ -10,13 +10,14 @@ pub(crate) mod congestion;
 pub(crate) mod connect;
 mod credit;
 pub(crate) mod dial;
+pub(crate) mod extension;
 pub(crate) mod header;
 pub(crate) mod inbound;
 pub(crate) mod marks;
 pub(crate) mod outbound;
 pub(crate) mod session;
 
-/// The most payload that one frame carries.
+/// The pieces that a message is cut into. A plain frame carries one.
 pub(crate) const FRAGMENT_LEN: usize = 4096;
 
 /// The longest message.
@@ -33,10 +34,12 @@ pub(crate) enum Violation {
     ForeignFragment,
     SequenceOrder,
     BadMap,
+    BadPack,
     AckOfUnsent,
     ShortConnectData,
     Version,
     Addresses,
+    BadOffer,
 }
 
 impl Violation {
@@ -51,6 +54,8 @@ impl Violation {
             Self::ForeignFragment => "a fragment belongs to another message",
             Self::SequenceOrder => "a sequence number is out of order",
             Self::BadMap => "a congestion map is malformed",
+            Self::BadPack => "a pack of messages is malformed",
+            Self::BadOffer => "the offer of extensions is malformed",
             Self::AckOfUnsent => "an ack names a message that was not sent",
             Self::ShortConnectData => "the connect data is too short",
             Self::Version => "the protocol version is not supported",

@@ -4,7 +4,8 @@
 
 use super::{
     congestion::MAP_LEN,
-    header::{Header, ACK_REQUIRED, CONG_BITMAP, RETRANSMITTED},
+    extension::{encode_record, Framing, MAX_PACKED_LEN, RECORD_LEN},
+    header::{Header, ACK_REQUIRED, CONG_BITMAP, PACK, RETRANSMITTED},
     marks::Marks,
     Violation, FRAGMENT_LEN,
 };
@@ -53,6 +54,9 @@ pub(crate) trait Store {
     /// Marks the oldest waiting message as started, and returns it.
     fn start_next(&mut self) -> Option<(Envelope, Self::Payload)>;
 
+    /// The length of the waiting message that has `ahead` before it, unless it has more than a payload.
+    fn plain_len(&self, ahead: usize) -> Option<usize>;
+
     /// Frees the started messages numbered up to `sequence`.
     fn acknowledge(&mut self, sequence: u64);
 
@@ -72,8 +76,14 @@ pub(crate) trait Store {
 pub(crate) enum Body<P> {
     /// These bytes, which may be none.
     Fixed(&'static [u8]),
-    /// Fragment `index` of `payload`: [`FRAGMENT_LEN`] bytes, or what is left.
-    Fragment { payload: P, index: usize },
+    /// `count` fragments of `payload` from `index` on: each [`FRAGMENT_LEN`] bytes, or what is left.
+    Fragments {
+        payload: P,
+        index: usize,
+        count: usize,
+    },
+    /// All that `next_packed` yields from now on: each record, followed by its payload.
+    Pack,
 }
 
 /// A message or map of which some fragments are still to go.
@@ -89,6 +99,8 @@ struct Current<P> {
 struct OnLink<P> {
     current: Option<Current<P>>,
     map_is_due: bool,
+    /// How many more bytes the pack that is being filled can take.
+    pack_room: usize,
     /// The last message of which every fragment has gone out.
     finished: u64,
     /// The last message that asked for an ack.
@@ -104,6 +116,7 @@ impl<P> OnLink<P> {
             current: None,
             // Even an empty map must go: the other side keeps the last one across links.
             map_is_due: true,
+            pack_room: 0,
             finished: 0,
             asked: 0,
             acked: 0,
@@ -188,6 +201,7 @@ impl<P: Clone> Outbound<P> {
     pub(super) fn next(
         &mut self,
         store: &mut impl Store<Payload = P>,
+        framing: Framing,
     ) -> Option<(Header, Body<P>)> {
         let current = if let Some(current) = self.link.current.take() {
             current
@@ -195,6 +209,13 @@ impl<P: Clone> Outbound<P> {
             Self::start_map(store)
         } else if !self.probe_acked {
             return (self.link.finished != PROBE).then(|| self.probe(PROBE));
+        } else if framing.packs && starts_a_pack(store, framing) {
+            self.link.pack_room = framing.frame_len();
+            let header = Header {
+                flags: PACK,
+                ..Header::default()
+            };
+            return Some((header, Body::Pack));
         } else if let Some(current) = self.start_message(store) {
             current
         } else if core::mem::take(&mut self.wants_ack)
@@ -212,16 +233,38 @@ impl<P: Clone> Outbound<P> {
             payload,
             index,
         } = current;
-        if (index + 1) * FRAGMENT_LEN < header.len as usize {
+        let left = (header.len as usize).div_ceil(FRAGMENT_LEN).max(1) - index;
+        let count = left.min(framing.span);
+        if count < left {
             self.link.current = Some(Current {
                 header,
                 payload: payload.clone(),
-                index: index + 1,
+                index: index + count,
             });
         } else {
             self.link.finished = self.link.finished.max(header.sequence);
         }
-        Some((header, Body::Fragment { payload, index }))
+        Some((
+            header,
+            Body::Fragments {
+                payload,
+                index,
+                count,
+            },
+        ))
+    }
+
+    pub(super) fn next_packed(
+        &mut self,
+        store: &mut impl Store<Payload = P>,
+    ) -> Option<([u8; RECORD_LEN], P)> {
+        let room = core::mem::take(&mut self.link.pack_room);
+        self.link.pack_room = room.checked_sub(packed_len(store, 0)?)?;
+        let Current {
+            header, payload, ..
+        } = self.start_message(store)?;
+        self.link.finished = header.sequence;
+        Some((encode_record(&header), payload))
     }
 
     fn probe(&mut self, sequence: u64) -> (Header, Body<P>) {
@@ -282,4 +325,18 @@ impl<P: Clone> Outbound<P> {
             index: 0,
         })
     }
+}
+
+/// How much of a pack the waiting message that has `ahead` before it would take.
+fn packed_len(store: &impl Store, ahead: usize) -> Option<usize> {
+    let len = store
+        .plain_len(ahead)
+        .filter(|&len| len <= MAX_PACKED_LEN)?;
+    Some(RECORD_LEN + len)
+}
+
+/// Whether the next two messages can share a frame.
+fn starts_a_pack(store: &impl Store, framing: Framing) -> bool {
+    let both = || Some(packed_len(store, 1)? + packed_len(store, 0)?);
+    both().is_some_and(|len| len <= framing.frame_len())
 }

@@ -3,8 +3,10 @@
 //! The reliable exchange with one peer, over one link after another.
 
 use super::{
+    connect::Agreement,
     credit::Credits,
     dial::Millis,
+    extension::{decode_record, Framing, MAX_PACKED_LEN, RECORD_LEN},
     header::{Header, HEADER_LEN},
     inbound::{Arrival, Inbound},
     outbound::{Body, Outbound, Store},
@@ -23,14 +25,15 @@ pub(crate) struct Frame<P> {
 
 /// Both directions' sequence numbers, and where the current link stands.
 ///
-/// `P` is [`Store::Payload`]. Frames may be received before [`Session::established`], but none is
-/// sent. After an error, or a frame that could not be handled or sent, the caller drops the link
+/// `P` is [`Store::Payload`]. No frame is sent or received before [`Session::established`].
+/// After an error, or a frame that could not be handled or sent, the caller drops the link
 /// and calls [`Session::link_lost`]; nothing is lost by that.
 #[derive(Debug)]
 pub(crate) struct Session<P> {
     outbound: Outbound<P>,
     inbound: Inbound,
     credits: Credits,
+    framing: Framing,
     up: bool,
 }
 
@@ -41,6 +44,7 @@ impl<P: Clone> Session<P> {
             outbound: Outbound::new(),
             inbound: Inbound::default(),
             credits: Credits::default(),
+            framing: Framing::default(),
             up: false,
         }
     }
@@ -59,9 +63,11 @@ impl<P: Clone> Session<P> {
         )
     }
 
-    /// The link is up. `ours` and `theirs` are the credits in each side's connect data.
-    pub(crate) fn established(&mut self, ours: u32, theirs: u32) {
-        self.credits.start(ours, theirs);
+    /// The link is up.
+    pub(crate) fn established(&mut self, agreement: Agreement) {
+        self.credits
+            .start(agreement.our_credit, agreement.their_credit);
+        self.framing = agreement.framing;
         self.up = true;
     }
 
@@ -76,6 +82,7 @@ impl<P: Clone> Session<P> {
         self.outbound.link_lost(store);
         self.inbound.link_lost();
         self.credits = Credits::default();
+        self.framing = Framing::default();
         self.up = false;
         progressed
     }
@@ -106,7 +113,7 @@ impl<P: Clone> Session<P> {
         if !self.up || !self.credits.may_send() {
             return None;
         }
-        let (mut header, body) = self.outbound.next(store).or_else(|| {
+        let (mut header, body) = self.outbound.next(store, self.framing).or_else(|| {
             let is_due = self.inbound.ack_is_due() || self.credits.grant_is_due();
             is_due.then(|| (Header::default(), Body::Fixed(&[])))
         })?;
@@ -116,6 +123,19 @@ impl<P: Clone> Session<P> {
             header: header.encode(),
             body,
         })
+    }
+
+    /// The next record and payload for the [`Body::Pack`] that was just returned, until it is full.
+    pub(crate) fn next_packed(
+        &mut self,
+        store: &mut impl Store<Payload = P>,
+    ) -> Option<([u8; RECORD_LEN], P)> {
+        self.outbound.next_packed(store)
+    }
+
+    /// Whether a message of `len` bytes could share a frame on this link.
+    pub(crate) fn would_pack(&self, len: usize) -> bool {
+        self.framing.packs && len <= MAX_PACKED_LEN
     }
 
     /// Whether the last frame was a fragment that others must follow.
@@ -133,7 +153,19 @@ impl<P: Clone> Session<P> {
         let header = Header::decode(header)?;
         self.outbound.ack_arrived(header.ack, store)?;
         self.credits.received(header.credit);
-        self.inbound.frame(&header, body_len)
+        self.inbound.frame(&header, body_len, self.framing)
+    }
+
+    /// Takes the next record of an [`Arrival::Pack`], of which `left` bytes remain, counting it.
+    ///
+    /// Returns what to do with the payload that follows it, and the length of that.
+    pub(crate) fn record_arrived(
+        &mut self,
+        record: &[u8; RECORD_LEN],
+        left: usize,
+    ) -> Result<(Arrival, usize), Violation> {
+        let header = decode_record(record, left)?;
+        Ok((self.inbound.record(header)?, header.len as usize))
     }
 
     /// Says what became of an [`Arrival::Message`] or [`Arrival::Ping`].

@@ -5,7 +5,7 @@
 use super::{namespace::Namespace, regions};
 use crate::{
     address::Name,
-    kapi::{mem, rdma::Shape},
+    kapi::mem,
     peer::{Host, Peer},
     proto::FRAGMENT_LEN,
     stats,
@@ -178,7 +178,7 @@ impl Sheet {
             sizes = [
                 sends,
                 receives,
-                Shape::SEND_SGES,
+                shape.send_sges(),
                 regions,
                 regions::MAX_PAGES as u32,
             ];

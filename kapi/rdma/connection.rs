@@ -6,7 +6,7 @@ use super::{
     cq::Outcome,
     id::Offer,
     recv_ring::RecvRing,
-    send_ring::{self, SendRing},
+    send_ring::SendRing,
     Completion, Consumer, Fault, Handler, Id, Mr, Operation, Received, Removal, Resolved, Room,
     Source,
 };
@@ -15,7 +15,7 @@ use crate::kapi::{
     hooks::{self, Point},
     shared::{Shared, Vacant},
 };
-use core::{cell::UnsafeCell, ptr::NonNull};
+use core::{cell::UnsafeCell, ops::Range, ptr::NonNull};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// How often a packet is sent again before the QP fails. `rdma_rxe` takes 7 to mean for ever.
@@ -28,19 +28,26 @@ const RNR_RETRIES: u8 = 7;
 #[derive(Clone, Copy)]
 pub(crate) struct Shape {
     pub(crate) sends: u16,
+    /// How many receive buffers there are.
     pub(crate) receives: u16,
+    /// The most buffers in the body of a frame; at most [`Self::MAX_SPAN`].
+    pub(crate) span: u8,
     /// At most this many sends share one completion.
     pub(crate) signal_every: u16,
     /// Frames up to this long are copied to be sent; the bodies of longer ones are sent in place.
     pub(crate) copy_len: usize,
-    /// Frames that arrive are split into a head of this length and a body of up to `body_len`.
+    /// Frames that arrive are split into a head of this length and buffers of `body_len`.
     pub(crate) head_len: usize,
     pub(crate) body_len: usize,
 }
 
 impl Shape {
-    /// How many buffers one send can gather.
-    pub(crate) const SEND_SGES: u32 = send_ring::SGES as u32;
+    pub(crate) const MAX_SPAN: usize = 8;
+
+    /// How many pieces of memory one send can gather.
+    pub(crate) fn send_sges(&self) -> u32 {
+        u32::from(self.span) + 2
+    }
 
     /// How many completions the connection can cause. When a QP fails, even unsignaled sends do.
     pub(crate) fn completions(&self) -> u32 {
@@ -117,7 +124,7 @@ struct Parts<H: Handler, S> {
 pub(crate) struct Connection<H: Handler, S: Source>(Shared<Parts<H, S>>);
 
 impl<H: Handler + Consumer, S: Source> Connection<H, S> {
-    /// Gives `id` a QP that completes into `room`, and posts its receives. May sleep.
+    /// Gives `id` a QP that completes into `room`. May sleep.
     ///
     /// `home` is kept until the id is freed.
     pub(crate) fn new(
@@ -132,7 +139,7 @@ impl<H: Handler + Consumer, S: Source> Connection<H, S> {
         if !id.device().is(pd.device())
             || room.entries() < shape.completions()
             || u32::from(shape.sends.max(shape.receives)) > limits.queue_depth
-            || limits.sges < Shape::SEND_SGES
+            || limits.sges < shape.send_sges()
         {
             return Err(EINVAL);
         }
@@ -140,15 +147,14 @@ impl<H: Handler + Consumer, S: Source> Connection<H, S> {
         id.settle_in(home.clone());
 
         let memory = Vacant::new()?;
-        let receives = shape.receives.into();
         let rings = Rings {
             send: SendRing::new(pd, tag, shape)?,
-            recv: RecvRing::new(pd, tag, receives, shape.head_len, shape.body_len)?,
+            recv: RecvRing::new(pd, tag, shape)?,
         };
         let qp = Self::create_qp(&id, &room, shape)?;
         room.tell(Some(consumer));
         // INVARIANT: The parts are new.
-        let mut this = Self(memory.fill(Parts {
+        let this = Self(memory.fill(Parts {
             wiring: Wiring {
                 qp,
                 rings: UnsafeCell::new(rings),
@@ -157,7 +163,6 @@ impl<H: Handler + Consumer, S: Source> Connection<H, S> {
             home,
             id,
         }));
-        this.post()?;
         let handshake = Handshake {
             parts: this.0.clone(),
             offer,
@@ -173,8 +178,8 @@ impl<H: Handler + Consumer, S: Source> Connection<H, S> {
         attr.recv_cq = attr.send_cq;
         attr.cap.max_send_wr = shape.sends.into();
         attr.cap.max_recv_wr = shape.receives.into();
-        attr.cap.max_send_sge = Shape::SEND_SGES;
-        attr.cap.max_recv_sge = 2;
+        attr.cap.max_send_sge = shape.send_sges();
+        attr.cap.max_recv_sge = u32::from(shape.span) + 1;
         attr.sq_sig_type = ffi::IB_SIGNAL_REQ_WR;
         attr.qp_type = ffi::IB_QPT_RC;
 
@@ -218,6 +223,22 @@ impl<H: Handler, S: Source> Connection<H, S> {
         }
     }
 
+    /// Posts its receives, each with `span` buffers. That can be done once. Does not sleep.
+    pub(crate) fn open(&mut self, span: usize) -> Result {
+        self.rings().recv.open(span)?;
+        self.post()
+    }
+
+    /// Whether a send has yet to complete, and will say when it has.
+    pub(crate) fn is_busy(&mut self) -> bool {
+        self.rings().send.is_busy()
+    }
+
+    /// Has the requests that are staged say when they have completed.
+    pub(crate) fn signal(&mut self) {
+        self.rings().send.signal();
+    }
+
     /// How many more requests can be staged. If few, a completion will follow the next post.
     pub(crate) fn room(&mut self) -> usize {
         self.rings().send.room()
@@ -228,9 +249,9 @@ impl<H: Handler, S: Source> Connection<H, S> {
         self.rings().send.stage_copy(head, body)
     }
 
-    /// Stages a frame of `head` and buffer `index` of `source`, which is kept while it is needed.
-    pub(crate) fn stage_from(&mut self, head: &[u8], source: Arc<S>, index: usize) -> Result {
-        self.rings().send.stage_from(head, source, index)
+    /// Stages a frame of `head` and `buffers` of `source`, which is kept while it is needed.
+    pub(crate) fn stage_from(&mut self, head: &[u8], source: Arc<S>, buffers: Range<usize>) -> Result {
+        self.rings().send.stage_from(head, source, buffers)
     }
 
     /// Stages step `index` of the transfer of `operation`, which is kept while it is needed.

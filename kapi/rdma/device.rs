@@ -41,7 +41,8 @@ pub(crate) struct Limits {
     pub(crate) atomics: Atomics,
     /// Pages in an [`super::Mr`]; 0 if it cannot make one.
     pub(super) region_pages: u32,
-    pub(super) sges: u32,
+    /// Pieces of memory in one request.
+    pub(crate) sges: u32,
     pub(super) responder_resources: u8,
     pub(super) initiator_depth: u8,
 }

@@ -5,7 +5,7 @@
 //! These types do not know when the device is using them. The rings do, and keep them private.
 
 use super::{Device, Pd};
-use crate::kapi::{ffi, hooks, mem, pages::Piece};
+use crate::kapi::{buffers, ffi, hooks, mem, pages::Piece};
 use core::{ptr::NonNull, slice};
 use kernel::{alloc::Flags, page::PAGE_SIZE, prelude::*};
 
@@ -49,7 +49,7 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// # Safety
     ///
-    /// `len` bytes at `cpu` must be from `kmalloc`. They, and a clone of `pd`, must outlive the
+    /// `len` bytes at `cpu` must be from a slab. They, and a clone of `pd`, must outlive the
     /// result.
     pub(super) unsafe fn new(
         pd: &Pd,
@@ -165,8 +165,8 @@ impl Buffer {
         direction: Direction,
         flags: Flags,
     ) -> Result<Self> {
-        let mut bytes = KVec::with_capacity(len, flags)?;
-        // SAFETY: A `KVec` is from `kmalloc`, and this one is dropped after the mapping.
+        let mut bytes = buffers::buffer(len, flags)?;
+        // SAFETY: A `KVec` is from a slab, and this one is dropped after the mapping.
         let mapping = unsafe { Mapping::new(pd, bytes.as_mut_ptr(), len, direction) }?;
         // INVARIANT: As just made.
         Ok(Self { mapping, bytes })

@@ -48,7 +48,7 @@ impl Backing {
             Self::User(_) => return Err(EINVAL),
             Self::Sink(bytes) => {
                 let (start, len) = (bytes.as_mut_ptr(), bytes.capacity());
-                // SAFETY: A `KVec` is from `kmalloc`; the rest is by the safety requirement.
+                // SAFETY: A `KVec` is from a slab; the rest is by the safety requirement.
                 let mapping = unsafe { Mapping::new(pd, start, len, Direction::FromDevice) }?;
                 mappings.push(mapping, mem::charged()?)?;
             }

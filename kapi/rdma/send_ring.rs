@@ -19,16 +19,16 @@ use super::{
     Atomics, Fault, Mr, Operation, Pd, Shape, Transfer, Verb,
 };
 use crate::kapi::{ffi, hooks, mem, pages::UserPages};
-use core::ptr;
+use core::{ops::Range, ptr};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
-/// A head, and a body that may cross from one page into another.
-pub(super) const SGES: usize = 3;
+/// A head, and the buffers of a body, which take one more if they do not start a page.
+const SGES: usize = Shape::MAX_SPAN + 2;
 
-/// The body of a frame.
+/// One buffer of a frame's body.
 pub(crate) enum Bytes<'a> {
     Kernel(&'a KVec<u8>),
-    /// At most a page's worth of `pages`.
+    /// At most a page's worth of `pages`, where the next buffers follow it.
     User {
         pages: &'a UserPages,
         start: usize,
@@ -45,10 +45,8 @@ pub(crate) trait Source: Send + Sync + 'static {
 /// What a request needs beyond its slot. In each, the mappings are dropped before their memory.
 enum Loan<S> {
     Nothing,
-    Body {
-        _mappings: [Option<Mapping>; SGES - 1],
-        _source: Arc<S>,
-    },
+    /// Its mappings are in the slot.
+    Body { _source: Arc<S> },
     Step {
         /// `None` if it reads into the sink.
         mapping: Option<Mapping>,
@@ -126,7 +124,18 @@ impl Request {
 struct Slot<S> {
     request: Request,
     sges: [ffi::ib_sge; SGES],
+    /// Those of a [`Loan::Body`] come first. They are dropped before it.
+    mappings: [Option<Mapping>; SGES - 1],
     loan: Loan<S>,
+}
+
+impl<S> Slot<S> {
+    fn return_loan(&mut self) {
+        for mapping in self.mappings.iter_mut().take_while(|it| it.is_some()) {
+            *mapping = None;
+        }
+        self.loan = Loan::Nothing;
+    }
 }
 
 /// # Invariants
@@ -141,8 +150,10 @@ pub(super) struct SendRing<S> {
     signal_every: usize,
     /// How many requests have followed the last one that asks for a completion.
     unsignaled: usize,
-    /// Whether one of those has a loan, which its owner would like back.
-    has_loan: bool,
+    /// Whether the next post must end with one that does, as for a loan that its owner wants back.
+    must_signal: bool,
+    /// The last slot whose request asks for a completion, until that has come.
+    awaited: Option<usize>,
     /// Flags for the next frame.
     fence: c_int,
     /// Only on iWARP.
@@ -172,6 +183,7 @@ impl<S: Source> SendRing<S> {
             slots.push_within_capacity(Slot {
                 request,
                 sges,
+                mappings: Default::default(),
                 loan: Loan::Nothing,
             })?;
         }
@@ -186,7 +198,8 @@ impl<S: Source> SendRing<S> {
             // Only a completion frees slots, so ask for one well before the ring is full.
             signal_every: count.div_ceil(4).min(shape.signal_every.into()),
             unsignaled: 0,
-            has_loan: false,
+            must_signal: false,
+            awaited: None,
             fence: 0,
             sink: pd.device().is_iwarp().then(|| Sink::new(pd)).transpose()?,
             is_reading: false,
@@ -202,6 +215,14 @@ impl<S: Source> SendRing<S> {
         }
     }
 
+    pub(super) fn is_busy(&self) -> bool {
+        self.awaited.is_some()
+    }
+
+    pub(super) fn signal(&mut self) {
+        self.must_signal |= self.staged != 0;
+    }
+
     pub(super) fn fence(&mut self) {
         if self.sink.is_none() {
             self.fence = ffi::IB_SEND_FENCE;
@@ -214,43 +235,46 @@ impl<S: Source> SendRing<S> {
         self.commit(ffi::IB_WR_SEND, 1, Loan::Nothing)
     }
 
-    /// Stages a copy of `head`, and a buffer of `source`: copied if it fits, and else in place.
-    pub(super) fn stage_from(&mut self, head: &[u8], source: Arc<S>, index: usize) -> Result {
-        let mut mappings = [None, None];
-        match source.buffer(index).ok_or(EINVAL)? {
-            Bytes::Kernel(body) if head.len() + body.len() <= self.cells.cell_len() => {
+    /// Stages a copy of `head`, and `buffers` of `source`: copied if they fit, and else in place.
+    pub(super) fn stage_from(&mut self, head: &[u8], source: Arc<S>, buffers: Range<usize>) -> Result {
+        if let (Some(Bytes::Kernel(body)), 1) = (source.buffer(buffers.start), buffers.len()) {
+            if head.len() + body.len() <= self.cells.cell_len() {
                 return self.stage_copy(head, body);
             }
-            Bytes::Kernel(body) => {
-                let (start, len) = (body.as_ptr(), body.len());
-                // SAFETY: A `KVec` is from `kmalloc`. This one is borrowed from `source`, so it can
-                // neither change nor go while the loan keeps that, and our `pd` outlives the slots.
-                let mapping = unsafe { Mapping::new(&self.pd, start, len, Direction::ToDevice) }?;
-                mappings[0] = Some(mapping);
-            }
-            Bytes::User { pages, start, len } => {
-                for (n, piece) in pages.slice(start, len).enumerate() {
-                    // SAFETY: The pages are borrowed from `source`, so they stay pinned while the
-                    // loan keeps that, and our `pd` outlives the slots.
-                    let mapping =
-                        unsafe { Mapping::of_page(&self.pd, &piece, Direction::ToDevice) };
-                    *mappings.get_mut(n).ok_or(EINVAL)? = Some(mapping?);
+        }
+        self.fill_cell(head, &[])?;
+        let (index, pd) = (self.nth(self.used), &self.pd);
+        let slot = self.slots.get_mut(index).ok_or(EINVAL)?;
+        slot.return_loan();
+        // From here on the slot keeps `source` for as long as it has mappings, even after an error.
+        slot.loan = Loan::Body {
+            _source: source.clone(),
+        };
+        let mut count = 1;
+        let mut add = |mapping: Mapping| -> Result {
+            *slot.sges.get_mut(count).ok_or(EINVAL)? = mapping.sge(pd.dma_key());
+            *slot.mappings.get_mut(count - 1).ok_or(EINVAL)? = Some(mapping);
+            count += 1;
+            Ok(())
+        };
+        for index in buffers.clone() {
+            match source.buffer(index).ok_or(EINVAL)? {
+                Bytes::Kernel(body) => {
+                    // SAFETY: A `KVec` is from a slab. This one is borrowed from `source`, so it can
+                    // neither change nor go while the loan keeps that, and our `pd` outlives the slots.
+                    add(unsafe { Mapping::new(pd, body.as_ptr(), body.len(), Direction::ToDevice) }?)?;
+                }
+                Bytes::User { pages, start, len } => {
+                    for piece in pages.slice(start, len.saturating_mul(buffers.end - index)) {
+                        // SAFETY: The pages are borrowed from `source`, so they stay pinned while the
+                        // loan keeps that, and our `pd` outlives the slots.
+                        add(unsafe { Mapping::of_page(pd, &piece, Direction::ToDevice) }?)?;
+                    }
+                    break;
                 }
             }
         }
-
-        let key = self.pd.dma_key();
-        let [_, sges @ ..] = &mut self.fill_cell(head, &[])?.sges;
-        let mut count = 1;
-        for (sge, mapping) in sges.iter_mut().zip(mappings.iter().flatten()) {
-            *sge = mapping.sge(key);
-            count += 1;
-        }
-        let loan = Loan::Body {
-            _mappings: mappings,
-            _source: source,
-        };
-        self.commit(ffi::IB_WR_SEND, count, loan)
+        self.commit(ffi::IB_WR_SEND, count as c_int, Loan::Body { _source: source })
     }
 
     /// Stages the request for piece `index` of the transfer of `operation`, in one or two slots.
@@ -343,7 +367,7 @@ impl<S: Source> SendRing<S> {
             false => 0,
         };
         self.unsignaled += 1;
-        self.has_loan |= !matches!(loan, Loan::Nothing);
+        self.must_signal |= !matches!(loan, Loan::Nothing);
         let is_awaited = matches!(
             loan,
             Loan::Step {
@@ -354,11 +378,16 @@ impl<S: Source> SendRing<S> {
         if is_awaited || self.unsignaled >= self.signal_every {
             // The C modules post no receives again until a solicited frame wakes them.
             flags |= ffi::IB_SEND_SIGNALED | if is_send { ffi::IB_SEND_SOLICITED } else { 0 };
-            (self.unsignaled, self.has_loan) = (0, false);
+            (self.unsignaled, self.must_signal) = (0, false);
+            self.awaited = Some(self.nth(self.used));
         }
 
         let id = self.tag.send(self.nth(self.used));
         let slot = self.next_slot()?;
+        if !matches!(loan, Loan::Body { .. }) {
+            // A call that failed may have left something.
+            slot.return_loan();
+        }
         slot.loan = loan;
         let request = slot.request.common();
         request.__bindgen_anon_1.wr_id = id;
@@ -379,8 +408,9 @@ impl<S: Source> SendRing<S> {
             return Ok(());
         }
         let (mut signal, mut solicit) = (0, ffi::IB_SEND_SOLICITED);
-        if core::mem::take(&mut self.has_loan) {
+        if core::mem::take(&mut self.must_signal) {
             (signal, self.unsignaled) = (ffi::IB_SEND_SIGNALED, 0);
+            self.awaited = Some(self.nth(self.used - 1));
         }
         let slots = self.slots.as_mut_ptr();
         let mut chain = ptr::null_mut();
@@ -439,11 +469,12 @@ impl<S: Source> SendRing<S> {
                     Loan::Region(registration) => registration.complete(),
                     _ => {}
                 }
-                slot.loan = Loan::Nothing;
+                slot.return_loan();
             }
             self.oldest = self.nth(1);
         }
         self.used -= done;
+        self.awaited = self.awaited.filter(|&awaited| awaited != index);
         Ok(())
     }
 

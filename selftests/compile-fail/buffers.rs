@@ -25,7 +25,7 @@ fn complete(connection: &mut Conn, completions: &mut Completions<'_>) -> Result 
 fn send(connection: &mut Conn, mut bytes: Owned) -> Result {
     bytes.0.clear();
     let mut bytes = Arc::new(bytes, GFP_KERNEL)?;
-    connection.stage_from(&[0], bytes.clone(), 0)?;
+    connection.stage_from(&[0], bytes.clone(), 0..1)?;
     connection.post()?;
     #[cfg(wrong = "write_while_sending")] // E0596 cannot borrow data in dereference of
     bytes.0.clear();

@@ -7,6 +7,8 @@
 
 use crate::proto::{
     congestion::MAP_LEN,
+    connect::Agreement,
+    extension::RECORD_LEN,
     header::HEADER_LEN,
     inbound::Arrival,
     marks::Marks,
@@ -39,12 +41,14 @@ impl Payload {
 }
 
 /// A frame on its way.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Packet {
     pub(crate) header: [u8; HEADER_LEN],
     pub(crate) body_len: usize,
-    /// A payload, and which of its fragments this is.
+    /// A payload, and which of its fragments this starts with.
     pub(crate) piece: Option<(Payload, usize)>,
+    /// The messages of a pack.
+    pub(crate) packed: Vec<([u8; RECORD_LEN], Payload)>,
 }
 
 /// What a frame completed. `Message` and `Ping` must be settled.
@@ -77,6 +81,10 @@ impl Store for Queue {
         let next = *self.messages.get(self.started)?;
         self.started += 1;
         Some(next)
+    }
+
+    fn plain_len(&self, ahead: usize) -> Option<usize> {
+        Some(self.messages.get(self.started + ahead)?.1.len())
     }
 
     fn acknowledge(&mut self, sequence: u64) {
@@ -161,7 +169,15 @@ impl Endpoint {
     }
 
     pub(crate) fn established(&mut self, ours: u32, theirs: u32) {
-        self.session.established(ours, theirs);
+        self.agree(Agreement {
+            our_credit: ours,
+            their_credit: theirs,
+            ..Agreement::default()
+        });
+    }
+
+    pub(crate) fn agree(&mut self, agreement: Agreement) {
+        self.session.established(agreement);
     }
 
     pub(crate) fn heartbeat(&mut self) -> bool {
@@ -192,17 +208,29 @@ impl Endpoint {
 
     pub(crate) fn transmit(&mut self) -> Option<Packet> {
         let frame = self.session.next_frame(&mut self.queue)?;
+        let mut packed = Vec::new();
         let (body_len, piece) = match frame.body {
             Body::Fixed(bytes) => (bytes.len(), None),
-            Body::Fragment { payload, index } => {
+            Body::Fragments {
+                payload,
+                index,
+                count,
+            } => {
                 let rest = payload.len() - index * FRAGMENT_LEN;
-                (rest.min(FRAGMENT_LEN), Some((payload, index)))
+                (rest.min(count * FRAGMENT_LEN), Some((payload, index)))
+            }
+            Body::Pack => {
+                packed.extend(std::iter::from_fn(|| {
+                    self.session.next_packed(&mut self.queue)
+                }));
+                (packed_len(&packed), None)
             }
         };
         Some(Packet {
             header: frame.header,
             body_len,
             piece,
+            packed,
         })
     }
 
@@ -211,11 +239,43 @@ impl Endpoint {
         self.session.frame_arrived(header, len, &mut self.queue)
     }
 
+    /// Hands the session a record of a pack, of which `left` bytes remain.
+    pub(crate) fn classify_record(
+        &mut self,
+        record: &[u8; RECORD_LEN],
+        left: usize,
+    ) -> Result<(Arrival, usize), Violation> {
+        self.session.record_arrived(record, left)
+    }
+
+    /// Takes message `index` of a pack that was just [received](Self::receive).
+    pub(crate) fn unpack(&mut self, packet: &Packet, index: usize) -> Received {
+        let (record, payload) = packet.packed[index];
+        let left = packed_len(&packet.packed[index..]);
+        let (arrival, len) = self
+            .classify_record(&record, left)
+            .expect("an honest record");
+        assert_eq!(len, payload.len(), "a record has the wrong length");
+        let alone = Packet {
+            header: packet.header,
+            body_len: len,
+            piece: Some((payload, 0)),
+            packed: Vec::new(),
+        };
+        self.assemble(Ok(arrival), &alone)
+    }
+
     /// Takes a frame from another endpoint. Panics if it is faulted, or fragments do not add up.
     pub(crate) fn receive(&mut self, packet: &Packet) -> Received {
-        match self.classify(&packet.header, packet.body_len) {
+        let arrival = self.classify(&packet.header, packet.body_len);
+        assert!(arrival.is_err() || (arrival == Ok(Arrival::Pack)) != packet.packed.is_empty());
+        self.assemble(arrival, packet)
+    }
+
+    fn assemble(&mut self, arrival: Result<Arrival, Violation>, packet: &Packet) -> Received {
+        match arrival {
             Err(violation) => panic!("between honest hosts, {}", violation.describe()),
-            Ok(Arrival::Nothing | Arrival::Duplicate) => Received::Nothing,
+            Ok(Arrival::Nothing | Arrival::Duplicate | Arrival::Pack) => Received::Nothing,
             Ok(Arrival::Part { total }) => {
                 let (payload, bytes) = self.append(packet);
                 assert_eq!(total, payload.len(), "a part has the wrong total");
@@ -257,4 +317,11 @@ impl Endpoint {
         assert_eq!(bytes, payload.len(), "{payload:?} is not whole");
         payload
     }
+}
+
+fn packed_len(packed: &[([u8; RECORD_LEN], Payload)]) -> usize {
+    packed
+        .iter()
+        .map(|(_, payload)| RECORD_LEN + payload.len())
+        .sum()
 }

@@ -5,10 +5,11 @@
 use crate::{
     endpoint::{Endpoint, Payload},
     proto::{
-        connect::ConnectData,
+        connect::{Agreement, ConnectData},
+        extension::{Framing, Offer, MAX_PACKED_LEN, MAX_SPAN, RECORD_LEN},
         header::{Header, HEADER_LEN},
         inbound::Arrival,
-        FRAGMENT_LEN, MAX_MESSAGE_LEN,
+        MAX_MESSAGE_LEN,
     },
 };
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -29,7 +30,8 @@ pub fn connect_data(bytes: &[u8]) -> bool {
         let Ok(request) = ConnectData::read_request(bytes, local, remote) else {
             return false;
         };
-        let reply = request.reply(64);
+        let reply = request.reply(64, Offer::new(u8::MAX, 255, MAX_SPAN));
+        assert!((1..=MAX_SPAN).contains(&reply.agreement(&request).framing.span));
         assert_eq!(ConnectData::read_reply(&reply.encode(), remote), Ok(reply));
         assert_eq!(reply.tos, request.tos);
         assert!(ConnectData::read_request(bytes, remote, local).is_err());
@@ -41,23 +43,42 @@ pub fn connect_data(bytes: &[u8]) -> bool {
 /// Frames give only messages of the announced length, in rising order on each link, and what we
 /// send in answer is well formed and bounded. Returns how many messages they gave.
 pub fn frames(bytes: &[u8]) -> usize {
-    let mut endpoint = Endpoint::new();
+    let (mut endpoint, mut framing) = (Endpoint::new(), Framing::default());
     endpoint.established(0, 0);
-    let (mut kept, mut last, mut messages) = (0, 0, 0);
+    // While `left` is not 0, a step is the next record of a pack.
+    let (mut kept, mut last, mut left, mut messages) = (0, 0, 0, 0);
     for step in bytes.chunks_exact(STEP_LEN) {
         let (head, choice) = (&step[..HEADER_LEN], step[HEADER_LEN]);
         let header = Header::decode(head).unwrap_or_default();
         assert_eq!(Header::decode(&header.encode()), Ok(header));
-        let total = header.len as usize;
-        let len = match choice & 0xf {
+        let mut total = header.len as usize;
+        let mut len = match choice & 0xf {
+            12 => 100,
             13 => 0,
             14 => 1,
-            15 => FRAGMENT_LEN + 1,
-            _ => total.saturating_sub(kept).min(FRAGMENT_LEN),
+            15 => framing.frame_len() + 1,
+            _ => total.saturating_sub(kept).min(framing.frame_len()),
         };
-        match endpoint.classify(head, len) {
+        let arrival = match head.first_chunk().filter(|_| left != 0) {
+            None => endpoint.classify(head, len),
+            Some(record) => endpoint
+                .classify_record(record, left)
+                .map(|(arrival, packed)| {
+                    assert!(
+                        packed <= MAX_PACKED_LEN
+                            && !matches!(arrival, Arrival::Map | Arrival::Pack)
+                    );
+                    (len, total, left) = (packed, packed, left - RECORD_LEN - packed);
+                    arrival
+                }),
+        };
+        match arrival {
             Ok(Arrival::Nothing | Arrival::Duplicate) => {}
             Ok(Arrival::Ping { .. }) => endpoint.settle(true),
+            Ok(Arrival::Pack) => {
+                assert!(framing.packs && kept == 0 && len <= framing.frame_len());
+                left = len;
+            }
             Ok(Arrival::Part { .. }) => {
                 kept += len;
                 assert!(kept < total && total <= MAX_MESSAGE_LEN);
@@ -70,13 +91,29 @@ pub fn frames(bytes: &[u8]) -> usize {
                 endpoint.settle(choice & 0x10 == 0);
             }
             Err(_) => {
-                (kept, last) = (0, 0);
+                (kept, last, left) = (0, 0, 0);
+                framing = Framing {
+                    packs: choice & 1 == 0,
+                    span: usize::from(choice >> 1) % MAX_SPAN + 1,
+                };
                 endpoint.link_lost();
-                endpoint.established(u32::from(choice & 0x20), u32::from(choice >> 6));
+                endpoint.agree(Agreement {
+                    our_credit: (choice & 0x20).into(),
+                    their_credit: (choice >> 6).into(),
+                    framing,
+                });
             }
         }
         if choice & 0x80 != 0 {
-            endpoint.enqueue(2, 3, Payload::Data { id: 0, len: 5000 }, false);
+            endpoint.enqueue(
+                2,
+                3,
+                Payload::Data {
+                    id: 0,
+                    len: 100 * usize::from(choice & 0x33),
+                },
+                false,
+            );
         }
         // Two fragments for each message and the map, a probe, and an ack.
         let most = 2 * endpoint.queued().count() + 4;

@@ -10,8 +10,9 @@ use super::{
 use crate::{
     endpoint::Packet,
     proto::{
-        connect::ConnectData,
+        connect::{Agreement, ConnectData},
         dial::{Backoff, Millis},
+        extension::Offer,
     },
 };
 use std::{collections::VecDeque, net::IpAddr};
@@ -41,8 +42,9 @@ pub(super) struct End {
     pub(super) held: bool,
     /// The connect data that this end sent.
     hello: Vec<u8>,
-    /// The credits in our connect data and in theirs.
-    pub(super) credits: (u32, u32),
+    /// Our request, if we made it.
+    request: Option<ConnectData>,
+    pub(super) agreement: Agreement,
     /// Receives that were used and are not posted again yet.
     pub(super) used: u32,
     pub(super) incoming: VecDeque<Packet>,
@@ -85,7 +87,8 @@ impl World {
             peer,
             held: peer == id,
             hello: Vec::new(),
-            credits: (0, 0),
+            request: None,
+            agreement: Agreement::default(),
             used: 0,
             incoming: VecDeque::new(),
             failing: false,
@@ -104,6 +107,15 @@ impl World {
         self.after(delay, Event::Resolved(link));
     }
 
+    /// Each link has its own, as if the host had swapped modules with its messages still queued.
+    fn offer(&mut self) -> Option<Offer> {
+        let (features, buffers) = (
+            self.rng.pick(&[0, 1, 2, 3, 3]),
+            self.rng.pick(&[3, 40, 255]),
+        );
+        Offer::new(features, buffers, self.rng.pick(&[1, 4, 8]))
+    }
+
     pub(super) fn resolved(&mut self, link: LinkId) {
         let Some(id) = self.holder(link) else { return };
         if self.hosts[id.host].unplugged {
@@ -111,9 +123,10 @@ impl World {
             return self.lose_link(id);
         }
         let window = self.hosts[id.host].window;
-        let request = ConnectData::request(address(id.host), address(id.remote()), 0, window);
+        let request = ConnectData::request(address(id.host), address(id.remote()), 0, window)
+            .offering(self.offer());
         self.end(link).hello = request.encode().to_vec();
-        self.end(link).credits.0 = request.credit;
+        self.end(link).request = Some(request);
         self.peer(id).dialer.requesting();
         self.signal(Event::Request(link.other()));
     }
@@ -139,11 +152,11 @@ impl World {
             });
             self.drop_link(id);
         }
-        let reply = request.reply(self.hosts[id.host].window);
+        let reply = request.reply(self.hosts[id.host].window, self.offer());
         let end = self.end(link);
         end.held = true;
         end.hello = reply.encode().to_vec();
-        end.credits = (reply.credit, request.credit);
+        end.agreement = reply.agreement(&request);
         self.peer(id).link = Some(link);
         self.signal(Event::Reply(link.other()));
         self.wake(id);
@@ -155,7 +168,9 @@ impl World {
         };
         let reply = ConnectData::read_reply(&self.end(link.other()).hello, address(id.host))
             .expect("an honest reply is valid");
-        self.end(link).credits.1 = reply.credit;
+        let agreement = self.end(link).request.expect("it asked").agreement(&reply);
+        assert_eq!(agreement.framing, self.end(link.other()).agreement.framing);
+        self.end(link).agreement = agreement;
         self.establish(link);
         // On iWARP the acceptor must wait for the first frame. Credits must work without that too:
         // only when both ends start at once can they both run out.
@@ -166,10 +181,10 @@ impl World {
 
     pub(super) fn establish(&mut self, link: LinkId) {
         let Some(id) = self.holder(link) else { return };
-        let ((ours, theirs), now) = (self.end(link).credits, self.now);
+        let (agreement, now) = (self.end(link).agreement, self.now);
         let peer = self.peer(id);
         if !peer.endpoint.is_up() {
-            peer.endpoint.established(ours, theirs);
+            peer.endpoint.agree(agreement);
             peer.dialer.established(now);
             self.wake(id);
         }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     endpoint::{Payload, Received},
-    proto::header::Header,
+    proto::{header::Header, FRAGMENT_LEN},
 };
 
 impl World {
@@ -64,7 +64,7 @@ impl World {
 
         let end = self.end(link);
         end.used += 1;
-        let (posted, _) = end.credits;
+        let posted = end.agreement.our_credit;
         assert!(
             posted == 0 || end.used <= posted,
             "a frame overran the posted receives"
@@ -74,9 +74,33 @@ impl World {
             self.establish(link);
         }
 
+        if packet.body_len > FRAGMENT_LEN {
+            self.saw(Seen::LargeFrame);
+        }
+        let received = self.peer(id).endpoint.receive(&packet);
+        let mut unblocks = self.take(id, received);
+        for index in 0..packet.packed.len() {
+            self.saw(Seen::Packed);
+            let received = self.peer(id).endpoint.unpack(&packet, index);
+            unblocks |= self.take(id, received);
+        }
+        while let Some(payload) = self.peer(id).endpoint.pop_acked() {
+            if let Payload::Data { id, .. } = payload {
+                self.ledger.acknowledged(id);
+            }
+            unblocks = true;
+        }
+        if unblocks {
+            Address::all(id.host).for_each(|address| self.write(address));
+        }
+        self.wake(id);
+    }
+
+    /// Returns whether that may let a sender go on.
+    fn take(&mut self, id: PeerId, received: Received) -> bool {
         let peer = self.peer(id);
         let mut unblocks = false;
-        match peer.endpoint.receive(&packet) {
+        match received {
             Received::Nothing => {}
             Received::Map(map) => unblocks = std::mem::replace(&mut peer.remote_map, map) != map,
             Received::Ping { from } => {
@@ -95,15 +119,6 @@ impl World {
                 self.peer(id).endpoint.settle(taken);
             }
         }
-        while let Some(payload) = self.peer(id).endpoint.pop_acked() {
-            if let Payload::Data { id, .. } = payload {
-                self.ledger.acknowledged(id);
-            }
-            unblocks = true;
-        }
-        if unblocks {
-            Address::all(id.host).for_each(|address| self.write(address));
-        }
-        self.wake(id);
+        unblocks
     }
 }

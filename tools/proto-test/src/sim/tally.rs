@@ -23,6 +23,8 @@ kinds! {
     Cut,
     LostMidMessage,
     LostFrame,
+    LargeFrame,
+    Packed,
     Unnoticed,
     Heartbeat,
     LostHandshake,

@@ -22,7 +22,7 @@ fn hello(version: (u8, u8), mask: u16) -> Vec<u8> {
 
 fn answer(request: &[u8]) -> Result<Vec<u8>, Violation> {
     Ok(ConnectData::read_request(request, ACCEPTOR, DIALLER)?
-        .reply(64)
+        .reply(64, None)
         .encode()
         .to_vec())
 }
@@ -39,7 +39,7 @@ fn ipv6_has_its_own_port_and_layout_and_the_reply_keeps_the_tos() {
     let request = ConnectData::request(from.into(), to.into(), 40, 0).encode();
     assert_eq!(*request, [&from.octets()[..], &to.octets(), &tail].concat());
     let read = |bytes| ConnectData::read_request(bytes, to.into(), from.into());
-    let reply = read(&request).unwrap().reply(64).encode();
+    let reply = read(&request).unwrap().reply(64, None).encode();
     assert_eq!(*reply, [&to.octets()[..], &from.octets(), &tail].concat());
     assert_eq!(read(&request[..55]), Err(Violation::ShortConnectData));
     assert_eq!([to.into(), ACCEPTOR].map(connect::port), [16385, 18634]);

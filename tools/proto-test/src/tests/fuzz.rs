@@ -11,7 +11,9 @@ fn feed(len: usize, places: &[usize], repeats: usize, target: fn(&[u8]) -> bool)
         let mut bytes = vec![0; len * repeats];
         for step in bytes.chunks_mut(len) {
             for &place in places {
-                step[place] = rng.pick(&[0, 0, 0, 1, 1, 2, 3, 4, 0x20, 0x80, 0xff]);
+                step[place] = rng.pick(&[
+                    0, 0, 0, 0, 0, 0, 1, 1, 1, 2, 3, 4, 12, 0x20, 0x40, 0x52, 0x80, 0xff,
+                ]);
             }
         }
         std::panic::catch_unwind(|| target(&bytes)).unwrap_or_else(|_| panic!("seed {seed} failed"))
@@ -23,7 +25,7 @@ fn feed(len: usize, places: &[usize], repeats: usize, target: fn(&[u8]) -> bool)
 fn connect_data() {
     feed(
         56,
-        &[7, 8, 9, 11, 12, 27, 31, 32, 33, 35, 36],
+        &[7, 8, 9, 11, 12, 13, 27, 28, 29, 30, 31, 32, 33, 35, 36],
         1,
         fuzz::connect_data,
     );
@@ -31,7 +33,7 @@ fn connect_data() {
 
 #[test]
 fn frames() {
-    let places = [7, 15, 18, 19, 21, 23, 24, 25, 32, 37, 41, 46, 48];
+    let places = [7, 9, 11, 13, 15, 18, 19, 21, 23, 24, 25, 32, 37, 41, 46, 48];
     feed(fuzz::STEP_LEN, &places, 40, |bytes| {
         fuzz::frames(bytes) != 0
     });

@@ -6,6 +6,7 @@ mod congestion;
 mod connect;
 mod credit;
 mod dial;
+mod extension;
 mod fuzz;
 mod header;
 mod inbound;
