@@ -20,7 +20,6 @@ use crate::{
         },
         work::{Job, Task},
     },
-    message::Message,
     module_parameters,
     proto::{
         connect::{self, Agreement, ConnectData},
@@ -168,7 +167,7 @@ enum Stage<O: Owner> {
     Requested(Resolved<Agent<O>>, ConnectData),
     /// The agent, or the listener's handler, owns the id.
     Lent,
-    Wired(Connection<Agent<O>, Message>, Terms),
+    Wired(Connection<Agent<O>>, Terms),
 }
 
 /// One attempt to be connected, and then the connection.
@@ -219,7 +218,7 @@ impl<O: Owner> Link<O> {
     }
 
     /// Its QP and terms, once it has them.
-    pub(crate) fn wired(&mut self) -> Option<(&mut Connection<Agent<O>, Message>, &Terms)> {
+    pub(crate) fn wired(&mut self) -> Option<(&mut Connection<Agent<O>>, &Terms)> {
         match &mut self.stage {
             Stage::Wired(connection, terms) => Some((connection, terms)),
             _ => None,

@@ -12,6 +12,7 @@ use crate::{
     payload::Payload,
     proto::{marks::Marks, outbound::Envelope, FRAGMENT_LEN},
 };
+use core::ops::Range;
 use kernel::{
     alloc::Flags,
     list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks},
@@ -147,14 +148,14 @@ impl core::ops::Deref for Message {
 }
 
 impl Source for Message {
-    fn buffer(&self, index: usize) -> Option<Bytes<'_>> {
+    fn buffers<'a>(&'a self, mut range: Range<usize>, each: &mut dyn FnMut(Bytes<'a>) -> Result) -> Result {
         match self.extras.as_ref().and_then(|it| it.pages.as_ref()) {
-            Some(pages) => Some(Bytes::User {
+            Some(pages) => each(Bytes::User {
                 pages,
-                start: index * FRAGMENT_LEN,
-                len: FRAGMENT_LEN,
+                start: range.start * FRAGMENT_LEN,
+                len: range.len() * FRAGMENT_LEN,
             }),
-            None => self.payload.fragment(index).map(Bytes::Kernel),
+            None => range.try_for_each(|index| each(Bytes::Kernel(self.payload.fragment(index).ok_or(EINVAL)?))),
         }
     }
 }

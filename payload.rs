@@ -3,7 +3,7 @@
 //! The bytes of a message, in memory that belongs to no device.
 
 use crate::{
-    kapi::{buffers::buffer, mem, socket::copy_in},
+    kapi::{buffers::ByteBuf, mem, socket::copy_in},
     proto::{congestion, FRAGMENT_LEN},
     stats::Counter,
 };
@@ -17,8 +17,8 @@ use kernel::{
 #[derive(Default)]
 pub(crate) struct Payload {
     /// Apart from the rest, which most messages do not have.
-    first: KVec<u8>,
-    rest: KVec<KVec<u8>>,
+    first: ByteBuf,
+    rest: KVec<ByteBuf>,
     len: usize,
 }
 
@@ -30,7 +30,7 @@ impl Payload {
         while payload.len < total {
             let len = (total - payload.len).min(FRAGMENT_LEN);
             let flags = mem::charged()?;
-            let mut fragment = buffer(len, flags)?;
+            let mut fragment = ByteBuf::with_capacity(len, flags)?;
             if copy_in(source, &mut fragment, len) != len {
                 return Err(EFAULT);
             }
@@ -45,7 +45,7 @@ impl Payload {
         let mut payload = Self::default();
         for chunk in bytes.chunks(FRAGMENT_LEN) {
             let flags = mem::charged()?;
-            let mut fragment = KVec::new();
+            let mut fragment = ByteBuf::with_capacity(chunk.len(), flags)?;
             fragment.extend_from_slice(chunk, flags)?;
             payload.push(fragment, bytes.len(), flags)?;
         }
@@ -53,11 +53,13 @@ impl Payload {
     }
 
     /// Appends the next fragment of what will be `total` bytes.
-    pub(crate) fn push(&mut self, fragment: KVec<u8>, total: usize, flags: Flags) -> Result {
+    #[inline]
+    pub(crate) fn push(&mut self, fragment: ByteBuf, total: usize, flags: Flags) -> Result {
         let len = fragment.len();
         if self.len == 0 {
-            self.rest
-                .reserve(total.saturating_sub(1) / FRAGMENT_LEN, flags)?;
+            if total > FRAGMENT_LEN {
+                self.rest.reserve((total - 1) / FRAGMENT_LEN, flags)?;
+            }
             self.first = fragment;
         } else {
             self.rest.push(fragment, flags)?;
@@ -73,7 +75,7 @@ impl Payload {
             let (now, later) = bytes.split_at(room.min(bytes.len()));
             match (room, self.rest.last_mut()) {
                 (FRAGMENT_LEN, _) => {
-                    let mut fragment = buffer(FRAGMENT_LEN, flags)?;
+                    let mut fragment = ByteBuf::with_capacity(FRAGMENT_LEN, flags)?;
                     fragment.extend_from_slice(now, flags)?;
                     self.push(fragment, most, flags)?;
                 }
@@ -91,22 +93,22 @@ impl Payload {
         self.len
     }
 
-    pub(crate) fn fragment(&self, index: usize) -> Option<&KVec<u8>> {
+    pub(crate) fn fragment(&self, index: usize) -> Option<&ByteBuf> {
         match index.checked_sub(1) {
             None => Some(&self.first),
             Some(index) => self.rest.get(index),
         }
     }
 
-    fn fragments(&self) -> impl Iterator<Item = &KVec<u8>> {
+    pub(crate) fn fragments(&self) -> impl Iterator<Item = &ByteBuf> {
         Iterator::chain(core::iter::once(&self.first), &self.rest)
     }
 
     /// About how much memory its buffers hold.
     pub(crate) fn footprint(&self) -> usize {
         // The allocator rounds up.
-        let sizes = self.fragments().map(|it| it.capacity().next_power_of_two());
-        sizes.sum::<usize>() + self.rest.capacity() * size_of::<KVec<u8>>()
+        let sizes = self.fragments().map(|it| it.capacity().max(64).next_power_of_two());
+        sizes.sum::<usize>() + self.rest.capacity() * size_of::<ByteBuf>()
     }
 
     /// Copies as much as fits to `dest`, and returns how much that was.

@@ -32,8 +32,9 @@ use crate::{
     proto::{
         connect::ConnectData,
         dial::{Action, Dialer, Millis, Role},
+        extension::{MAX_SPAN, RECORD_LEN},
         session::{Session, HEARTBEAT_INTERVAL},
-        Violation,
+        Violation, FRAGMENT_LEN,
     },
     recv::Assembly,
     send::{self, SendQueue},
@@ -105,8 +106,10 @@ struct State {
     /// When to look whether the link has gone quiet, and whether a frame came since the last look.
     next_check: Millis,
     heard: bool,
-    /// Whether a small message was sent since the last frame came.
+    /// Whether a message was sent since the last frame came.
     is_streaming: bool,
+    /// How many bytes of a frame the messages would fill that wait for a send to complete.
+    held: usize,
     /// See [`NUDGE_MILLIS`].
     unanswered: bool,
     /// The classes of the ports that have had a message from it, and rely on duplicates being known.
@@ -134,6 +137,7 @@ impl Peer {
             next_check: 0,
             heard: false,
             is_streaming: false,
+            held: 0,
             unanswered: false,
             delivered_to: 0,
             forgotten: false,
@@ -179,13 +183,16 @@ impl Peer {
             return Err(ENOSPC);
         }
         let was_idle = !state.queue.has_sockets_waiting();
-        let is_small = message.extras.is_none() && state.session.would_pack(message.len());
+        let plain_len = message.extras.is_none().then(|| message.len());
         state.enqueue(message);
         if state.link.is_none() && was_idle {
             state.payer = Some(payer.clone());
             self.schedule();
         }
-        let result = if is_small { state.transmit_small() } else { state.transmit() };
+        let result = match plain_len {
+            Some(len) => state.transmit_plain(len),
+            None => state.transmit(),
+        };
         if let Err(error) = result {
             self.lose(&mut state, error.into());
         }
@@ -350,21 +357,24 @@ impl State {
         let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) else {
             return Ok(());
         };
+        self.held = 0;
         send::stage(connection, &mut self.session, &mut self.queue)?;
         connection.post()
     }
 
-    /// The same after a message that could be packed, which waits for company only behind a send
-    /// that is under way: the completion of that sends it.
+    /// The same after a plain message of `len` bytes. That waits for company only behind a send that is
+    /// under way, whose completion sends it, and only while another like it would fit the frame.
     ///
     /// A message that follows an answer is not worth a completion. From the second on, they are.
-    fn transmit_small(&mut self) -> Result {
+    fn transmit_plain(&mut self, len: usize) -> Result {
         let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) else {
             return Ok(());
         };
-        if connection.is_busy() {
+        self.held += RECORD_LEN + len;
+        if connection.is_busy() && self.held + RECORD_LEN + len <= MAX_SPAN * FRAGMENT_LEN {
             return Ok(());
         }
+        self.held = 0;
         send::stage(connection, &mut self.session, &mut self.queue)?;
         if core::mem::replace(&mut self.is_streaming, true) {
             connection.signal();

@@ -20,6 +20,8 @@ mod message;
 #[forbid(unsafe_code)]
 mod operation;
 #[forbid(unsafe_code)]
+mod pack;
+#[forbid(unsafe_code)]
 mod payload;
 #[forbid(unsafe_code)]
 mod peer;

@@ -6,10 +6,10 @@ use crate::{
     address::{Address, Name},
     kapi::{self, mem, rdma::Received},
     payload::Payload,
-    proto::{extension::RECORD_LEN, inbound::Arrival, marks::Marks},
+    proto::{extension::RECORD_LEN, inbound::Arrival, marks::Marks, FRAGMENT_LEN},
     stats::Counter,
 };
-use core::mem::take;
+use core::{mem::take, ops::Range};
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
@@ -83,39 +83,29 @@ impl Assembly {
         self.payload = Payload::default();
     }
 
-    /// Does with `frame`, which was `seen` then, what the protocol decided. Does not sleep.
-    pub(crate) fn add(&mut self, arrival: Arrival, frame: &mut Received<'_>, seen: i64) -> Result<Option<Whole>> {
+    /// Does what the protocol decided with `part` of `frame`, which was `seen` then. Does not sleep.
+    #[inline]
+    pub(crate) fn add(&mut self, arrival: Arrival, frame: &mut Received<'_>, mut part: Range<usize>, seen: i64) -> Result<Option<Whole>> {
         if self.payload.len() == 0 {
             self.times = [seen, Tracer::now()];
         }
         let total = match arrival {
             Arrival::Part { total } => total,
-            Arrival::Map | Arrival::Message { .. } => self.payload.len() + frame.body_len(),
+            Arrival::Map | Arrival::Message { .. } => self.payload.len() + part.len(),
             _ => 0,
         };
-        while total != 0 && frame.body_len() != 0 {
-            self.payload.push(frame.take_buffer()?, total, mem::atomic()?)?;
+        while total != 0 && !part.is_empty() {
+            let len = part.len().min(FRAGMENT_LEN);
+            self.payload.push(frame.take(part.start, len)?, total, mem::atomic()?)?;
+            part.start += len;
         }
         Ok(self.finish(arrival))
     }
 
-    /// The same for the next `len` bytes of `pack`, which are one whole message.
-    pub(crate) fn add_packed(&mut self, arrival: Arrival, pack: &mut Received<'_>, len: usize, seen: i64) -> Result<Option<Whole>> {
-        self.times = [seen, Tracer::now()];
-        let flags = mem::atomic()?;
-        let mut bytes = KVec::with_capacity(len, flags)?;
-        while let piece @ [_, ..] = pack.read(len - bytes.len()) {
-            bytes.extend_from_slice(piece, flags)?;
-        }
-        if let Arrival::Message { .. } = arrival {
-            self.payload.push(bytes, len, flags)?;
-        }
-        Ok(self.finish(arrival))
-    }
-
+    #[inline]
     fn finish(&mut self, arrival: Arrival) -> Option<Whole> {
         match arrival {
-            Arrival::Nothing | Arrival::Part { .. } | Arrival::Pack => None,
+            Arrival::Nothing | Arrival::Part { .. } | Arrival::Pack(_) => None,
             Arrival::Duplicate => {
                 Counter::Duplicate.count();
                 None
@@ -143,12 +133,16 @@ impl Assembly {
     }
 }
 
-/// Takes the next record out of `pack`. If that is cut off, the rest is zeroes.
-pub(crate) fn record(pack: &mut Received<'_>) -> [u8; RECORD_LEN] {
+/// Reads the record at `offset` in `pack`.
+pub(crate) fn record(pack: &mut Received<'_>, offset: usize) -> Result<[u8; RECORD_LEN]> {
     let (mut record, mut filled) = ([0; RECORD_LEN], 0);
-    while let piece @ [_, ..] = pack.read(RECORD_LEN - filled) {
-        record[filled..][..piece.len()].copy_from_slice(piece);
+    pack.read(offset, RECORD_LEN, |piece| {
+        match piece.first_chunk() {
+            Some(whole) => record = *whole,
+            None => record[filled..][..piece.len()].copy_from_slice(piece),
+        }
         filled += piece.len();
-    }
-    record
+        Ok(())
+    })?;
+    Ok(record)
 }

@@ -6,18 +6,16 @@ use crate::{
     address::Address,
     kapi::{
         hooks::{self, Point},
-        mem,
         rdma::{Atomics, Connection, Handler, Operation as _},
     },
-    message::{Draft, Message},
+    message::Message,
     operation::{Account, Status},
+    pack::Pack,
     proto::{
         congestion,
-        extension::MAX_SPAN,
         header::HEADER_LEN,
         outbound::{AckPace, Body, Envelope, Store},
         session::Session,
-        FRAGMENT_LEN,
     },
     stats::Counter,
     tunables,
@@ -156,7 +154,8 @@ impl Store for SendQueue {
     fn start_next(&mut self) -> Option<(Envelope, Arc<Message>)> {
         loop {
             let message = self.waiting.pop_front()?;
-            let is_possible = message
+            let is_possible = message.extras.is_none()
+                || message
                 .operations()
                 .all(|it| it.has_succeeded() || it.transfer().verb.needs() <= self.atomics);
             if is_possible {
@@ -171,9 +170,9 @@ impl Store for SendQueue {
         }
     }
 
-    fn plain_len(&self, ahead: usize) -> Option<usize> {
-        let message = self.waiting.iter().nth(ahead)?;
-        message.extras.is_none().then(|| message.payload.len())
+    fn plain_lens(&self) -> impl Iterator<Item = usize> {
+        let plain = self.waiting.iter().take_while(|message| message.extras.is_none());
+        plain.map(|message| message.payload.len())
     }
 
     fn acknowledge(&mut self, sequence: u64) {
@@ -209,7 +208,7 @@ impl Store for SendQueue {
 
 impl Prelude {
     /// Stages one more request. Returns whether that was the frame, which comes last.
-    fn advance<H: Handler>(&mut self, connection: &mut Connection<H, Message>) -> Result<bool> {
+    fn advance<H: Handler>(&mut self, connection: &mut Connection<H>) -> Result<bool> {
         while let Some(operation) = self.message.operations().nth(self.operation) {
             // One that succeeded on an earlier link is not repeated.
             if self.step < operation.transfer().steps() && !operation.has_succeeded() {
@@ -230,21 +229,9 @@ impl Prelude {
     }
 }
 
-/// Copies the messages of a pack into one buffer after another.
-fn pack(session: &mut Session<Arc<Message>>, queue: &mut SendQueue) -> Result<Arc<Message>> {
-    let (mut draft, flags) = (Draft::default(), mem::atomic()?);
-    while let Some((record, message)) = session.next_packed(queue) {
-        for bytes in [&record[..], message.payload.fragment(0).ok_or(EINVAL)?] {
-            draft.payload.append(bytes, MAX_SPAN * FRAGMENT_LEN, flags)?;
-        }
-    }
-    Counter::PackSent.count();
-    Ok(Message::new(draft, flags)?.into_arc())
-}
-
 /// Stages as many requests as are due and fit. Does not sleep.
 pub(crate) fn stage<H: Handler>(
-    connection: &mut Connection<H, Message>,
+    connection: &mut Connection<H>,
     session: &mut Session<Arc<Message>>,
     queue: &mut SendQueue,
 ) -> Result {
@@ -284,10 +271,11 @@ pub(crate) fn stage<H: Handler>(
             Body::Fragments { payload, index, count } => {
                 connection.stage_from(&frame.header, payload, index..index + count)?;
             }
-            Body::Pack => {
-                let pack = pack(session, queue)?;
-                let count = pack.len().div_ceil(FRAGMENT_LEN);
-                connection.stage_from(&frame.header, pack, 0..count)?;
+            Body::Pack { count } => {
+                let pack = Pack::new(count, core::iter::from_fn(|| session.next_packed(queue)))?;
+                let buffers = 0..Pack::buffers(&pack).count();
+                Counter::PackSent.count();
+                connection.stage_from(&frame.header, pack, buffers)?;
                 connection.signal();
             }
         }

@@ -1,64 +1,108 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A cache of the buffers that payloads are kept in.
+//! Caches for the buffers that payloads are kept in.
 //!
 //! They are filled as soon as they are allocated, and `init_on_alloc` would have `kmalloc` clear each
 //! first. A vector never shows what it has not been given, so that adds nothing here.
 
 use super::{ffi, hooks};
-use core::ptr::{self, NonNull};
+use core::{
+    alloc::Layout,
+    ptr::{self, NonNull},
+};
 use kernel::{
-    alloc::Flags,
+    alloc::{AllocError, Allocator, Flags, NumaNode},
     prelude::*,
-    sync::atomic::{Acquire, Atomic, Release},
+    sync::atomic::{Atomic, Relaxed},
 };
 
-/// The capacity of each.
-pub(crate) const BUFFER_LEN: usize = ffi::KAPI_BUFFER_LEN as usize;
+/// Up to 4 KiB that can be mapped for DMA. It cannot grow beyond the capacity that it was made with.
+pub(crate) type ByteBuf = Vec<u8, Buffers>;
 
-/// Null, or the cache of the module's one [`Cache`].
-static CACHE: Atomic<*mut ffi::kmem_cache> = Atomic::new(ptr::null_mut());
+/// The length of the objects of the first cache. Those of each later one are twice as long.
+const SHORTEST: usize = 64;
 
-/// # Invariants
-///
-/// It owns the cache in [`CACHE`].
-pub(super) struct Cache(());
+const NAMES: [&CStr; 7] = [
+    c"rds_ib_rs-64",
+    c"rds_ib_rs-128",
+    c"rds_ib_rs-256",
+    c"rds_ib_rs-512",
+    c"rds_ib_rs-1k",
+    c"rds_ib_rs-2k",
+    c"rds_ib_rs-4k",
+];
 
-impl Cache {
+/// Each is null, or a cache that the module's one [`Caches`] owns.
+static CACHES: [Atomic<*mut ffi::kmem_cache>; NAMES.len()] = [const { Atomic::new(ptr::null_mut()) }; NAMES.len()];
+
+/// Owns the caches.
+pub(super) struct Caches(());
+
+impl Caches {
     /// # Safety
     ///
-    /// It must be called at most once, and nothing may call [`buffer`] while the result is dropped.
+    /// It must be called at most once, and no [`ByteBuf`] may be made while the result is dropped.
     pub(super) unsafe fn new() -> Result<Self> {
         /// The allocator does not clear the objects of a cache that has one.
         extern "C" fn construct(_: *mut c_void) {}
 
-        hooks::fallible()?;
-        // SAFETY: The function lasts as long as the module, which destroys the cache first.
-        let cache = unsafe { ffi::kapi_create_buffer_cache(Some(construct)) };
-        CACHE.store(NonNull::new(cache).ok_or(ENOMEM)?.as_ptr(), Release);
-        // INVARIANT: It was just stored.
-        Ok(Self(()))
+        // SAFETY: It only returns a constant of the architecture.
+        let line = unsafe { ffi::kapi_dma_get_cache_alignment() } as c_uint;
+        let this = Self(());
+        for (class, (slot, name)) in CACHES.iter().zip(NAMES).enumerate() {
+            let (name, len) = (name.as_char_ptr(), (SHORTEST << class) as c_uint);
+            hooks::fallible()?;
+            // SAFETY: The name is copied, and the module destroys the cache before the function goes.
+            let cache = unsafe { ffi::kapi_create_buffer_cache(name, len, len.max(line), Some(construct)) };
+            slot.store(NonNull::new(cache).ok_or(ENOMEM)?.as_ptr(), Relaxed);
+        }
+        Ok(this)
     }
 }
 
-impl Drop for Cache {
+impl Drop for Caches {
     fn drop(&mut self) {
-        // SAFETY: By the invariant it is ours, and nothing is allocating from it. If a buffer is
-        // left, the kernel warns and keeps the cache.
-        unsafe { ffi::kmem_cache_destroy(CACHE.xchg(ptr::null_mut(), Acquire)) }
+        for slot in &CACHES {
+            // SAFETY: It is ours or null, and nothing is allocating from it. If a buffer is left,
+            // the kernel warns and keeps the cache.
+            unsafe { ffi::kmem_cache_destroy(slot.xchg(ptr::null_mut(), Relaxed)) }
+        }
     }
 }
 
-/// An empty vector with room for `len` bytes, which can be mapped for DMA.
-pub(crate) fn buffer(len: usize, flags: Flags) -> Result<KVec<u8>> {
-    let cache = CACHE.load(Acquire);
-    if len <= BUFFER_LEN / 2 || len > BUFFER_LEN || cache.is_null() {
-        return Ok(KVec::with_capacity(len, flags)?);
+/// The allocator of a [`ByteBuf`].
+pub(crate) struct Buffers;
+
+// SAFETY: An allocation is an object of a slab that is long enough and aligned to its length, and
+// stays valid until it is freed. Resizing one fails, and leaves it as it was.
+unsafe impl Allocator for Buffers {
+    const MIN_ALIGN: usize = 1;
+
+    #[inline]
+    unsafe fn realloc(
+        old: Option<NonNull<u8>>,
+        layout: Layout,
+        old_layout: Layout,
+        flags: Flags,
+        _node: NumaNode,
+    ) -> Result<NonNull<[u8]>, AllocError> {
+        let raw = match (old.filter(|_| old_layout.size() != 0), layout.size()) {
+            (old, 0) => {
+                if let Some(old) = old {
+                    // SAFETY: By the safety requirement it came from here, and is not used again.
+                    unsafe { ffi::kfree(old.as_ptr().cast()) };
+                }
+                ptr::without_provenance_mut(layout.align())
+            }
+            (None, len) => {
+                let class = usize::BITS - ((len.max(layout.align()) - 1) / SHORTEST).leading_zeros();
+                let cache = CACHES.get(class as usize).ok_or(AllocError)?.load(Relaxed);
+                let cache = NonNull::new(cache).ok_or(AllocError)?;
+                // SAFETY: The cache is not destroyed meanwhile, and `Flags` has nothing but a `gfp_t`.
+                unsafe { ffi::kapi_kmem_cache_alloc(cache.as_ptr(), core::mem::transmute::<Flags, u32>(flags)) }.cast()
+            }
+            (Some(_), _) => ptr::null_mut(),
+        };
+        Ok(NonNull::slice_from_raw_parts(NonNull::new(raw).ok_or(AllocError)?, layout.size()))
     }
-    // SAFETY: The cache is not destroyed during this call, and `Flags` has nothing but a `gfp_t`.
-    let raw = unsafe { ffi::kapi_kmem_cache_alloc(cache, core::mem::transmute::<Flags, u32>(flags)) };
-    let raw = NonNull::new(raw).ok_or(ENOMEM)?;
-    // SAFETY: It is a new slab object of that length. `Kmalloc` resizes and frees with `krealloc`,
-    // which takes an object of any cache.
-    Ok(unsafe { KVec::from_raw_parts(raw.as_ptr().cast(), 0, BUFFER_LEN) })
 }

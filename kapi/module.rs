@@ -3,7 +3,7 @@
 //! The module's lifetime: nothing that the kernel can call back outlives its text.
 
 use super::{
-    buffers::Cache,
+    buffers::Caches,
     ffi, hooks, mem,
     socket::{Family, Protocol},
 };
@@ -25,14 +25,14 @@ pub(crate) struct Module<P: Protocol> {
     // Dropped in this order.
     _family: Family<P>,
     _runtime: Runtime,
-    _buffers: Cache,
+    _buffers: Caches,
 }
 
 impl<P: Protocol> kernel::Module for Module<P> {
     fn init(module: &'static ThisModule) -> Result<Self> {
         // SAFETY: A module starts once. This is dropped after the runtime, here or with `Self`, and
         // then none of its code runs any more.
-        let buffers = unsafe { Cache::new() }?;
+        let buffers = unsafe { Caches::new() }?;
         let runtime = Runtime::start()?;
         let service = P::start()?;
         // SAFETY: Nothing fails after this, so the family is dropped only by the module's exit.

@@ -10,16 +10,17 @@ bool kapi_ratelimit(void)
 	return ___ratelimit(&state, KBUILD_MODNAME);
 }
 
-struct kmem_cache *kapi_create_buffer_cache(void (*ctor)(void *))
+struct kmem_cache *kapi_create_buffer_cache(const char *name, unsigned int len, unsigned int align,
+					    void (*ctor)(void *))
 {
 	struct kmem_cache_args args = {
-		.align = KAPI_BUFFER_LEN,
-		.usersize = KAPI_BUFFER_LEN,
+		.align = align,
+		.usersize = len,
 		.ctor = ctor,
 		.sheaf_capacity = 120,
 	};
 
-	return kmem_cache_create(KBUILD_MODNAME "_buffers", KAPI_BUFFER_LEN, &args, 0);
+	return kmem_cache_create(name, len, &args, 0);
 }
 
 void *kapi_kmem_cache_alloc(struct kmem_cache *cache, gfp_t flags)

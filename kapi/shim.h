@@ -38,9 +38,6 @@ enum {
 /* How many per-CPU counters there are. */
 #define KAPI_COUNTERS 96
 
-/* The length of the objects of kapi_create_buffer_cache(). */
-#define KAPI_BUFFER_LEN 4096
-
 /* Defined in hooks.c, which only a build for the selftests has. */
 extern unsigned int kapi_hook_fail_site;
 extern unsigned int kapi_hook_fail_skip;
@@ -49,7 +46,8 @@ extern unsigned int kapi_hook_fail_reset;
 
 bool kapi_ratelimit(void);
 
-struct kmem_cache *kapi_create_buffer_cache(void (*ctor)(void *));
+struct kmem_cache *kapi_create_buffer_cache(const char *name, unsigned int len, unsigned int align,
+					    void (*ctor)(void *));
 void *kapi_kmem_cache_alloc(struct kmem_cache *cache, gfp_t flags);
 
 void kapi_spin_lock_bh(spinlock_t *lock);

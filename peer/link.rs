@@ -147,24 +147,26 @@ impl Peer {
         let (body_len, seen) = (frame.body_len(), Tracer::now());
         Counter::ReceiveCompletion.count();
         let arrival = state.session.frame_arrived(frame.head(), body_len, &mut state.queue)?;
-        if arrival != Arrival::Pack {
+        let Arrival::Pack(mut pack) = arrival else {
             if arrival == Arrival::Nothing && body_len == 0 {
                 Counter::AckReceived.count();
             }
-            let whole = state.assembly.add(arrival, &mut frame, seen)?;
+            let whole = state.assembly.add(arrival, &mut frame, 0..body_len, seen)?;
             return whole.map_or(Ok(()), |whole| Ok(self.dispatch(state, whole)?));
-        }
+        };
 
         Counter::PackReceived.count();
-        while let left @ 1.. = frame.body_len() {
-            let (arrival, len) = state.session.record_arrived(&recv::record(&mut frame), left)?;
-            if let Some(whole) = state.assembly.add_packed(arrival, &mut frame, len, seen)? {
+        while let Some(offset) = pack.next_record() {
+            let record = recv::record(&mut frame, offset)?;
+            let (arrival, part) = state.session.record_arrived(&mut pack, &record)?;
+            if let Some(whole) = state.assembly.add(arrival, &mut frame, part, seen)? {
                 self.dispatch(state, whole)?;
             }
         }
         Ok(())
     }
 
+    #[inline]
     fn dispatch(&self, state: &mut State, whole: Whole) -> Result {
         match whole {
             Whole::Map(map) => {

@@ -3,6 +3,7 @@
 //! What two hosts that both run this module add to the wire, and how they agree on it for a link.
 
 use super::{field, header::Header, Violation, FRAGMENT_LEN};
+use core::ops::Range;
 
 /// The features. With any of them, the link has credits.
 pub(crate) const PACKS: u8 = 0x01;
@@ -16,15 +17,15 @@ const MAGIC: u8 = 0x52;
 const VERSION: u8 = 1;
 
 /// The most fragments that we put in a frame, or take in one.
-pub(crate) const MAX_SPAN: usize = 8;
+pub(crate) const MAX_SPAN: usize = 11;
 
 /// The fewest receives that are worth having, when buffers are joined into larger ones.
 const MIN_WINDOW: usize = 16;
 
-/// The longest message that is packed. Copying a longer one costs more than a frame of its own.
-pub(crate) const MAX_PACKED_LEN: usize = 2048;
+/// The longest message that is copied into a pack. Longer ones are sent from where they are.
+pub(crate) const MAX_COPIED_LEN: usize = 2048;
 
-/// The length of what precedes each message in a pack.
+/// The length of what a pack says of each of its messages.
 pub(crate) const RECORD_LEN: usize = 16;
 
 /// What one side can do.
@@ -113,26 +114,90 @@ impl Framing {
 pub(super) fn encode_record(header: &Header) -> [u8; RECORD_LEN] {
     let mut bytes = [0; RECORD_LEN];
     bytes[0..8].copy_from_slice(&header.sequence.to_be_bytes());
-    bytes[8..10].copy_from_slice(&(header.len as u16).to_be_bytes());
-    bytes[10..12].copy_from_slice(&header.source_port.to_be_bytes());
-    bytes[12..14].copy_from_slice(&header.dest_port.to_be_bytes());
-    bytes[14] = header.flags;
+    bytes[8..12].copy_from_slice(&header.len.to_be_bytes());
+    bytes[8] = header.flags;
+    bytes[12..14].copy_from_slice(&header.source_port.to_be_bytes());
+    bytes[14..16].copy_from_slice(&header.dest_port.to_be_bytes());
     bytes
 }
 
-/// Reads the record of a message in a pack, of which `left` bytes remain, counting the record.
-pub(super) fn decode_record(bytes: &[u8; RECORD_LEN], left: usize) -> Result<Header, Violation> {
-    let header = Header {
-        sequence: u64::from_be_bytes(field(bytes, 0)),
-        len: u16::from_be_bytes(field(bytes, 8)).into(),
-        source_port: u16::from_be_bytes(field(bytes, 10)),
-        dest_port: u16::from_be_bytes(field(bytes, 12)),
-        flags: bytes[14],
-        ..Header::default()
-    };
-    let len = header.len as usize;
-    if header.has_no_ports() || len > MAX_PACKED_LEN || RECORD_LEN + len > left {
-        return Err(Violation::BadPack);
+/// Where the next message of a pack is. A pack has its payloads first, so that those of whole
+/// fragments arrive in buffers of their own, and then their records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Unpacker {
+    payload: usize,
+    payloads_end: usize,
+    record: usize,
+    end: usize,
+}
+
+impl Unpacker {
+    pub(super) fn new(count: u32, body_len: usize) -> Option<Self> {
+        let payloads_end = body_len.checked_sub((count as usize).checked_mul(RECORD_LEN)?)?;
+        (count != 0).then_some(Self {
+            payload: 0,
+            payloads_end,
+            record: payloads_end,
+            end: body_len,
+        })
     }
-    Ok(header)
+
+    /// The offset of the next record, if there is one.
+    pub(crate) fn next_record(&self) -> Option<usize> {
+        (self.record < self.end).then_some(self.record)
+    }
+
+    /// Reads that record. Returns its message's header, and where the payload is.
+    pub(super) fn read(
+        &mut self,
+        bytes: &[u8; RECORD_LEN],
+    ) -> Result<(Header, Range<usize>), Violation> {
+        let header = Header {
+            sequence: u64::from_be_bytes(field(bytes, 0)),
+            flags: bytes[8],
+            len: u32::from_be_bytes(field(bytes, 8)) & 0xff_ffff,
+            source_port: u16::from_be_bytes(field(bytes, 12)),
+            dest_port: u16::from_be_bytes(field(bytes, 14)),
+            ..Header::default()
+        };
+        let payload = self.payload..self.payload + header.len as usize;
+        (self.payload, self.record) = (payload.end, self.record + RECORD_LEN);
+        let fits = match self.next_record() {
+            Some(_) => payload.end <= self.payloads_end,
+            None => payload.end == self.payloads_end,
+        };
+        if header.has_no_ports() || !fits {
+            return Err(Violation::BadPack);
+        }
+        Ok((header, payload))
+    }
+}
+
+/// What is left of a pack that is being filled.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PackRoom {
+    bytes: usize,
+    /// How many more fragments it can gather; `None` if its messages are copied.
+    fragments: Option<usize>,
+}
+
+impl PackRoom {
+    /// For a pack whose first message has `len` bytes.
+    pub(super) fn new(framing: Framing, len: usize) -> Self {
+        Self {
+            bytes: framing.frame_len(),
+            fragments: (len > MAX_COPIED_LEN).then_some(framing.span),
+        }
+    }
+
+    /// What is left after a message of `len` bytes, if that can join.
+    pub(super) fn after(self, len: usize) -> Option<Self> {
+        let fragments = match (self.fragments, len > MAX_COPIED_LEN) {
+            (Some(left), true) => Some(left.checked_sub(len.div_ceil(FRAGMENT_LEN))?),
+            (None, false) => None,
+            _ => return None,
+        };
+        let bytes = self.bytes.checked_sub(RECORD_LEN + len)?;
+        Some(Self { bytes, fragments })
+    }
 }

@@ -4,7 +4,7 @@
 
 use super::{
     congestion::MAP_LEN,
-    extension::Framing,
+    extension::{Framing, Unpacker},
     header::{Header, ACK_REQUIRED, CONG_BITMAP, PACK, RETRANSMITTED},
     marks::Marks,
     Violation, MAX_MESSAGE_LEN,
@@ -26,8 +26,8 @@ pub(crate) enum Arrival {
         sequence: u64,
         marks: Marks,
     },
-    /// Its payload is records, each followed by a message: pass each record to `record_arrived`.
-    Pack,
+    /// Its payload is several messages: pass each of their records to `record_arrived`.
+    Pack(Unpacker),
     /// It ends a message that had arrived before. Its payload is not needed.
     Duplicate,
     /// It ends a ping: queue an empty message from port 0 to `source_port`, then call `settle`.
@@ -120,7 +120,8 @@ impl Inbound {
             let is_pack = header.has_no_ports()
                 && body_len <= framing.frame_len()
                 && self.link.partial.is_none();
-            return is_pack.then_some(Arrival::Pack).ok_or(Violation::BadPack);
+            let pack = Unpacker::new(header.len, body_len).filter(|_| is_pack);
+            return pack.map(Arrival::Pack).ok_or(Violation::BadPack);
         }
 
         let mut partial = match self.link.partial.take() {

@@ -4,7 +4,7 @@
 
 use super::{
     congestion::MAP_LEN,
-    extension::{encode_record, Framing, MAX_PACKED_LEN, RECORD_LEN},
+    extension::{encode_record, Framing, PackRoom, RECORD_LEN},
     header::{Header, ACK_REQUIRED, CONG_BITMAP, PACK, RETRANSMITTED},
     marks::Marks,
     Violation, FRAGMENT_LEN,
@@ -54,8 +54,8 @@ pub(crate) trait Store {
     /// Marks the oldest waiting message as started, and returns it.
     fn start_next(&mut self) -> Option<(Envelope, Self::Payload)>;
 
-    /// The length of the waiting message that has `ahead` before it, unless it has more than a payload.
-    fn plain_len(&self, ahead: usize) -> Option<usize>;
+    /// The lengths of the waiting messages, up to the first that has more than a payload.
+    fn plain_lens(&self) -> impl Iterator<Item = usize>;
 
     /// Frees the started messages numbered up to `sequence`.
     fn acknowledge(&mut self, sequence: u64);
@@ -82,8 +82,9 @@ pub(crate) enum Body<P> {
         index: usize,
         count: usize,
     },
-    /// All that `next_packed` yields from now on: each record, followed by its payload.
-    Pack,
+    /// The `count` messages that `next_packed` now yields: their payloads, and then their records.
+    /// Either all are to be copied, or none is and their fragments are at most the link's span.
+    Pack { count: usize },
 }
 
 /// A message or map of which some fragments are still to go.
@@ -99,8 +100,6 @@ struct Current<P> {
 struct OnLink<P> {
     current: Option<Current<P>>,
     map_is_due: bool,
-    /// How many more bytes the pack that is being filled can take.
-    pack_room: usize,
     /// The last message of which every fragment has gone out.
     finished: u64,
     /// The last message that asked for an ack.
@@ -116,7 +115,6 @@ impl<P> OnLink<P> {
             current: None,
             // Even an empty map must go: the other side keeps the last one across links.
             map_is_due: true,
-            pack_room: 0,
             finished: 0,
             asked: 0,
             acked: 0,
@@ -209,13 +207,13 @@ impl<P: Clone> Outbound<P> {
             Self::start_map(store)
         } else if !self.probe_acked {
             return (self.link.finished != PROBE).then(|| self.probe(PROBE));
-        } else if framing.packs && starts_a_pack(store, framing) {
-            self.link.pack_room = framing.frame_len();
+        } else if let count @ 2.. = packable(store, framing) {
             let header = Header {
+                len: count as u32,
                 flags: PACK,
                 ..Header::default()
             };
-            return Some((header, Body::Pack));
+            return Some((header, Body::Pack { count }));
         } else if let Some(current) = self.start_message(store) {
             current
         } else if core::mem::take(&mut self.wants_ack)
@@ -258,8 +256,6 @@ impl<P: Clone> Outbound<P> {
         &mut self,
         store: &mut impl Store<Payload = P>,
     ) -> Option<([u8; RECORD_LEN], P)> {
-        let room = core::mem::take(&mut self.link.pack_room);
-        self.link.pack_room = room.checked_sub(packed_len(store, 0)?)?;
         let Current {
             header, payload, ..
         } = self.start_message(store)?;
@@ -327,16 +323,12 @@ impl<P: Clone> Outbound<P> {
     }
 }
 
-/// How much of a pack the waiting message that has `ahead` before it would take.
-fn packed_len(store: &impl Store, ahead: usize) -> Option<usize> {
-    let len = store
-        .plain_len(ahead)
-        .filter(|&len| len <= MAX_PACKED_LEN)?;
-    Some(RECORD_LEN + len)
-}
-
-/// Whether the next two messages can share a frame.
-fn starts_a_pack(store: &impl Store, framing: Framing) -> bool {
-    let both = || Some(packed_len(store, 1)? + packed_len(store, 0)?);
-    both().is_some_and(|len| len <= framing.frame_len())
+/// How many of the waiting messages can share a frame.
+fn packable(store: &impl Store, framing: Framing) -> usize {
+    let mut lens = store.plain_lens().peekable();
+    let Some(&first) = lens.peek().filter(|_| framing.packs) else {
+        return 0;
+    };
+    let fill = |room: &mut PackRoom, len| room.after(len).map(|left| *room = left);
+    lens.scan(PackRoom::new(framing, first), fill).count()
 }

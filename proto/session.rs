@@ -6,12 +6,13 @@ use super::{
     connect::Agreement,
     credit::Credits,
     dial::Millis,
-    extension::{decode_record, Framing, MAX_PACKED_LEN, RECORD_LEN},
+    extension::{Framing, Unpacker, RECORD_LEN},
     header::{Header, HEADER_LEN},
     inbound::{Arrival, Inbound},
     outbound::{Body, Outbound, Store},
     Violation,
 };
+use core::ops::Range;
 
 /// How long a link may be quiet before [`Session::heartbeat`] is due.
 pub(crate) const HEARTBEAT_INTERVAL: Millis = 5000;
@@ -125,17 +126,12 @@ impl<P: Clone> Session<P> {
         })
     }
 
-    /// The next record and payload for the [`Body::Pack`] that was just returned, until it is full.
+    /// The next record and payload for the [`Body::Pack`] that was just returned.
     pub(crate) fn next_packed(
         &mut self,
         store: &mut impl Store<Payload = P>,
     ) -> Option<([u8; RECORD_LEN], P)> {
         self.outbound.next_packed(store)
-    }
-
-    /// Whether a message of `len` bytes could share a frame on this link.
-    pub(crate) fn would_pack(&self, len: usize) -> bool {
-        self.framing.packs && len <= MAX_PACKED_LEN
     }
 
     /// Whether the last frame was a fragment that others must follow.
@@ -156,16 +152,14 @@ impl<P: Clone> Session<P> {
         self.inbound.frame(&header, body_len, self.framing)
     }
 
-    /// Takes the next record of an [`Arrival::Pack`], of which `left` bytes remain, counting it.
-    ///
-    /// Returns what to do with the payload that follows it, and the length of that.
+    /// Takes the record at [`Unpacker::next_record`]. Returns what to do, and where its payload is.
     pub(crate) fn record_arrived(
         &mut self,
+        pack: &mut Unpacker,
         record: &[u8; RECORD_LEN],
-        left: usize,
-    ) -> Result<(Arrival, usize), Violation> {
-        let header = decode_record(record, left)?;
-        Ok((self.inbound.record(header)?, header.len as usize))
+    ) -> Result<(Arrival, Range<usize>), Violation> {
+        let (header, payload) = pack.read(record)?;
+        Ok((self.inbound.record(header)?, payload))
     }
 
     /// Says what became of an [`Arrival::Message`] or [`Arrival::Ping`].

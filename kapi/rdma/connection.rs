@@ -42,7 +42,7 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    pub(crate) const MAX_SPAN: usize = 8;
+    pub(crate) const MAX_SPAN: usize = 11;
 
     /// How many pieces of memory one send can gather.
     pub(crate) fn send_sges(&self) -> u32 {
@@ -77,41 +77,41 @@ impl Drop for Qp {
     }
 }
 
-struct Rings<S> {
-    send: SendRing<S>,
+struct Rings {
+    send: SendRing,
     recv: RecvRing,
 }
 
 /// All that goes with the QP.
-struct Wiring<S> {
+struct Wiring {
     // Dropped in this order, after `drop` has silenced the consumer: the device stops using the
     // rings, then they are freed, then the QP's last completions are discarded.
     qp: Qp,
     /// Only the [`Connection`] touches them, through `&mut`.
-    rings: UnsafeCell<Rings<S>>,
+    rings: UnsafeCell<Rings>,
     room: Room,
 }
 
 // SAFETY: A QP may be used and destroyed by any thread, and the rings are `Send`.
-unsafe impl<S: Source> Send for Wiring<S> {}
+unsafe impl Send for Wiring {}
 // SAFETY: A `&Wiring` is shared only with a `Handshake`, which does not touch the rings.
-unsafe impl<S: Source> Sync for Wiring<S> {}
+unsafe impl Sync for Wiring {}
 
-impl<S> Drop for Wiring<S> {
+impl Drop for Wiring {
     fn drop(&mut self) {
         hooks::pause(Point::Retire);
         self.room.tell(None);
     }
 }
 
-struct Parts<H: Handler, S> {
+struct Parts<H: Handler> {
     // Dropped in this order.
-    wiring: Wiring<S>,
+    wiring: Wiring,
     home: H::Home,
     id: Id<H>,
 }
 
-/// A QP with its rings and its id. `H` gets its events and completions; `S` is what it sends.
+/// A QP with its rings and its id. `H` gets its events and completions.
 ///
 /// It may be dropped in any context. A worker then destroys the QP, frees the rings, and only then
 /// lets go of the id and the CQ. Whatever was in flight may or may not have arrived.
@@ -121,9 +121,9 @@ struct Parts<H: Handler, S> {
 /// # Invariants
 ///
 /// It is the only `Connection` for its `Parts`.
-pub(crate) struct Connection<H: Handler, S: Source>(Shared<Parts<H, S>>);
+pub(crate) struct Connection<H: Handler>(Shared<Parts<H>>);
 
-impl<H: Handler + Consumer, S: Source> Connection<H, S> {
+impl<H: Handler + Consumer> Connection<H> {
     /// Gives `id` a QP that completes into `room`. May sleep.
     ///
     /// `home` is kept until the id is freed.
@@ -133,7 +133,7 @@ impl<H: Handler + Consumer, S: Source> Connection<H, S> {
         home: H::Home,
         room: Room,
         shape: &Shape,
-    ) -> Result<(Self, Handshake<H, S>)> {
+    ) -> Result<(Self, Handshake<H>)> {
         let (pd, tag) = (room.pd(), room.tag());
         let limits = pd.device().limits();
         if !id.device().is(pd.device())
@@ -200,8 +200,8 @@ impl<H: Handler + Consumer, S: Source> Connection<H, S> {
     }
 }
 
-impl<H: Handler, S: Source> Connection<H, S> {
-    fn rings(&mut self) -> &mut Rings<S> {
+impl<H: Handler> Connection<H> {
+    fn rings(&mut self) -> &mut Rings {
         // SAFETY: Only the `Connection` touches the rings, and by the invariant that is `self`.
         unsafe { &mut *self.0.wiring.rings.get() }
     }
@@ -250,7 +250,7 @@ impl<H: Handler, S: Source> Connection<H, S> {
     }
 
     /// Stages a frame of `head` and `buffers` of `source`, which is kept while it is needed.
-    pub(crate) fn stage_from(&mut self, head: &[u8], source: Arc<S>, buffers: Range<usize>) -> Result {
+    pub(crate) fn stage_from(&mut self, head: &[u8], source: Arc<dyn Source>, buffers: Range<usize>) -> Result {
         self.rings().send.stage_from(head, source, buffers)
     }
 
@@ -327,12 +327,12 @@ impl<H: Handler, S: Source> Connection<H, S> {
 }
 
 /// The right to connect or accept, once. The [`Connection`] is not torn down while it exists.
-pub(crate) struct Handshake<H: Handler, S: Source> {
-    parts: Shared<Parts<H, S>>,
+pub(crate) struct Handshake<H: Handler> {
+    parts: Shared<Parts<H>>,
     offer: Option<Offer>,
 }
 
-impl<H: Handler, S: Source> Handshake<H, S> {
+impl<H: Handler> Handshake<H> {
     /// Accepts the id's request, if it came with one, and otherwise sends a request.
     ///
     /// Must not be called from a CM handler. On iWARP, a request blocks until TCP has connected.

@@ -5,9 +5,9 @@
 //! These types do not know when the device is using them. The rings do, and keep them private.
 
 use super::{Device, Pd};
-use crate::kapi::{buffers, ffi, hooks, mem, pages::Piece};
+use crate::kapi::{buffers::ByteBuf, ffi, hooks, mem, pages::Piece};
 use core::{ptr::NonNull, slice};
-use kernel::{alloc::Flags, page::PAGE_SIZE, prelude::*};
+use kernel::{alloc::Flags, prelude::*};
 
 /// Which way data flows through a mapping.
 #[derive(Clone, Copy)]
@@ -152,7 +152,7 @@ impl Drop for Mapping {
 pub(super) struct Buffer {
     // Dropped in this order.
     mapping: Mapping,
-    bytes: KVec<u8>,
+    bytes: ByteBuf,
 }
 
 impl Buffer {
@@ -165,8 +165,8 @@ impl Buffer {
         direction: Direction,
         flags: Flags,
     ) -> Result<Self> {
-        let mut bytes = buffers::buffer(len, flags)?;
-        // SAFETY: A `KVec` is from a slab, and this one is dropped after the mapping.
+        let mut bytes = ByteBuf::with_capacity(len, flags)?;
+        // SAFETY: A `ByteBuf` is from a slab, and this one is dropped after the mapping.
         let mapping = unsafe { Mapping::new(pd, bytes.as_mut_ptr(), len, direction) }?;
         // INVARIANT: As just made.
         Ok(Self { mapping, bytes })
@@ -187,7 +187,7 @@ impl Buffer {
     /// # Safety
     ///
     /// The device must have written them, and be done with the buffer.
-    pub(super) unsafe fn into_bytes(self, len: usize) -> KVec<u8> {
+    pub(super) unsafe fn into_bytes(self, len: usize) -> ByteBuf {
         let Self { mapping, mut bytes } = self;
         drop(mapping);
         // SAFETY: By the safety requirement they are initialised, and so within the capacity.
@@ -211,6 +211,13 @@ impl<'a> Span<'a> {
     /// Cuts it to at most `len` bytes.
     pub(super) fn first(mut self, len: usize) -> Self {
         self.len = self.len.min(len);
+        self
+    }
+
+    /// Cuts off up to `len` bytes at its start.
+    pub(super) fn skip(mut self, len: usize) -> Self {
+        let len = len.min(self.len);
+        (self.offset, self.len) = (self.offset + len, self.len - len);
         self
     }
 
@@ -274,13 +281,16 @@ impl<'a> Span<'a> {
     }
 }
 
-/// Many small buffers, mapped a page at a time. No two share a cache line.
+/// How much of the memory of [`Cells`] is mapped at a time.
+const SHEET_LEN: usize = 4096;
+
+/// Many small buffers, mapped a sheet at a time. No two share a cache line.
 ///
 /// # Invariants
 ///
-/// `len <= 1 << shift <= PAGE_SIZE`, and each of `pages` is `PAGE_SIZE` long.
+/// `len <= 1 << shift <= SHEET_LEN`, and each of `sheets` is `SHEET_LEN` long.
 pub(super) struct Cells {
-    pages: KVec<Buffer>,
+    sheets: KVec<Buffer>,
     shift: u32,
     len: usize,
 }
@@ -300,18 +310,18 @@ impl Cells {
         // SAFETY: It only returns a constant of the architecture.
         let line = unsafe { ffi::kapi_dma_get_cache_alignment() } as usize;
         let stride = len.max(line).checked_next_power_of_two();
-        let stride = stride.filter(|&stride| stride <= PAGE_SIZE).ok_or(EINVAL)?;
+        let stride = stride.filter(|&stride| stride <= SHEET_LEN).ok_or(EINVAL)?;
 
-        let page_count = count.div_ceil(PAGE_SIZE / stride);
-        let mut pages = KVec::with_capacity(page_count, mem::sleeping()?)?;
-        for _ in 0..page_count {
+        let sheet_count = count.div_ceil(SHEET_LEN / stride);
+        let mut sheets = KVec::with_capacity(sheet_count, mem::sleeping()?)?;
+        for _ in 0..sheet_count {
             // SAFETY: The caller's `Pd` outlives the cells, and so this.
-            let page = unsafe { Buffer::new(pd, PAGE_SIZE, direction, mem::charged()?) }?;
-            pages.push_within_capacity(page)?;
+            let sheet = unsafe { Buffer::new(pd, SHEET_LEN, direction, mem::charged()?) }?;
+            sheets.push_within_capacity(sheet)?;
         }
         // INVARIANT: As checked above.
         Ok(Self {
-            pages,
+            sheets,
             shift: stride.trailing_zeros(),
             len,
         })
@@ -324,10 +334,10 @@ impl Cells {
 
     pub(super) fn cell(&mut self, index: usize) -> Result<Span<'_>> {
         let start = index << self.shift;
-        // INVARIANT: By ours, a cell does not cross the end of its page.
+        // INVARIANT: By ours, a cell does not cross the end of its sheet.
         Ok(Span {
-            buffer: self.pages.get_mut(start / PAGE_SIZE).ok_or(EINVAL)?,
-            offset: start % PAGE_SIZE,
+            buffer: self.sheets.get_mut(start / SHEET_LEN).ok_or(EINVAL)?,
+            offset: start % SHEET_LEN,
             len: self.len,
         })
     }

@@ -12,7 +12,7 @@ use super::{
     dma::{Buffer, Cells, Direction},
     Pd, Shape,
 };
-use crate::kapi::{ffi, hooks, mem};
+use crate::kapi::{buffers::ByteBuf, ffi, hooks, mem};
 use core::{iter, ptr, slice};
 use kernel::{error::to_result, prelude::*};
 
@@ -29,6 +29,8 @@ pub(super) struct RecvRing {
     bodies: KVVec<Buffer>,
     body_len: usize,
     span: usize,
+    /// How many bodies of each slot the CPU may have read or replaced since it was last posted.
+    touched: KVec<usize>,
     count: usize,
     oldest: usize,
     posted: usize,
@@ -66,6 +68,7 @@ impl RecvRing {
             bodies,
             body_len,
             span: 0,
+            touched: KVec::from_elem(usize::MAX, count, flags)?,
             count: 0,
             oldest: 0,
             posted: 0,
@@ -99,8 +102,9 @@ impl RecvRing {
                 let list = slice::from_raw_parts_mut(sges.add(index * (self.span + 1)), self.span + 1);
                 (&mut *requests.add(index), list)
             };
-            let bodies = self.bodies.iter_mut().skip(index * self.span).map(Buffer::span);
-            let spans = Iterator::chain(iter::once(self.heads.cell(index)?), bodies);
+            let touched = *self.touched.get(index).ok_or(EIO)?;
+            let bodies = self.bodies.iter_mut().skip(index * self.span).take(touched);
+            let spans = Iterator::chain(iter::once(self.heads.cell(index)?), bodies.map(Buffer::span));
             for (sge, span) in list.iter_mut().zip(spans) {
                 span.sync_for_device();
                 *sge = span.sge(key);
@@ -133,15 +137,17 @@ impl RecvRing {
         }
         self.oldest = self.nth(1);
         self.posted -= 1;
-        let bodies = self.bodies.get_mut(index * self.span..(index + 1) * self.span);
+        let used = (len - head_len).div_ceil(self.body_len.max(1));
+        *self.touched.get_mut(index).ok_or(EIO)? = used;
+        let bodies = self.bodies.get_mut(index * self.span..index * self.span + used);
         // INVARIANT: The device wrote the rest of the frame to the bodies, and the slot is now spent.
         Ok(Received {
             // SAFETY: The device wrote these bytes, and the slot is not posted again while `self`
             // is borrowed.
             head: unsafe { self.heads.cell(index)?.first(head_len).read() },
             bodies: bodies.ok_or(EIO)?,
-            current: &[],
             len: len - head_len,
+            taken: 0,
             capacity: self.body_len,
             pd: &self.pd,
         })
@@ -159,65 +165,74 @@ impl RecvRing {
 /// # Invariants
 ///
 /// `bodies` are each `capacity` long, and belong to a spent slot. The device wrote their first `len`
-/// bytes, taken as one run.
+/// bytes, taken as one run; but those of them before `taken` may have been replaced.
 pub(crate) struct Received<'a> {
     head: &'a [u8],
-    /// What is left of the buffer that is being read. The others follow.
-    current: &'a [u8],
     bodies: &'a mut [Buffer],
     len: usize,
+    taken: usize,
     capacity: usize,
     pd: &'a Pd,
 }
 
-impl<'a> Received<'a> {
+impl Received<'_> {
     /// Its start: [`super::Shape::head_len`] bytes, or all of it if it is shorter.
     pub(crate) fn head(&self) -> &[u8] {
         self.head
     }
 
-    /// How many of the bytes after the head have not been taken.
+    /// How many bytes follow the head.
     pub(crate) fn body_len(&self) -> usize {
-        self.current.len() + self.len
+        self.len
     }
 
-    /// Takes up to `most` bytes, as many as lie together. There are none only at the end.
-    pub(crate) fn read(&mut self, most: usize) -> &'a [u8] {
-        if self.current.is_empty() {
-            if let Some((body, len)) = self.next_body() {
-                // SAFETY: By the invariant the device wrote these bytes, and is done with them.
-                self.current = unsafe { body.span().first(len).read() };
+    /// Passes `len` bytes of the body from `start` on to `sink`, in one piece or several.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if they are not all there, or a buffer at or after them has been taken.
+    #[inline]
+    pub(crate) fn read(&mut self, mut start: usize, len: usize, mut sink: impl FnMut(&[u8]) -> Result) -> Result {
+        let end = start.checked_add(len).filter(|&end| start >= self.taken && end <= self.len);
+        let end = end.ok_or(EINVAL)?;
+        while start < end {
+            let (index, offset) = self.locate(start).ok_or(EINVAL)?;
+            let span = self.bodies.get_mut(index).ok_or(EINVAL)?.span();
+            // SAFETY: By the invariant the device wrote these bytes, and is done with them.
+            let bytes = unsafe { span.skip(offset).first(end - start).read() };
+            start += bytes.len();
+            sink(bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Takes `len` bytes of the body from `start` on, which is at most a buffer's worth. Does not sleep.
+    ///
+    /// If they fill most of a buffer and have it to themselves, that is taken, and the slot gets a
+    /// new one. Otherwise they are copied.
+    #[inline]
+    pub(crate) fn take(&mut self, start: usize, len: usize) -> Result<ByteBuf> {
+        if len > self.capacity / 2 && start >= self.taken {
+            let fills = len == self.len.saturating_sub(start).min(self.capacity);
+            if let (true, Some((index, 0))) = (fills, self.locate(start)) {
+                let flags = mem::atomic()?;
+                // SAFETY: The new buffer goes into the ring, whose `pd` outlives it.
+                let new = unsafe { Buffer::new(self.pd, self.capacity, Direction::FromDevice, flags) }?;
+                let old = core::mem::replace(self.bodies.get_mut(index).ok_or(EINVAL)?, new);
+                // INVARIANT: No more of that body can be read.
+                self.taken = start + len;
+                // SAFETY: By the invariant the device wrote `len` bytes, and is done with the buffer.
+                return Ok(unsafe { old.into_bytes(len) });
             }
         }
-        let (bytes, rest) = self.current.split_at(most.min(self.current.len()));
-        self.current = rest;
-        bytes
-    }
-
-    /// Takes the next buffer's bytes. Does not sleep.
-    ///
-    /// A few are copied, so that they do not tie up a whole buffer. Otherwise the buffer itself is
-    /// taken, and the slot gets a new one.
-    pub(crate) fn take_buffer(&mut self) -> Result<KVec<u8>> {
-        if self.len <= self.capacity / 8 || !self.current.is_empty() {
-            let mut copy = KVec::new();
-            copy.extend_from_slice(self.read(usize::MAX), mem::atomic()?)?;
-            return Ok(copy);
-        }
         let flags = mem::atomic()?;
-        // SAFETY: The new buffer goes into the ring, whose `pd` outlives it.
-        let new = unsafe { Buffer::new(self.pd, self.capacity, Direction::FromDevice, flags) }?;
-        let (body, len) = self.next_body().ok_or(EIO)?;
-        // SAFETY: By the invariant the device wrote `len` bytes, and is done with the buffer.
-        Ok(unsafe { core::mem::replace(body, new).into_bytes(len) })
+        let mut copy = ByteBuf::with_capacity(len, flags)?;
+        self.read(start, len, |bytes| Ok(copy.extend_from_slice(bytes, flags)?))?;
+        Ok(copy)
     }
 
-    /// Takes the next buffer, with how many bytes the device wrote to it.
-    fn next_body(&mut self) -> Option<(&'a mut Buffer, usize)> {
-        let (body, rest) = core::mem::take(&mut self.bodies).split_first_mut()?;
-        let len = self.len.min(self.capacity);
-        // INVARIANT: Both lose the first buffer's share.
-        (self.bodies, self.len) = (rest, self.len - len);
-        Some((body, len))
+    /// Which of the bodies has the byte at `position`, and where.
+    fn locate(&self, position: usize) -> Option<(usize, usize)> {
+        position.checked_div(self.capacity).zip(position.checked_rem(self.capacity))
     }
 }

@@ -18,17 +18,17 @@ use super::{
     sink::Sink,
     Atomics, Fault, Mr, Operation, Pd, Shape, Transfer, Verb,
 };
-use crate::kapi::{ffi, hooks, mem, pages::UserPages};
+use crate::kapi::{buffers::ByteBuf, ffi, hooks, mem, pages::UserPages};
 use core::{ops::Range, ptr};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// A head, and the buffers of a body, which take one more if they do not start a page.
 const SGES: usize = Shape::MAX_SPAN + 2;
 
-/// One buffer of a frame's body.
+/// Part of a frame's body.
 pub(crate) enum Bytes<'a> {
-    Kernel(&'a KVec<u8>),
-    /// At most a page's worth of `pages`, where the next buffers follow it.
+    Kernel(&'a ByteBuf),
+    /// Up to `len` bytes of `pages`, from `start` on.
     User {
         pages: &'a UserPages,
         start: usize,
@@ -38,15 +38,15 @@ pub(crate) enum Bytes<'a> {
 
 /// Something that has buffers to send.
 pub(crate) trait Source: Send + Sync + 'static {
-    /// Its buffer number `index`.
-    fn buffer(&self, index: usize) -> Option<Bytes<'_>>;
+    /// Passes those in `range` to `each`.
+    fn buffers<'a>(&'a self, range: Range<usize>, each: &mut dyn FnMut(Bytes<'a>) -> Result) -> Result;
 }
 
 /// What a request needs beyond its slot. In each, the mappings are dropped before their memory.
-enum Loan<S> {
+enum Loan {
     Nothing,
     /// Its mappings are in the slot.
-    Body { _source: Arc<S> },
+    Body { _source: Arc<dyn Source> },
     Step {
         /// `None` if it reads into the sink.
         mapping: Option<Mapping>,
@@ -121,15 +121,15 @@ impl Request {
     }
 }
 
-struct Slot<S> {
+struct Slot {
     request: Request,
     sges: [ffi::ib_sge; SGES],
     /// Those of a [`Loan::Body`] come first. They are dropped before it.
     mappings: [Option<Mapping>; SGES - 1],
-    loan: Loan<S>,
+    loan: Loan,
 }
 
-impl<S> Slot<S> {
+impl Slot {
     fn return_loan(&mut self) {
         for mapping in self.mappings.iter_mut().take_while(|it| it.is_some()) {
             *mapping = None;
@@ -141,8 +141,8 @@ impl<S> Slot<S> {
 /// # Invariants
 ///
 /// `staged <= used <= slots.len()` and `oldest < slots.len()`; the module's table holds.
-pub(super) struct SendRing<S> {
-    slots: KVVec<Slot<S>>,
+pub(super) struct SendRing {
+    slots: KVVec<Slot>,
     cells: Cells,
     oldest: usize,
     used: usize,
@@ -167,9 +167,9 @@ pub(super) struct SendRing<S> {
 
 // SAFETY: The pointers in `slots` point into `slots` or to a loan, and are followed only by the
 // driver. That in `sink` points to memory that it owns.
-unsafe impl<S: Source> Send for SendRing<S> {}
+unsafe impl Send for SendRing {}
 
-impl<S: Source> SendRing<S> {
+impl SendRing {
     /// May sleep.
     pub(super) fn new(pd: &Pd, tag: Tag, shape: &Shape) -> Result<Self> {
         let count = usize::from(shape.sends);
@@ -236,8 +236,15 @@ impl<S: Source> SendRing<S> {
     }
 
     /// Stages a copy of `head`, and `buffers` of `source`: copied if they fit, and else in place.
-    pub(super) fn stage_from(&mut self, head: &[u8], source: Arc<S>, buffers: Range<usize>) -> Result {
-        if let (Some(Bytes::Kernel(body)), 1) = (source.buffer(buffers.start), buffers.len()) {
+    pub(super) fn stage_from(&mut self, head: &[u8], source: Arc<dyn Source>, buffers: Range<usize>) -> Result {
+        let mut only = None;
+        if buffers.len() == 1 {
+            source.buffers(buffers.clone(), &mut |bytes| {
+                only = Some(bytes);
+                Ok(())
+            })?;
+        }
+        if let Some(Bytes::Kernel(body)) = only {
             if head.len() + body.len() <= self.cells.cell_len() {
                 return self.stage_copy(head, body);
             }
@@ -257,23 +264,19 @@ impl<S: Source> SendRing<S> {
             count += 1;
             Ok(())
         };
-        for index in buffers.clone() {
-            match source.buffer(index).ok_or(EINVAL)? {
-                Bytes::Kernel(body) => {
-                    // SAFETY: A `KVec` is from a slab. This one is borrowed from `source`, so it can
-                    // neither change nor go while the loan keeps that, and our `pd` outlives the slots.
-                    add(unsafe { Mapping::new(pd, body.as_ptr(), body.len(), Direction::ToDevice) }?)?;
-                }
-                Bytes::User { pages, start, len } => {
-                    for piece in pages.slice(start, len.saturating_mul(buffers.end - index)) {
-                        // SAFETY: The pages are borrowed from `source`, so they stay pinned while the
-                        // loan keeps that, and our `pd` outlives the slots.
-                        add(unsafe { Mapping::of_page(pd, &piece, Direction::ToDevice) }?)?;
-                    }
-                    break;
-                }
+        source.buffers(buffers, &mut |bytes| match bytes {
+            Bytes::Kernel(body) => {
+                let (start, len) = (body.as_ptr(), body.len());
+                // SAFETY: A `ByteBuf` is from a slab. This one is borrowed from `source`, so it can
+                // neither change nor go while the loan keeps that, and our `pd` outlives the slots.
+                add(unsafe { Mapping::new(pd, start, len, Direction::ToDevice) }?)
             }
-        }
+            Bytes::User { pages, start, len } => pages.slice(start, len).try_for_each(|piece| {
+                // SAFETY: The pages are borrowed from `source`, so they stay pinned while the loan
+                // keeps that, and our `pd` outlives the slots.
+                add(unsafe { Mapping::of_page(pd, &piece, Direction::ToDevice) }?)
+            }),
+        })?;
         self.commit(ffi::IB_WR_SEND, count as c_int, Loan::Body { _source: source })
     }
 
@@ -339,13 +342,13 @@ impl<S: Source> SendRing<S> {
     }
 
     /// The first free slot.
-    fn next_slot(&mut self) -> Result<&mut Slot<S>> {
+    fn next_slot(&mut self) -> Result<&mut Slot> {
         let (index, is_free) = (self.nth(self.used), self.room() != 0);
         self.slots.get_mut(index).filter(|_| is_free).ok_or(EINVAL)
     }
 
     /// Copies `head` and `body` to the cell of the first free slot, and makes that its first SGE.
-    fn fill_cell(&mut self, head: &[u8], body: &[u8]) -> Result<&mut Slot<S>> {
+    fn fill_cell(&mut self, head: &[u8], body: &[u8]) -> Result<&mut Slot> {
         let len = head.len() + body.len();
         if self.room() == 0 || len == 0 || len > self.cells.cell_len() {
             return Err(EINVAL);
@@ -360,7 +363,7 @@ impl<S: Source> SendRing<S> {
     }
 
     /// Stages the first free slot, whose request and first `sges` SGEs are filled in for `opcode`.
-    fn commit(&mut self, opcode: ffi::ib_wr_opcode, sges: c_int, loan: Loan<S>) -> Result {
+    fn commit(&mut self, opcode: ffi::ib_wr_opcode, sges: c_int, loan: Loan) -> Result {
         let is_send = opcode == ffi::IB_WR_SEND;
         let mut flags = match is_send {
             true => core::mem::take(&mut self.fence),

@@ -2,7 +2,7 @@
 
 //! The arguments of socket calls: `struct msghdr`, and the value of an option.
 
-use crate::kapi::{ffi, net::RawAddress};
+use crate::kapi::{buffers::ByteBuf, ffi, net::RawAddress};
 use core::{net::SocketAddr, ptr, slice};
 use kernel::{
     error::to_result,
@@ -193,7 +193,7 @@ impl OptionValue {
 }
 
 /// Appends up to `len` bytes of `source` to the spare capacity of `out`, and returns how many.
-pub(crate) fn copy_in(source: &mut IovIterSource<'_>, out: &mut KVec<u8>, len: usize) -> usize {
+pub(crate) fn copy_in(source: &mut IovIterSource<'_>, out: &mut ByteBuf, len: usize) -> usize {
     let spare = out.spare_capacity_mut();
     let len = len.min(spare.len());
     let copied = source.copy_from_iter_raw(&mut spare[..len]).len();

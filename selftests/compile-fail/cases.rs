@@ -23,7 +23,7 @@ use kernel::{prelude::*, sync::Arc};
 
 const __LOG_PREFIX: &[u8] = b"cases\0";
 
-type Conn = Connection<Quiet, Owned>;
+type Conn = Connection<Quiet>;
 
 struct Quiet;
 
@@ -41,10 +41,10 @@ impl Consumer for Quiet {
     fn completed(&self, _: &mut Completions<'_>) {}
 }
 
-struct Owned(KVec<u8>);
+struct Owned(kapi::buffers::ByteBuf);
 
 impl Source for Owned {
-    fn buffer(&self, _: usize) -> Option<Bytes<'_>> {
-        Some(Bytes::Kernel(&self.0))
+    fn buffers<'a>(&'a self, _: core::ops::Range<usize>, each: &mut dyn FnMut(Bytes<'a>) -> Result) -> Result {
+        each(Bytes::Kernel(&self.0))
     }
 }

@@ -8,7 +8,7 @@
 use crate::proto::{
     congestion::MAP_LEN,
     connect::Agreement,
-    extension::RECORD_LEN,
+    extension::{Unpacker, RECORD_LEN},
     header::HEADER_LEN,
     inbound::Arrival,
     marks::Marks,
@@ -16,7 +16,7 @@ use crate::proto::{
     session::Session,
     Violation, FRAGMENT_LEN,
 };
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Payload {
@@ -83,8 +83,10 @@ impl Store for Queue {
         Some(next)
     }
 
-    fn plain_len(&self, ahead: usize) -> Option<usize> {
-        Some(self.messages.get(self.started + ahead)?.1.len())
+    fn plain_lens(&self) -> impl Iterator<Item = usize> {
+        self.messages
+            .range(self.started..)
+            .map(|message| message.1.len())
     }
 
     fn acknowledge(&mut self, sequence: u64) {
@@ -109,6 +111,8 @@ pub(crate) struct Endpoint {
     queue: Queue,
     /// What is being reassembled, and how many of its bytes have come.
     partial: Option<(Payload, usize)>,
+    /// The pack that arrived last.
+    pack: Option<Unpacker>,
 }
 
 impl Endpoint {
@@ -117,6 +121,7 @@ impl Endpoint {
             session: Session::new(),
             queue: Queue::default(),
             partial: None,
+            pack: None,
         }
     }
 
@@ -198,7 +203,7 @@ impl Endpoint {
 
     /// Returns whether the link moved any message.
     pub(crate) fn link_lost(&mut self) -> bool {
-        self.partial = None;
+        (self.partial, self.pack) = (None, None);
         self.session.link_lost(&mut self.queue)
     }
 
@@ -219,10 +224,8 @@ impl Endpoint {
                 let rest = payload.len() - index * FRAGMENT_LEN;
                 (rest.min(count * FRAGMENT_LEN), Some((payload, index)))
             }
-            Body::Pack => {
-                packed.extend(std::iter::from_fn(|| {
-                    self.session.next_packed(&mut self.queue)
-                }));
+            Body::Pack { count } => {
+                packed.extend((0..count).map_while(|_| self.session.next_packed(&mut self.queue)));
                 (packed_len(&packed), None)
             }
         };
@@ -236,26 +239,36 @@ impl Endpoint {
 
     /// Hands the session a frame, without reassembling its payload.
     pub(crate) fn classify(&mut self, header: &[u8], len: usize) -> Result<Arrival, Violation> {
-        self.session.frame_arrived(header, len, &mut self.queue)
+        let arrival = self.session.frame_arrived(header, len, &mut self.queue);
+        self.pack = match arrival {
+            Ok(Arrival::Pack(pack)) => Some(pack),
+            _ => None,
+        };
+        arrival
     }
 
-    /// Hands the session a record of a pack, of which `left` bytes remain.
+    pub(crate) fn is_mid_pack(&self) -> bool {
+        self.pack.is_some_and(|pack| pack.next_record().is_some())
+    }
+
+    /// Hands the session the next record of the pack that arrived last.
     pub(crate) fn classify_record(
         &mut self,
         record: &[u8; RECORD_LEN],
-        left: usize,
-    ) -> Result<(Arrival, usize), Violation> {
-        self.session.record_arrived(record, left)
+    ) -> Result<(Arrival, Range<usize>), Violation> {
+        self.session
+            .record_arrived(self.pack.as_mut().expect("a pack"), record)
     }
 
     /// Takes message `index` of a pack that was just [received](Self::receive).
     pub(crate) fn unpack(&mut self, packet: &Packet, index: usize) -> Received {
         let (record, payload) = packet.packed[index];
-        let left = packed_len(&packet.packed[index..]);
-        let (arrival, len) = self
-            .classify_record(&record, left)
-            .expect("an honest record");
-        assert_eq!(len, payload.len(), "a record has the wrong length");
+        let (arrival, part) = self.classify_record(&record).expect("an honest record");
+        let (start, len) = (
+            packed_len(&packet.packed[..index]) - index * RECORD_LEN,
+            payload.len(),
+        );
+        assert_eq!(part, start..start + len, "a payload is out of place");
         let alone = Packet {
             header: packet.header,
             body_len: len,
@@ -268,14 +281,14 @@ impl Endpoint {
     /// Takes a frame from another endpoint. Panics if it is faulted, or fragments do not add up.
     pub(crate) fn receive(&mut self, packet: &Packet) -> Received {
         let arrival = self.classify(&packet.header, packet.body_len);
-        assert!(arrival.is_err() || (arrival == Ok(Arrival::Pack)) != packet.packed.is_empty());
+        assert!(arrival.is_err() || self.is_mid_pack() != packet.packed.is_empty());
         self.assemble(arrival, packet)
     }
 
     fn assemble(&mut self, arrival: Result<Arrival, Violation>, packet: &Packet) -> Received {
         match arrival {
             Err(violation) => panic!("between honest hosts, {}", violation.describe()),
-            Ok(Arrival::Nothing | Arrival::Duplicate | Arrival::Pack) => Received::Nothing,
+            Ok(Arrival::Nothing | Arrival::Duplicate | Arrival::Pack(_)) => Received::Nothing,
             Ok(Arrival::Part { total }) => {
                 let (payload, bytes) = self.append(packet);
                 assert_eq!(total, payload.len(), "a part has the wrong total");

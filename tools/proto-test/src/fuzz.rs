@@ -6,7 +6,7 @@ use crate::{
     endpoint::{Endpoint, Payload},
     proto::{
         connect::{Agreement, ConnectData},
-        extension::{Framing, Offer, MAX_PACKED_LEN, MAX_SPAN, RECORD_LEN},
+        extension::{Framing, Offer, MAX_SPAN},
         header::{Header, HEADER_LEN},
         inbound::Arrival,
         MAX_MESSAGE_LEN,
@@ -45,39 +45,34 @@ pub fn connect_data(bytes: &[u8]) -> bool {
 pub fn frames(bytes: &[u8]) -> usize {
     let (mut endpoint, mut framing) = (Endpoint::new(), Framing::default());
     endpoint.established(0, 0);
-    // While `left` is not 0, a step is the next record of a pack.
-    let (mut kept, mut last, mut left, mut messages) = (0, 0, 0, 0);
+    // In the middle of a pack, a step is its next record.
+    let (mut kept, mut last, mut pack_len, mut messages) = (0, 0, 0, 0);
     for step in bytes.chunks_exact(STEP_LEN) {
         let (head, choice) = (&step[..HEADER_LEN], step[HEADER_LEN]);
         let header = Header::decode(head).unwrap_or_default();
         assert_eq!(Header::decode(&header.encode()), Ok(header));
         let mut total = header.len as usize;
         let mut len = match choice & 0xf {
-            12 => 100,
+            12 => 33,
             13 => 0,
             14 => 1,
             15 => framing.frame_len() + 1,
             _ => total.saturating_sub(kept).min(framing.frame_len()),
         };
-        let arrival = match head.first_chunk().filter(|_| left != 0) {
+        let arrival = match head.first_chunk().filter(|_| endpoint.is_mid_pack()) {
             None => endpoint.classify(head, len),
-            Some(record) => endpoint
-                .classify_record(record, left)
-                .map(|(arrival, packed)| {
-                    assert!(
-                        packed <= MAX_PACKED_LEN
-                            && !matches!(arrival, Arrival::Map | Arrival::Pack)
-                    );
-                    (len, total, left) = (packed, packed, left - RECORD_LEN - packed);
-                    arrival
-                }),
+            Some(record) => endpoint.classify_record(record).map(|(arrival, part)| {
+                assert!(part.end < pack_len && !matches!(arrival, Arrival::Map | Arrival::Pack(_)));
+                (len, total) = (part.len(), part.len());
+                arrival
+            }),
         };
         match arrival {
             Ok(Arrival::Nothing | Arrival::Duplicate) => {}
             Ok(Arrival::Ping { .. }) => endpoint.settle(true),
-            Ok(Arrival::Pack) => {
+            Ok(Arrival::Pack(_)) => {
                 assert!(framing.packs && kept == 0 && len <= framing.frame_len());
-                left = len;
+                pack_len = len;
             }
             Ok(Arrival::Part { .. }) => {
                 kept += len;
@@ -91,7 +86,7 @@ pub fn frames(bytes: &[u8]) -> usize {
                 endpoint.settle(choice & 0x10 == 0);
             }
             Err(_) => {
-                (kept, last, left) = (0, 0, 0);
+                (kept, last) = (0, 0);
                 framing = Framing {
                     packs: choice & 1 == 0,
                     span: usize::from(choice >> 1) % MAX_SPAN + 1,

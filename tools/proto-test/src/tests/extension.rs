@@ -2,12 +2,11 @@
 
 use super::{ack, data, feed, message, ready, reconnect, sent};
 use crate::{
-    endpoint::Endpoint,
+    endpoint::{Endpoint, Packet},
     proto::{
         connect::{Agreement, ConnectData},
         extension::{Framing, Offer, LARGE_FRAMES, PACKS},
         header::{Header, PACK, RETRANSMITTED},
-        inbound::Arrival,
         Violation,
     },
 };
@@ -16,7 +15,7 @@ use std::net::{IpAddr, Ipv4Addr};
 const HOST: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 const FULL: Framing = Framing {
     packs: true,
-    span: 8,
+    span: 11,
 };
 
 fn request(offer: Option<Offer>) -> Vec<u8> {
@@ -30,7 +29,7 @@ fn request(offer: Option<Offer>) -> Vec<u8> {
 fn agree(request: &[u8]) -> Result<Agreement, Violation> {
     let request = ConnectData::read_request(request, HOST, HOST)?;
     Ok(request
-        .reply(255, Offer::new(u8::MAX, 255, 8))
+        .reply(255, Offer::new(u8::MAX, 255, 30))
         .agreement(&request))
 }
 
@@ -45,9 +44,10 @@ fn extended() -> Endpoint {
     endpoint
 }
 
-fn pack() -> Header {
+fn pack(count: u32) -> Header {
     Header {
         flags: PACK,
+        len: count,
         ..ack(0)
     }
 }
@@ -56,13 +56,13 @@ fn pack() -> Header {
 fn an_offer_matches_known_bytes() {
     let mut expected = request(None);
     expected[13] = 0x52;
-    expected[28..].copy_from_slice(&[1, 3, 8, 31]);
+    expected[28..].copy_from_slice(&[1, 3, 11, 23]);
     assert_eq!(request(Offer::new(u8::MAX, 255, 30)), expected);
     assert_eq!(
         agree(&expected),
         Ok(Agreement {
-            our_credit: 31,
-            their_credit: 31,
+            our_credit: 23,
+            their_credit: 23,
             framing: FULL
         })
     );
@@ -70,9 +70,9 @@ fn an_offer_matches_known_bytes() {
 
 #[test]
 fn nothing_is_offered_to_a_peer_that_offers_nothing() {
-    let plain = ConnectData::read_request(&request(Offer::new(0, 255, 8)), HOST, HOST).unwrap();
+    let plain = ConnectData::read_request(&request(Offer::new(0, 255, 30)), HOST, HOST).unwrap();
     assert_eq!(
-        plain.reply(255, Offer::new(3, 255, 8)).encode()[12..],
+        plain.reply(255, Offer::new(3, 255, 30)).encode()[12..],
         [0; 20]
     );
     assert_eq!(agree(&request(None)), Ok(Agreement::default()));
@@ -85,7 +85,7 @@ fn only_what_both_have_is_used() {
             .unwrap()
             .framing
     };
-    assert_eq!(framing(PACKS, 255, 8), Framing { span: 1, ..FULL });
+    assert_eq!(framing(PACKS, 255, 30), Framing { span: 1, ..FULL });
     assert_eq!(
         framing(LARGE_FRAMES, 255, 4),
         Framing {
@@ -99,7 +99,7 @@ fn only_what_both_have_is_used() {
 #[test]
 fn a_later_version_is_understood_and_nonsense_is_not() {
     let with = |padding: [u8; 4]| {
-        agree(&[&request(Offer::new(3, 255, 8))[..28], &padding].concat()).map(|it| it.framing)
+        agree(&[&request(Offer::new(3, 255, 30))[..28], &padding].concat()).map(|it| it.framing)
     };
     assert_eq!(with([9, 0xff, 200, 31]), Ok(FULL));
     assert_eq!(with([0, 3, 8, 31]), Ok(Framing::default()));
@@ -107,65 +107,74 @@ fn a_later_version_is_understood_and_nonsense_is_not() {
     assert_eq!(with([1, 3, 8, 1]), Err(Violation::BadOffer));
 }
 
+/// The frames that messages of `sizes` give.
+fn frames_of(endpoint: &mut Endpoint, sizes: &[usize]) -> Vec<Packet> {
+    for &len in sizes {
+        endpoint.enqueue(0x102, 0x304, data(len), true);
+    }
+    std::iter::from_fn(|| endpoint.transmit()).collect()
+}
+
 #[test]
 fn waiting_messages_are_packed_and_resent_plain() {
     let mut endpoint = extended();
-    let sizes = [0, 2048, 2049, 1, 40000];
-    sizes
-        .iter()
-        .for_each(|&len| endpoint.enqueue(0x102, 0x304, data(len), false));
-    let frames: Vec<_> = std::iter::from_fn(|| endpoint.transmit()).collect();
+    let frames = frames_of(&mut endpoint, &[0, 2048, 2049, 8192, 1, 50000]);
     let lengths: Vec<_> = frames.iter().map(|frame| frame.body_len).collect();
-    assert_eq!(lengths, [2080, 2049, 1, 32768, 7232]);
-    assert_eq!(Header::decode(&frames[0].header), Ok(pack()));
+    assert_eq!(lengths, [2080, 10273, 1, 45056, 4944]);
+    assert_eq!(Header::decode(&frames[0].header), Ok(pack(2)));
     assert_eq!(
         frames[0].packed[1].0,
-        [0, 0, 0, 0, 0, 0, 0, 3, 8, 0, 1, 2, 3, 4, 0, 0]
+        [0, 0, 0, 0, 0, 0, 0, 3, 2, 0, 8, 0, 1, 2, 3, 4]
     );
 
     reconnect(&mut endpoint);
     let resent = &sent(&mut endpoint)[2..];
-    assert_eq!(resent.len(), 4 + 10);
+    assert_eq!(resent.len(), 4 + 2 + 13);
     assert!(resent
         .iter()
         .all(|it| it.flags & (PACK | RETRANSMITTED) == RETRANSMITTED));
 }
 
 #[test]
-fn a_pack_ends_where_the_next_message_does_not_fit() {
-    let mut endpoint = extended();
-    (0..20).for_each(|_| endpoint.enqueue(2, 3, data(2032), false));
-    let counts: Vec<_> = std::iter::from_fn(|| Some(endpoint.transmit()?.packed.len())).collect();
-    assert_eq!(counts, [16, 4]);
+fn a_pack_ends_where_its_bytes_or_its_fragments_run_out() {
+    for (len, expected) in [
+        (2032, [22, 2].as_slice()),
+        (3000, &[11, 11, 2]),
+        (8192, &[5, 5, 5, 5, 4]),
+    ] {
+        let frames = frames_of(&mut extended(), &[len; 24]);
+        assert_eq!(
+            frames.iter().map(|it| it.packed.len()).collect::<Vec<_>>(),
+            expected
+        );
+    }
 }
 
 #[test]
 fn bad_packs_are_violations() {
     let with_port = Header {
         dest_port: 1,
-        ..pack()
+        ..pack(1)
     };
-    assert_eq!(
-        feed(&mut extended(), with_port, 16),
-        Err(Violation::BadPack)
-    );
-    assert_eq!(
-        feed(&mut extended(), pack(), 32769),
-        Err(Violation::BadPack)
-    );
+    for (header, len) in [
+        (with_port, 16),
+        (pack(1), 45057),
+        (pack(0), 16),
+        (pack(2), 31),
+        (pack(u32::MAX), 16),
+    ] {
+        assert_eq!(feed(&mut extended(), header, len), Err(Violation::BadPack));
+    }
     let mut endpoint = extended();
-    feed(&mut endpoint, message(1, 40000, 0), 32768).unwrap();
-    assert_eq!(feed(&mut endpoint, pack(), 16), Err(Violation::BadPack));
+    feed(&mut endpoint, message(1, 50000, 0), 45056).unwrap();
+    assert_eq!(feed(&mut endpoint, pack(1), 16), Err(Violation::BadPack));
 
-    for (len, port, left) in [(10u16, 1, 25), (2049, 1, 9000), (1, 0, 17), (0, 1, 15)] {
+    // Too long for its pack, with and without a successor; too short; and for no port.
+    for (count, len, port) in [(1, 11, 1), (2, 11, 1), (1, 9, 1), (1, 10, 0)] {
         let mut endpoint = extended();
-        assert_eq!(feed(&mut endpoint, pack(), left), Ok(Arrival::Pack));
-        let [high, low] = len.to_be_bytes();
-        let record = [0, 0, 0, 0, 0, 0, 0, 1, high, low, 0, 0, 0, port, 0, 0];
-        assert_eq!(
-            endpoint.classify_record(&record, left),
-            Err(Violation::BadPack)
-        );
+        feed(&mut endpoint, pack(count), 10 + 16 * count as usize).unwrap();
+        let record = [0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, len, 0, 0, 0, port];
+        assert_eq!(endpoint.classify_record(&record), Err(Violation::BadPack));
     }
 }
 

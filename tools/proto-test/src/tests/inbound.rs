@@ -255,7 +255,7 @@ fn any_frames_give_only_messages_of_the_announced_length() {
             };
             match endpoint.classify(&bytes, len) {
                 Ok(Arrival::Nothing | Arrival::Duplicate) => {}
-                Ok(Arrival::Pack) => panic!("packs were not agreed"),
+                Ok(Arrival::Pack(_)) => panic!("packs were not agreed"),
                 Ok(Arrival::Ping { .. }) => endpoint.settle(true),
                 Ok(Arrival::Part { total }) => {
                     kept += len;
