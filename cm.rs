@@ -337,7 +337,8 @@ impl<O: Owner> Agent<O> {
             None => {
                 let uses_credits = is_iwarp || tunables::FLOW_CONTROL.get() != 0;
                 let credit = if uses_credits { receives.into() } else { 0 };
-                ConnectData::request(local.ip(), remote.ip(), self.owner.tos(), credit).offering(offer)
+                ConnectData::request(local.ip(), remote.ip(), self.owner.tos(), credit)
+                    .offering(offer)
             }
         };
         let agreement = request.map(|request| ours.agreement(&request));

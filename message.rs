@@ -148,14 +148,20 @@ impl core::ops::Deref for Message {
 }
 
 impl Source for Message {
-    fn buffers<'a>(&'a self, mut range: Range<usize>, each: &mut dyn FnMut(Bytes<'a>) -> Result) -> Result {
+    fn buffers<'a>(
+        &'a self,
+        mut range: Range<usize>,
+        each: &mut dyn FnMut(Bytes<'a>) -> Result,
+    ) -> Result {
         match self.extras.as_ref().and_then(|it| it.pages.as_ref()) {
             Some(pages) => each(Bytes::User {
                 pages,
                 start: range.start * FRAGMENT_LEN,
                 len: range.len() * FRAGMENT_LEN,
             }),
-            None => range.try_for_each(|index| each(Bytes::Kernel(self.payload.fragment(index).ok_or(EINVAL)?))),
+            None => range.try_for_each(|index| {
+                each(Bytes::Kernel(self.payload.fragment(index).ok_or(EINVAL)?))
+            }),
         }
     }
 }

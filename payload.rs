@@ -3,7 +3,11 @@
 //! The bytes of a message, in memory that belongs to no device.
 
 use crate::{
-    kapi::{buffers::ByteBuf, mem, socket::copy_in},
+    kapi::{
+        buffers::{self, ByteBuf},
+        mem,
+        socket::copy_in,
+    },
     proto::{congestion, FRAGMENT_LEN},
     stats::Counter,
 };
@@ -24,6 +28,7 @@ pub(crate) struct Payload {
 
 impl Payload {
     /// Copies all of `source`, charged to the calling task. May sleep.
+    #[inline]
     pub(crate) fn from_user(source: &mut IovIterSource<'_>) -> Result<Self> {
         let total = source.len();
         let mut payload = Self::default();
@@ -69,6 +74,7 @@ impl Payload {
     }
 
     /// Appends a copy of `bytes` to one that only this has filled, and that will have at most `most`.
+    #[inline]
     pub(crate) fn append(&mut self, mut bytes: &[u8], most: usize, flags: Flags) -> Result {
         while !bytes.is_empty() {
             let room = FRAGMENT_LEN - self.len % FRAGMENT_LEN;
@@ -76,11 +82,11 @@ impl Payload {
             match (room, self.rest.last_mut()) {
                 (FRAGMENT_LEN, _) => {
                     let mut fragment = ByteBuf::with_capacity(FRAGMENT_LEN, flags)?;
-                    fragment.extend_from_slice(now, flags)?;
+                    buffers::append(&mut fragment, now)?;
                     self.push(fragment, most, flags)?;
                 }
                 (_, last) => {
-                    last.unwrap_or(&mut self.first).extend_from_slice(now, flags)?;
+                    buffers::append(last.unwrap_or(&mut self.first), now)?;
                     self.len += now.len();
                 }
             }
@@ -107,7 +113,9 @@ impl Payload {
     /// About how much memory its buffers hold.
     pub(crate) fn footprint(&self) -> usize {
         // The allocator rounds up.
-        let sizes = self.fragments().map(|it| it.capacity().max(64).next_power_of_two());
+        let sizes = self
+            .fragments()
+            .map(|it| it.capacity().max(64).next_power_of_two());
         sizes.sum::<usize>() + self.rest.capacity() * size_of::<ByteBuf>()
     }
 

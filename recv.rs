@@ -85,7 +85,13 @@ impl Assembly {
 
     /// Does what the protocol decided with `part` of `frame`, which was `seen` then. Does not sleep.
     #[inline]
-    pub(crate) fn add(&mut self, arrival: Arrival, frame: &mut Received<'_>, mut part: Range<usize>, seen: i64) -> Result<Option<Whole>> {
+    pub(crate) fn add(
+        &mut self,
+        arrival: Arrival,
+        frame: &mut Received<'_>,
+        mut part: Range<usize>,
+        seen: i64,
+    ) -> Result<Option<Whole>> {
         if self.payload.len() == 0 {
             self.times = [seen, Tracer::now()];
         }
@@ -96,7 +102,8 @@ impl Assembly {
         };
         while total != 0 && !part.is_empty() {
             let len = part.len().min(FRAGMENT_LEN);
-            self.payload.push(frame.take(part.start, len)?, total, mem::atomic()?)?;
+            self.payload
+                .push(frame.take(part.start, len)?, total, mem::atomic()?)?;
             part.start += len;
         }
         Ok(self.finish(arrival))

@@ -156,8 +156,8 @@ impl Store for SendQueue {
             let message = self.waiting.pop_front()?;
             let is_possible = message.extras.is_none()
                 || message
-                .operations()
-                .all(|it| it.has_succeeded() || it.transfer().verb.needs() <= self.atomics);
+                    .operations()
+                    .all(|it| it.has_succeeded() || it.transfer().verb.needs() <= self.atomics);
             if is_possible {
                 let started = (message.envelope(), message.clone_arc());
                 self.started.push_back(message);
@@ -171,7 +171,10 @@ impl Store for SendQueue {
     }
 
     fn plain_lens(&self) -> impl Iterator<Item = usize> {
-        let plain = self.waiting.iter().take_while(|message| message.extras.is_none());
+        let plain = self
+            .waiting
+            .iter()
+            .take_while(|message| message.extras.is_none());
         plain.map(|message| message.payload.len())
     }
 
@@ -235,6 +238,7 @@ pub(crate) fn stage<H: Handler>(
     session: &mut Session<Arc<Message>>,
     queue: &mut SendQueue,
 ) -> Result {
+    let is_busy = connection.is_busy();
     loop {
         if connection.room() <= SPARE_SLOTS {
             Counter::RingFull.count();
@@ -249,17 +253,22 @@ pub(crate) fn stage<H: Handler>(
         if session.is_mid_message() && hooks::is_held(Point::Fragment) {
             break;
         }
-        let Some(frame) = session.next_frame(queue) else {
+        let Some(frame) = session.next_frame(queue, is_busy) else {
             break;
         };
         match frame.body {
             Body::Fixed(bytes) => {
+                connection.stage_copy(&frame.header, bytes)?;
                 if bytes.is_empty() {
                     Counter::AckSent.count();
+                    connection.signal();
                 }
-                connection.stage_copy(&frame.header, bytes)?;
             }
-            Body::Fragments { payload, index: 0, count } if payload.operations().next().is_some() => {
+            Body::Fragments {
+                payload,
+                index: 0,
+                count,
+            } if payload.operations().next().is_some() => {
                 queue.prelude = Some(Prelude {
                     header: frame.header,
                     message: payload,
@@ -268,7 +277,11 @@ pub(crate) fn stage<H: Handler>(
                     step: 0,
                 });
             }
-            Body::Fragments { payload, index, count } => {
+            Body::Fragments {
+                payload,
+                index,
+                count,
+            } => {
                 connection.stage_from(&frame.header, payload, index..index + count)?;
             }
             Body::Pack { count } => {

@@ -85,6 +85,8 @@ struct State {
     unacked: SendBuffer,
     notices: Notices,
     received: List<Datagram>,
+    /// Readers were woken for a message, and none has looked since: another need not wake them.
+    is_announced: bool,
     backlog: Backlog,
 }
 
@@ -147,6 +149,7 @@ impl Protocol for Socket {
             unacked: SendBuffer::new(),
             notices: Notices::new(),
             received: List::new(),
+            is_announced: false,
             backlog: Backlog::default(),
         };
         let socket = pin_init!(Self {
@@ -245,7 +248,8 @@ impl Protocol for Socket {
     }
 
     fn poll(this: &Arc<Self>) -> u32 {
-        let state = this.state.lock();
+        let mut state = this.state.lock();
+        state.is_announced = false;
         let mut events = state.notices.events();
         if !state.received.is_empty() {
             events |= abi::POLL_READ;

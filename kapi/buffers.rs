@@ -33,7 +33,8 @@ const NAMES: [&CStr; 7] = [
 ];
 
 /// Each is null, or a cache that the module's one [`Caches`] owns.
-static CACHES: [Atomic<*mut ffi::kmem_cache>; NAMES.len()] = [const { Atomic::new(ptr::null_mut()) }; NAMES.len()];
+static CACHES: [Atomic<*mut ffi::kmem_cache>; NAMES.len()] =
+    [const { Atomic::new(ptr::null_mut()) }; NAMES.len()];
 
 /// Owns the caches.
 pub(super) struct Caches(());
@@ -53,7 +54,8 @@ impl Caches {
             let (name, len) = (name.as_char_ptr(), (SHORTEST << class) as c_uint);
             hooks::fallible()?;
             // SAFETY: The name is copied, and the module destroys the cache before the function goes.
-            let cache = unsafe { ffi::kapi_create_buffer_cache(name, len, len.max(line), Some(construct)) };
+            let cache =
+                unsafe { ffi::kapi_create_buffer_cache(name, len, len.max(line), Some(construct)) };
             slot.store(NonNull::new(cache).ok_or(ENOMEM)?.as_ptr(), Relaxed);
         }
         Ok(this)
@@ -95,14 +97,40 @@ unsafe impl Allocator for Buffers {
                 ptr::without_provenance_mut(layout.align())
             }
             (None, len) => {
-                let class = usize::BITS - ((len.max(layout.align()) - 1) / SHORTEST).leading_zeros();
+                let class =
+                    usize::BITS - ((len.max(layout.align()) - 1) / SHORTEST).leading_zeros();
                 let cache = CACHES.get(class as usize).ok_or(AllocError)?.load(Relaxed);
                 let cache = NonNull::new(cache).ok_or(AllocError)?;
                 // SAFETY: The cache is not destroyed meanwhile, and `Flags` has nothing but a `gfp_t`.
-                unsafe { ffi::kapi_kmem_cache_alloc(cache.as_ptr(), core::mem::transmute::<Flags, u32>(flags)) }.cast()
+                unsafe {
+                    ffi::kapi_kmem_cache_alloc(
+                        cache.as_ptr(),
+                        core::mem::transmute::<Flags, u32>(flags),
+                    )
+                }
+                .cast()
             }
             (Some(_), _) => ptr::null_mut(),
         };
-        Ok(NonNull::slice_from_raw_parts(NonNull::new(raw).ok_or(AllocError)?, layout.size()))
+        Ok(NonNull::slice_from_raw_parts(
+            NonNull::new(raw).ok_or(AllocError)?,
+            layout.size(),
+        ))
     }
+}
+
+/// Appends `bytes` to `buffer`, or fails if they do not fit.
+#[inline]
+pub(crate) fn append(buffer: &mut ByteBuf, bytes: &[u8]) -> Result {
+    let spare = buffer
+        .spare_capacity_mut()
+        .get_mut(..bytes.len())
+        .ok_or(EINVAL)?;
+    // SAFETY: Both have that length, and the first is borrowed exclusively. The bytes that the
+    // buffer gains were just written.
+    unsafe {
+        ptr::copy_nonoverlapping(bytes.as_ptr(), spare.as_mut_ptr().cast(), bytes.len());
+        buffer.inc_len(bytes.len());
+    }
+    Ok(())
 }

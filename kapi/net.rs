@@ -89,6 +89,7 @@ pub(crate) fn unspecified(like: IpAddr) -> IpAddr {
 /// # Errors
 ///
 /// `EINVAL` if it is short, and `EAFNOSUPPORT` if it is of another family.
+#[inline]
 pub(crate) fn parse(bytes: &[u8]) -> Result<SocketAddr> {
     match *bytes.first_chunk().ok_or(EINVAL)? {
         AF_INET => Ok(parse_v4(bytes.first_chunk().ok_or(EINVAL)?)),

@@ -13,7 +13,11 @@ use crate::{
         rdma::{Atomics, Completions, Received},
     },
     message::{Draft, Message},
-    proto::{congestion, connect::{Agreement, ConnectData}, inbound::Arrival},
+    proto::{
+        congestion,
+        connect::{Agreement, ConnectData},
+        inbound::Arrival,
+    },
     recv::{self, Tracer, Whole},
     stats::Counter,
     tunables,
@@ -73,7 +77,11 @@ impl Owner for Peer {
             None => ConnectData::read_reply(data, this.host.address.ip())
                 .map_err(Cause::Peer)
                 .map(|reply| terms.ours.agreement(&reply))
-                .and_then(|agreement| Ok(connection.open(agreement.framing.span).map(|()| agreement)?)),
+                .and_then(|agreement| {
+                    Ok(connection
+                        .open(agreement.framing.span)
+                        .map(|()| agreement)?)
+                }),
         };
         match agreement {
             Ok(agreement) => this.bring_up(state, agreement, atomics),
@@ -124,7 +132,12 @@ impl Peer {
         ));
     }
 
-    fn complete(&self, state: &mut State, link: &mut Link<Self>, completions: &mut Completions<'_>) -> Result<(), Cause> {
+    fn complete(
+        &self,
+        state: &mut State,
+        link: &mut Link<Self>,
+        completions: &mut Completions<'_>,
+    ) -> Result<(), Cause> {
         let Some((connection, terms)) = link.wired() else {
             return Ok(());
         };
@@ -146,7 +159,9 @@ impl Peer {
     fn receive(&self, state: &mut State, mut frame: Received<'_>) -> Result<(), Cause> {
         let (body_len, seen) = (frame.body_len(), Tracer::now());
         Counter::ReceiveCompletion.count();
-        let arrival = state.session.frame_arrived(frame.head(), body_len, &mut state.queue)?;
+        let arrival = state
+            .session
+            .frame_arrived(frame.head(), body_len, &mut state.queue)?;
         let Arrival::Pack(mut pack) = arrival else {
             if arrival == Arrival::Nothing && body_len == 0 {
                 Counter::AckReceived.count();

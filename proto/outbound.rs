@@ -26,7 +26,7 @@ pub(crate) struct AckPace {
 
 impl AckPace {
     pub(crate) const DEFAULT: Self = Self {
-        messages: 31,
+        messages: 127,
         bytes: (256 << 10) - 1,
     };
 }

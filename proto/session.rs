@@ -110,13 +110,19 @@ impl<P: Clone> Session<P> {
     }
 
     /// The next frame to send, if any. Every receive that was handled must be posted again first.
-    pub(crate) fn next_frame(&mut self, store: &mut impl Store<Payload = P>) -> Option<Frame<P>> {
+    ///
+    /// While the link `is_busy`, a mere ack waits to cover more: ask again once it is not.
+    pub(crate) fn next_frame(
+        &mut self,
+        store: &mut impl Store<Payload = P>,
+        is_busy: bool,
+    ) -> Option<Frame<P>> {
         if !self.up || !self.credits.may_send() {
             return None;
         }
         let (mut header, body) = self.outbound.next(store, self.framing).or_else(|| {
             let is_due = self.inbound.ack_is_due() || self.credits.grant_is_due();
-            is_due.then(|| (Header::default(), Body::Fixed(&[])))
+            (is_due && !is_busy).then(|| (Header::default(), Body::Fixed(&[])))
         })?;
         header.ack = self.inbound.take_ack();
         header.credit = self.credits.spend();

@@ -3,12 +3,8 @@
 //! A reliable connection: a QP, its rings and its id, and the one order in which they go.
 
 use super::{
-    cq::Outcome,
-    id::Offer,
-    recv_ring::RecvRing,
-    send_ring::SendRing,
-    Completion, Consumer, Fault, Handler, Id, Mr, Operation, Received, Removal, Resolved, Room,
-    Source,
+    cq::Outcome, id::Offer, recv_ring::RecvRing, send_ring::SendRing, Completion, Consumer, Fault,
+    Handler, Id, Mr, Operation, Received, Removal, Resolved, Room, Source,
 };
 use crate::kapi::{
     ffi,
@@ -250,7 +246,12 @@ impl<H: Handler> Connection<H> {
     }
 
     /// Stages a frame of `head` and `buffers` of `source`, which is kept while it is needed.
-    pub(crate) fn stage_from(&mut self, head: &[u8], source: Arc<dyn Source>, buffers: Range<usize>) -> Result {
+    pub(crate) fn stage_from(
+        &mut self,
+        head: &[u8],
+        source: Arc<dyn Source>,
+        buffers: Range<usize>,
+    ) -> Result {
         self.rings().send.stage_from(head, source, buffers)
     }
 

@@ -12,7 +12,10 @@ use super::{
     dma::{Buffer, Cells, Direction},
     Pd, Shape,
 };
-use crate::kapi::{buffers::ByteBuf, ffi, hooks, mem};
+use crate::kapi::{
+    buffers::{self, ByteBuf},
+    ffi, hooks, mem,
+};
 use core::{iter, ptr, slice};
 use kernel::{error::to_result, prelude::*};
 
@@ -81,7 +84,9 @@ impl RecvRing {
     pub(super) fn open(&mut self, span: usize) -> Result {
         let count = self.bodies.len().checked_div(span);
         // INVARIANT: There were no slots, so every new one is spent.
-        self.count = count.filter(|&count| count != 0 && self.count == 0).ok_or(EINVAL)?;
+        self.count = count
+            .filter(|&count| count != 0 && self.count == 0)
+            .ok_or(EINVAL)?;
         self.span = span;
         Ok(())
     }
@@ -99,12 +104,16 @@ impl RecvRing {
             // SAFETY: By the invariant there are that many requests, and at most twice as many SGEs
             // as bodies are needed. Nothing else refers to this slot's.
             let (request, list) = unsafe {
-                let list = slice::from_raw_parts_mut(sges.add(index * (self.span + 1)), self.span + 1);
+                let list =
+                    slice::from_raw_parts_mut(sges.add(index * (self.span + 1)), self.span + 1);
                 (&mut *requests.add(index), list)
             };
             let touched = *self.touched.get(index).ok_or(EIO)?;
             let bodies = self.bodies.iter_mut().skip(index * self.span).take(touched);
-            let spans = Iterator::chain(iter::once(self.heads.cell(index)?), bodies.map(Buffer::span));
+            let spans = Iterator::chain(
+                iter::once(self.heads.cell(index)?),
+                bodies.map(Buffer::span),
+            );
             for (sge, span) in list.iter_mut().zip(spans) {
                 span.sync_for_device();
                 *sge = span.sge(key);
@@ -139,7 +148,9 @@ impl RecvRing {
         self.posted -= 1;
         let used = (len - head_len).div_ceil(self.body_len.max(1));
         *self.touched.get_mut(index).ok_or(EIO)? = used;
-        let bodies = self.bodies.get_mut(index * self.span..index * self.span + used);
+        let bodies = self
+            .bodies
+            .get_mut(index * self.span..index * self.span + used);
         // INVARIANT: The device wrote the rest of the frame to the bodies, and the slot is now spent.
         Ok(Received {
             // SAFETY: The device wrote these bytes, and the slot is not posted again while `self`
@@ -192,8 +203,15 @@ impl Received<'_> {
     ///
     /// `EINVAL` if they are not all there, or a buffer at or after them has been taken.
     #[inline]
-    pub(crate) fn read(&mut self, mut start: usize, len: usize, mut sink: impl FnMut(&[u8]) -> Result) -> Result {
-        let end = start.checked_add(len).filter(|&end| start >= self.taken && end <= self.len);
+    pub(crate) fn read(
+        &mut self,
+        mut start: usize,
+        len: usize,
+        mut sink: impl FnMut(&[u8]) -> Result,
+    ) -> Result {
+        let end = start
+            .checked_add(len)
+            .filter(|&end| start >= self.taken && end <= self.len);
         let end = end.ok_or(EINVAL)?;
         while start < end {
             let (index, offset) = self.locate(start).ok_or(EINVAL)?;
@@ -217,7 +235,8 @@ impl Received<'_> {
             if let (true, Some((index, 0))) = (fills, self.locate(start)) {
                 let flags = mem::atomic()?;
                 // SAFETY: The new buffer goes into the ring, whose `pd` outlives it.
-                let new = unsafe { Buffer::new(self.pd, self.capacity, Direction::FromDevice, flags) }?;
+                let new =
+                    unsafe { Buffer::new(self.pd, self.capacity, Direction::FromDevice, flags) }?;
                 let old = core::mem::replace(self.bodies.get_mut(index).ok_or(EINVAL)?, new);
                 // INVARIANT: No more of that body can be read.
                 self.taken = start + len;
@@ -227,12 +246,14 @@ impl Received<'_> {
         }
         let flags = mem::atomic()?;
         let mut copy = ByteBuf::with_capacity(len, flags)?;
-        self.read(start, len, |bytes| Ok(copy.extend_from_slice(bytes, flags)?))?;
+        self.read(start, len, |bytes| buffers::append(&mut copy, bytes))?;
         Ok(copy)
     }
 
     /// Which of the bodies has the byte at `position`, and where.
     fn locate(&self, position: usize) -> Option<(usize, usize)> {
-        position.checked_div(self.capacity).zip(position.checked_rem(self.capacity))
+        position
+            .checked_div(self.capacity)
+            .zip(position.checked_rem(self.capacity))
     }
 }

@@ -39,14 +39,20 @@ pub(crate) enum Bytes<'a> {
 /// Something that has buffers to send.
 pub(crate) trait Source: Send + Sync + 'static {
     /// Passes those in `range` to `each`.
-    fn buffers<'a>(&'a self, range: Range<usize>, each: &mut dyn FnMut(Bytes<'a>) -> Result) -> Result;
+    fn buffers<'a>(
+        &'a self,
+        range: Range<usize>,
+        each: &mut dyn FnMut(Bytes<'a>) -> Result,
+    ) -> Result;
 }
 
 /// What a request needs beyond its slot. In each, the mappings are dropped before their memory.
 enum Loan {
     Nothing,
     /// Its mappings are in the slot.
-    Body { _source: Arc<dyn Source> },
+    Body {
+        _source: Arc<dyn Source>,
+    },
     Step {
         /// `None` if it reads into the sink.
         mapping: Option<Mapping>,
@@ -236,7 +242,12 @@ impl SendRing {
     }
 
     /// Stages a copy of `head`, and `buffers` of `source`: copied if they fit, and else in place.
-    pub(super) fn stage_from(&mut self, head: &[u8], source: Arc<dyn Source>, buffers: Range<usize>) -> Result {
+    pub(super) fn stage_from(
+        &mut self,
+        head: &[u8],
+        source: Arc<dyn Source>,
+        buffers: Range<usize>,
+    ) -> Result {
         let mut only = None;
         if buffers.len() == 1 {
             source.buffers(buffers.clone(), &mut |bytes| {
@@ -277,7 +288,11 @@ impl SendRing {
                 add(unsafe { Mapping::of_page(pd, &piece, Direction::ToDevice) }?)
             }),
         })?;
-        self.commit(ffi::IB_WR_SEND, count as c_int, Loan::Body { _source: source })
+        self.commit(
+            ffi::IB_WR_SEND,
+            count as c_int,
+            Loan::Body { _source: source },
+        )
     }
 
     /// Stages the request for piece `index` of the transfer of `operation`, in one or two slots.

@@ -113,6 +113,8 @@ pub(crate) struct Endpoint {
     partial: Option<(Payload, usize)>,
     /// The pack that arrived last.
     pack: Option<Unpacker>,
+    /// Whether a send has yet to complete.
+    pub(crate) is_busy: bool,
 }
 
 impl Endpoint {
@@ -122,6 +124,7 @@ impl Endpoint {
             queue: Queue::default(),
             partial: None,
             pack: None,
+            is_busy: false,
         }
     }
 
@@ -212,7 +215,7 @@ impl Endpoint {
     }
 
     pub(crate) fn transmit(&mut self) -> Option<Packet> {
-        let frame = self.session.next_frame(&mut self.queue)?;
+        let frame = self.session.next_frame(&mut self.queue, self.is_busy)?;
         let mut packed = Vec::new();
         let (body_len, piece) = match frame.body {
             Body::Fixed(bytes) => (bytes.len(), None),

@@ -21,8 +21,14 @@ impl World {
             return;
         };
         self.end(link).used = 0;
+        let is_busy = self.rng.one_in(4);
+        self.peer(id).endpoint.is_busy = is_busy;
         for _ in 0..self.rng.pick(&[1, 3, 64, 64]) {
             let Some(packet) = self.peer(id).endpoint.transmit() else {
+                if is_busy {
+                    // The completion of that send brings us back.
+                    break;
+                }
                 return;
             };
             if !self.is_dead(link) {
