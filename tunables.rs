@@ -44,7 +44,7 @@ pub(crate) static DEST_SNDBUF: Tunable = up_to(c"dest_sndbuf", 0, 0, INT_MAX);
 
 // Drivers add one to the length of a queue, and round up to a power of two.
 pub(crate) static SENDS: Tunable = up_to(c"max_send_wr", 127, 1, u32::MAX as usize);
-pub(crate) static RECEIVES: Tunable = up_to(c"max_recv_wr", 255, 1, u32::MAX as usize);
+pub(crate) static RECEIVES: Tunable = up_to(c"max_recv_wr", 225, 1, u32::MAX as usize);
 pub(crate) static UNSIGNALED: Tunable = up_to(c"max_unsignaled_wr", 32, 1, 64);
 pub(crate) static RECEIVE_PAGES: Tunable = up_to(c"max_recv_allocation", 0, 0, usize::MAX);
 pub(crate) static FLOW_CONTROL: Tunable = up_to(c"flow_control", 0, 0, INT_MAX);

@@ -17,7 +17,8 @@ struct kmem_cache *kapi_create_buffer_cache(const char *name, unsigned int len, 
 		.align = align,
 		.usersize = len,
 		.ctor = ctor,
-		.sheaf_capacity = 120,
+		.use_freeptr_offset = true,
+		.sheaf_capacity = 60,
 	};
 
 	return kmem_cache_create(name, len, &args, 0);

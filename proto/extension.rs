@@ -17,10 +17,10 @@ const MAGIC: u8 = 0x52;
 const VERSION: u8 = 1;
 
 /// The most fragments that we put in a frame, or take in one.
-pub(crate) const MAX_SPAN: usize = 11;
+pub(crate) const MAX_SPAN: usize = 15;
 
 /// The fewest receives that are worth having, when buffers are joined into larger ones.
-const MIN_WINDOW: usize = 16;
+const MIN_WINDOW: usize = 15;
 
 /// The longest message that is copied into a pack. Longer ones are sent from where they are.
 pub(crate) const MAX_COPIED_LEN: usize = 2048;

@@ -38,7 +38,7 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    pub(crate) const MAX_SPAN: usize = 11;
+    pub(crate) const MAX_SPAN: usize = 15;
 
     /// How many pieces of memory one send can gather.
     pub(crate) fn send_sges(&self) -> u32 {

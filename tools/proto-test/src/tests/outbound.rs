@@ -88,7 +88,7 @@ fn a_map_waits_for_the_end_of_a_message_even_a_cancelled_one() {
 fn acks_are_requested_by_count_by_size_and_by_need() {
     for (len, urgent, every) in [(1, false, 128), (64 << 10, false, 4), (1, true, 1)] {
         let mut endpoint = ready();
-        for count in 1..=64 {
+        for count in 1..=256 {
             endpoint.enqueue(2, 3, data(len), urgent);
             let requested = sent(&mut endpoint)[0].flags & ACK_REQUIRED != 0;
             assert_eq!(
