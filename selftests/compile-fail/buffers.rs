@@ -19,7 +19,7 @@ fn complete(connection: &mut Conn, completions: &mut Completions<'_>) -> Result 
     let first = completions.take().ok_or(EAGAIN)?;
     #[cfg(wrong = "completions_out_of_order")] // E0499 cannot borrow `*completions` as mutable
     connection.complete(completions.take().ok_or(EAGAIN)?)?;
-    connection.complete(first).map(drop)
+    Ok(connection.complete(first).map(drop)?)
 }
 
 fn send(connection: &mut Conn, mut bytes: Owned) -> Result {
