@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # IPv6, types of service, regions, reads, writes and zero-copy sends against the C modules, in both
-# directions and through an unplug of each side.
+# directions and through an unplug of each side. Also a peer that swaps modules.
 #
 # guest: --peer c --kernel stock --cpus 1
 # timeout: 600
@@ -58,6 +58,32 @@ test_every_link_through_unplugs() {
 		on "$side" rdma link add rdma0 type rxe netdev eth0
 		wait "$user"
 		use_regions_from "$side"
+	done
+}
+
+is_queued() {
+	(($(rds-selftest --counter send_queued) >= $1))
+}
+
+# Our messages wait while the peer swaps. They are packed only for a peer that takes packs.
+test_peer_swaps_modules() {
+	local step swap queued packs ping
+
+	defer on_peer lab-restore
+	# Each is the modules that go, those that come, and how many packs that gives.
+	for step in 'rds_rdma rds/rds_ib_rs/1' 'rds_ib_rs/rds rds_rdma/0' 'rds_rdma rds/rds_ib_rs/1'; do
+		IFS=/ read -ra swap <<<"$step"
+		on_peer rdma link delete rdma0
+		wait_for 60 "the link to go" no_rdma_resources >/dev/null
+		queued=$(rds-selftest --counter send_queued) packs=$(rds-selftest --counter ib_tx_packs)
+		rdsctl ping --count 10 --interval 0.001 --timeout 120 --source 192.0.2.1 192.0.2.2 \
+			>"$CASE_TMP/pings" &
+		ping=$!
+		wait_for 60 "the pings to be queued" is_queued $((queued + 10))
+		on_peer bash -ec "rmmod ${swap[0]}; modprobe -a ${swap[1]}; lab-restore --device"
+		wait "$ping"
+		expect_match "the pings" "$(<"$CASE_TMP/pings")" '10 sent, 10 answered'
+		expect_eq "packs to ${swap[1]}" $(($(rds-selftest --counter ib_tx_packs) - packs)) "${swap[2]}"
 	done
 }
 

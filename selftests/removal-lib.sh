@@ -102,7 +102,7 @@ arrange() {
 	EOF
 
 	hold Fragment Route
-	channel send fragment 9000 1
+	channel send fragment 70000 1
 	await 'held at Fragment'
 	queue route
 	await 'held at Route'

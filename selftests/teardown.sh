@@ -46,15 +46,16 @@ t3_flushed_sends_outlive_the_rings() {
 		"p:rds/unmap rds_ib_rs:kapi_ib_dma_unmap_single" \
 		"p:rds/send rxe_post_send flags=+32(\$arg2):x32"
 	hold Poll Timers
-	channel send a 1 2 3 4 5 6 7 8
+	channel send a 1 130000
 	await_event "$flushed"
 	note removing
 	in_time rdma link delete rdma0
 	sync_log
 	read_trace
 
-	# Their flags are IB_SEND_SOLICITED alone.
-	expect_sequence ' send flags=0x4$' "$flushed" ' note removing'
+	# The first send runs out of retries. The first frame of the second message is flushed, and has
+	# no flags.
+	expect_sequence ' send flags=0x4$' ' send flags=0x0$' "$flushed" ' note removing'
 	capture '^([0-9]+) cm_event_handler .* DEVICE_REMOVAL'
 	worker=$CAPTURED
 	expect_all_before ' note removing' ' unmap'

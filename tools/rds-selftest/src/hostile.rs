@@ -14,7 +14,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 crate::cases! {
     like_c: [],
-    unlike_c: [bad_frames, bad_requests, request_flood, ping_flood, honest_script],
+    unlike_c: [bad_frames, packs, bad_requests, request_flood, ping_flood, honest_script],
 }
 
 const ROGUE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 4);
@@ -190,6 +190,37 @@ fn bad_frames() -> Result<()> {
         expect_nothing(&victim);
     }
     Ok(())
+}
+
+fn packs() -> Result<()> {
+    let (mut stage, victim) = (Stage::new()?, bound_to(at(A, VICTIM))?);
+    let offer = |padding: &str| format!("{}0052{:028}{padding}", hello(ROGUE, A, "0301"), 0);
+    // Three bytes, and two records that share them out.
+    let pack = |lens: [usize; 2]| {
+        let records = [1, 2].map(|n| format!("{n:016x}{:08x}0fa0{VICTIM:04x}", lens[n - 1]));
+        format!(
+            "send {}616263{} 0",
+            header(0, 0, 2, [0, 0], 0x40),
+            records.concat()
+        )
+    };
+    assert!(
+        stage.request(&offer("01010110"))?.contains("01030f0f"),
+        "our offer"
+    );
+    stage.ask(&pack([1, 2]))?;
+    expect(&victim, at(ROGUE, 4000), b"a");
+    expect(&victim, at(ROGUE, 4000), b"bc");
+    // The peer is then forgotten with its link, and not dialled.
+    drop(victim);
+    stage.expect("recv_bad_frame", "pack", 1, |stage| {
+        stage.ask(&pack([4, 0]))?;
+        stage.ask("closed").map(drop)
+    })?;
+    stage.expect("conn_bad_request", "offer", 0, |stage| {
+        assert_eq!(stage.request(&offer("01030010"))?, "rejected");
+        Ok(())
+    })
 }
 
 fn bad_requests() -> Result<()> {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The limits, and many sockets. A script in `selftests/` sets the guest up for each case.
+//! The limits, and other cases that need more than a device. A script in `selftests/` sets the guest up for each case.
 
 use crate::fixture::*;
 use libc::{EAGAIN, ENOBUFS, ENOMEM, ENOSPC, MSG_DONTWAIT};
@@ -25,6 +25,7 @@ crate::cases! {
         receive_memory_runs_out,
         revoked_region,
         many_pairs,
+        queue_of_every_size,
     ],
 }
 
@@ -38,6 +39,47 @@ fn until_refused<T: std::fmt::Debug>(errno: i32, mut attempt: impl FnMut() -> Re
         .expect("a refusal");
     fails(refusal, errno);
     count
+}
+
+fn rdma_link(words: &[&str]) -> Result<()> {
+    assert!(
+        std::process::Command::new("rdma")
+            .arg("link")
+            .args(words)
+            .status()?
+            .success()
+    );
+    Ok(())
+}
+
+fn unplug() -> Result<()> {
+    rdma_link(&["delete", "rdma0"])
+}
+
+fn plug() -> Result<()> {
+    rdma_link(&["add", "rdma0", "type", "rxe", "netdev", "eth0"])
+}
+
+/// Prints how many packs, and how many frames other than acks, a link and twenty messages took that had all been waiting.
+fn queue_of_every_size() -> Result<()> {
+    let (sender, receiver) = pair(A, B)?;
+    let sizes = [
+        &[0, 1, 100, 2048, 3, 0, 700, 64, 9, 10][..],
+        &[8192, 4096, 2049, 5000, 4097, 8191, 4095, 3000, 12288],
+        &[90000],
+    ]
+    .concat();
+    unplug()?;
+    for (tag, &size) in sizes.iter().enumerate() {
+        sender.send(&payload(tag, size), 0)?;
+    }
+    plug()?;
+    for (tag, &size) in sizes.iter().enumerate() {
+        expect(&receiver, name(&sender), &payload(tag, size));
+    }
+    let frames = info::counter("ib_rx_cq_event")? - info::counter("ib_ack_received")?;
+    println!("{} {frames}", info::counter("ib_rx_packs")?);
+    Ok(())
 }
 
 /// With `max_regions=8`.
@@ -121,18 +163,12 @@ fn deaf_socket() -> Result<()> {
     receiver.set_buffer(Buffer::Receive, 4096)?;
     sender.set_buffer(Buffer::Send, 64 * MAX_MESSAGE)?;
     // The link stays down until all is queued.
-    let device = |verb: &[&str]| {
-        std::process::Command::new("rdma")
-            .arg("link")
-            .args(verb)
-            .status()
-    };
-    assert!(device(&["delete", "rdma0"])?.success());
+    unplug()?;
     for tag in 0..24 {
         bytes[0] = tag;
         sender.send(&bytes, MSG_DONTWAIT)?;
     }
-    assert!(device(&["add", "rdma0", "type", "rxe", "netdev", "eth0"])?.success());
+    plug()?;
     wait_until("a message is refused", || {
         info::counter("recv_refused").is_ok_and(|count| count != 0)
     });

@@ -113,7 +113,7 @@ impl World {
             self.rng.pick(&[0, 1, 2, 3, 3]),
             self.rng.pick(&[3, 40, 255]),
         );
-        Offer::new(features, buffers, self.rng.pick(&[1, 4, 11]))
+        Offer::new(features, buffers, self.rng.pick(&[1, 4, 15]))
     }
 
     pub(super) fn resolved(&mut self, link: LinkId) {

@@ -15,7 +15,7 @@ use std::net::{IpAddr, Ipv4Addr};
 const HOST: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 const FULL: Framing = Framing {
     packs: true,
-    span: 11,
+    span: 15,
 };
 
 fn request(offer: Option<Offer>) -> Vec<u8> {
@@ -56,13 +56,13 @@ fn pack(count: u32) -> Header {
 fn an_offer_matches_known_bytes() {
     let mut expected = request(None);
     expected[13] = 0x52;
-    expected[28..].copy_from_slice(&[1, 3, 11, 23]);
+    expected[28..].copy_from_slice(&[1, 3, 15, 17]);
     assert_eq!(request(Offer::new(u8::MAX, 255, 30)), expected);
     assert_eq!(
         agree(&expected),
         Ok(Agreement {
-            our_credit: 23,
-            their_credit: 23,
+            our_credit: 17,
+            their_credit: 17,
             framing: FULL
         })
     );
@@ -118,9 +118,9 @@ fn frames_of(endpoint: &mut Endpoint, sizes: &[usize]) -> Vec<Packet> {
 #[test]
 fn waiting_messages_are_packed_and_resent_plain() {
     let mut endpoint = extended();
-    let frames = frames_of(&mut endpoint, &[0, 2048, 2049, 8192, 1, 50000]);
+    let frames = frames_of(&mut endpoint, &[0, 2048, 2049, 8192, 1, 66000]);
     let lengths: Vec<_> = frames.iter().map(|frame| frame.body_len).collect();
-    assert_eq!(lengths, [2080, 10273, 1, 45056, 4944]);
+    assert_eq!(lengths, [2080, 10273, 1, 61440, 4560]);
     assert_eq!(Header::decode(&frames[0].header), Ok(pack(2)));
     assert_eq!(
         frames[0].packed[1].0,
@@ -129,7 +129,7 @@ fn waiting_messages_are_packed_and_resent_plain() {
 
     reconnect(&mut endpoint);
     let resent = &sent(&mut endpoint)[2..];
-    assert_eq!(resent.len(), 4 + 2 + 13);
+    assert_eq!(resent.len(), 4 + 2 + 17);
     assert!(resent
         .iter()
         .all(|it| it.flags & (PACK | RETRANSMITTED) == RETRANSMITTED));
@@ -138,11 +138,11 @@ fn waiting_messages_are_packed_and_resent_plain() {
 #[test]
 fn a_pack_ends_where_its_bytes_or_its_fragments_run_out() {
     for (len, expected) in [
-        (2032, [22, 2].as_slice()),
-        (3000, &[11, 11, 2]),
-        (8192, &[5, 5, 5, 5, 4]),
+        (2032, [30, 2].as_slice()),
+        (3000, &[15, 15, 2]),
+        (8192, &[7, 7, 7, 7, 4]),
     ] {
-        let frames = frames_of(&mut extended(), &[len; 24]);
+        let frames = frames_of(&mut extended(), &[len; 32]);
         assert_eq!(
             frames.iter().map(|it| it.packed.len()).collect::<Vec<_>>(),
             expected
@@ -158,7 +158,7 @@ fn bad_packs_are_violations() {
     };
     for (header, len) in [
         (with_port, 16),
-        (pack(1), 45057),
+        (pack(1), 61441),
         (pack(0), 16),
         (pack(2), 31),
         (pack(u32::MAX), 16),
@@ -166,7 +166,7 @@ fn bad_packs_are_violations() {
         assert_eq!(feed(&mut extended(), header, len), Err(Violation::BadPack));
     }
     let mut endpoint = extended();
-    feed(&mut endpoint, message(1, 50000, 0), 45056).unwrap();
+    feed(&mut endpoint, message(1, 66000, 0), 61440).unwrap();
     assert_eq!(feed(&mut endpoint, pack(1), 16), Err(Violation::BadPack));
 
     // Too long for its pack, with and without a successor; too short; and for no port.

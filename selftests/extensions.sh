@@ -1,0 +1,24 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Each value of the parameter `extensions` gives the frames that it should, and loses nothing.
+#
+# guest: --kernel stock --cpus 1
+
+source selftests/traffic-lib.sh
+
+# carries EXTENSIONS PACKS FRAMES: a queue that waited for its link takes so many of each.
+# The frames include a map and a probe from each end.
+carries() {
+	rmmod rds_ib_rs
+	insmod "$RDS_KO" extensions="$1"
+	expect_match "the packs and frames" "$(rds-selftest --staged queue_of_every_size)" "^$2 $3"$'\n'
+	rds-selftest messages delivery zero_copy transfers
+}
+
+add_case none carries 0 0 53
+add_case packs carries 1 1 44
+add_case large_frames carries 2 0 25
+add_case all carries 255 2 8
+
+run_cases
