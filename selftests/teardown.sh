@@ -46,7 +46,7 @@ t3_flushed_sends_outlive_the_rings() {
 		"p:rds/unmap rds_ib_rs:kapi_ib_dma_unmap_single" \
 		"p:rds/send rxe_post_send flags=+32(\$arg2):x32"
 	hold Poll Timers
-	channel send a 1 130000
+	channel send a 1 100000
 	await_event "$flushed"
 	note removing
 	in_time rdma link delete rdma0

@@ -233,10 +233,9 @@ impl Received<'_> {
         if len > self.capacity / 2 && start >= self.taken {
             let fills = len == self.len.saturating_sub(start).min(self.capacity);
             if let (true, Some((index, 0))) = (fills, self.locate(start)) {
-                let flags = mem::atomic()?;
+                let (pd, capacity, flags) = (self.pd, self.capacity, mem::atomic()?);
                 // SAFETY: The new buffer goes into the ring, whose `pd` outlives it.
-                let new =
-                    unsafe { Buffer::new(self.pd, self.capacity, Direction::FromDevice, flags) }?;
+                let new = unsafe { Buffer::new(pd, capacity, Direction::FromDevice, flags) }?;
                 let old = core::mem::replace(self.bodies.get_mut(index).ok_or(EINVAL)?, new);
                 // INVARIANT: No more of that body can be read.
                 self.taken = start + len;
