@@ -8,7 +8,7 @@
 source selftests/traffic-lib.sh
 
 # carries EXTENSIONS PACKS FRAMES: a queue that waited for its link takes so many of each.
-# The frames include a map and a probe from each end.
+# The frames include a map and a probe from each end, a ping and its answer.
 carries() {
 	rmmod rds_ib_rs
 	insmod "$RDS_KO" extensions="$1"
@@ -16,9 +16,9 @@ carries() {
 	rds-selftest messages delivery zero_copy transfers
 }
 
-add_case none carries 0 0 53
-add_case packs carries 1 1 44
-add_case large_frames carries 2 0 25
-add_case all carries 255 2 8
+add_case none carries 0 0 55
+add_case packs carries 1 1 46
+add_case large_frames carries 2 0 27
+add_case all carries 255 2 10
 
 run_cases

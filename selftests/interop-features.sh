@@ -74,7 +74,9 @@ test_peer_swaps_modules() {
 	for step in 'rds_rdma rds/rds_ib_rs/1' 'rds_ib_rs/rds rds_rdma/0' 'rds_rdma rds/rds_ib_rs/1'; do
 		IFS=/ read -ra swap <<<"$step"
 		on_peer rdma link delete rdma0
-		wait_for 60 "the link to go" no_rdma_resources >/dev/null
+		# So that nothing is sent into the old link.
+		rdma link delete rdma0
+		lab-restore --device
 		queued=$(rds-selftest --counter send_queued) packs=$(rds-selftest --counter ib_tx_packs)
 		rdsctl ping --count 10 --interval 0.001 --timeout 120 --source 192.0.2.1 192.0.2.2 \
 			>"$CASE_TMP/pings" &

@@ -60,7 +60,7 @@ fn plug() -> Result<()> {
     rdma_link(&["add", "rdma0", "type", "rxe", "netdev", "eth0"])
 }
 
-/// Prints how many packs, and how many frames other than acks, a link and twenty messages took that had all been waiting.
+/// Prints how many packs, and how many frames other than acks, a link, a ping and twenty messages took that had all been waiting.
 fn queue_of_every_size() -> Result<()> {
     let (sender, receiver) = pair(A, B)?;
     let sizes = [
@@ -77,6 +77,7 @@ fn queue_of_every_size() -> Result<()> {
     for (tag, &size) in sizes.iter().enumerate() {
         expect(&receiver, name(&sender), &payload(tag, size));
     }
+    settle(A, B)?;
     let frames = info::counter("ib_rx_cq_event")? - info::counter("ib_ack_received")?;
     println!("{} {frames}", info::counter("ib_rx_packs")?);
     Ok(())
