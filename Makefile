@@ -8,6 +8,7 @@
 #   make demo
 #   make test [KERNEL=stock] [T=NAME[:CASE]]
 #   make lint [KERNEL=stock]
+#   make bench [OUT=DIR]
 #   make conformance
 #   make mutants
 #   make soak [JOBS=N]
@@ -24,7 +25,7 @@ toolchain = $(if $(shell grep '^CONFIG_CC_IS_CLANG=y' $(config)),LLVM=1, \
 	$(addprefix CC=,$(notdir $(shell which $(kernel_cc) 2>/dev/null))))
 endif
 
-.PHONY: modules clean demo test lint module conformance mutants soak
+.PHONY: modules clean demo test lint module bench conformance mutants soak
 
 modules:
 	@scripts/lab/check-kdir.sh $(KDIR)
@@ -45,6 +46,9 @@ lint:
 
 module:
 	@scripts/build-module --kernel $(KERNEL) $(if $(HOOKS),--hooks) $(if $(CLIPPY),--clippy)
+
+bench:
+	@scripts/bench $(if $(OUT),--out "$(OUT)")
 
 conformance:
 	@scripts/conformance

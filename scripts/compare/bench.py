@@ -1,0 +1,150 @@
+# SPDX-License-Identifier: GPL-2.0
+"""scripts/bench: the cases, their order in a guest, and the ratios that come of them."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+from lab.cache import checkout_dir
+from lab.report import LabError, say
+
+from . import guests, plot
+
+
+class Case(NamedTuple):
+    title: str
+    # Of rds-bench, and of the same with raw verbs.
+    arguments: str
+    raw: str
+    # The least that the C modules' instructions are to be, over ours.
+    target: float
+
+
+_CASES = (
+    Case("64 B stream", "stream 20000 64", "bw 64 5000", 3.0),
+    Case("1 KiB stream", "stream 10000 1024", "bw 1024 5000", 1.8),
+    Case("8 KiB stream", "stream 2000 8192", "bw 8192 1000", 1.35),
+    Case("64 KiB stream", "stream 300 65536", "bw 65536 200", 1.25),
+    Case("1 MiB stream", "stream 20 1048576", "bw 1048576 20", 1.25),
+    Case("64 B round trip", "requests 2000 64 64 1 1", "lat 64 1000", 1.1),
+    Case("256 B, 8 KiB replies", "requests 200 256 8192 8 16", "", 1.4),
+)
+_CROWDS = {"1,000 sockets": "1000 1", "100 peers": "1 100"}
+_MODULES = ("c", "rust", "plain")
+_TAIL = "tail 100"
+
+# For each label, what each round gave.
+Samples = dict[str, list[int]]
+
+
+def _rounds(count: int) -> list[tuple[str, str]]:
+    """Steps of bench.sh, each with a label if it measures. The modules take turns to go first."""
+    steps = []
+    for number in range(count):
+        for module in _MODULES[number % 3 :] + _MODULES[: number % 3]:
+            steps.append(("", f"load {module}"))
+            steps += [(f"{module}: {case.title}", f"run {case.arguments}") for case in _CASES]
+    return steps
+
+
+def _extras() -> list[tuple[str, str]]:
+    steps = [(f"raw: {case.title}", f"raw {case.raw}") for case in _CASES if case.raw]
+    for module in ("c", "rust"):
+        steps += [("", f"load {module}"), (f"{module}: tail", f"run {_TAIL}")]
+    for title, crowd in {"alone": "1 1", **_CROWDS}.items():
+        steps += [("", "load rust"), (f"crowd: {title}", f"run {_CASES[0].arguments} {crowd}")]
+    return steps
+
+
+def _measure(flag: str, steps: Sequence[tuple[str, str]]) -> Samples:
+    said = guests.run("rust", [flag, "--timeout=3000"], "bench.sh", *(step for _, step in steps))
+    labels, lines = [label for label, _ in steps if label], said.splitlines()
+    if len(labels) != len(lines):
+        raise LabError(f"expected {len(labels)} results, and got:\n{said}")
+    samples: Samples = {}
+    for label, line in zip(labels, lines, strict=True):
+        samples.setdefault(label, []).extend(map(int, line.split()))
+    return samples
+
+
+def _ratio(samples: Samples, module: str, case: Case) -> dict[str, float]:
+    """The C modules' cost over that of `module`, paired by round."""
+    pairs = zip(samples[f"c: {case.title}"], samples[f"{module}: {case.title}"], strict=True)
+    ratios = [theirs / ours for theirs, ours in pairs]
+    return {"median": median(ratios), "min": min(ratios), "max": max(ratios)}
+
+
+def _summary(instructions: Samples, wall: Samples) -> list[dict[str, Any]]:
+    return [
+        {
+            "case": case.title,
+            "target": case.target,
+            "instructions": {
+                module: round(median(instructions[label]))
+                for module in (*_MODULES, "raw")
+                if (label := f"{module}: {case.title}") in instructions
+            },
+            "ratios": {
+                f"{clock}{suffix}": _ratio(samples, module, case)
+                for clock, samples in (("instructions", instructions), ("wall", wall))
+                for module, suffix in (("rust", ""), ("plain", "_plain"))
+            },
+        }
+        for case in _CASES
+    ]
+
+
+def _print(rows: Sequence[dict[str, Any]], instructions: Samples) -> None:
+    def spread(ratio: dict[str, float], least: float) -> str:
+        mark = " short" * (ratio["median"] < least)
+        return f"{ratio['median']:.2f} ({ratio['min']:.2f}-{ratio['max']:.2f}){mark}"
+
+    print("| Instructions | C modules | Ours | Raw verbs | Target | C / ours | Extensions off |")
+    print("|---" * 7 + "|")
+    for row in rows:
+        counts, ratios = row["instructions"], row["ratios"]
+        cells = [f"{counts[it]:,}" if it in counts else "" for it in ("c", "rust", "raw")]
+        cells += [str(row["target"]), spread(ratios["instructions"], row["target"])]
+        print("|", " | ".join([row["case"], *cells, spread(ratios["instructions_plain"], 1)]), "|")
+    print("\n| Wall time | C / ours | Extensions off |\n|---|---|---|")
+    for row in rows:
+        cells = [spread(row["ratios"][it], 1) for it in ("wall", "wall_plain")]
+        print("|", " | ".join([row["case"], *cells]), "|")
+    print("\n| 64 B round trip beside a 1 MiB stream, instructions | p50 | p99 |\n|---|---|---|")
+    for module, name in guests.NAMES.items():
+        print("| {} | {:,} | {:,} |".format(name, *instructions[f"{module}: tail"]))
+    print()
+    for title in _CROWDS:
+        growth = instructions[f"crowd: {title}"][0] / instructions["crowd: alone"][0] - 1
+        print(f"With {title}, a 64 B message costs {growth:+.1%}.")
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench",
+        description="Measure rds_ib_rs beside the C modules and raw verbs, in instructions and in "
+        "wall time. Run it on a quiet machine. See docs/performance.md.",
+    )
+    add = parser.add_argument
+    add("--rounds", type=int, default=5, metavar="N", help="of wall time; default: 5")
+    add("--out", type=Path, metavar="DIR", help="for bench.json and bench.svg; default: the cache")
+    given = parser.parse_args(argv)
+    if given.rounds < 1:
+        parser.error("--rounds needs a positive number")
+    out = given.out or checkout_dir() / "bench"
+    out.mkdir(parents=True, exist_ok=True)
+
+    say("counting instructions")
+    instructions = _measure("--icount", _rounds(2) + _extras())
+    say("measuring wall time")
+    wall = _measure("--cpus=2", _rounds(given.rounds))
+    rows = _summary(instructions, wall)
+    _print(rows, instructions)
+    result = {"cases": rows, "samples": {"instructions": instructions, "wall_ns": wall}}
+    (out / "bench.json").write_text(json.dumps(result, indent=1) + "\n")
+    (out / "bench.svg").write_text(plot.draw(rows))
+    say(f"wrote bench.json and bench.svg in {out}")
+    return 0
