@@ -22,7 +22,9 @@ def _box(x: float, y: float, width: float, height: float, colour: str) -> str:
 
 
 def draw(rows: Sequence[dict[str, Any]]) -> str:
-    most = math.ceil(max(max(row["target"], *(r["max"] for r in row["ratios"].values())) for row in rows))
+    most = math.ceil(
+        max(max(row["target"], *(r["max"] for r in row["ratios"].values())) for row in rows)
+    )
     scale, bottom = _WIDTH / most, _TOP + _ROW * len(rows)
     size = (_LEFT + _WIDTH + 50, bottom + 30)
     parts = [
@@ -32,7 +34,10 @@ def draw(rows: Sequence[dict[str, Any]]) -> str:
         _text(_LEFT, 18, "Cost with the C modules over cost with ours. Black marks are targets."),
     ]
     for index, (title, colour) in enumerate(_SERIES.values()):
-        parts += [_box(_LEFT + 110 * index, 30, 12, 12, colour), _text(_LEFT + 110 * index + 17, 40, title)]
+        parts += [
+            _box(_LEFT + 110 * index, 30, 12, 12, colour),
+            _text(_LEFT + 110 * index + 17, 40, title),
+        ]
     for ratio in range(most + 1):
         x = _LEFT + ratio * scale
         parts.append(_box(x, _TOP - 6, 1, bottom - _TOP + 6, "#555" if ratio == 1 else "#ddd"))
@@ -43,6 +48,9 @@ def draw(rows: Sequence[dict[str, Any]]) -> str:
         for index, (key, (_, colour)) in enumerate(_SERIES.items()):
             value, y = row["ratios"][key]["median"], top + index * (_BAR + 1)
             end = _LEFT + max(value, row["target"] * (index == 0)) * scale
-            parts += [_box(_LEFT, y, value * scale, _BAR, colour), _text(end + 6, y + 11, f"{value:.2f}")]
+            parts += [
+                _box(_LEFT, y, value * scale, _BAR, colour),
+                _text(end + 6, y + 11, f"{value:.2f}"),
+            ]
         parts.append(_box(_LEFT + row["target"] * scale, top - 2, 2, _BAR + 3, "black"))
     return "\n".join([*parts, "</svg>\n"])

@@ -44,7 +44,11 @@ impl Consumer for Quiet {
 struct Owned(kapi::buffers::ByteBuf);
 
 impl Source for Owned {
-    fn buffers<'a>(&'a self, _: core::ops::Range<usize>, each: &mut dyn FnMut(Bytes<'a>) -> Result) -> Result {
+    fn buffers<'a>(
+        &'a self,
+        _: core::ops::Range<usize>,
+        each: &mut dyn FnMut(Bytes<'a>) -> Result,
+    ) -> Result {
         each(Bytes::Kernel(&self.0))
     }
 }
