@@ -219,8 +219,18 @@ impl Peer {
     }
 
     /// Moves the messages of `account` to `cancelled`: those for `port`, if that is given.
-    fn cancel(&self, account: &Arc<dyn Account>, port: Option<u16>, cancelled: &mut List<Message>) {
-        self.state.lock().queue.cancel(account, port, cancelled);
+    fn cancel(
+        self: &Arc<Self>,
+        account: &Arc<dyn Account>,
+        port: Option<u16>,
+        cancelled: &mut List<Message>,
+    ) {
+        let mut state = self.state.lock();
+        // A program that sends and closes must lose nothing for our having held it back.
+        if state.held != 0 {
+            self.pump(&mut state);
+        }
+        state.queue.cancel(account, port, cancelled);
     }
 
     /// Has what is queued acknowledged as soon as it is sent, for a process that waits for that.

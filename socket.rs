@@ -85,8 +85,6 @@ struct State {
     unacked: SendBuffer,
     notices: Notices,
     received: List<Datagram>,
-    /// Readers were woken for a message, and none has looked since: another need not wake them.
-    is_announced: bool,
     backlog: Backlog,
 }
 
@@ -149,7 +147,6 @@ impl Protocol for Socket {
             unacked: SendBuffer::new(),
             notices: Notices::new(),
             received: List::new(),
-            is_announced: false,
             backlog: Backlog::default(),
         };
         let socket = pin_init!(Self {
@@ -248,8 +245,7 @@ impl Protocol for Socket {
     }
 
     fn poll(this: &Arc<Self>) -> u32 {
-        let mut state = this.state.lock();
-        state.is_announced = false;
+        let state = this.state.lock();
         let mut events = state.notices.events();
         if !state.received.is_empty() {
             events |= abi::POLL_READ;

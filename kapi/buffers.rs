@@ -49,13 +49,17 @@ impl Caches {
 
         // SAFETY: It only returns a constant of the architecture.
         let line = unsafe { ffi::kapi_dma_get_cache_alignment() } as c_uint;
+        // SAFETY: It may be called at any time.
+        let wipes = unsafe { ffi::kapi_want_init_on_free() };
+        // A constructor would also keep freed payloads from being wiped.
+        let construct = (!wipes).then_some(construct as unsafe extern "C" fn(_));
         let this = Self(());
         for (class, (slot, name)) in CACHES.iter().zip(NAMES).enumerate() {
             let (name, len) = (name.as_char_ptr(), (SHORTEST << class) as c_uint);
+            let align = len.max(line);
             hooks::fallible()?;
             // SAFETY: The name is copied, and the module destroys the cache before the function goes.
-            let cache =
-                unsafe { ffi::kapi_create_buffer_cache(name, len, len.max(line), Some(construct)) };
+            let cache = unsafe { ffi::kapi_create_buffer_cache(name, len, align, construct) };
             slot.store(NonNull::new(cache).ok_or(ENOMEM)?.as_ptr(), Relaxed);
         }
         Ok(this)

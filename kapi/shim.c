@@ -17,11 +17,16 @@ struct kmem_cache *kapi_create_buffer_cache(const char *name, unsigned int len, 
 		.align = align,
 		.usersize = len,
 		.ctor = ctor,
-		.use_freeptr_offset = true,
+		.use_freeptr_offset = !!ctor,
 		.sheaf_capacity = 60,
 	};
 
 	return kmem_cache_create(name, len, &args, 0);
+}
+
+bool kapi_want_init_on_free(void)
+{
+	return want_init_on_free();
 }
 
 void *kapi_kmem_cache_alloc(struct kmem_cache *cache, gfp_t flags)

@@ -48,6 +48,7 @@ bool kapi_ratelimit(void);
 
 struct kmem_cache *kapi_create_buffer_cache(const char *name, unsigned int len, unsigned int align,
 					    void (*ctor)(void *));
+bool kapi_want_init_on_free(void);
 void *kapi_kmem_cache_alloc(struct kmem_cache *cache, gfp_t flags);
 
 void kapi_spin_lock_bh(spinlock_t *lock);

@@ -141,6 +141,7 @@ impl Peer {
         let Some((connection, terms)) = link.wired() else {
             return Ok(());
         };
+        let was_reading = terms.is_iwarp && connection.room() == 0;
         while let Some(completion) = completions.take() {
             let Some(frame) = connection.complete(completion)? else {
                 Counter::SendCompletion.count();
@@ -153,6 +154,8 @@ impl Peer {
             (state.heard, state.unanswered, state.is_streaming) = (true, false, false);
             self.receive(state, frame)?;
         }
+        // No frame goes during a read on iWARP, so its answer has to show that the link lives.
+        state.heard |= was_reading && connection.room() != 0;
         Ok(())
     }
 

@@ -25,6 +25,9 @@ const MIN_WINDOW: usize = 15;
 /// The longest message that is copied into a pack. Longer ones are sent from where they are.
 pub(crate) const MAX_COPIED_LEN: usize = 2048;
 
+/// The most messages in a pack, which bounds the work that one frame causes.
+pub(super) const MAX_PACKED: usize = 256;
+
 /// The length of what a pack says of each of its messages.
 pub(crate) const RECORD_LEN: usize = 16;
 
@@ -134,12 +137,14 @@ pub(crate) struct Unpacker {
 impl Unpacker {
     pub(super) fn new(count: u32, body_len: usize) -> Option<Self> {
         let payloads_end = body_len.checked_sub((count as usize).checked_mul(RECORD_LEN)?)?;
-        (count != 0).then_some(Self {
-            payload: 0,
-            payloads_end,
-            record: payloads_end,
-            end: body_len,
-        })
+        (1..=MAX_PACKED)
+            .contains(&(count as usize))
+            .then_some(Self {
+                payload: 0,
+                payloads_end,
+                record: payloads_end,
+                end: body_len,
+            })
     }
 
     /// The offset of the next record, if there is one.

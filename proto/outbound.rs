@@ -4,7 +4,7 @@
 
 use super::{
     congestion::MAP_LEN,
-    extension::{encode_record, Framing, PackRoom, RECORD_LEN},
+    extension::{encode_record, Framing, PackRoom, MAX_PACKED, RECORD_LEN},
     header::{Header, ACK_REQUIRED, CONG_BITMAP, PACK, RETRANSMITTED},
     marks::Marks,
     Violation, FRAGMENT_LEN,
@@ -330,5 +330,7 @@ fn packable(store: &impl Store, framing: Framing) -> usize {
         return 0;
     };
     let fill = |room: &mut PackRoom, len| room.after(len).map(|left| *room = left);
-    lens.scan(PackRoom::new(framing, first), fill).count()
+    lens.scan(PackRoom::new(framing, first), fill)
+        .take(MAX_PACKED)
+        .count()
 }

@@ -16,6 +16,7 @@ carries() {
 	rds-selftest messages delivery zero_copy transfers
 }
 
+add_case close_after_a_few_sends chrt --fifo 1 rds-selftest --staged close_after_a_few_sends
 add_case none carries 0 0 55
 add_case packs carries 1 1 46
 add_case large_frames carries 2 0 27

@@ -3,6 +3,7 @@
 #
 # When the module unloads, and its limit on peers.
 #
+# guest: --cpus 1
 # timeout: 600
 
 source selftests/teardown-lib.sh

@@ -3,7 +3,7 @@
 #
 # The RDMA device is deleted and added again, many times, under a two-way stream.
 #
-# guest: --rdma rxe
+# guest: --cpus 1
 # timeout: 900
 
 source selftests/traffic-lib.sh

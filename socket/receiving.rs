@@ -13,7 +13,7 @@ use crate::{
     stats::Counter,
     tunables,
 };
-use core::mem::{replace, take};
+use core::mem::take;
 use kernel::{
     list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks},
     prelude::*,
@@ -88,7 +88,6 @@ impl Socket {
 
     fn next(&self, reply: &RecvMsg<'_>) -> Option<Next> {
         let mut state = self.state.lock();
-        state.is_announced = false;
         state.notices.forget_hint();
         if let Some(news) = state.notices.take_urgent(reply) {
             return Some(Next::News(news));
@@ -256,9 +255,7 @@ impl Port for Socket {
         }
         Counter::Received.count();
         Counter::BytesReceived.add(len);
-        if !replace(&mut state.is_announced, true) {
-            sock.wake_readers();
-        }
+        sock.wake_readers();
         Ok(Delivery::Queued)
     }
 

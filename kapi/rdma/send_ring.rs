@@ -276,9 +276,10 @@ impl SendRing {
             Ok(())
         };
         source.buffers(buffers, &mut |bytes| match bytes {
+            Bytes::Kernel(body) if body.is_empty() => Ok(()),
             Bytes::Kernel(body) => {
                 let (start, len) = (body.as_ptr(), body.len());
-                // SAFETY: A `ByteBuf` is from a slab. This one is borrowed from `source`, so it can
+                // SAFETY: A `ByteBuf` with bytes is from a slab. It is borrowed from `source`, so it can
                 // neither change nor go while the loan keeps that, and our `pd` outlives the slots.
                 add(unsafe { Mapping::new(pd, start, len, Direction::ToDevice) }?)
             }

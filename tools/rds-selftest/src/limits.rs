@@ -26,6 +26,7 @@ crate::cases! {
         revoked_region,
         many_pairs,
         queue_of_every_size,
+        close_after_a_few_sends,
     ],
 }
 
@@ -290,5 +291,19 @@ fn many_pairs() -> Result<()> {
     }
     assert_eq!(info::records(info::SOCKETS)?.len(), 1000);
     assert_eq!(info::records(info::CONNECTIONS)?.len(), 200);
+    Ok(())
+}
+
+/// On a link that is up and has room, `close` discards nothing that was held back to be packed.
+///
+/// With one CPU and a real-time priority, no send completes before that.
+fn close_after_a_few_sends() -> Result<()> {
+    let (sender, receiver) = linked(0)?;
+    let from = name(&sender);
+    for tag in 0..5 {
+        sender.send(&payload(tag, 1000), 0)?;
+    }
+    drop(sender);
+    (0..5).for_each(|tag| expect(&receiver, from, &payload(tag, 1000)));
     Ok(())
 }

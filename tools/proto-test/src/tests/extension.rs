@@ -151,6 +151,12 @@ fn a_pack_ends_where_its_bytes_or_its_fragments_run_out() {
 }
 
 #[test]
+fn a_pack_has_at_most_256_messages() {
+    let frames = frames_of(&mut extended(), &[0; 300]);
+    assert_eq!([frames[0].packed.len(), frames[1].packed.len()], [256, 44]);
+}
+
+#[test]
 fn bad_packs_are_violations() {
     let with_port = Header {
         dest_port: 1,
@@ -160,6 +166,7 @@ fn bad_packs_are_violations() {
         (with_port, 16),
         (pack(1), 61441),
         (pack(0), 16),
+        (pack(257), 257 * 16),
         (pack(2), 31),
         (pack(u32::MAX), 16),
     ] {
