@@ -47,6 +47,24 @@ test_cgroup_stops_a_hoarder() {
 	rds-selftest ping
 }
 
+test_message_size() {
+	rds-selftest too_large
+}
+
+test_peers() {
+	add_ipv6_addresses
+	reload
+	# Or their attempts to connect would take all the time of an emulated CPU.
+	echo 60000 >/proc/sys/net/rds/reconnect_max_delay_ms
+	echo 60000 >/proc/sys/net/rds/reconnect_min_delay_ms
+	rds-selftest --staged all_peers
+}
+
+test_pongs() {
+	ip address add 192.0.2.4/24 dev eth0
+	staged ping_flood
+}
+
 test_receive_memory_of_the_host() {
 	reload
 	echo 64 >/proc/sys/net/rds/ib/max_recv_allocation
@@ -71,7 +89,8 @@ test_loopback_needs_no_device() {
 add_case memlock staged memlock with_memlock 262144
 add_case no_memlock staged no_memlock with_memlock 0
 add_case queues_are_charged staged queues_are_charged with_memory 64M
-for name in unread_statuses unsent_messages deaf_socket deaf_socket_with_empty_messages; do
+for name in unread_statuses unsent_messages one_peers_queue deaf_socket \
+	deaf_socket_with_empty_messages; do
 	add_case "$name" staged "$name"
 done
 

@@ -7,7 +7,7 @@ use libc::{EAGAIN, ENOBUFS, ENOMEM, ENOSPC, MSG_DONTWAIT};
 use rds::control::{Control, NOTIFY_ME, Target};
 use rds::{Buffer, MAX_MESSAGE, Memory, Socket, info};
 use std::io::Result;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::{fs, iter};
 
 crate::cases! {
@@ -18,6 +18,8 @@ crate::cases! {
         no_memlock,
         unread_statuses,
         unsent_messages,
+        one_peers_queue,
+        all_peers,
         deaf_socket,
         deaf_socket_with_empty_messages,
         queues_are_charged,
@@ -156,6 +158,38 @@ fn unsent_messages() -> Result<()> {
         65536
     );
     assert_eq!(socket.poll(libc::POLLOUT, BRIEF)?, 0);
+    Ok(())
+}
+
+fn one_peers_queue() -> Result<()> {
+    let (mut sockets, nowhere) = (Vec::new(), to(ABSENT, 5000));
+    for _ in 0..16 {
+        let socket = bound(A)?;
+        until_refused(EAGAIN, || socket.send_to(b"", &nowhere, MSG_DONTWAIT));
+        sockets.push(socket);
+    }
+    let late = bound(A)?;
+    fails(late.send_to(b"", &nowhere, 0), ENOSPC);
+    sockets.pop();
+    late.send_to(b"", &nowhere, 0).map(drop)
+}
+
+/// With 2001:db8::1 on the device, and no route to the peers.
+fn all_peers() -> Result<()> {
+    let (socket, mut host) = (bound(crate::ipv6::A6)?, 0);
+    let count = until_refused(ENOSPC, || {
+        host += 1;
+        socket.send_to(
+            b"",
+            &to(Ipv6Addr::new(0x2001, 0xdb8, 1, 0, 0, 0, 0, host), 5000),
+            0,
+        )
+    });
+    assert_eq!((count, info::counter("conn_peer_limit")?), (4096, 1));
+    drop(socket);
+    wait_until("they are forgotten", || {
+        info::records(info::for_ipv6(info::CONNECTIONS)).is_ok_and(|peers| peers.is_empty())
+    });
     Ok(())
 }
 
