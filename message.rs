@@ -82,7 +82,7 @@ impl Message {
     /// A congestion map with these bits. May sleep.
     pub(crate) fn map(bits: &[u8]) -> Result<Arc<Self>> {
         let draft = Draft {
-            payload: Payload::from_bytes(bits)?,
+            payload: Payload::from_bytes(bits, mem::charged()?)?,
             ..Draft::default()
         };
         Ok(Self::new(draft, mem::sleeping()?)?.into_arc())
@@ -110,6 +110,12 @@ impl Message {
             }) => pages.len(),
             _ => self.payload.len(),
         }
+    }
+
+    /// Whether both count against the send buffer of one socket, and against nothing else.
+    pub(crate) fn is_refunded_with(&self, other: &Self) -> bool {
+        let accounts = self.account.as_ref().zip(other.account.as_ref());
+        accounts.is_some_and(|(a, b)| Arc::ptr_eq(a, b)) && !self.is_metered && !other.is_metered
     }
 
     pub(crate) fn operations(&self) -> impl Iterator<Item = &Arc<Operation>> {
@@ -159,6 +165,7 @@ impl Source for Message {
                 start: range.start * FRAGMENT_LEN,
                 len: range.len() * FRAGMENT_LEN,
             }),
+            None if self.payload.len() == 0 => Ok(()),
             None => range.try_for_each(|index| {
                 each(Bytes::Kernel(self.payload.fragment(index).ok_or(EINVAL)?))
             }),

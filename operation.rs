@@ -12,6 +12,7 @@ use crate::{
         mem,
         rdma::{self, Fault, Transfer, Verb},
     },
+    proto::congestion,
     stats::Counter,
 };
 use kernel::{
@@ -25,14 +26,31 @@ use kernel::{
 
 /// The socket that a message is from. Each method may run with bottom halves disabled.
 pub(crate) trait Account: Send + Sync {
-    /// `bytes` have left the queue. `metered` is their destination, if they count for that too.
-    fn refund(&self, bytes: usize, metered: Option<Address>);
+    /// Messages have left the queue. `metered` is their destination, if they count for that too.
+    fn refund(&self, charge: Charge, metered: Option<Address>);
 
     /// An operation was cancelled, and a [`Self::receipt`] with `was_cancelled` will follow.
     fn operation_cancelled(&self);
 
     /// A [`Receipt`] was dropped. There is a `notice` if the process is to be told.
     fn receipt(&self, kind: Kind, notice: Option<ListArc<Notice>>, was_cancelled: bool);
+}
+
+/// What some messages count against a send buffer.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Charge {
+    pub(crate) bytes: usize,
+    pub(crate) messages: usize,
+}
+
+impl Charge {
+    /// With one more message, of `len` bytes.
+    pub(crate) fn and(self, len: usize) -> Self {
+        Self {
+            bytes: self.bytes + congestion::charge(len),
+            messages: self.messages + 1,
+        }
+    }
 }
 
 /// What a [`Receipt`] is for.

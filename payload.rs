@@ -6,6 +6,7 @@ use crate::{
     kapi::{
         buffers::{self, ByteBuf},
         mem,
+        sheet::{Slice, View},
         socket::copy_in,
     },
     proto::{congestion, FRAGMENT_LEN},
@@ -17,13 +18,17 @@ use kernel::{
     prelude::*,
 };
 
-/// The bytes of a message, cut as on the wire, so that each fragment is one buffer.
+/// The bytes of a message, cut as on the wire, so that each fragment is in one buffer.
 #[derive(Default)]
-pub(crate) struct Payload {
-    /// Apart from the rest, which most messages do not have.
-    first: ByteBuf,
-    rest: KVec<ByteBuf>,
-    len: usize,
+pub(crate) enum Payload {
+    #[default]
+    Empty,
+    /// One fragment, with a buffer of its own.
+    Single(ByteBuf),
+    /// One fragment, in a buffer that it shares with the messages around it.
+    Shared(Slice),
+    /// All but the last are whole.
+    Fragments(KVec<ByteBuf>),
 }
 
 impl Payload {
@@ -31,27 +36,26 @@ impl Payload {
     #[inline]
     pub(crate) fn from_user(source: &mut IovIterSource<'_>) -> Result<Self> {
         let total = source.len();
-        let mut payload = Self::default();
-        while payload.len < total {
-            let len = (total - payload.len).min(FRAGMENT_LEN);
-            let flags = mem::charged()?;
-            let mut fragment = ByteBuf::with_capacity(len, flags)?;
+        let (mut payload, mut left) = (Self::Empty, total);
+        while left != 0 {
+            let (len, flags) = (left.min(FRAGMENT_LEN), mem::charged()?);
+            let mut fragment = buffers::with_capacity(len, flags)?;
             if copy_in(source, &mut fragment, len) != len {
                 return Err(EFAULT);
             }
             payload.push(fragment, total, flags)?;
+            left -= len;
         }
         Counter::CopiedIn.add(total);
         Ok(payload)
     }
 
-    /// Copies `bytes`. May sleep.
-    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let mut payload = Self::default();
+    /// Copies `bytes`.
+    pub(crate) fn from_bytes(bytes: &[u8], flags: Flags) -> Result<Self> {
+        let mut payload = Self::Empty;
         for chunk in bytes.chunks(FRAGMENT_LEN) {
-            let flags = mem::charged()?;
-            let mut fragment = ByteBuf::with_capacity(chunk.len(), flags)?;
-            fragment.extend_from_slice(chunk, flags)?;
+            let mut fragment = buffers::with_capacity(chunk.len(), flags)?;
+            buffers::append(&mut fragment, chunk)?;
             payload.push(fragment, bytes.len(), flags)?;
         }
         Ok(payload)
@@ -60,76 +64,115 @@ impl Payload {
     /// Appends the next fragment of what will be `total` bytes.
     #[inline]
     pub(crate) fn push(&mut self, fragment: ByteBuf, total: usize, flags: Flags) -> Result {
-        let len = fragment.len();
-        if self.len == 0 {
-            if total > FRAGMENT_LEN {
-                self.rest.reserve((total - 1) / FRAGMENT_LEN, flags)?;
+        match self {
+            Self::Empty if total <= FRAGMENT_LEN => *self = Self::Single(fragment),
+            Self::Empty => {
+                let mut all = KVec::with_capacity(total.div_ceil(FRAGMENT_LEN), flags)?;
+                all.push_within_capacity(fragment)?;
+                *self = Self::Fragments(all);
             }
-            self.first = fragment;
-        } else {
-            self.rest.push(fragment, flags)?;
+            Self::Fragments(all) => all.push_within_capacity(fragment)?,
+            Self::Single(_) | Self::Shared(_) => return Err(EINVAL),
         }
-        self.len += len;
         Ok(())
     }
 
-    /// Appends a copy of `bytes` to one that only this has filled, and that will have at most `most`.
+    /// Appends a copy of `bytes` to one that only this has filled, and that will have `total` bytes.
     #[inline]
-    pub(crate) fn append(&mut self, mut bytes: &[u8], most: usize, flags: Flags) -> Result {
+    pub(crate) fn append(&mut self, mut bytes: &[u8], total: usize, flags: Flags) -> Result {
         while !bytes.is_empty() {
-            let room = FRAGMENT_LEN - self.len % FRAGMENT_LEN;
-            let (now, later) = bytes.split_at(room.min(bytes.len()));
-            match (room, self.rest.last_mut()) {
-                (FRAGMENT_LEN, _) => {
-                    let mut fragment = ByteBuf::with_capacity(FRAGMENT_LEN, flags)?;
-                    buffers::append(&mut fragment, now)?;
-                    self.push(fragment, most, flags)?;
+            let last = match self {
+                Self::Single(only) => Some(only),
+                Self::Fragments(all) => all.last_mut(),
+                Self::Empty | Self::Shared(_) => None,
+            };
+            match last.filter(|last| last.len() < last.capacity()) {
+                Some(last) => {
+                    let (now, later) =
+                        bytes.split_at(bytes.len().min(last.capacity() - last.len()));
+                    buffers::append(last, now)?;
+                    bytes = later;
                 }
-                (_, last) => {
-                    buffers::append(last.unwrap_or(&mut self.first), now)?;
-                    self.len += now.len();
+                None => {
+                    let fragment = buffers::with_capacity(total.clamp(1, FRAGMENT_LEN), flags)?;
+                    self.push(fragment, total, flags)?;
                 }
             }
-            bytes = later;
         }
         Ok(())
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.len
-    }
-
-    pub(crate) fn fragment(&self, index: usize) -> Option<&ByteBuf> {
-        match index.checked_sub(1) {
-            None => Some(&self.first),
-            Some(index) => self.rest.get(index),
+        match self {
+            Self::Empty => 0,
+            Self::Single(only) => only.len(),
+            Self::Shared(slice) => slice.len(),
+            Self::Fragments(all) => all
+                .split_last()
+                .map_or(0, |(last, whole)| whole.len() * FRAGMENT_LEN + last.len()),
         }
     }
 
-    pub(crate) fn fragments(&self) -> impl Iterator<Item = &ByteBuf> {
-        Iterator::chain(core::iter::once(&self.first), &self.rest)
+    #[inline]
+    pub(crate) fn fragment(&self, index: usize) -> Option<View<'_>> {
+        match (self, index) {
+            (Self::Single(only), 0) => Some(only.into()),
+            (Self::Shared(slice), 0) => Some(slice.into()),
+            (Self::Fragments(all), _) => all.get(index).map(View::from),
+            _ => None,
+        }
     }
 
-    /// About how much memory its buffers hold.
-    pub(crate) fn footprint(&self) -> usize {
+    pub(crate) fn fragments(&self) -> impl Iterator<Item = View<'_>> {
+        (0..).map_while(|index| self.fragment(index))
+    }
+
+    /// About how much memory it adds to that of `previous`, the payload before it on a queue.
+    #[inline]
+    pub(crate) fn footprint(&self, previous: Option<&Self>) -> usize {
         // The allocator rounds up.
-        let sizes = self
-            .fragments()
-            .map(|it| it.capacity().max(64).next_power_of_two());
-        sizes.sum::<usize>() + self.rest.capacity() * size_of::<ByteBuf>()
+        let size = |buffer: &ByteBuf| buffer.capacity().max(64).next_power_of_two();
+        match (self, previous) {
+            (Self::Empty, _) => 0,
+            (Self::Single(only), _) => size(only),
+            (Self::Shared(slice), Some(Self::Shared(other))) if slice.is_beside(other) => 0,
+            (Self::Shared(slice), _) => slice.capacity(),
+            (Self::Fragments(all), _) => {
+                all.iter().map(size).sum::<usize>() + all.capacity() * size_of::<ByteBuf>()
+            }
+        }
+    }
+
+    /// Moves it to a buffer that fits, if it keeps one of at least twice its size. Does not sleep.
+    pub(crate) fn compact(&mut self) -> Result {
+        let is_loose = |bytes: &View<'_>| 2 * bytes.len().max(64) <= self.footprint(None);
+        if let (Some(bytes), None) = (self.fragment(0).filter(is_loose), self.fragment(1)) {
+            *self = Self::from_bytes(&bytes, mem::atomic()?)?;
+        }
+        Ok(())
     }
 
     /// Copies as much as fits to `dest`, and returns how much that was.
+    #[inline]
     pub(crate) fn to_user(&self, dest: &mut IovIterDest<'_>) -> Result<usize> {
-        let wanted = self.len.min(dest.len());
-        let mut copied = 0;
-        for fragment in self.fragments() {
-            let count = dest.copy_to_iter(fragment);
-            copied += count;
-            if count < fragment.len() {
-                break;
+        let wanted = self.len().min(dest.len());
+        let copied = match self {
+            Self::Empty => 0,
+            Self::Single(only) => dest.copy_to_iter(only),
+            Self::Shared(slice) => dest.copy_to_iter(slice),
+            Self::Fragments(all) => {
+                let mut copied = 0;
+                for fragment in all {
+                    let count = dest.copy_to_iter(fragment);
+                    copied += count;
+                    if count < fragment.len() {
+                        break;
+                    }
+                }
+                copied
             }
-        }
+        };
         if copied < wanted {
             return Err(EFAULT);
         }
@@ -141,14 +184,14 @@ impl Payload {
     pub(crate) fn marks(&self, port: u16) -> bool {
         let (byte, bit) = congestion::locate(port);
         self.fragment(byte / FRAGMENT_LEN)
-            .and_then(|fragment| fragment.get(byte % FRAGMENT_LEN))
+            .and_then(|fragment| fragment.get(byte % FRAGMENT_LEN).copied())
             .is_some_and(|byte| byte & bit != 0)
     }
 
     /// The [classes](congestion::class) of the ports that this congestion map marks and `new` does not.
     pub(crate) fn eased_by(&self, new: &Self) -> u64 {
         let pairs = self.fragments().zip(new.fragments());
-        pairs.fold(0, |mask, (old, new)| mask | congestion::eased(old, new))
+        pairs.fold(0, |mask, (old, new)| mask | congestion::eased(&old, &new))
     }
 
     /// Whether this, as a congestion map, marks any port.

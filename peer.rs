@@ -44,7 +44,10 @@ use crate::{
 use kernel::{
     list::{List, ListArc},
     prelude::*,
-    sync::{atomic::Atomic, new_condvar, Arc, CondVar},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        new_condvar, Arc, CondVar,
+    },
 };
 
 /// How often a new iWARP link repeats itself until the other side answers.
@@ -82,6 +85,8 @@ pub(crate) struct Pair {
     host: Arc<Host>,
     key: Key,
     link_count: Atomic<u32>,
+    /// Whether there is a `their_map`, which spares most senders the lock.
+    has_map: Atomic<bool>,
     #[pin]
     state: BhLock<State>,
     /// Tells `waiters` that the link has come, gone or completed something.
@@ -146,6 +151,7 @@ impl Peer {
             host,
             key,
             link_count: Atomic::new(0),
+            has_map: Atomic::new(false),
             state <- new_bh_lock!(state, c"rds_ib_rs::Peer"),
             changed <- new_condvar!("rds_ib_rs::Peer::changed"),
         });
@@ -162,7 +168,7 @@ impl Peer {
 
     /// Whether they have asked us not to send to `port`.
     pub(crate) fn is_congested(&self, port: u16) -> bool {
-        self.state.lock().is_congested(port)
+        self.has_map.load(Relaxed) && self.state.lock().is_congested(port)
     }
 
     /// Queues `message` and sends what it can. Gives it back if the peer has been forgotten.
@@ -338,7 +344,7 @@ impl Peer {
 
     /// Forgets all that belongs to the link. Returns it, and whether it moved any message.
     fn unlink(&self, state: &mut State) -> (Option<Link<Self>>, bool) {
-        state.assembly.clear();
+        drop(state.assembly.take());
         state.unanswered = false;
         state.epoch += 1;
         self.tell_waiters(state);

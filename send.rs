@@ -9,10 +9,9 @@ use crate::{
         rdma::{Atomics, Connection, Handler, Operation as _},
     },
     message::Message,
-    operation::{Account, Status},
+    operation::{Account, Charge, Status},
     pack::Pack,
     proto::{
-        congestion,
         header::HEADER_LEN,
         outbound::{AckPace, Body, Envelope, Store},
         session::Session,
@@ -123,7 +122,7 @@ impl SendQueue {
                     && port.is_none_or(|port| port == next.dest_port)
                 {
                     next.operations().for_each(|operation| operation.cancel());
-                    refund(&next, self.remote);
+                    refund(&next, Charge::default(), self.remote);
                     self.len -= 1;
                     cancelled.push_back(next.remove());
                 } else {
@@ -133,18 +132,18 @@ impl SendQueue {
         }
     }
 
-    /// Accounts for a message that has left the queue for good.
-    fn retire(&mut self, message: &Message) {
+    /// Accounts for a message that has left the queue for good, and refunds `earlier` with it.
+    fn retire(&mut self, message: &Message, earlier: Charge) {
         self.len -= 1;
         self.pongs -= usize::from(message.account.is_none());
-        refund(message, self.remote);
+        refund(message, earlier, self.remote);
     }
 }
 
-fn refund(message: &Message, remote: Address) {
+fn refund(message: &Message, earlier: Charge, remote: Address) {
     if let Some(account) = &message.account {
         let metered = message.is_metered.then_some(remote);
-        account.refund(congestion::charge(message.len()), metered);
+        account.refund(earlier.and(message.len()), metered);
     }
 }
 
@@ -166,7 +165,7 @@ impl Store for SendQueue {
             message
                 .operations()
                 .for_each(|it| it.decide(Status::OtherError));
-            self.retire(&message);
+            self.retire(&message, Charge::default());
         }
     }
 
@@ -179,13 +178,27 @@ impl Store for SendQueue {
     }
 
     fn acknowledge(&mut self, sequence: u64) {
-        while let Some(message) = self.started.pop_front() {
-            if message.sequence() > sequence {
-                self.started.push_front(message);
+        // One refund covers a run of messages from one socket.
+        let mut earlier = Charge::default();
+        while self
+            .started
+            .iter()
+            .next()
+            .is_some_and(|it| it.sequence() <= sequence)
+        {
+            let Some(message) = self.started.pop_front() else {
                 break;
+            };
+            if message.extras.is_some() {
+                message.operations().for_each(|it| it.acknowledged());
             }
-            message.operations().for_each(|it| it.acknowledged());
-            self.retire(&message);
+            match self.started.iter().next() {
+                Some(next) if next.sequence() <= sequence && message.is_refunded_with(&next) => {
+                    self.len -= 1;
+                    earlier = earlier.and(message.len());
+                }
+                _ => self.retire(&message, core::mem::take(&mut earlier)),
+            }
         }
     }
 
@@ -193,7 +206,7 @@ impl Store for SendQueue {
         self.prelude = None;
         while let Some(message) = self.started.pop_back() {
             if message.operations().any(|it| it.is_in_doubt()) {
-                self.retire(&message);
+                self.retire(&message, Charge::default());
             } else {
                 self.waiting.push_front(message);
             }
@@ -285,7 +298,9 @@ pub(crate) fn stage<H: Handler>(
                 connection.stage_from(&frame.header, payload, index..index + count)?;
             }
             Body::Pack { count } => {
-                let pack = Pack::new(count, core::iter::from_fn(|| session.next_packed(queue)))?;
+                let len = queue.plain_lens().take(count).sum();
+                let messages = core::iter::from_fn(|| session.next_packed(queue));
+                let pack = Pack::new(count, len, messages)?;
                 let buffers = 0..Pack::buffers(&pack).count();
                 Counter::PackSent.count();
                 connection.stage_from(&frame.header, pack, buffers)?;

@@ -14,6 +14,7 @@ mod receiving;
 mod regions;
 mod send_buffer;
 mod sending;
+mod streak;
 mod transfers;
 
 pub(crate) use namespace::{Member, Namespaces};
@@ -44,6 +45,7 @@ use notices::Notices;
 use options::Options;
 use receiving::Datagram;
 use send_buffer::SendBuffer;
+use streak::Streak;
 
 /// An AF_RDS socket. Messages in flight may keep it after it is closed, and drop it in any context.
 #[pin_data]
@@ -82,6 +84,7 @@ struct State {
     default_dest: Option<Name>,
     /// The peer that was last sent to, to spare the look-up.
     last_peer: Option<Arc<Peer>>,
+    streak: Streak,
     unacked: SendBuffer,
     notices: Notices,
     received: List<Datagram>,
@@ -144,6 +147,7 @@ impl Protocol for Socket {
             options: Options::default(),
             default_dest: None,
             last_peer: None,
+            streak: Streak::default(),
             unacked: SendBuffer::new(),
             notices: Notices::new(),
             received: List::new(),

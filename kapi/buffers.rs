@@ -123,6 +123,15 @@ unsafe impl Allocator for Buffers {
     }
 }
 
+/// [`ByteBuf::with_capacity`], which is not inlined and would cost more than the allocation.
+#[inline]
+pub(crate) fn with_capacity(len: usize, flags: Flags) -> Result<ByteBuf> {
+    let layout = Layout::array::<u8>(len).map_err(|_| ENOMEM)?;
+    let start = Buffers::alloc(layout, flags, NumaNode::NO_NODE)?;
+    // SAFETY: It came from `Buffers`, for `len` bytes, which `layout` shows not to be too many.
+    Ok(unsafe { ByteBuf::from_raw_parts(start.as_ptr().cast(), 0, len) })
+}
+
 /// Appends `bytes` to `buffer`, or fails if they do not fit.
 #[inline]
 pub(crate) fn append(buffer: &mut ByteBuf, bytes: &[u8]) -> Result {

@@ -20,6 +20,7 @@ pub(crate) mod net;
 pub(crate) mod pages;
 pub(crate) mod rdma;
 pub(crate) mod shared;
+pub(crate) mod sheet;
 pub(crate) mod socket;
 pub(crate) mod sysctl;
 pub(crate) mod work;

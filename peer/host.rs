@@ -2,7 +2,10 @@
 
 //! One local address: its bound ports, its congestion map and its peers.
 
-use super::{ports::Ports, Delivery, Directory, Key, Peer, Port};
+use super::{
+    ports::{LastPort, Ports},
+    Delivery, Directory, Key, Peer, Port,
+};
 use crate::{
     address::{Address, Name},
     kapi::{
@@ -148,8 +151,21 @@ impl Host {
 
     /// Offers `message` to its port. Does not sleep.
     pub(crate) fn deliver(&self, message: &mut Incoming) -> Result<Delivery> {
-        let port = self.ports.lock().get(message.dest_port).cloned();
-        let Some(port) = port else {
+        self.deliver_by(&mut None, message)
+    }
+
+    #[inline]
+    pub(super) fn deliver_by(
+        &self,
+        last: &mut LastPort,
+        message: &mut Incoming,
+    ) -> Result<Delivery> {
+        let number = message.dest_port;
+        if last.as_ref().is_none_or(|(known, _)| *known != number) {
+            let owner = self.ports.lock().get(number).cloned();
+            *last = owner.map(|owner| (number, owner));
+        }
+        let Some((_, port)) = last else {
             Counter::NoSocket.count();
             return Ok(Delivery::Closed);
         };

@@ -2,7 +2,7 @@
 
 //! What a peer does with its link's events, completions and frames.
 
-use super::{Delivery, Peer, State, NUDGE_MILLIS};
+use super::{ports::LastPort, Delivery, Peer, State, NUDGE_MILLIS};
 use crate::{
     address::Address,
     cm::{Agent, Cause, Link, Owner},
@@ -18,13 +18,17 @@ use crate::{
         connect::{Agreement, ConnectData},
         inbound::Arrival,
     },
-    recv::{self, Tracer, Whole},
+    recv::{Body, Tracer},
     stats::Counter,
     tunables,
 };
+use core::ops::Range;
 use kernel::{
     prelude::*,
-    sync::{atomic::Atomic, Arc},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
 };
 
 impl Owner for Peer {
@@ -159,55 +163,87 @@ impl Peer {
         Ok(())
     }
 
-    fn receive(&self, state: &mut State, mut frame: Received<'_>) -> Result<(), Cause> {
+    fn receive(&self, state: &mut State, frame: Received<'_>) -> Result<(), Cause> {
         let (body_len, seen) = (frame.body_len(), Tracer::now());
         Counter::ReceiveCompletion.count();
         let arrival = state
             .session
             .frame_arrived(frame.head(), body_len, &mut state.queue)?;
+        let mut port = LastPort::default();
         let Arrival::Pack(mut pack) = arrival else {
             if arrival == Arrival::Nothing && body_len == 0 {
                 Counter::AckReceived.count();
             }
-            let whole = state.assembly.add(arrival, &mut frame, 0..body_len, seen)?;
-            return whole.map_or(Ok(()), |whole| Ok(self.dispatch(state, whole)?));
+            let mut body = Body::new(frame, seen, 0);
+            return Ok(self.dispatch(state, arrival, &mut body, 0..body_len, &mut port)?);
         };
 
         Counter::PackReceived.count();
+        let mut body = Body::new(frame, seen, pack.next_record().unwrap_or(0));
         while let Some(offset) = pack.next_record() {
-            let record = recv::record(&mut frame, offset)?;
+            let record = body.record(offset)?;
             let (arrival, part) = state.session.record_arrived(&mut pack, &record)?;
-            if let Some(whole) = state.assembly.add(arrival, &mut frame, part, seen)? {
-                self.dispatch(state, whole)?;
-            }
+            self.dispatch(state, arrival, &mut body, part, &mut port)?;
         }
         Ok(())
     }
 
-    #[inline]
-    fn dispatch(&self, state: &mut State, whole: Whole) -> Result {
-        match whole {
-            Whole::Map(map) => {
-                Counter::MapReceived.count();
-                let eased = state.their_map.as_ref().map_or(0, |old| old.eased_by(&map));
-                state.their_map = map.marks_any().then_some(map);
-                if eased != 0 {
-                    self.host.wake_senders(eased);
-                }
+    /// Does what the protocol decided with `part` of `body`.
+    #[inline(always)]
+    fn dispatch(
+        &self,
+        state: &mut State,
+        arrival: Arrival,
+        body: &mut Body<'_>,
+        part: Range<usize>,
+        port: &mut LastPort,
+    ) -> Result {
+        match arrival {
+            Arrival::Nothing | Arrival::Pack(_) => {}
+            Arrival::Duplicate => Counter::Duplicate.count(),
+            Arrival::Part { total } => {
+                state.assembly.add(body, part, Some(total))?;
             }
-            Whole::Message(mut message) => {
-                let delivery = self.host.deliver(&mut message)?;
+            Arrival::Map => {
+                state.assembly.add(body, part, None)?;
+                self.map_arrived(state);
+            }
+            Arrival::Message {
+                source_port,
+                dest_port,
+                sequence,
+                marks,
+            } => {
+                let message = state.assembly.add(body, part, None)?;
+                (message.source.port, message.dest_port) = (source_port, dest_port);
+                (message.sequence, message.marks) = (sequence, marks);
+                let delivery = self.host.deliver_by(port, message)?;
+                if delivery != Delivery::Queued {
+                    drop(state.assembly.take());
+                }
                 if delivery != Delivery::Closed {
-                    state.delivered_to |= congestion::class(message.dest_port);
+                    state.delivered_to |= congestion::class(dest_port);
                 }
                 state.session.settle(delivery != Delivery::Full);
             }
-            Whole::Ping { source_port } => {
+            Arrival::Ping { source_port } => {
                 state.answer_ping(source_port)?;
                 state.session.settle(true);
             }
         }
         Ok(())
+    }
+
+    #[cold]
+    fn map_arrived(&self, state: &mut State) {
+        Counter::MapReceived.count();
+        let map = state.assembly.take();
+        let eased = state.their_map.as_ref().map_or(0, |old| old.eased_by(&map));
+        state.their_map = map.marks_any().then_some(map);
+        self.has_map.store(state.their_map.is_some(), Relaxed);
+        if eased != 0 {
+            self.host.wake_senders(eased);
+        }
     }
 }
 

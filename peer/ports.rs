@@ -28,6 +28,9 @@ pub(crate) trait Port: Send + Sync {
     fn congestion_eased(&self, classes: u64);
 }
 
+/// The owner of the port that a frame last delivered to, to spare its other messages the look-up.
+pub(super) type LastPort = Option<(u16, Arc<dyn Port>)>;
+
 pub(super) struct Ports {
     owners: RBTree<u16, Arc<dyn Port>>,
     /// How many are bound of each class, and the classes of which any is.

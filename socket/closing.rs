@@ -44,6 +44,7 @@ impl Socket {
         let garbage = (
             state.sock.take(),
             state.last_peer.take(),
+            take(&mut state.streak),
             state.options.tracer.take(),
         );
         drop(state);

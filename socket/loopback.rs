@@ -79,7 +79,7 @@ impl Sending<'_, '_> {
         let mut pong = Incoming {
             source: Name { address, port: 0 },
             dest_port: self.bound.port,
-            payload: Payload::default(),
+            payload: Payload::Empty,
             ..ping
         };
         match host.deliver(&mut pong)? {

@@ -7,7 +7,7 @@ use super::{control, send_buffer::Full, Socket, State};
 use crate::{
     address::Address,
     kapi::socket::{abi, RecvMsg},
-    operation::{Account, Kind, Notice, Receipt},
+    operation::{Account, Charge, Kind, Notice, Receipt},
     proto::congestion,
 };
 use core::mem::take;
@@ -215,10 +215,10 @@ fn put_completions(list: &List<Notice>, reply: &mut RecvMsg<'_>, told: &mut usiz
 }
 
 impl Account for Socket {
-    fn refund(&self, bytes: usize, metered: Option<Address>) {
+    fn refund(&self, charge: Charge, metered: Option<Address>) {
         let mut state = self.state.lock();
         let limit = state.send_limit();
-        match state.unacked.refund(bytes, limit, metered) {
+        match state.unacked.refund(charge, limit, metered) {
             Some(Full::Destination) => state.ease(u64::MAX),
             Some(Full::Socket) => state.wake_writers(),
             None if state.is_closing && state.unacked.total() == 0 => state.wake_writers(),

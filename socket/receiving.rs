@@ -20,6 +20,9 @@ use kernel::{
     sync::Arc,
 };
 
+/// Until a queue holds this much, a short message may keep the whole buffer that it arrived in.
+const LOOSE_MEMORY: usize = 1 << 20;
+
 /// A message on a receive queue.
 #[pin_data]
 pub(super) struct Datagram {
@@ -216,12 +219,20 @@ impl Port for Socket {
             return Ok(Delivery::Closed);
         };
 
-        let len = message.payload.len();
-        let memory = size_of::<Datagram>().next_power_of_two() + message.payload.footprint();
         if !state.backlog.has_room(limit) {
             Counter::Refused.count();
             return Ok(Delivery::Full);
         }
+        if state.backlog.memory() > LOOSE_MEMORY {
+            message.payload.compact()?;
+        }
+        // A shared buffer is charged to the first of its messages, so a queue may keep one for free.
+        let mut end = state.received.cursor_back();
+        let previous = end.peek_prev();
+        let previous = previous.as_ref().map(|it| &it.message.payload);
+        let memory =
+            size_of::<Datagram>().next_power_of_two() + message.payload.footprint(previous);
+        let len = message.payload.len();
         if !sock.charge(
             state.backlog.memory() + memory,
             tunables::RECEIVE_PAGES.get(),

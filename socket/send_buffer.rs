@@ -2,7 +2,7 @@
 
 //! How much a socket has sent that is not acknowledged: in all, and for each destination.
 
-use crate::{address::Address, tunables};
+use crate::{address::Address, operation::Charge, tunables};
 use kernel::rbtree::{RBTree, RBTreeNodeReservation};
 
 /// The most messages that one socket has queued, so that it cannot fill a peer's queue by itself.
@@ -79,13 +79,13 @@ impl SendBuffer {
     /// Takes back what [`Self::reserve`] counted. Returns which limit that has lifted, if any.
     pub(super) fn refund(
         &mut self,
-        bytes: usize,
+        Charge { bytes, messages }: Charge,
         limit: usize,
         metered: Option<Address>,
     ) -> Option<Full> {
         let was_full = !self.has_room(limit);
         self.total = self.total.saturating_sub(bytes);
-        self.messages = self.messages.saturating_sub(1);
+        self.messages = self.messages.saturating_sub(messages);
         let socket = (was_full && self.has_room(limit)).then_some(Full::Socket);
         let Some(mut queued) = metered.and_then(|dest| self.by_dest.find_mut(&dest)) else {
             return socket;

@@ -6,6 +6,7 @@ use super::{
     address,
     control::{flag, Control, Offer},
     send_buffer::{Full, Meter},
+    streak::{Place, Streak},
     Binding, Socket,
 };
 use crate::{
@@ -16,10 +17,10 @@ use crate::{
         socket::{abi, Call, Flag, SendMsg, Timeout},
     },
     message::{Draft, Extras, Message},
-    operation::{Account, Kind},
+    operation::{Account, Charge, Kind},
     payload::Payload,
     peer::Peer,
-    proto::{congestion, FRAGMENT_LEN, MAX_MESSAGE_LEN},
+    proto::{FRAGMENT_LEN, MAX_MESSAGE_LEN},
     stats::Counter,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -154,8 +155,10 @@ impl Sending<'_, '_> {
             self.despite_congestion(|| (!peer.is_congested(port)).then_some(()))?;
         }
 
-        let charge = congestion::charge(self.request.payload().len());
-        let is_urgent = self.reserve(charge, is_metered)?;
+        let len = self.request.payload().len();
+        let charge = Charge::default().and(len);
+        let plain_len = if control.is_none() { len } else { 0 };
+        let (is_urgent, place) = self.reserve(charge.bytes, plain_len, is_metered)?;
         let draft = Draft {
             source_port: self.bound.port,
             dest_port: port,
@@ -166,14 +169,15 @@ impl Sending<'_, '_> {
         };
         // Only now is the payload read: io_uring tries again after `EAGAIN` with the same iterator.
         match control {
-            None => self.queue_plain(peer, draft),
+            None => self.queue_plain(peer, draft, place),
             Some(control) => self.queue_with(peer, draft, control),
         }
         .inspect_err(|_| socket.refund(charge, is_metered.then_some(address)))
     }
 
-    /// Counts `charge` against the send buffer. Returns whether the message needs an ack soon.
-    fn reserve(&mut self, charge: usize, is_metered: bool) -> Result<bool> {
+    /// Counts `charge` against the send buffer. Returns whether the message needs an ack soon, and
+    /// a place for `len` bytes.
+    fn reserve(&mut self, charge: usize, len: usize, is_metered: bool) -> Result<(bool, Place)> {
         let mut meter = match is_metered {
             true => Some(Meter::new(mem::charged()?)?),
             false => None,
@@ -189,10 +193,10 @@ impl Sending<'_, '_> {
             if result == Err(Full::Destination) && !may_wait {
                 state.notices.watch(dest.port);
             }
-            result
+            result.map(|is_urgent| (is_urgent, state.streak.place(dest.address, len)))
         };
         let full = match attempt() {
-            Ok(is_urgent) => return Ok(is_urgent),
+            Ok(reserved) => return Ok(reserved),
             Err(full) => full,
         };
         Counter::SendBufferFull.count();
@@ -204,8 +208,29 @@ impl Sending<'_, '_> {
         }
     }
 
-    fn queue_plain(&mut self, peer: Option<Arc<Peer>>, mut draft: Draft) -> Result {
-        draft.payload = Payload::from_user(self.request.payload())?;
+    fn queue_plain(&mut self, peer: Option<Arc<Peer>>, mut draft: Draft, place: Place) -> Result {
+        let source = self.request.payload();
+        let sheet = match place {
+            Place::Apart => None,
+            Place::Here(sheet) => Some(sheet),
+            Place::NewSheet => {
+                let (front, rest) = Streak::new_sheet(source.len())?;
+                self.socket
+                    .state
+                    .lock()
+                    .streak
+                    .resume(self.dest.address, rest);
+                Some(front)
+            }
+        };
+        draft.payload = match sheet {
+            None => Payload::from_user(source)?,
+            Some(sheet) => {
+                let slice = sheet.fill(source)?;
+                Counter::CopiedIn.add(slice.len());
+                Payload::Shared(slice)
+            }
+        };
         self.enqueue(peer, draft)
     }
 
@@ -279,7 +304,7 @@ impl Sending<'_, '_> {
                 .all(|args| args.flags & flag::SILENT != 0);
         draft.payload = match extras.is_silent {
             // Without a byte, a probe would be taken for an ack.
-            true => Payload::from_bytes(&[0])?,
+            true => Payload::from_bytes(&[0], mem::charged()?)?,
             false => Payload::from_user(self.request.payload())?,
         };
         draft.is_urgent |= control.has_operations() || control.zero_copy.is_some();

@@ -226,11 +226,11 @@ impl Received<'_> {
 
     /// Takes `len` bytes of the body from `start` on, which is at most a buffer's worth. Does not sleep.
     ///
-    /// If they fill most of a buffer and have it to themselves, that is taken, and the slot gets a
+    /// If they fill a quarter of a buffer and have it to themselves, that is taken, and the slot gets a
     /// new one. Otherwise they are copied.
     #[inline]
     pub(crate) fn take(&mut self, start: usize, len: usize) -> Result<ByteBuf> {
-        if len > self.capacity / 2 && start >= self.taken {
+        if len >= self.capacity.div_ceil(4) && start >= self.taken {
             let fills = len == self.len.saturating_sub(start).min(self.capacity);
             if let (true, Some((index, 0))) = (fills, self.locate(start)) {
                 let (pd, capacity, flags) = (self.pd, self.capacity, mem::atomic()?);
@@ -244,7 +244,7 @@ impl Received<'_> {
             }
         }
         let flags = mem::atomic()?;
-        let mut copy = ByteBuf::with_capacity(len, flags)?;
+        let mut copy = buffers::with_capacity(len, flags)?;
         self.read(start, len, |bytes| buffers::append(&mut copy, bytes))?;
         Ok(copy)
     }

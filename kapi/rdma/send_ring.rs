@@ -18,7 +18,7 @@ use super::{
     sink::Sink,
     Atomics, Fault, Mr, Operation, Pd, Shape, Transfer, Verb,
 };
-use crate::kapi::{buffers::ByteBuf, ffi, hooks, mem, pages::UserPages};
+use crate::kapi::{ffi, hooks, mem, pages::UserPages, sheet::View};
 use core::{ops::Range, ptr};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
@@ -27,7 +27,7 @@ const SGES: usize = Shape::MAX_SPAN + 2;
 
 /// Part of a frame's body.
 pub(crate) enum Bytes<'a> {
-    Kernel(&'a ByteBuf),
+    Kernel(View<'a>),
     /// Up to `len` bytes of `pages`, from `start` on.
     User {
         pages: &'a UserPages,
@@ -255,10 +255,12 @@ impl SendRing {
                 Ok(())
             })?;
         }
-        if let Some(Bytes::Kernel(body)) = only {
-            if head.len() + body.len() <= self.cells.cell_len() {
-                return self.stage_copy(head, body);
+        match only {
+            None if buffers.len() == 1 => return self.stage_copy(head, &[]),
+            Some(Bytes::Kernel(body)) if head.len() + body.len() <= self.cells.cell_len() => {
+                return self.stage_copy(head, &body);
             }
+            _ => {}
         }
         self.fill_cell(head, &[])?;
         let (index, pd) = (self.nth(self.used), &self.pd);
@@ -279,7 +281,7 @@ impl SendRing {
             Bytes::Kernel(body) if body.is_empty() => Ok(()),
             Bytes::Kernel(body) => {
                 let (start, len) = (body.as_ptr(), body.len());
-                // SAFETY: A `ByteBuf` with bytes is from a slab. It is borrowed from `source`, so it can
+                // SAFETY: A `View` with bytes is from a slab. It is borrowed from `source`, so it can
                 // neither change nor go while the loan keeps that, and our `pd` outlives the slots.
                 add(unsafe { Mapping::new(pd, start, len, Direction::ToDevice) }?)
             }

@@ -49,6 +49,6 @@ impl Source for Owned {
         _: core::ops::Range<usize>,
         each: &mut dyn FnMut(Bytes<'a>) -> Result,
     ) -> Result {
-        each(Bytes::Kernel(&self.0))
+        each(Bytes::Kernel((&self.0).into()))
     }
 }
