@@ -224,7 +224,8 @@ impl Port for Socket {
             return Ok(Delivery::Full);
         }
         if state.backlog.memory() > LOOSE_MEMORY {
-            message.payload.compact()?;
+            // If that fails, it is charged for what it keeps.
+            let _ = message.payload.compact();
         }
         // A shared buffer is charged to the first of its messages, so a queue may keep one for free.
         let mut end = state.received.cursor_back();

@@ -41,6 +41,10 @@ impl SendBuffer {
         self.total
     }
 
+    pub(super) fn messages(&self) -> usize {
+        self.messages
+    }
+
     pub(super) fn has_room(&self, limit: usize) -> bool {
         self.total < limit && self.messages < MAX_MESSAGES
     }

@@ -193,7 +193,8 @@ impl Sending<'_, '_> {
             if result == Err(Full::Destination) && !may_wait {
                 state.notices.watch(dest.port);
             }
-            result.map(|is_urgent| (is_urgent, state.streak.place(dest.address, len)))
+            let queued = state.unacked.messages();
+            result.map(|is_urgent| (is_urgent, state.streak.place(dest.address, len, queued)))
         };
         let full = match attempt() {
             Ok(reserved) => return Ok(reserved),

@@ -9,10 +9,14 @@ use crate::{
 };
 use kernel::prelude::*;
 
+/// With this many messages queued, a socket starts no sheet. Failed and cancelled sends can leave a
+/// single byte in each, so this is what bounds their memory.
+const MAX_QUEUED: usize = 4096;
+
 /// A socket's latest messages, as far back as they all went to one address.
 ///
 /// One message keeps its whole sheet, so a sheet serves one streak, and one that has already had as
-/// many bytes. Then at most half of the memory is wasted, whichever peers stop answering.
+/// many bytes. Then a peer that stops answering does not hold the room of messages to others.
 #[derive(Default)]
 pub(super) struct Streak {
     dest: Option<Address>,
@@ -30,9 +34,9 @@ pub(super) enum Place {
 }
 
 impl Streak {
-    /// Counts a message of `len` bytes to `dest`.
+    /// Counts a message of `len` bytes to `dest`, which makes `queued` unacknowledged ones.
     #[inline]
-    pub(super) fn place(&mut self, dest: Address, len: usize) -> Place {
+    pub(super) fn place(&mut self, dest: Address, len: usize, queued: usize) -> Place {
         if self.dest != Some(dest) {
             (self.dest, self.bytes, self.sheet) = (Some(dest), 0, None);
         }
@@ -43,8 +47,11 @@ impl Streak {
             self.bytes += len;
             return Place::Apart;
         }
-        let front = self.sheet.as_mut().and_then(|sheet| sheet.cut(len));
-        front.map_or(Place::NewSheet, Place::Here)
+        match self.sheet.as_mut().and_then(|sheet| sheet.cut(len)) {
+            Some(front) => Place::Here(front),
+            None if queued < MAX_QUEUED => Place::NewSheet,
+            None => Place::Apart,
+        }
     }
 
     /// Returns the first `len` bytes of a new sheet, and the rest of it. May sleep.
