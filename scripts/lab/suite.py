@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from . import host, kernels, lint, module, root, selftests, tools
 from .ktap import Result, Verdict
+from .process import together
 from .report import LabError, say
 from .tally import Tally
 
@@ -42,21 +43,17 @@ def _cargo_tests(pattern: str, tally: Tally) -> None:
         tally.add(Result("FAIL", "cargo", trouble or f"no test matches {pattern}", said))
 
 
-def _selftests(scripts: Sequence[selftests.Script], kernel: str, case: str, tally: Tally) -> None:
-    groups = selftests.plan(scripts, kernel, tally.add)
-    # Build first, so that progress shows and no test's time limit pays for it.
-    built = kernels.ensure(kernel)
+def _build(groups: Sequence[selftests.Group], kernel: str) -> None:
+    """Build all that `groups` need, so that progress shows and no test's time limit pays for it."""
+    wanted = {(setup.kernel, setup.hooks) for group in groups for setup in group.setups}
+    wanted.add((kernel, False))
     if any(not group.setups for group in groups):
         kernels.ensure("stock")
-    if module.exists():
-        module.ensure(built)
-    for setup in {setup for group in groups for setup in group.setups}:
-        built = kernels.ensure(setup.kernel)
+    for name, hooks in sorted(wanted, reverse=True):
+        built = kernels.ensure(name)
         if module.exists():
-            module.ensure(built, hooks=setup.hooks)
+            module.ensure(built, hooks=hooks)
     tools.ensure()
-    say("running the selftests")
-    selftests.run(groups, kernel, case, tally.add)
 
 
 def main(argv: Sequence[str]) -> int:
@@ -68,13 +65,23 @@ def main(argv: Sequence[str]) -> int:
     scripts = [] if name in ("lint", "cargo") else selftests.find(name or None)
     host.become_root()
     tally = Tally(verbose=bool(name))
-    try:
+    groups = selftests.plan(scripts, given.kernel, tally.add)
+
+    def check() -> None:
         if name in ("", "lint"):
             lint.run(given.kernel, tally)
         if name in ("", "cargo") and tools.exists():
             _cargo_tests(case, tally)
+
+    try:
         if scripts:
-            _selftests(scripts, given.kernel, case, tally)
+            kernels.ensure(given.kernel)
+            # Each of the two keeps only about one core busy.
+            together(check, lambda: _build(groups, given.kernel))
+            say("running the selftests")
+            selftests.run(groups, given.kernel, case, tally.add)
+        else:
+            check()
     except LabError as error:
         tally.add(Result("FAIL", "build", str(error)))
     return tally.close()
