@@ -17,6 +17,7 @@ carries() {
 }
 
 add_case close_after_a_few_sends chrt --fifo 1 rds-selftest --staged close_after_a_few_sends
+add_case few_for_a_deaf_socket rds-selftest --staged few_for_a_deaf_socket
 add_case none carries 0 0 55
 add_case packs carries 1 1 46
 add_case large_frames carries 2 0 27

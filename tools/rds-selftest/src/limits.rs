@@ -55,11 +55,11 @@ fn rdma_link(words: &[&str]) -> Result<()> {
     Ok(())
 }
 
-fn unplug() -> Result<()> {
+pub fn unplug() -> Result<()> {
     rdma_link(&["delete", "rdma0"])
 }
 
-fn plug() -> Result<()> {
+pub fn plug() -> Result<()> {
     rdma_link(&["add", "rdma0", "type", "rxe", "netdev", "eth0"])
 }
 

@@ -16,6 +16,7 @@ mod lists;
 mod loopback;
 mod messages;
 mod options;
+mod packing;
 mod regions;
 mod transfers;
 mod two_hosts;
@@ -87,7 +88,9 @@ fn main() -> ExitCode {
         (["--slow-reader", _, _], &[local, peer]) => Some(two_hosts::slow_reader(local, peer)),
         (["--fast-writer", _, _], &[local, peer]) => Some(two_hosts::fast_writer(local, peer)),
         (["--staged", name], _) => {
-            let mut cases = limits::CASES.iter().chain(hostile::CASES);
+            let mut cases = [limits::CASES, hostile::CASES, packing::CASES]
+                .into_iter()
+                .flatten();
             let case = cases.find(|case| case.name == *name);
             case.map(|case| passes(case).then_some(()).ok_or(io::Error::other("failed")))
         }
