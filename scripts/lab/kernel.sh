@@ -72,7 +72,9 @@ configure_debug() {
 }
 
 build_debug() {
-	kmake LLVM=1 bzImage modules
+	# KASAN and kmemleak walk the stack at every allocation, which is a third of a guest's work.
+	# The walk reads nothing but stacks and the tables of code, so it goes unchecked.
+	kmake LLVM=1 KASAN_SANITIZE_{unwind_frame,stacktrace,extable,tree_lookup}.o=n bzImage modules
 	kmake LLVM=1 INSTALL_MOD_PATH="$OUT" modules_install
 	cp "$OUT/build/arch/x86/boot/bzImage" "$OUT/vmlinuz"
 }
