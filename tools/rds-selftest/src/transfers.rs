@@ -163,6 +163,10 @@ fn write_then_message() -> Result<()> {
     )?;
     expect(&owner, name(&user), b"written");
     assert!(memory.read(0, 20000) == [vec![0; 1500], payload(1, 9000), vec![0; 9500]].concat());
+    // It is counted as the write completes, which the message may overtake.
+    wait_until("the write is counted", || {
+        info::counter("send_rdma_bytes").is_ok_and(|now| now != before)
+    });
     assert_eq!(info::counter("send_rdma_bytes")? - before, 9000);
     // It did not ask for a status.
     converse(&owner, &user)
