@@ -52,7 +52,7 @@ fn mixed_streams() -> Result<()> {
 fn fault_in_a_stream() -> Result<()> {
     let (a, b) = pair(A, B)?;
     arrive_in_packs(&[(&a, 500, &b); 40], |tag| {
-        if tag % 7 == 0 {
+        if tag % 5 == 0 {
             fails(raw::send_unmapped(&a, 300), EFAULT);
         }
     })?;
