@@ -65,7 +65,6 @@ def main(argv: Sequence[str]) -> int:
     scripts = [] if name in ("lint", "cargo") else selftests.find(name or None)
     host.become_root()
     tally = Tally(verbose=bool(name))
-    groups = selftests.plan(scripts, given.kernel, tally.add)
 
     def check() -> None:
         if name in ("", "lint"):
@@ -75,6 +74,7 @@ def main(argv: Sequence[str]) -> int:
 
     try:
         if scripts:
+            groups = selftests.plan(scripts, given.kernel, tally.add)
             kernels.ensure(given.kernel)
             # Each of the two keeps only about one core busy.
             together(check, lambda: _build(groups, given.kernel))
