@@ -2,20 +2,24 @@
 
 //! `rdsctl`: test and measure RDS.
 
+mod generate;
 mod net;
 mod ping;
 mod stress;
 mod units;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
+
+const AFTER_HELP: &str = "\
+Exit status:
+  0  all is well
+  1  the test failed
+  2  the command could not be run";
 
 /// Test and measure RDS (Reliable Datagram Sockets).
 #[derive(Parser)]
-#[command(
-    version,
-    after_help = "Exit status: 0 all is well, 1 the test failed, 2 it could not be run."
-)]
+#[command(version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -27,12 +31,16 @@ enum Command {
     Ping(ping::Args),
     /// Stream numbered messages, and check every one
     Stress(stress::Args),
+    /// Write the manual pages and shell completions
+    #[command(hide = true)]
+    Generate(generate::Args),
 }
 
 fn main() -> ExitCode {
     let passed = match Cli::parse().command {
         Command::Ping(args) => ping::run(&args),
         Command::Stress(args) => stress::run(args),
+        Command::Generate(args) => generate::run(&args, &Cli::command()),
     };
     match passed {
         Ok(true) => ExitCode::SUCCESS,

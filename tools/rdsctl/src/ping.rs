@@ -18,11 +18,19 @@ const MAX_OUTSTANDING: usize = 256;
 /// How late a signal that arrives just before a wait may be noticed.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
+const AFTER_HELP: &str = "\
+Examples:
+  rdsctl ping -c 3 db2                 three pings to a host, by name
+  rdsctl ping -q -c 1 -w 30 192.0.2.2  wait up to 30 s for it to answer
+  rdsctl ping fe80::2%eth0             a link-local address needs its netdev
+
+Exit status:
+  0  it answered
+  1  no answer; or, with -c and -w, fewer than COUNT
+  2  another error";
+
 #[derive(clap::Args)]
-#[command(
-    after_help = "Exit status: 0 answered; 1 no answer, or with -c and -w fewer than \
-                        COUNT; 2 another error."
-)]
+#[command(after_help = AFTER_HELP)]
 pub struct Args {
     /// Host name or address
     host: String,

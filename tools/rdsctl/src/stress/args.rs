@@ -15,11 +15,13 @@ Examples:
   On one host with two addresses:
     rdsctl stress --both-ends --count 10000 -I 192.0.2.1 192.0.2.3
 
-Without --count or --duration it runs until SIGINT or SIGTERM, or until the
-partner finishes.
+  Without --count or --duration it runs until SIGINT or SIGTERM, or until the
+  partner finishes.
 
-Exit status: 0 every message arrived once, whole and in order; 1 not so, or
-traffic stalled; 2 the test could not be run.";
+Exit status:
+  0  every message arrived once, whole and in order
+  1  not so, or traffic stalled
+  2  the test could not be run";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Direction {
