@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m := rds_ib_rs.o
-rds_ib_rs-y := crate.o kapi/shim.o
+rds_ib_rs-y := crate.o kapi/shim.o kapi/trace.o
+
+# define_trace.h includes kapi/trace.h again.
+CFLAGS_kapi/trace.o := -I$(src)
 
 # Fault injection and hold points for the selftests; see kapi/hooks.rs.
 ifeq ($(RDS_IB_RS_TEST_HOOKS),y)

@@ -35,6 +35,21 @@ impl Address {
         !(self.ip.is_unspecified() || self.ip.is_multicast() || is_broadcast)
     }
 
+    /// Its 16 bytes, with IPv4 mapped into IPv6.
+    pub(crate) fn octets(self) -> [u8; 16] {
+        match self.ip {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+            IpAddr::V6(ip) => ip.octets(),
+        }
+    }
+
+    pub(crate) fn name(self, port: u16) -> Name {
+        Name {
+            address: self,
+            port,
+        }
+    }
+
     pub(crate) fn with_port(self, port: u16) -> SocketAddr {
         match self.ip {
             IpAddr::V4(_) => SocketAddr::new(self.ip, port),

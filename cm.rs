@@ -9,14 +9,15 @@
 
 use crate::{
     address::Address,
+    cause::{Cause, Reason},
     device::{ContextRef, Devices},
     kapi::{
         hooks::{self, Point},
         mem::{self, Cgroup},
         net::Net,
         rdma::{
-            Atomics, Completions, Connection, Consumer, Device, Event, Failure, Fault, Handler, Id,
-            Removal, Request, Resolved, Shape, Verdict,
+            Atomics, Completions, Connection, Consumer, Device, Event, Handler, Id, Removal,
+            Request, Resolved, Shape, Verdict,
         },
         work::{Job, Task},
     },
@@ -25,7 +26,7 @@ use crate::{
         connect::{self, Agreement, ConnectData},
         extension::{Offer, MAX_SPAN},
         header::HEADER_LEN,
-        Violation, FRAGMENT_LEN,
+        FRAGMENT_LEN,
     },
     tunables,
 };
@@ -52,68 +53,9 @@ const COPY_LEN: usize = 512;
 /// requests could make them faster than they are freed.
 const MAX_LINKS: u32 = 5;
 
-/// Dialling stops sooner, so that attempts that are stuck in TCP leave room for requests.
+/// Dialling stops sooner, so that attempts that are stuck in TCP leave room for requests, and for
+/// one more attempt once the path is known to be back.
 const MAX_LINKS_TO_DIAL: u32 = 3;
-
-/// Why a link was closed.
-#[derive(Clone, Copy)]
-pub(crate) enum Cause {
-    /// The CM said so.
-    Cm(Failure),
-    /// A verb or an allocation failed.
-    Local(Error),
-    /// A work request failed.
-    Request(Fault),
-    /// The other side broke the protocol.
-    Peer(Violation),
-    DeviceRemoved,
-    TimedOut,
-    /// Messages were refused, and there is now room for them.
-    Renewed,
-}
-
-impl core::fmt::Display for Cause {
-    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        f.write_str(match self {
-            Self::Cm(Failure::NoAddress) => "the address did not resolve",
-            Self::Cm(Failure::NoRoute) => "no route",
-            Self::Cm(Failure::Unreachable) => "unreachable",
-            Self::Cm(Failure::Rejected) => "rejected",
-            Self::Cm(Failure::ConnectError) => "could not connect",
-            Self::Cm(Failure::Disconnected) => "disconnected",
-            Self::Cm(Failure::AddressMoved) => "the address moved",
-            Self::Local(error) => return write!(f, "local error {error:?}"),
-            Self::Request(Fault::Lost) => "the connection broke",
-            Self::Request(Fault::Denied) => "access to a remote region was denied",
-            Self::Request(_) => "a work request failed",
-            Self::Peer(violation) => violation.describe(),
-            Self::DeviceRemoved => "device removed",
-            Self::TimedOut => "timed out",
-            Self::Renewed => "renewed for refused messages",
-        })
-    }
-}
-
-impl From<Error> for Cause {
-    fn from(error: Error) -> Self {
-        Self::Local(error)
-    }
-}
-
-impl From<Fault> for Cause {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::Unreceivable => Self::Peer(Violation::Unreceivable),
-            fault => Self::Request(fault),
-        }
-    }
-}
-
-impl From<Violation> for Cause {
-    fn from(violation: Violation) -> Self {
-        Self::Peer(violation)
-    }
-}
 
 /// Whose link it is. Each method does nothing if `agent`'s link is no longer the owner's.
 pub(crate) trait Owner: Send + Sync + Sized + 'static {
@@ -134,7 +76,7 @@ pub(crate) trait Owner: Send + Sync + Sized + 'static {
     fn with_link<R>(&self, agent: &Agent<Self>, f: impl FnOnce(&mut Link<Self>) -> R) -> Option<R>;
 
     /// Our request or our reply is about to go out. Returns whether the link is still wanted.
-    fn handshaking(&self, agent: &Agent<Self>) -> bool;
+    fn handshaking(this: &Arc<Self>, agent: &Agent<Self>) -> bool;
 
     /// The CM reports the link as established, with this private data.
     fn established(this: &Arc<Self>, agent: &Agent<Self>, data: &[u8]);
@@ -158,6 +100,8 @@ pub(crate) struct Terms {
     pub(crate) is_iwarp: bool,
     pub(crate) atomics: Atomics,
     pub(crate) shape: Shape,
+    /// The index of the netdev that had our address.
+    pub(crate) netdev: Option<i32>,
 }
 
 enum Stage<O: Owner> {
@@ -178,8 +122,13 @@ pub(crate) struct Link<O: Owner> {
 
 impl<O: Owner> Link<O> {
     /// Starts connecting. The owner calls this under its lock, and stores the link before unlocking.
-    pub(crate) fn dial(owner: &Arc<O>, payer: Option<Arc<Cgroup>>) -> Result<Self> {
-        let agent = Steps::agent(owner, payer, MAX_LINKS_TO_DIAL, mem::atomic()?)?;
+    pub(crate) fn dial(
+        owner: &Arc<O>,
+        payer: Option<Arc<Cgroup>>,
+        is_prompted: bool,
+    ) -> Result<Self> {
+        let most = MAX_LINKS_TO_DIAL + u32::from(is_prompted);
+        let agent = Steps::agent(owner, payer, most, mem::atomic()?)?;
         agent.schedule();
         Ok(Self {
             agent,
@@ -321,6 +270,7 @@ impl<O: Owner> Agent<O> {
         hooks::pause(Point::Build);
         let (local, remote) = self.owner.addresses();
         let (shape, is_iwarp) = (shape_for(id.device()), id.device().is_iwarp());
+        let netdev = self.owner.net().netdev_with(local.with_port(0));
         let atomics = id.device().limits().atomics;
         let context = self.owner.devices().context(id.device())?;
         let room = context.reserve(shape.completions())?;
@@ -351,12 +301,13 @@ impl<O: Owner> Agent<O> {
             is_iwarp,
             atomics,
             shape,
+            netdev,
         };
         if !self.put(Stage::Wired(connection, terms)) {
             return Ok(());
         }
         hooks::pause(Point::Handshake);
-        if !self.owner.handshaking(self) {
+        if !O::handshaking(&self.owner, self) {
             return Ok(());
         }
         handshake.send(&ours.encode())?;
@@ -395,7 +346,7 @@ impl<O: Owner> Handler for Agent<O> {
 
     /// Destroys the QP, drops the device reference and returns nonzero, so that the CM frees the id.
     fn removal<'e>(agent: &Arc<Self>, removal: Removal<'e>) -> Verdict<'e> {
-        let link = O::detach(&agent.owner, agent, Cause::DeviceRemoved);
+        let link = O::detach(&agent.owner, agent, Reason::DeviceRemoved.into());
         match link.map(|link| link.stage) {
             Some(Stage::Wired(connection, _)) => match connection.destroy_qp(&removal) {
                 Ok((id, context)) => {

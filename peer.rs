@@ -6,55 +6,56 @@
 //! acknowledged.
 
 mod directory;
+mod history;
 mod host;
 mod link;
 mod ports;
 mod registration;
 mod report;
+mod sending;
+mod timers;
 
 pub(crate) use directory::{Common, Directory};
+pub(crate) use history::History;
 pub(crate) use host::Host;
 pub(crate) use ports::{Delivery, Port};
+pub(crate) use report::Report;
 
 use crate::{
     address::Address,
-    cm::{Cause, Link, Owner},
+    cause::{Cause, Reason},
+    cm::{Link, Owner},
     kapi::{
-        self, hooks,
+        self,
+        icmp::IcmpSocket,
         lock::{new_bh_lock, BhLock},
         mem::{self, Cgroup},
         rdma::Request,
-        work::{Job, Task},
+        work::Job,
     },
     message::Message,
-    operation::Account,
     payload::Payload,
     proto::{
         connect::ConnectData,
-        dial::{Action, Dialer, Millis, Role},
-        extension::{MAX_SPAN, RECORD_LEN},
-        session::{Session, HEARTBEAT_INTERVAL},
-        Violation, FRAGMENT_LEN,
+        dial::{Dialer, Role},
+        scout::Scout,
+        session::Session,
+        Violation,
     },
     recv::Assembly,
-    send::{self, SendQueue},
+    send::SendQueue,
     stats::Counter,
     tunables,
 };
+use history::{Ends, Idle};
 use kernel::{
-    list::{List, ListArc},
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
         new_condvar, Arc, CondVar,
     },
 };
-
-/// How often a new iWARP link repeats itself until the other side answers.
-///
-/// siw sends its reply to a request before it listens for frames. One that comes in between lies
-/// unread until another follows, and the side that accepted may not speak first.
-const NUDGE_MILLIS: u32 = 100;
+use timers::Watch;
 
 /// Which of a host's peers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,9 +75,17 @@ impl Key {
             mirror: false,
         }
     }
+
+    fn ends(self, local: Address) -> Ends {
+        Ends {
+            local,
+            remote: self.remote,
+            tos: self.tos,
+        }
+    }
 }
 
-/// The exchange between one local address and one remote address. As a job, it dials and gives up.
+/// The exchange between one local address and one remote address. As a job, it keeps time.
 pub(crate) type Peer = Job<Pair>;
 
 /// The task of a [`Peer`].
@@ -108,15 +117,15 @@ struct State {
     assembly: Assembly,
     /// Their congestion map, if it marks any port.
     their_map: Option<Payload>,
-    /// When to look whether the link has gone quiet, and whether a frame came since the last look.
-    next_check: Millis,
-    heard: bool,
+    watch: Watch,
+    /// While it is down, these tell when a cut path returns.
+    scout: Scout,
+    echoes: Option<IcmpSocket>,
+    history: History,
     /// Whether a message was sent since the last frame came.
     is_streaming: bool,
     /// How many bytes of a frame the messages would fill that wait for a send to complete.
     held: usize,
-    /// See [`NUDGE_MILLIS`].
-    unanswered: bool,
     /// The classes of the ports that have had a message from it, and rely on duplicates being known.
     delivered_to: u64,
     /// It is out of its host's table, and takes nothing more.
@@ -132,18 +141,19 @@ impl Peer {
         let state = State {
             dialer: Dialer::new(role, kapi::random()),
             session: Session::new(),
-            queue: SendQueue::new(key.remote, map),
+            queue: SendQueue::new(host.address, key.remote, map),
             link: None,
             epoch: 0,
             payer: None,
             waiters: 0,
             assembly: Assembly::new(key.remote, key.tos),
             their_map: None,
-            next_check: 0,
-            heard: false,
+            watch: Watch::default(),
+            scout: Scout::new(key.remote.ip().is_ipv4(), kapi::random() as u16),
+            echoes: None,
+            history: History::new(host.address, key, host.now()),
             is_streaming: false,
             held: 0,
-            unanswered: false,
             delivered_to: 0,
             forgotten: false,
         };
@@ -171,40 +181,6 @@ impl Peer {
         self.has_map.load(Relaxed) && self.state.lock().is_congested(port)
     }
 
-    /// Queues `message` and sends what it can. Gives it back if the peer has been forgotten.
-    ///
-    /// # Errors
-    ///
-    /// `ENOSPC` if the queue is full.
-    pub(crate) fn send(
-        self: &Arc<Self>,
-        message: ListArc<Message>,
-        payer: &Arc<Cgroup>,
-    ) -> Result<Option<ListArc<Message>>> {
-        let mut state = self.state.lock();
-        if state.forgotten {
-            return Ok(Some(message));
-        }
-        if state.queue.is_full() {
-            return Err(ENOSPC);
-        }
-        let was_idle = !state.queue.has_sockets_waiting();
-        let plain_len = message.extras.is_none().then(|| message.len());
-        state.enqueue(message);
-        if state.link.is_none() && was_idle {
-            state.payer = Some(payer.clone());
-            self.schedule();
-        }
-        let result = match plain_len {
-            Some(len) => state.transmit_plain(len),
-            None => state.transmit(),
-        };
-        if let Err(error) = result {
-            self.lose(&mut state, error.into());
-        }
-        Ok(None)
-    }
-
     /// Decides on a request from them.
     fn request(self: &Arc<Self>, request: Request<'_>, data: ConnectData) -> Result {
         Link::accept(self, request, data, |link| {
@@ -214,9 +190,15 @@ impl Peer {
             } else if state.link.is_some() {
                 Counter::Duel.count();
             }
-            if state.forgotten || !state.dialer.request_arrived(self.host.now()) {
+            let now = self.host.now();
+            if state.forgotten || !state.dialer.request_arrived(now) {
                 return false;
             }
+            if state.session.is_up() {
+                state.history.failed(Reason::Disconnected.into(), now);
+            }
+            state.history.trace(c"accepting", None);
+            state.scout.restart(now);
             self.unlink(state);
             state.link = Some(link);
             self.schedule();
@@ -224,45 +206,31 @@ impl Peer {
         })
     }
 
-    /// Moves the messages of `account` to `cancelled`: those for `port`, if that is given.
-    fn cancel(
-        self: &Arc<Self>,
-        account: &Arc<dyn Account>,
-        port: Option<u16>,
-        cancelled: &mut List<Message>,
-    ) {
-        let mut state = self.state.lock();
-        // A program that sends and closes must lose nothing for our having held it back.
-        if state.held != 0 {
-            self.pump(&mut state);
-        }
-        state.queue.cancel(account, port, cancelled);
-    }
-
-    /// Has what is queued acknowledged as soon as it is sent, for a process that waits for that.
-    pub(crate) fn ask_for_ack(self: &Arc<Self>) {
-        let mut state = self.state.lock();
-        if !state.queue.is_empty() {
-            state.session.ask_for_ack();
-            self.pump(&mut state);
-        }
-    }
-
-    /// Sends our new congestion map.
-    fn announce(self: &Arc<Self>, map: &Arc<Message>) {
-        let mut state = self.state.lock();
-        Counter::MapQueued.count();
-        state.queue.map = map.clone();
-        state.session.map_changed();
-        self.pump(&mut state);
-    }
-
     /// Asks again for any messages that were refused.
     fn renew(self: &Arc<Self>) {
         let mut state = self.state.lock();
         if state.session.is_refusing() {
-            self.lose(&mut state, Cause::Renewed);
+            self.lose(&mut state, Reason::Renewed.into());
         }
+    }
+
+    /// Drops its link or attempt, and has it dial at once. Returns whether it is still a peer.
+    pub(crate) fn reset(self: &Arc<Self>) -> bool {
+        let mut state = self.state.lock();
+        if state.link.is_some() {
+            self.lose(&mut state, Reason::Reset.into());
+        }
+        let is_kept = !state.forgotten;
+        drop(state);
+        self.review(true);
+        is_kept
+    }
+
+    /// Takes over the history of a forgotten peer with the same ends.
+    fn resume_history(&self, idle: &mut Idle) {
+        let fresh = self.state.lock().history;
+        let history = idle.resume(fresh);
+        self.state.lock().history = history;
     }
 
     /// Has it look again at whether to dial, or whether it is still needed.
@@ -284,6 +252,8 @@ impl Peer {
             return false;
         }
         state.forgotten = true;
+        state.echoes = None;
+        state.history.trace(c"forgotten", None);
         self.unlink(&mut state);
         self.unschedule();
         true
@@ -293,27 +263,6 @@ impl Peer {
         let bound = self.host.bound_classes();
         let has_senders = state.queue.has_sockets_waiting() || state.their_map.is_some();
         (bound != 0 && has_senders) || bound & state.delivered_to != 0 || state.waiters != 0
-    }
-
-    /// Finds out whether a link on which we only wait is dead. Returns when to do so again.
-    fn check_link(state: &mut State, now: Millis) -> Result<Millis, Cause> {
-        if now >= state.next_check {
-            state.next_check = now + HEARTBEAT_INTERVAL;
-            if !core::mem::take(&mut state.heard) && state.is_waiting() {
-                if !state.session.heartbeat() {
-                    return Err(Cause::TimedOut);
-                }
-                state.transmit()?;
-            }
-        }
-        Ok(state.next_check)
-    }
-
-    /// Sends what is due.
-    fn pump(self: &Arc<Self>, state: &mut State) {
-        if let Err(error) = state.transmit() {
-            self.lose(state, error.into());
-        }
     }
 
     /// Takes the link away, and arranges the next attempt.
@@ -333,11 +282,13 @@ impl Peer {
             // Others share the link, and must not wait for one cgroup to find memory.
             state.payer = None;
         }
-        hooks::note(format_args!("{local} to {remote}: down, {cause}"));
+        let now = self.host.now();
+        state.history.failed(cause, now);
         let (link, progressed) = self.unlink(state);
-        state
-            .dialer
-            .lost(self.host.now(), progressed, tunables::backoff());
+        if state.history.failed_attempts == 0 {
+            state.scout.restart(now);
+        }
+        state.dialer.lost(now, progressed, tunables::backoff());
         self.schedule();
         link
     }
@@ -345,7 +296,7 @@ impl Peer {
     /// Forgets all that belongs to the link. Returns it, and whether it moved any message.
     fn unlink(&self, state: &mut State) -> (Option<Link<Self>>, bool) {
         drop(state.assembly.take());
-        state.unanswered = false;
+        state.watch = Watch::default();
         state.epoch += 1;
         self.tell_waiters(state);
         (state.link.take(), state.session.link_lost(&mut state.queue))
@@ -366,79 +317,5 @@ impl State {
     /// Whether we need something from them: an ack, or a map that lifts their congestion.
     fn is_waiting(&self) -> bool {
         !self.queue.is_empty() || self.their_map.is_some()
-    }
-
-    /// Posts what is due, in one chain.
-    fn transmit(&mut self) -> Result {
-        let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) else {
-            return Ok(());
-        };
-        self.held = 0;
-        send::stage(connection, &mut self.session, &mut self.queue)?;
-        connection.post()
-    }
-
-    /// The same after a plain message of `len` bytes. That waits for company only behind a send that is
-    /// under way, whose completion sends it, and only while another like it would fit the frame.
-    ///
-    /// A message that follows an answer is not worth a completion. From the second on, they are.
-    fn transmit_plain(&mut self, len: usize) -> Result {
-        let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) else {
-            return Ok(());
-        };
-        self.held += RECORD_LEN + len;
-        if connection.is_busy() && self.held + RECORD_LEN + len <= MAX_SPAN * FRAGMENT_LEN {
-            return Ok(());
-        }
-        self.held = 0;
-        send::stage(connection, &mut self.session, &mut self.queue)?;
-        if core::mem::replace(&mut self.is_streaming, true) {
-            connection.signal();
-        }
-        connection.post()
-    }
-
-    fn enqueue(&mut self, message: ListArc<Message>) {
-        message.stamp(self.session.number());
-        self.queue.push(message);
-    }
-}
-
-impl Task for Pair {
-    fn run(peer: &Arc<Peer>) {
-        let mut state = peer.state.lock();
-        if state.forgotten {
-            return;
-        }
-        if state.unanswered {
-            // Once the credits run out, the ordinary heartbeat takes over.
-            state.unanswered = state.session.heartbeat();
-            peer.schedule_in(NUDGE_MILLIS);
-            return peer.pump(&mut state);
-        }
-        let (now, wanted) = (peer.host.now(), peer.is_wanted(&state));
-        let next_run = match state.dialer.poll(now, wanted) {
-            Action::Wait if state.session.is_up() => Peer::check_link(&mut state, now).map(Some),
-            Action::Wait => Ok(state.dialer.deadline()),
-            Action::Dial => Link::dial(peer, state.payer.clone())
-                .map_err(Cause::Local)
-                .map(|link| {
-                    state.link = Some(link);
-                    state.dialer.deadline()
-                }),
-            Action::GiveUp => Err(Cause::TimedOut),
-            Action::Forget => {
-                drop(state);
-                return peer.host.forget(peer);
-            }
-        };
-        match next_run {
-            Ok(Some(_)) if hooks::is_held(hooks::Point::Timers) => {}
-            Ok(Some(time)) => {
-                peer.schedule_in(u32::try_from(time.saturating_sub(now)).unwrap_or(u32::MAX));
-            }
-            Ok(None) => {}
-            Err(cause) => drop(peer.lose(&mut state, cause)),
-        }
     }
 }

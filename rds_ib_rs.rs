@@ -10,9 +10,13 @@
 #[forbid(unsafe_code)]
 mod address;
 #[forbid(unsafe_code)]
+mod cause;
+#[forbid(unsafe_code)]
 mod cm;
 #[forbid(unsafe_code)]
 mod device;
+#[forbid(unsafe_code)]
+mod discard;
 #[allow(unsafe_code)]
 mod kapi;
 #[forbid(unsafe_code)]

@@ -4,6 +4,7 @@
 
 use crate::{
     address::{Address, Name},
+    discard::Discard,
     kapi::{
         self,
         buffers::{self, ByteBuf},
@@ -61,6 +62,14 @@ pub(crate) struct Incoming {
     /// By [`Tracer::now`]: when its first header was seen, and when that was found good.
     pub(crate) times: [i64; 2],
     pub(crate) payload: Payload,
+}
+
+impl Incoming {
+    /// Notes that it is dropped, on its way to `local`.
+    #[cold]
+    pub(crate) fn discard(&self, why: Discard, local: Address) {
+        why.note(self.source, local.name(self.dest_port), self.payload.len());
+    }
 }
 
 /// What follows the header of a frame that has arrived. Its parts are taken in order.

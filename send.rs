@@ -4,6 +4,7 @@
 
 use crate::{
     address::Address,
+    discard::Discard,
     kapi::{
         hooks::{self, Point},
         rdma::{Atomics, Connection, Handler, Operation as _},
@@ -46,6 +47,7 @@ struct Prelude {
 
 /// The messages to one peer that it has not acknowledged, oldest first.
 pub(crate) struct SendQueue {
+    local: Address,
     remote: Address,
     started: List<Message>,
     waiting: List<Message>,
@@ -60,8 +62,9 @@ pub(crate) struct SendQueue {
 }
 
 impl SendQueue {
-    pub(crate) fn new(remote: Address, map: Arc<Message>) -> Self {
+    pub(crate) fn new(local: Address, remote: Address, map: Arc<Message>) -> Self {
         Self {
+            local,
             remote,
             started: List::new(),
             waiting: List::new(),
@@ -123,6 +126,7 @@ impl SendQueue {
                 {
                     next.operations().for_each(|operation| operation.cancel());
                     refund(&next, Charge::default(), self.remote);
+                    note(Discard::Cancelled, &next, self.local, self.remote);
                     self.len -= 1;
                     cancelled.push_back(next.remove());
                 } else {
@@ -138,6 +142,20 @@ impl SendQueue {
         self.pongs -= usize::from(message.account.is_none());
         refund(message, earlier, self.remote);
     }
+
+    /// The same for one whose operation has failed, or may have.
+    fn abandon(&mut self, message: &Message) {
+        note(Discard::OperationFailed, message, self.local, self.remote);
+        self.retire(message, Charge::default());
+    }
+}
+
+fn note(why: Discard, message: &Message, local: Address, remote: Address) {
+    let (source, dest) = (
+        local.name(message.source_port),
+        remote.name(message.dest_port),
+    );
+    why.note(source, dest, message.len());
 }
 
 fn refund(message: &Message, earlier: Charge, remote: Address) {
@@ -165,7 +183,7 @@ impl Store for SendQueue {
             message
                 .operations()
                 .for_each(|it| it.decide(Status::OtherError));
-            self.retire(&message, Charge::default());
+            self.abandon(&message);
         }
     }
 
@@ -206,7 +224,7 @@ impl Store for SendQueue {
         self.prelude = None;
         while let Some(message) = self.started.pop_back() {
             if message.operations().any(|it| it.is_in_doubt()) {
-                self.retire(&message, Charge::default());
+                self.abandon(&message);
             } else {
                 self.waiting.push_front(message);
             }
@@ -243,6 +261,16 @@ impl Prelude {
         connection.stage_from(&self.header, self.message.clone(), 0..self.fragments)?;
         Ok(true)
     }
+}
+
+/// Posts a beat, and returns whether it did. A ring without room has completions coming anyway.
+pub(crate) fn beat<H: Handler>(connection: &mut Connection<H>) -> Result<bool> {
+    connection.post()?;
+    if connection.room() <= SPARE_SLOTS {
+        return Ok(false);
+    }
+    connection.stage_beat()?;
+    connection.post().map(|()| true)
 }
 
 /// Stages as many requests as are due and fit. Does not sleep.

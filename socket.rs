@@ -14,6 +14,7 @@ mod receiving;
 mod regions;
 mod send_buffer;
 mod sending;
+mod status;
 mod streak;
 mod transfers;
 

@@ -107,6 +107,9 @@ counters! {
     "ib_rdma_mr_revoked" => RegionRevoked,
     "ib_tx_packs" => PackSent,
     "ib_rx_packs" => PackReceived,
+    "conn_attempts" => Attempt,
+    "conn_established" => Established,
+    "conn_silent" => Silent,
 }
 
 kernel::static_assert!(ALL.len() <= counters::COUNT as usize);

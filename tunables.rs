@@ -10,7 +10,11 @@ use crate::{
             Sysctls, Tunable,
         },
     },
-    proto::{dial::Backoff, outbound::AckPace},
+    proto::{
+        dial::{Backoff, Millis},
+        outbound::AckPace,
+        pulse,
+    },
 };
 use kernel::prelude::*;
 
@@ -41,6 +45,12 @@ static UNACKED_PACKETS: Tunable = up_to(
 static UNACKED_BYTES: Tunable = up_to(c"max_unacked_bytes", AckPace::DEFAULT.bytes, 0, INT_MAX);
 pub(crate) static PING_ENABLE: Tunable = up_to(c"ping_enable", 1, 0, INT_MAX);
 pub(crate) static DEST_SNDBUF: Tunable = up_to(c"dest_sndbuf", 0, 0, INT_MAX);
+static PEER_TIMEOUT: Tunable = up_to(
+    c"peer_timeout_ms",
+    pulse::DEFAULT_TIMEOUT as usize,
+    0,
+    INT_MAX,
+);
 
 // Drivers add one to the length of a queue, and round up to a power of two.
 pub(crate) static SENDS: Tunable = up_to(c"max_send_wr", 127, 1, u32::MAX as usize);
@@ -54,6 +64,10 @@ pub(crate) fn backoff() -> Backoff {
         min: RECONNECT_MIN.get() as u64,
         max: RECONNECT_MAX.get() as u64,
     }
+}
+
+pub(crate) fn peer_timeout() -> Millis {
+    PEER_TIMEOUT.get() as Millis
 }
 
 pub(crate) fn ack_pace() -> AckPace {
@@ -73,6 +87,7 @@ pub(crate) fn register() -> Result<[Sysctls; 2]> {
         &UNACKED_BYTES,
         &PING_ENABLE,
         &DEST_SNDBUF,
+        &PEER_TIMEOUT,
     ];
     let links = [
         &SENDS,

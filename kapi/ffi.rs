@@ -66,6 +66,7 @@ assert_layouts! {
     ib_send_wr == KAPI_SIZE_ib_send_wr,
     ib_sge == KAPI_SIZE_ib_sge,
     ib_wc == KAPI_SIZE_ib_wc,
+    kvec == KAPI_SIZE_kvec,
     ubuf_info_msgzc_mmpin == KAPI_SIZE_mmpin,
     msghdr == KAPI_SIZE_msghdr,
     net_proto_family == KAPI_SIZE_net_proto_family,

@@ -53,6 +53,16 @@ pub(crate) fn is_held(_point: Point) -> bool {
     false
 }
 
+/// Whether a test holds connections anywhere, where they are not to be taken for dead.
+#[inline]
+pub(crate) fn holds_any() -> bool {
+    #[cfg(test_hooks)]
+    if enabled::held() != 0 {
+        return true;
+    }
+    false
+}
+
 /// Sleeps while a test holds connections at `point`.
 #[inline]
 pub(crate) fn pause(_point: Point) {
@@ -120,8 +130,12 @@ mod enabled {
         Ok(())
     }
 
+    pub(super) fn held() -> u32 {
+        parameter(&raw mut ffi::kapi_hook_hold).load(Relaxed)
+    }
+
     pub(super) fn is_held(point: Point) -> bool {
-        parameter(&raw mut ffi::kapi_hook_hold).load(Relaxed) & (1 << point as u32) != 0
+        held() & (1 << point as u32) != 0
     }
 
     /// Gives up after a minute, so that a test that dies does not wedge the module.

@@ -24,6 +24,7 @@ static void __used layouts(void)
 	SIZE(ib_send_wr);
 	SIZE(ib_sge);
 	SIZE(ib_wc);
+	SIZE(kvec);
 	SIZE(mmpin);
 	SIZE(msghdr);
 	SIZE(net_proto_family);

@@ -13,6 +13,7 @@ pub(crate) mod buffers;
 pub(crate) mod counters;
 mod ffi;
 pub(crate) mod hooks;
+pub(crate) mod icmp;
 pub(crate) mod lock;
 pub(crate) mod mem;
 pub(crate) mod module;
@@ -23,6 +24,7 @@ pub(crate) mod shared;
 pub(crate) mod sheet;
 pub(crate) mod socket;
 pub(crate) mod sysctl;
+pub(crate) mod trace;
 pub(crate) mod work;
 
 use kernel::{fmt::Arguments, prelude::*};
@@ -33,6 +35,21 @@ pub(crate) fn warn_limited(line: Arguments<'_>) {
     if unsafe { ffi::kapi_ratelimit() } {
         pr_warn!("{line}\n");
     }
+}
+
+/// The same at a rate of its own, for a change of state. Returns whether the line was logged.
+pub(crate) fn report_limited(line: Arguments<'_>) -> bool {
+    // SAFETY: It may be called at any time.
+    let is_allowed = unsafe { ffi::kapi_ratelimit_quietly() };
+    if is_allowed {
+        pr_warn!("{line}\n");
+    }
+    is_allowed
+}
+
+/// Logs a line whose rate the caller limits.
+pub(crate) fn inform(line: Arguments<'_>) {
+    pr_info!("{line}\n");
 }
 
 /// Returns a random number.

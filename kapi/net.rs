@@ -43,6 +43,30 @@ impl Net {
         ptr::eq(self.as_raw(), &raw const ffi::init_net)
     }
 
+    /// Whether the calling process has `CAP_NET_ADMIN` over it.
+    pub(crate) fn is_administered_by_caller(&self) -> bool {
+        // SAFETY: By the invariant the namespace is valid.
+        unsafe { ffi::kapi_net_admin_capable(self.as_raw()) }
+    }
+
+    /// The index of the netdev that has `address`, if one has. Does not sleep.
+    pub(crate) fn netdev_with(&self, address: SocketAddr) -> Option<c_int> {
+        // SAFETY: By the invariant the namespace is valid. An IPv6 address has the 16 bytes that
+        // are read.
+        let index = unsafe {
+            match address {
+                SocketAddr::V4(it) => {
+                    ffi::kapi_ifindex_with_ipv4(self.as_raw(), it.ip().to_bits().to_be())
+                }
+                SocketAddr::V6(it) => {
+                    let (bytes, scope) = (it.ip().octets(), it.scope_id() as c_int);
+                    ffi::kapi_ifindex_with_ipv6(self.as_raw(), bytes.as_ptr(), scope)
+                }
+            }
+        };
+        (index != 0).then_some(index)
+    }
+
     /// Tells it from all others, for as long as it exists.
     pub(crate) fn key(&self) -> usize {
         self.as_raw().addr()
@@ -132,7 +156,11 @@ impl RawAddress {
         len: 16,
     };
 
-    /// It is as long as its family says.
+    pub(super) fn len(&self) -> c_int {
+        self.len.into()
+    }
+
+    /// It is as long as its family says, and has the room of a `sockaddr_in6`.
     pub(super) fn as_raw(&mut self) -> *mut ffi::sockaddr {
         self.bytes.as_mut_ptr().cast()
     }

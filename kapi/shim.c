@@ -10,6 +10,15 @@ bool kapi_ratelimit(void)
 	return ___ratelimit(&state, KBUILD_MODNAME);
 }
 
+bool kapi_ratelimit_quietly(void)
+{
+	static struct ratelimit_state state =
+		RATELIMIT_STATE_INIT_FLAGS(state, DEFAULT_RATELIMIT_INTERVAL,
+					   DEFAULT_RATELIMIT_BURST, RATELIMIT_MSG_ON_RELEASE);
+
+	return ___ratelimit(&state, KBUILD_MODNAME);
+}
+
 struct kmem_cache *kapi_create_buffer_cache(const char *name, unsigned int len, unsigned int align,
 					    void (*ctor)(void *))
 {
@@ -139,6 +148,32 @@ bool kapi_ipv6_mod_enabled(void)
 	return ipv6_mod_enabled();
 }
 
+bool kapi_net_admin_capable(const struct net *net)
+{
+	return ns_capable(net->user_ns, CAP_NET_ADMIN);
+}
+
+int kapi_ifindex_with_ipv4(struct net *net, __be32 address)
+{
+	struct net_device *dev;
+
+	guard(rcu)();
+	dev = __ip_dev_find(net, address, false);
+	return dev ? dev->ifindex : 0;
+}
+
+int kapi_ifindex_with_ipv6(struct net *net, const u8 *address, int scope)
+{
+	struct net_device *dev = NULL;
+	struct in6_addr aligned;
+
+	memcpy(&aligned, address, sizeof(aligned));
+	guard(rcu)();
+	if (IS_ENABLED(CONFIG_IPV6))
+		dev = ipv6_dev_find(net, &aligned, dev_get_by_index_rcu(net, scope));
+	return dev ? dev->ifindex : 0;
+}
+
 struct mem_cgroup *kapi_get_current_mem_cgroup(void)
 {
 	return get_mem_cgroup_from_mm(current->mm);
@@ -258,6 +293,11 @@ struct rdma_cm_id *kapi_rdma_create_rc_id(struct net *net, rdma_cm_event_handler
 bool kapi_ib_device_try_get(struct ib_device *device)
 {
 	return ib_device_try_get(device);
+}
+
+void kapi_ib_device_name(const struct ib_device *device, char *name)
+{
+	strscpy_pad(name, device->name, IB_DEVICE_NAME_MAX);
 }
 
 struct ib_pd *kapi_ib_alloc_pd(struct ib_device *device)

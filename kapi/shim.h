@@ -9,6 +9,7 @@
 #include <asm/ioctls.h>
 #include <linux/highmem.h>
 #include <linux/in.h>
+#include <linux/inetdevice.h>
 #include <linux/interrupt.h>
 #include <linux/ipv6.h>
 #include <linux/memcontrol.h>
@@ -20,8 +21,10 @@
 #include <linux/sched/mm.h>
 #include <linux/sysctl.h>
 #include <linux/workqueue.h>
+#include <net/addrconf.h>
 #include <net/net_namespace.h>
 #include <net/sock.h>
+#include <rdma/ib_cm.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_cm.h>
 
@@ -33,6 +36,11 @@ enum {
 	KAPI_SIOCINQ = SIOCINQ,
 	KAPI_SIOCOUTQ = SIOCOUTQ,
 	KAPI_GFP_KERNEL = (__force int)GFP_KERNEL,
+	KAPI_ICMP = IPPROTO_ICMP,
+	KAPI_ICMPV6 = IPPROTO_ICMPV6,
+	KAPI_REJ_TIMEOUT = IB_CM_REJ_TIMEOUT,
+	KAPI_REJ_NO_SERVICE = IB_CM_REJ_INVALID_SERVICE_ID,
+	KAPI_DEVICE_NAME_LEN = IB_DEVICE_NAME_MAX,
 };
 
 /* How many per-CPU counters there are. */
@@ -44,7 +52,16 @@ extern unsigned int kapi_hook_fail_skip;
 extern unsigned int kapi_hook_hold;
 extern unsigned int kapi_hook_fail_reset;
 
+/* Defined in trace.c. */
+void kapi_trace_link(const struct sockaddr *local, const struct sockaddr *remote, u8 tos,
+		     const char *state, const char *reason);
+void kapi_trace_cm_event(const struct rdma_cm_id *id, const struct rdma_cm_event *event);
+void kapi_trace_teardown(const char *step, const void *object);
+void kapi_trace_drop(const struct sockaddr *source, const struct sockaddr *dest, size_t len,
+		     const char *reason);
+
 bool kapi_ratelimit(void);
+bool kapi_ratelimit_quietly(void);
 
 struct kmem_cache *kapi_create_buffer_cache(const char *name, unsigned int len, unsigned int align,
 					    void (*ctor)(void *));
@@ -75,6 +92,9 @@ void kapi_sock_poll_wait(struct file *file, struct socket *sock, poll_table *tab
 struct net *kapi_maybe_get_net(struct net *net);
 void kapi_put_net(struct net *net);
 bool kapi_ipv6_mod_enabled(void);
+bool kapi_net_admin_capable(const struct net *net);
+int kapi_ifindex_with_ipv4(struct net *net, __be32 address);
+int kapi_ifindex_with_ipv6(struct net *net, const u8 *address, int scope);
 
 struct mem_cgroup *kapi_get_current_mem_cgroup(void);
 void kapi_mem_cgroup_put(struct mem_cgroup *memcg);
@@ -105,6 +125,7 @@ struct rdma_cm_id *kapi_rdma_create_rc_id(struct net *net, rdma_cm_event_handler
 					  void *context);
 
 bool kapi_ib_device_try_get(struct ib_device *device);
+void kapi_ib_device_name(const struct ib_device *device, char *name);
 struct ib_pd *kapi_ib_alloc_pd(struct ib_device *device);
 void kapi_ib_dealloc_pd(struct ib_pd *pd);
 struct ib_cq *kapi_ib_create_cq(struct ib_device *device, ib_comp_handler handler,

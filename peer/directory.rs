@@ -2,7 +2,7 @@
 
 //! The local addresses of one network namespace, and the way to them for requests.
 
-use super::{Host, Key, Port};
+use super::{history::Idle, History, Host, Key, Port};
 use crate::{
     address::{Address, Name},
     device::Devices,
@@ -48,7 +48,7 @@ impl Common {
         Ok(Arc::new(common, mem::sleeping()?)?)
     }
 
-    pub(super) fn now(&self) -> Millis {
+    pub(crate) fn now(&self) -> Millis {
         self.loaded.elapsed().as_millis().unsigned_abs()
     }
 
@@ -86,6 +86,8 @@ pub(crate) struct Directory {
     /// `None` once closed.
     #[pin]
     hosts: Mutex<Option<Hosts>>,
+    #[pin]
+    pub(super) idle: Mutex<Idle>,
 }
 
 impl Directory {
@@ -95,6 +97,7 @@ impl Directory {
             net,
             devices <- Devices::new(),
             hosts <- new_mutex!(Some(RBTree::new()), "rds_ib_rs::Directory"),
+            idle <- new_mutex!(Idle::default(), "rds_ib_rs::Directory::idle"),
         });
         Arc::pin_init(directory, mem::charged()?)
     }
@@ -148,6 +151,11 @@ impl Directory {
             .iter()
             .flat_map(RBTree::values)
             .for_each(f);
+    }
+
+    /// Calls `f` on the last peers that failed and were forgotten. May sleep.
+    pub(crate) fn for_each_idle(&self, f: impl FnMut(&History)) {
+        self.idle.lock().iter().for_each(f);
     }
 
     /// Drops every link, and refuses new ones.

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     address::{Address, Name},
+    discard::Discard,
     kapi::{
         self,
         lock::{new_bh_lock, BhLock},
@@ -21,7 +22,6 @@ use crate::{
         dial::Millis,
     },
     recv::Incoming,
-    stats::Counter,
 };
 use core::mem::take;
 use kernel::{
@@ -103,7 +103,7 @@ impl Host {
         Job::new(local, mem::charged()?)
     }
 
-    pub(super) fn now(&self) -> Millis {
+    pub(crate) fn now(&self) -> Millis {
         self.directory.common.now()
     }
 
@@ -166,10 +166,14 @@ impl Host {
             *last = owner.map(|owner| (number, owner));
         }
         let Some((_, port)) = last else {
-            Counter::NoSocket.count();
+            message.discard(Discard::NoSocket, self.address);
             return Ok(Delivery::Closed);
         };
-        port.deliver(message)
+        let delivery = port.deliver(message)?;
+        if delivery == Delivery::Closed {
+            message.discard(Discard::ClosingSocket, self.address);
+        }
+        Ok(delivery)
     }
 
     pub(super) fn wake_senders(&self, classes: u64) {
@@ -231,6 +235,7 @@ impl Host {
         let node = RBTreeNodeReservation::new(mem::charged()?)?;
         let peer = Peer::create(self.clone(), key, table.map.clone())?;
         self.directory.common.count_peer()?;
+        peer.resume_history(&mut self.directory.idle.lock());
         table.peers.insert(node.into_node(key, peer.clone()));
         Ok(peer)
     }
@@ -268,6 +273,8 @@ impl Host {
         let mut table = self.table.lock();
         if !table.closed && peer.forget(false) {
             table.peers.remove(&peer.key);
+            let history = peer.state.lock().history;
+            self.directory.idle.lock().remember(history);
             self.directory.common.uncount_peer();
             drop(table);
             self.directory.retire(self);

@@ -2,13 +2,15 @@
 
 //! What a peer does with its link's events, completions and frames.
 
-use super::{ports::LastPort, Delivery, Peer, State, NUDGE_MILLIS};
+use super::{ports::LastPort, Delivery, Peer, State, Watch};
 use crate::{
     address::Address,
-    cm::{Agent, Cause, Link, Owner},
+    cause::Cause,
+    cm::{Agent, Link, Owner},
     device::Devices,
+    discard::Discard,
     kapi::{
-        hooks, mem,
+        mem,
         net::Net,
         rdma::{Atomics, Completions, Received},
     },
@@ -16,7 +18,7 @@ use crate::{
     proto::{
         congestion,
         connect::{Agreement, ConnectData},
-        inbound::Arrival,
+        inbound::{Arrival, Label},
     },
     recv::{Body, Tracer},
     stats::Counter,
@@ -57,13 +59,18 @@ impl Owner for Peer {
         state.link.as_mut().filter(|link| link.is(agent)).map(f)
     }
 
-    fn handshaking(&self, agent: &Agent<Self>) -> bool {
-        let mut state = self.state.lock();
-        let is_linked = state.is_linked_by(agent);
-        if is_linked {
-            state.dialer.requesting();
-        }
-        is_linked
+    fn handshaking(this: &Arc<Self>, agent: &Agent<Self>) -> bool {
+        let state = &mut *this.state.lock();
+        let link = state.link.as_mut().filter(|link| link.is(agent));
+        let Some((connection, _)) = link.and_then(Link::wired) else {
+            return false;
+        };
+        let now = this.host.now();
+        state.history.device = connection.device().name();
+        state.dialer.requesting(now);
+        state.scout.restart(now);
+        this.set_timer(state, now);
+        true
     }
 
     fn established(this: &Arc<Self>, agent: &Agent<Self>, data: &[u8]) {
@@ -92,8 +99,8 @@ impl Owner for Peer {
             Err(cause) => return drop(this.lose(state, cause)),
         }
         if is_iwarp {
-            state.unanswered = true;
-            this.schedule_in(NUDGE_MILLIS);
+            state.watch.unanswered = true;
+            this.set_timer(state, this.host.now());
         }
         this.pump(state);
     }
@@ -124,20 +131,22 @@ impl Owner for Peer {
 }
 
 impl Peer {
-    fn bring_up(&self, state: &mut State, agreement: Agreement, atomics: Atomics) {
+    #[cold]
+    fn bring_up(self: &Arc<Self>, state: &mut State, agreement: Agreement, atomics: Atomics) {
         state.session.established(agreement);
         state.queue.atomics = atomics;
         state.payer = None;
         self.tell_waiters(state);
-        state.dialer.established(self.host.now());
-        hooks::note(format_args!(
-            "{} to {}: up",
-            self.host.address, self.key.remote
-        ));
+        let now = self.host.now();
+        state.dialer.established(now);
+        (state.watch, state.echoes) = (Watch::new(now), None);
+        Counter::Established.count();
+        state.history.came_up(now);
+        self.set_timer(state, now);
     }
 
     fn complete(
-        &self,
+        self: &Arc<Self>,
         state: &mut State,
         link: &mut Link<Self>,
         completions: &mut Completions<'_>,
@@ -145,21 +154,26 @@ impl Peer {
         let Some((connection, terms)) = link.wired() else {
             return Ok(());
         };
-        let was_reading = terms.is_iwarp && connection.room() == 0;
+        let was_reading = terms.is_iwarp && connection.room() == 0 && !connection.is_beating();
         while let Some(completion) = completions.take() {
             let Some(frame) = connection.complete(completion)? else {
                 Counter::SendCompletion.count();
+                if state.watch.is_beating() && !connection.is_beating() {
+                    state.watch.beat_answered();
+                }
                 continue;
             };
             // A frame shows that our reply arrived, even if the CM's confirmation is lost.
             if let (false, Some(agreement)) = (state.session.is_up(), terms.agreement) {
                 self.bring_up(state, agreement, terms.atomics);
             }
-            (state.heard, state.unanswered, state.is_streaming) = (true, false, false);
+            (state.watch.heard, state.watch.unanswered) = (true, false);
+            state.is_streaming = false;
             self.receive(state, frame)?;
         }
         // No frame goes during a read on iWARP, so its answer has to show that the link lives.
-        state.heard |= was_reading && connection.room() != 0;
+        state.watch.heard |= was_reading && connection.room() != 0;
+        state.watch.pulse.felt();
         Ok(())
     }
 
@@ -200,7 +214,8 @@ impl Peer {
     ) -> Result {
         match arrival {
             Arrival::Nothing | Arrival::Pack(_) => {}
-            Arrival::Duplicate => Counter::Duplicate.count(),
+            Arrival::Duplicate(label) => self.discard(Discard::Duplicate, label),
+            Arrival::Refused(label) => self.discard(Discard::BehindRefused, label),
             Arrival::Part { total } => {
                 state.assembly.add(body, part, Some(total))?;
             }
@@ -227,7 +242,7 @@ impl Peer {
                 state.session.settle(delivery != Delivery::Full);
             }
             Arrival::Ping { source_port } => {
-                state.answer_ping(source_port)?;
+                self.answer_ping(state, source_port)?;
                 state.session.settle(true);
             }
         }
@@ -245,28 +260,43 @@ impl Peer {
             self.host.wake_senders(eased);
         }
     }
-}
 
-impl State {
-    fn answer_ping(&mut self, port: u16) -> Result {
+    #[cold]
+    fn discard(&self, why: Discard, label: Label) {
+        let source = self.key.remote.name(label.source_port);
+        why.note(
+            source,
+            self.host.address.name(label.dest_port),
+            label.len as usize,
+        );
+    }
+
+    fn answer_ping(&self, state: &mut State, port: u16) -> Result {
+        let label = Label {
+            source_port: port,
+            dest_port: 0,
+            len: 0,
+        };
         if tunables::PING_ENABLE.get() == 0 {
-            Counter::NoSocket.count();
+            self.discard(Discard::NoSocket, label);
             return Ok(());
         }
         Counter::Ping.count();
-        if !self.queue.has_room_for_pong() || self.is_congested(port) {
-            Counter::PingUnanswered.count();
+        if !state.queue.has_room_for_pong() || state.is_congested(port) {
+            self.discard(Discard::PingUnanswered, label);
             return Ok(());
         }
         let pong = Draft {
             dest_port: port,
             ..Draft::default()
         };
-        self.enqueue(Message::new(pong, mem::atomic()?)?);
+        state.enqueue(Message::new(pong, mem::atomic()?)?);
         Counter::Pong.count();
         Ok(())
     }
+}
 
+impl State {
     fn is_linked_by(&self, agent: &Agent<Peer>) -> bool {
         self.link.as_ref().is_some_and(|link| link.is(agent))
     }

@@ -1,17 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a peer tells `RDS_INFO` about itself.
+//! What a peer tells `RDS_INFO` and the status interface about itself.
 
-use super::Peer;
-use crate::{cm::Link, kapi::rdma::Shape, message::Message};
+use super::{History, Peer};
+use crate::{
+    cm::Link,
+    kapi::rdma::Shape,
+    message::Message,
+    proto::{dial::Millis, extension::Framing},
+};
 
 /// The state of a peer at one moment.
 pub(crate) struct Report {
+    pub(crate) history: History,
     /// The numbers of our next message, and of theirs.
     pub(crate) next_numbers: (u64, u64),
     pub(crate) is_connecting: bool,
-    /// If the link is up: our GID and theirs, and its rings.
-    pub(crate) link: Option<([[u8; 16]; 2], Shape)>,
+    /// When the next attempt begins, or this one is given up.
+    pub(crate) deadline: Option<Millis>,
+    pub(crate) is_congested: bool,
+    pub(crate) link: Option<LinkReport>,
+}
+
+/// That of a link which is up.
+pub(crate) struct LinkReport {
+    /// Ours and theirs.
+    pub(crate) gids: [[u8; 16]; 2],
+    pub(crate) shape: Shape,
+    pub(crate) framing: Framing,
+    pub(crate) is_refusing: bool,
+    pub(crate) is_faint: bool,
+    /// In nanoseconds; 0 before the first beat is answered.
+    pub(crate) round_trip: u64,
 }
 
 impl Peer {
@@ -21,10 +41,25 @@ impl Peer {
         let is_up = state.session.is_up();
         let is_connecting = !is_up && state.link.is_some();
         let wired = state.link.as_mut().and_then(Link::wired).filter(|_| is_up);
+        let link = wired.map(|(connection, terms)| {
+            // It may have been renamed.
+            state.history.device = connection.device().name();
+            LinkReport {
+                gids: connection.gids(),
+                shape: terms.shape,
+                framing: state.session.framing(),
+                is_refusing: state.session.is_refusing(),
+                is_faint: state.watch.pulse.is_faint(),
+                round_trip: state.watch.round_trip,
+            }
+        });
         (!self.key.mirror).then(|| Report {
+            history: state.history,
             next_numbers: state.session.next_numbers(),
             is_connecting,
-            link: wired.map(|(connection, terms)| (connection.gids(), terms.shape)),
+            deadline: state.dialer.deadline(),
+            is_congested: state.their_map.is_some(),
+            link,
         })
     }
 

@@ -62,6 +62,11 @@ impl Backlog {
         self.congested |= self.bytes > limit || self.memory > ceiling(limit) / 2;
     }
 
+    /// The bytes that count against the limit.
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// The memory that the queue holds.
     pub(crate) fn memory(&self) -> usize {
         self.memory

@@ -11,6 +11,12 @@ const ATTEMPT_LIMIT: Millis = 10_000;
 /// How long a link that moves nothing must last to count as having worked.
 const PROVEN_AFTER: Millis = 1000;
 
+/// How long after it went out a request can still be crossing one of theirs.
+const FRESH_FOR: Millis = 500;
+
+/// The least [`Dialer::patience`] that is not 0.
+const MIN_PATIENCE: Millis = 400;
+
 /// The bounds of the longest wait between attempts, which doubles with each failure.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Backoff {
@@ -82,6 +88,13 @@ pub(crate) struct Dialer {
     /// The longest wait after the next failure.
     backoff: Millis,
     jitter: u32,
+    /// When our request or our reply went out.
+    sent: Millis,
+    /// How long a handshake is left alone though it seems lost. It doubles each time that one is
+    /// given up for that, so a slow one finishes in the end.
+    patience: Millis,
+    /// Whether the path has returned, and no attempt has come up or run out since.
+    is_prompted: bool,
 }
 
 impl Dialer {
@@ -93,6 +106,9 @@ impl Dialer {
             due: 0,
             backoff: 0,
             jitter: seed | 1,
+            sent: 0,
+            patience: 0,
+            is_prompted: false,
         }
     }
 
@@ -107,7 +123,10 @@ impl Dialer {
                 self.begin(Phase::Resolving, now);
                 Action::Dial
             }
-            _ => Action::GiveUp,
+            _ => {
+                self.is_prompted &= now < self.sent.saturating_add(ATTEMPT_LIMIT / 2);
+                Action::GiveUp
+            }
         }
     }
 
@@ -120,30 +139,66 @@ impl Dialer {
         }
     }
 
-    /// Our request is about to go out, if this attempt is ours.
-    pub(crate) fn requesting(&mut self) {
+    /// Our request is about to go out, or our reply to theirs.
+    pub(crate) fn requesting(&mut self, now: Millis) {
+        self.sent = now;
         if self.phase == Phase::Resolving {
             self.phase = Phase::Requested { crossed: false };
         }
     }
 
+    /// Whether a request is out, or has come in, and the link is not yet up.
+    pub(crate) fn is_handshaking(&self) -> bool {
+        matches!(self.phase, Phase::Requested { .. } | Phase::Accepting)
+    }
+
     /// A request came in. Returns whether it is accepted, in place of any link there is.
     ///
     /// A request beats a link that is up, as its sender has evidently lost that link. A leader
-    /// defends its own request only once: a follower that had seen it would not ask again, so it
-    /// was lost, and waiting for the CM to repeat it would take seconds.
+    /// defends its own request only once, and only while that is fresh: a follower that had seen it
+    /// would not ask, so it was lost, and waiting for the CM to repeat it would take seconds.
     pub(crate) fn request_arrived(&mut self, now: Millis) -> bool {
         if self.role == Role::Leader && self.phase == (Phase::Requested { crossed: false }) {
-            self.phase = Phase::Requested { crossed: true };
-            return false;
+            if now.saturating_sub(self.sent) < FRESH_FOR + self.patience {
+                self.phase = Phase::Requested { crossed: true };
+                return false;
+            }
+            self.grow_patience();
         }
         self.begin(Phase::Accepting, now);
+        self.sent = now;
         true
+    }
+
+    /// The path was cut during this handshake or since the last, and works again.
+    pub(crate) fn path_returned(&mut self, now: Millis) {
+        let due = match self.phase {
+            Phase::Up => return,
+            Phase::Resolving => self.due,
+            Phase::Down => now,
+            _ => self.sent.saturating_add(self.patience),
+        };
+        if due < self.due && self.is_handshaking() {
+            self.grow_patience();
+            self.backoff = 0;
+        }
+        self.due = self.due.min(due);
+        self.is_prompted = true;
+    }
+
+    /// Whether the next attempt has better reason to succeed than the last.
+    pub(crate) fn is_prompted(&self) -> bool {
+        self.is_prompted
+    }
+
+    fn grow_patience(&mut self) {
+        self.patience = (2 * self.patience).clamp(MIN_PATIENCE, ATTEMPT_LIMIT);
     }
 
     /// The link is up.
     pub(crate) fn established(&mut self, now: Millis) {
         self.phase = Phase::Up;
+        (self.patience, self.is_prompted) = (0, false);
         self.due = now.saturating_add(PROVEN_AFTER);
     }
 

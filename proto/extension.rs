@@ -22,7 +22,7 @@ pub(crate) const MAX_SPAN: usize = 15;
 /// The fewest receives that are worth having, when buffers are joined into larger ones.
 const MIN_WINDOW: usize = 15;
 
-/// The longest message that is copied into a pack. Longer ones are sent from where they are.
+/// The longest message that a pack may copy. Longer ones are always sent from where they are.
 pub(crate) const MAX_COPIED_LEN: usize = 2048;
 
 /// The most messages in a pack, which bounds the work that one frame causes.
@@ -107,6 +107,11 @@ impl Default for Framing {
 }
 
 impl Framing {
+    /// The features that it puts to use.
+    pub(crate) fn features(self) -> u8 {
+        PACKS * u8::from(self.packs) + LARGE_FRAMES * u8::from(self.span > 1)
+    }
+
     /// The most payload that a frame carries.
     pub(crate) fn frame_len(self) -> usize {
         self.span * FRAGMENT_LEN

@@ -74,8 +74,8 @@ impl Header {
     }
 }
 
-/// The Internet checksum (RFC 1071), which is 0 over bytes that hold their own.
-fn checksum(bytes: &[u8; HEADER_LEN]) -> u16 {
+/// The Internet checksum (RFC 1071), which is 0 over bytes that hold their own. 4 divides `N`.
+pub(super) fn checksum<const N: usize>(bytes: &[u8; N]) -> u16 {
     let mut sum: u64 = bytes
         .chunks_exact(4)
         .map(|word| u64::from(u32::from_be_bytes(field(word, 0))))

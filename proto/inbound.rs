@@ -29,9 +29,19 @@ pub(crate) enum Arrival {
     /// Its payload is several messages: pass each of their records to `record_arrived`.
     Pack(Unpacker),
     /// It ends a message that had arrived before. Its payload is not needed.
-    Duplicate,
+    Duplicate(Label),
+    /// It ends a message that follows a refused one, and will come again. Nor is this one's.
+    Refused(Label),
     /// It ends a ping: queue an empty message from port 0 to `source_port`, then call `settle`.
     Ping { source_port: u16 },
+}
+
+/// What is known of a message that is dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Label {
+    pub(crate) source_port: u16,
+    pub(crate) dest_port: u16,
+    pub(crate) len: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -199,8 +209,14 @@ impl Inbound {
             dest_port,
             sequence,
             marks,
+            len,
             ..
         } = header;
+        let label = Label {
+            source_port,
+            dest_port,
+            len,
+        };
         match kind {
             Kind::Map => return Arrival::Map,
             Kind::Message => {
@@ -219,9 +235,9 @@ impl Inbound {
             Kind::Probe => self.take(&header),
             Kind::Duplicate => {
                 self.acknowledge(&header);
-                return Arrival::Duplicate;
+                return Arrival::Duplicate(label);
             }
-            Kind::Refused => {}
+            Kind::Refused => return Arrival::Refused(label),
         }
         Arrival::Nothing
     }

@@ -14,7 +14,10 @@ pub(crate) mod extension;
 pub(crate) mod header;
 pub(crate) mod inbound;
 pub(crate) mod marks;
+pub(crate) mod notice;
 pub(crate) mod outbound;
+pub(crate) mod pulse;
+pub(crate) mod scout;
 pub(crate) mod session;
 
 /// The pieces that a message is cut into. A plain frame carries one.

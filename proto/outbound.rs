@@ -83,7 +83,7 @@ pub(crate) enum Body<P> {
         count: usize,
     },
     /// The `count` messages that `next_packed` now yields: their payloads, and then their records.
-    /// Either all are to be copied, or none is and their fragments are at most the link's span.
+    /// Either all are short enough to be copied, or none is and their fragments are at most the link's span.
     Pack { count: usize },
 }
 

@@ -77,6 +77,11 @@ impl<P: Clone> Session<P> {
         self.up
     }
 
+    /// What was agreed for the link.
+    pub(crate) fn framing(&self) -> Framing {
+        self.framing
+    }
+
     /// The link is gone, and no frame of it will follow. Returns whether it moved any message.
     pub(crate) fn link_lost(&mut self, store: &mut impl Store<Payload = P>) -> bool {
         let progressed = self.outbound.progressed() || self.inbound.progressed();

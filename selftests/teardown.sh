@@ -102,7 +102,7 @@ id_is_dropped_in_its_own_handler() {
 
 	modprobe rds_ib_rs
 	ping_in_background "$NOBODY"
-	expect_dropped_in_handler ADDR_ERROR 'the address did not resolve' "$NOBODY"
+	expect_dropped_in_handler ADDR_ERROR 'the address does not answer' "$NOBODY"
 }
 
 for name in t1_connect_times_out t1_children_go_before_the_listener t1_id_and_cq_wait_for_the_qp \

@@ -5,6 +5,7 @@
 use super::{notices::Notices, Binding, Socket};
 use crate::{
     address::Name,
+    discard::Discard,
     kapi::socket::{Call, Flag, Timeout},
     peer::Peer,
     stats::Counter,
@@ -59,7 +60,12 @@ impl Socket {
             replace(&mut state.received, List::new()),
         );
         drop(state);
-        Counter::BytesFreed.add(unread.iter().map(|it| it.len()).sum());
+        for datagram in &unread {
+            Counter::BytesFreed.add(datagram.len());
+            datagram
+                .message
+                .discard(Discard::Unread, bound.host.address);
+        }
         drop(unread);
 
         // Before the port is free, so that this cannot undo what its next owner sets.

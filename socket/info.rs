@@ -16,6 +16,10 @@ use kernel::{page::PAGE_SIZE, prelude::*, uaccess::UserSlice};
 pub(super) const FIRST: u32 = 10000;
 pub(super) const LAST: u32 = 10017;
 
+/// Our own two lists, whose records `status.rs` makes.
+pub(super) const PEER_STATUS: u32 = 1001;
+pub(super) const SOCKET_STATUS: u32 = 1002;
+
 #[derive(Clone, Copy)]
 enum List {
     Counters,
@@ -25,6 +29,8 @@ enum List {
     Unread,
     Sockets,
     Links,
+    PeerStatus,
+    SocketStatus,
 }
 
 /// The list that an option names, whether it is the one for IPv6, and the length of its records.
@@ -43,6 +49,8 @@ fn look_up(option: u32) -> Option<(List, bool, usize)> {
         10014 => (List::Unread, true, 50),
         10015 => (List::Sockets, true, 52),
         10017 => (List::Links, true, 92),
+        PEER_STATUS => (List::PeerStatus, true, 184),
+        SOCKET_STATUS => (List::SocketStatus, true, 80),
         _ => return None,
     })
 }
@@ -99,7 +107,7 @@ pub(super) fn take(
 }
 
 /// Records, as many as fit.
-struct Sheet {
+pub(super) struct Sheet {
     bytes: KVVec<u8>,
     /// How long all of them would be.
     total: usize,
@@ -118,6 +126,8 @@ impl Sheet {
             }
             List::Sockets => self.sockets(namespace),
             List::Unread => self.unread(namespace),
+            List::PeerStatus => self.peer_status(directory),
+            List::SocketStatus => self.socket_status(namespace),
             _ => directory.for_each_host(|host| {
                 if !self.is_wide && host.address.ip().is_ipv6() {
                     return;
@@ -171,10 +181,11 @@ impl Sheet {
     fn link(&mut self, host: &Host, peer: &Peer) {
         let Some(report) = peer.report() else { return };
         let (mut gids, mut sizes, mut cached_kib) = ([[0; 16]; 2], [0; 5], 0u32);
-        if let Some((link_gids, shape)) = report.link {
+        if let Some(link) = report.link {
+            let shape = link.shape;
             let (sends, receives) = (shape.sends.into(), shape.receives.into());
             let regions = host.directory.common.regions.limit;
-            gids = link_gids;
+            gids = link.gids;
             sizes = [
                 sends,
                 receives,
@@ -271,7 +282,7 @@ impl Sheet {
         self.put(&bytes)
     }
 
-    fn put(&mut self, bytes: &[u8]) -> &mut Self {
+    pub(super) fn put(&mut self, bytes: &[u8]) -> &mut Self {
         self.total += bytes.len();
         if self.total <= self.bytes.capacity() {
             // There is room, so this allocates nothing and cannot fail.

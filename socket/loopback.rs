@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     address::Name,
+    discard::Discard,
     operation::{Kind, Receipt},
     payload::Payload,
     peer::Delivery,
@@ -58,7 +59,7 @@ impl Sending<'_, '_> {
                     Some(host.deliver(&mut message)).filter(|it| *it != Ok(Delivery::Full))
                 }
                 None => {
-                    Counter::NoSocket.count();
+                    message.discard(Discard::NoSocket, dest.address);
                     Some(Ok(Delivery::Closed))
                 }
             })??;
@@ -72,7 +73,7 @@ impl Sending<'_, '_> {
         let (host, address) = (&self.bound.host, self.dest.address);
         let is_local = address.ip().is_loopback() || host.directory.find(address).is_some();
         if !is_local || tunables::PING_ENABLE.get() == 0 {
-            Counter::NoSocket.count();
+            ping.discard(Discard::NoSocket, address);
             return Ok(());
         }
         Counter::Ping.count();

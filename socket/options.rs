@@ -4,7 +4,7 @@
 
 use super::{
     control::{words, RegionArgs},
-    info, Socket,
+    info, status, Socket,
 };
 use crate::{
     kapi::{
@@ -26,6 +26,7 @@ const TRANSPORT: u32 = 8;
 const RXPATH_LATENCY: u32 = 10;
 /// Our own, well clear of those that the C modules may yet add.
 const DEST_SNDBUF: u32 = 1000;
+const RESET: u32 = 1003;
 
 const SIOCRDSSETTOS: u32 = 0x89e0;
 const SIOCRDSGETTOS: u32 = 0x89e1;
@@ -115,6 +116,7 @@ impl Socket {
                 call.set(Flag::Timestamp, is_on);
             }
             RXPATH_LATENCY => self.trace(exactly(value, EFAULT)?)?,
+            RESET => status::reset(&self.namespace.directory, exactly(value, EINVAL))?,
             DEST_SNDBUF => {
                 let limit = int(value)?.try_into()?;
                 let mut state = self.state.lock();
@@ -132,7 +134,7 @@ impl Socket {
             RECVERR => self.state.lock().options.reports_failures.into(),
             TRANSPORT => self.transport(),
             DEST_SNDBUF => self.state.lock().unacked.dest_limit.try_into()?,
-            info::FIRST..=info::LAST => {
+            info::FIRST..=info::LAST | info::PEER_STATUS | info::SOCKET_STATUS => {
                 let snapshot = info::take(&self.namespace, name, value, room)?;
                 put(len, i32::try_from(snapshot.total).unwrap_or(i32::MAX))?;
                 return snapshot.record_len.ok_or(ENOSPC);

@@ -4,6 +4,7 @@
 
 use super::{control, notices::News, options::TracePoints, Socket};
 use crate::{
+    discard::Discard,
     kapi::{
         self, mem,
         socket::{abi, Call, Flag, RecvMsg},
@@ -215,12 +216,11 @@ impl Port for Socket {
         let (Some(sock), Some(bound), false) =
             (&mut state.sock, self.bound.as_ref(), state.is_closing)
         else {
-            Counter::ClosingSocket.count();
             return Ok(Delivery::Closed);
         };
 
         if !state.backlog.has_room(limit) {
-            Counter::Refused.count();
+            message.discard(Discard::SocketFull, bound.host.address);
             return Ok(Delivery::Full);
         }
         if state.backlog.memory() > LOOSE_MEMORY {
@@ -238,7 +238,7 @@ impl Port for Socket {
             state.backlog.memory() + memory,
             tunables::RECEIVE_PAGES.get(),
         ) {
-            Counter::ReceiveMemoryRefused.count();
+            message.discard(Discard::MemoryFull, bound.host.address);
             bound.host.invite_again_later();
             return Ok(Delivery::Full);
         }

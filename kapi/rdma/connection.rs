@@ -3,13 +3,14 @@
 //! A reliable connection: a QP, its rings and its id, and the one order in which they go.
 
 use super::{
-    cq::Outcome, id::Offer, recv_ring::RecvRing, send_ring::SendRing, Completion, Consumer, Fault,
-    Handler, Id, Mr, Operation, Received, Removal, Resolved, Room, Source,
+    cq::Outcome, id::Offer, recv_ring::RecvRing, send_ring::SendRing, Completion, Consumer, Device,
+    Fault, Handler, Id, Mr, Operation, Received, Removal, Resolved, Room, Source,
 };
 use crate::kapi::{
     ffi,
     hooks::{self, Point},
     shared::{Shared, Vacant},
+    trace,
 };
 use core::{cell::UnsafeCell, ops::Range, ptr::NonNull};
 use kernel::{error::to_result, prelude::*, sync::Arc};
@@ -63,6 +64,7 @@ struct Qp {
 
 impl Drop for Qp {
     fn drop(&mut self) {
+        trace::teardown(c"qp", self.id);
         // SAFETY: By the invariant the id is valid and has a QP. Neither call waits for the other
         // side, except for an iWARP handshake that is under way.
         unsafe {
@@ -76,6 +78,12 @@ impl Drop for Qp {
 struct Rings {
     send: SendRing,
     recv: RecvRing,
+}
+
+impl Drop for Rings {
+    fn drop(&mut self) {
+        trace::teardown(c"rings", self);
+    }
 }
 
 /// All that goes with the QP.
@@ -96,6 +104,7 @@ unsafe impl Sync for Wiring {}
 impl Drop for Wiring {
     fn drop(&mut self) {
         hooks::pause(Point::Retire);
+        trace::teardown(c"mute", self.qp.id);
         self.room.tell(None);
     }
 }
@@ -207,6 +216,10 @@ impl<H: Handler> Connection<H> {
         &self.0.home
     }
 
+    pub(crate) fn device(&self) -> &Device {
+        self.0.wiring.room.pd().device()
+    }
+
     /// Our GID and theirs.
     pub(crate) fn gids(&self) -> [[u8; 16]; 2] {
         // SAFETY: It is a generated type.
@@ -260,6 +273,18 @@ impl<H: Handler> Connection<H> {
     /// It needs [room](Self::room) for two requests.
     pub(crate) fn stage_step(&mut self, operation: Arc<dyn Operation>, index: usize) -> Result {
         self.rings().send.stage_step(operation, index)
+    }
+
+    /// Stages a request that the other side's adapter answers by itself, whatever its host is doing.
+    ///
+    /// It needs [room](Self::room) for two requests, nothing staged, and no beat under way.
+    pub(crate) fn stage_beat(&mut self) -> Result {
+        self.rings().send.stage_beat()
+    }
+
+    /// Whether such a request has yet to complete.
+    pub(crate) fn is_beating(&mut self) -> bool {
+        self.rings().send.is_beating()
     }
 
     /// Makes the next frame wait for the reads and atomics before it.

@@ -9,6 +9,7 @@ use crate::kapi::{
     lock::{new_bh_lock, BhLock},
     mem,
     shared::Shared,
+    trace,
 };
 use core::{
     marker::PhantomData,
@@ -303,10 +304,12 @@ impl PinnedDrop for Poller {
         // comes last, or a late interrupt could schedule the tasklet again.
         let cq = self.gate.lock().cq.take();
         if let Some(cq) = cq {
+            trace::teardown(c"cq", &raw const *self);
             // SAFETY: The CQ is valid, and nothing can poll it now. It has no QP, as each of those
             // has a `Room`, which keeps the poller.
             unsafe { ffi::kapi_ib_destroy_cq(cq.as_ptr()) };
         }
+        trace::teardown(c"tasklet", &raw const *self);
         // SAFETY: The tasklet is set up, and with the gate closed it does not schedule itself.
         unsafe { ffi::tasklet_kill(self.tasklet.get()) };
     }
@@ -397,6 +400,7 @@ impl Drop for Room {
         // Some drivers leave the completions of a destroyed QP in the CQ. They are older than all
         // that come now, so they are gone once it was empty, or its whole depth has been polled.
         let poller = &**self.cq.0;
+        trace::teardown(c"drain", poller);
         for _ in 0..(poller.depth as usize).div_ceil(BATCH) {
             if !poller.gate.lock().poll(poller) {
                 break;

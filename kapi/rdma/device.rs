@@ -2,7 +2,7 @@
 
 //! Devices and protection domains.
 
-use crate::kapi::{ffi, hooks, shared::Shared};
+use crate::kapi::{ffi, hooks, shared::Shared, trace};
 use core::ptr::{self, NonNull};
 use kernel::{error::from_err_ptr, prelude::*, types::Opaque};
 
@@ -14,13 +14,16 @@ use kernel::{error::from_err_ptr, prelude::*, types::Opaque};
 #[repr(transparent)]
 pub(crate) struct Device(Opaque<ffi::ib_device>);
 
-// SAFETY: The fields that are read here do not change after registration, and verbs may be called
+// SAFETY: The fields that Rust reads here do not change after registration, and verbs may be called
 // from any thread.
 unsafe impl Sync for Device {}
 
 /// Tells a device from the others that exist at the same time. It keeps nothing alive.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct DeviceKey(usize);
+
+/// The name of a device, padded with zeroes.
+pub(crate) type DeviceName = [u8; ffi::KAPI_DEVICE_NAME_LEN as usize];
 
 /// Which atomic operations a device has.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,6 +71,14 @@ impl Device {
 
     pub(crate) fn key(&self) -> DeviceKey {
         DeviceKey(self.as_raw().addr())
+    }
+
+    /// While it is being renamed, this may be a mixture of both names.
+    pub(crate) fn name(&self) -> DeviceName {
+        let mut name = [0; size_of::<DeviceName>()];
+        // SAFETY: By the invariant the device is valid, and `name` has the length that is written.
+        unsafe { ffi::kapi_ib_device_name(self.as_raw(), name.as_mut_ptr()) };
+        name
     }
 
     pub(super) fn node_type(&self) -> u8 {
@@ -129,6 +140,7 @@ impl DeviceRef {
 
 impl Drop for DeviceRef {
     fn drop(&mut self) {
+        trace::teardown(c"device", self.0.as_ptr());
         // SAFETY: By the invariant we own a reference.
         unsafe { ffi::ib_device_put(self.0.as_ptr()) }
     }
@@ -182,6 +194,7 @@ impl Pd {
 
 impl Drop for RawPd {
     fn drop(&mut self) {
+        trace::teardown(c"pd", self.raw.as_ptr());
         // SAFETY: By the invariant the PD is ours and unused, and `device` is released after this.
         unsafe { ffi::kapi_ib_dealloc_pd(self.raw.as_ptr()) }
     }

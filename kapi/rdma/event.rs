@@ -6,7 +6,7 @@ use super::{id::RESOLVE_TIMEOUT_MS, Id};
 use crate::kapi::{
     ffi,
     hooks::{self, Point},
-    mem,
+    mem, trace,
 };
 use core::{marker::PhantomData, ptr, slice};
 use kernel::{
@@ -45,13 +45,36 @@ pub(crate) enum Event<'a> {
 /// Why an id is of no more use.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Failure {
-    NoAddress,
+    /// The local address is on no device.
+    NoDevice,
     NoRoute,
-    Unreachable,
+    /// The remote address does not answer ARP or neighbour discovery.
+    NoNeighbour,
+    /// A request or a reply got no answer.
+    NoAnswer,
+    NoListener,
     Rejected,
     ConnectError,
     Disconnected,
     AddressMoved,
+}
+
+impl Failure {
+    /// What it means if binding, resolving or connecting fails with `error`, if that is the network's.
+    pub(crate) fn behind(error: Error) -> Option<Self> {
+        [
+            (EADDRNOTAVAIL, Self::NoDevice),
+            (ENODEV, Self::NoDevice),
+            (ENETUNREACH, Self::NoRoute),
+            (ENETDOWN, Self::NoRoute),
+            (EHOSTUNREACH, Self::NoNeighbour),
+            (ETIMEDOUT, Self::NoAnswer),
+            // That is TCP's answer, on iWARP.
+            (ECONNREFUSED, Self::NoListener),
+        ]
+        .into_iter()
+        .find_map(|(known, failure)| (known == error).then_some(failure))
+    }
 }
 
 /// Invariant in `'e`, so that what is branded with it belongs to one call of a handler.
@@ -139,6 +162,8 @@ impl<H: Handler> Context<H> {
     ) -> c_int {
         // SAFETY: By the safety requirement.
         let (this, event) = unsafe { (&*(*id).context.cast::<Self>(), &*event) };
+        // SAFETY: As above.
+        unsafe { trace::cm_event(id, event) };
         let failure = match event.event {
             ffi::RDMA_CM_EVENT_DEVICE_REMOVAL => {
                 let removal = Removal {
@@ -175,10 +200,17 @@ impl<H: Handler> Context<H> {
                 H::event(&this.handler, Event::Established(data));
                 return 0;
             }
-            ffi::RDMA_CM_EVENT_ADDR_ERROR => Failure::NoAddress,
-            ffi::RDMA_CM_EVENT_ROUTE_ERROR => Failure::NoRoute,
-            ffi::RDMA_CM_EVENT_UNREACHABLE => Failure::Unreachable,
-            ffi::RDMA_CM_EVENT_REJECTED => Failure::Rejected,
+            ffi::RDMA_CM_EVENT_ADDR_ERROR if event.status == ETIMEDOUT.to_errno() => {
+                Failure::NoNeighbour
+            }
+            ffi::RDMA_CM_EVENT_ADDR_ERROR | ffi::RDMA_CM_EVENT_ROUTE_ERROR => Failure::NoRoute,
+            ffi::RDMA_CM_EVENT_UNREACHABLE => Failure::NoAnswer,
+            // The status is InfiniBand's reason, or else a negative errno.
+            ffi::RDMA_CM_EVENT_REJECTED => match event.status.try_into() {
+                Ok(ffi::KAPI_REJ_NO_SERVICE) => Failure::NoListener,
+                Ok(ffi::KAPI_REJ_TIMEOUT) => Failure::NoAnswer,
+                _ => Failure::Rejected,
+            },
             ffi::RDMA_CM_EVENT_DISCONNECTED | ffi::RDMA_CM_EVENT_TIMEWAIT_EXIT => {
                 Failure::Disconnected
             }

@@ -8,6 +8,7 @@ use crate::kapi::{
     hooks::{self, Point},
     net::{Net, RawAddress},
     shared::{Shared, Vacant},
+    trace,
 };
 use core::{
     mem::ManuallyDrop,
@@ -93,6 +94,7 @@ impl RawId {
 
 impl Drop for RawId {
     fn drop(&mut self) {
+        trace::teardown(c"id", self.as_raw());
         // SAFETY: By the invariant the id is ours. This waits for its handler, and bars later ones.
         unsafe { ffi::rdma_destroy_id(self.as_raw()) }
     }
@@ -141,6 +143,7 @@ pub(super) struct Owned<H: Handler> {
 impl<H: Handler> Drop for Owned<H> {
     fn drop(&mut self) {
         if self.surrendered.load(Relaxed) {
+            trace::teardown(c"witness", self.id.as_raw());
             self.context.witnessed.wait_for_completion();
         } else {
             hooks::pause(Point::Teardown);

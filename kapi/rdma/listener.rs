@@ -11,6 +11,7 @@ use crate::kapi::{
     ffi, hooks, mem,
     net::{self, Net},
     shared::{Shared, Weak},
+    trace,
 };
 use core::{
     net::{IpAddr, SocketAddr},
@@ -85,6 +86,8 @@ impl Listener {
 unsafe extern "C" fn on_event(id: *mut ffi::rdma_cm_id, event: *mut ffi::rdma_cm_event) -> c_int {
     // SAFETY: By the safety requirement.
     let (context, event) = unsafe { (&*(*id).context.cast::<Context>(), &*event) };
+    // SAFETY: As above.
+    unsafe { trace::cm_event(id, event) };
     if event.event != ffi::RDMA_CM_EVENT_CONNECT_REQUEST {
         return 0;
     }

@@ -32,7 +32,7 @@ mod transfer;
 pub(crate) use client::{Client, Watcher};
 pub(crate) use connection::{Connection, Shape};
 pub(crate) use cq::{Completion, Completions, Consumer, Cq, Fault, Room};
-pub(crate) use device::{Atomics, Device, DeviceKey, Pd};
+pub(crate) use device::{Atomics, Device, DeviceKey, DeviceName, Pd};
 pub(crate) use event::{Event, Failure, Handler, Removal, Verdict};
 pub(crate) use id::{has_device, Id, Resolved};
 pub(crate) use listener::{Acceptor, Listener, Request};

@@ -10,6 +10,7 @@ use crate::kapi::{
     ffi, hooks, mem,
     pages::UserPages,
     shared::{Shared, Vacant},
+    trace,
 };
 use core::ptr::{self, NonNull};
 use kernel::{
@@ -80,6 +81,7 @@ unsafe impl Sync for RawMr {}
 
 impl Drop for RawMr {
     fn drop(&mut self) {
+        trace::teardown(c"mr", self.raw.as_ptr());
         // SAFETY: By the invariant the MR is ours. No work request points to it, as a ring keeps a
         // share of it until that has completed or its QP is destroyed.
         unsafe { ffi::kapi_ib_dereg_mr(self.raw.as_ptr()) };

@@ -160,6 +160,8 @@ pub(super) struct SendRing {
     must_signal: bool,
     /// The last slot whose request asks for a completion, until that has come.
     awaited: Option<usize>,
+    /// The slot of the beat that is under way.
+    beat: Option<usize>,
     /// Flags for the next frame.
     fence: c_int,
     /// Only on iWARP.
@@ -206,6 +208,7 @@ impl SendRing {
             unsignaled: 0,
             must_signal: false,
             awaited: None,
+            beat: None,
             fence: 0,
             sink: pd.device().is_iwarp().then(|| Sink::new(pd)).transpose()?,
             is_reading: false,
@@ -316,11 +319,8 @@ impl SendRing {
         };
         let (mapping, sge) = match self.sink.as_ref().filter(|_| !is_write) {
             Some(sink) => {
-                let (sge, registration) = (sink.sge(piece), sink.mr.registration());
-                // If it is not registered yet, it will be by the time that this read has completed.
-                if !sink.mr.is_registered() {
-                    self.commit_registration(registration)?;
-                }
+                let sge = sink.sge(piece.len());
+                self.register_sink()?;
                 (None, sge)
             }
             None => {
@@ -345,6 +345,45 @@ impl SendRing {
         self.commit(opcode, 1, loan)?;
         self.is_reading = is_sunk;
         Ok(())
+    }
+
+    pub(super) fn is_beating(&self) -> bool {
+        self.beat.is_some()
+    }
+
+    /// Stages a write of no bytes, in one or two slots. On iWARP, which acknowledges none, it reads.
+    ///
+    /// Neither names any remote memory, and so neither needs a key.
+    pub(super) fn stage_beat(&mut self) -> Result {
+        if self.is_beating() || self.staged != 0 {
+            return Err(EINVAL);
+        }
+        let awaited = self.awaited;
+        let sge = self.sink.as_ref().map(|sink| sink.sge(0));
+        self.register_sink()?;
+        let slot = self.next_slot()?;
+        // SAFETY: It is a union of generated types.
+        slot.request = unsafe { ffi::zeroed() };
+        if let Some(sge) = sge {
+            slot.sges[0] = sge;
+        }
+        let index = self.nth(self.used);
+        self.unsignaled = self.signal_every;
+        match sge {
+            Some(_) => self.commit(ffi::IB_WR_RDMA_READ, 1, Loan::Nothing),
+            None => self.commit(ffi::IB_WR_RDMA_WRITE, 0, Loan::Nothing),
+        }?;
+        // No message is to wait for it, where it need not.
+        (self.beat, self.awaited, self.is_reading) = (Some(index), awaited, sge.is_some());
+        Ok(())
+    }
+
+    /// If there is a sink, it will be registered by the time that the next read has completed.
+    fn register_sink(&mut self) -> Result {
+        match self.sink.as_ref().filter(|sink| !sink.mr.is_registered()) {
+            Some(sink) => self.commit_registration(sink.mr.registration()),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn stage_registration(&mut self, mr: &Mr) -> Result {
@@ -495,6 +534,9 @@ impl SendRing {
             self.oldest = self.nth(1);
         }
         self.used -= done;
+        if self.beat == Some(index) {
+            (self.beat, self.is_reading) = (None, false);
+        }
         self.awaited = self.awaited.filter(|&awaited| awaited != index);
         Ok(())
     }

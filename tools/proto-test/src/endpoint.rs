@@ -291,7 +291,9 @@ impl Endpoint {
     fn assemble(&mut self, arrival: Result<Arrival, Violation>, packet: &Packet) -> Received {
         match arrival {
             Err(violation) => panic!("between honest hosts, {}", violation.describe()),
-            Ok(Arrival::Nothing | Arrival::Duplicate | Arrival::Pack(_)) => Received::Nothing,
+            Ok(
+                Arrival::Nothing | Arrival::Duplicate(_) | Arrival::Refused(_) | Arrival::Pack(_),
+            ) => Received::Nothing,
             Ok(Arrival::Part { total }) => {
                 let (payload, bytes) = self.append(packet);
                 assert_eq!(total, payload.len(), "a part has the wrong total");

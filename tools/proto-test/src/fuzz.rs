@@ -68,7 +68,7 @@ pub fn frames(bytes: &[u8]) -> usize {
             }),
         };
         match arrival {
-            Ok(Arrival::Nothing | Arrival::Duplicate) => {}
+            Ok(Arrival::Nothing | Arrival::Duplicate(_) | Arrival::Refused(_)) => {}
             Ok(Arrival::Ping { .. }) => endpoint.settle(true),
             Ok(Arrival::Pack(_)) => {
                 assert!(framing.packs && kept == 0 && len <= framing.frame_len());

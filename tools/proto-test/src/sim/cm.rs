@@ -127,7 +127,8 @@ impl World {
             .offering(self.offer());
         self.end(link).hello = request.encode().to_vec();
         self.end(link).request = Some(request);
-        self.peer(id).dialer.requesting();
+        let now = self.now;
+        self.peer(id).dialer.requesting(now);
         self.signal(Event::Request(link.other()));
     }
 

@@ -22,7 +22,7 @@ fn lose(dialer: &mut Dialer, now: Millis, progressed: bool) -> Millis {
 fn requested(role: Role) -> Dialer {
     let mut dialer = Dialer::new(role, 1);
     dial(&mut dialer);
-    dialer.requesting();
+    dialer.requesting(0);
     dialer
 }
 

@@ -254,7 +254,7 @@ fn any_frames_give_only_messages_of_the_announced_length() {
                 fitting
             };
             match endpoint.classify(&bytes, len) {
-                Ok(Arrival::Nothing | Arrival::Duplicate) => {}
+                Ok(Arrival::Nothing | Arrival::Duplicate(_) | Arrival::Refused(_)) => {}
                 Ok(Arrival::Pack(_)) => panic!("packs were not agreed"),
                 Ok(Arrival::Ping { .. }) => endpoint.settle(true),
                 Ok(Arrival::Part { total }) => {

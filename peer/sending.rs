@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How a peer takes messages, and when it posts them.
+
+use super::{Peer, State};
+use crate::{
+    cm::Link,
+    kapi::mem::Cgroup,
+    message::Message,
+    operation::Account,
+    proto::{
+        extension::{MAX_SPAN, RECORD_LEN},
+        FRAGMENT_LEN,
+    },
+    send,
+    stats::Counter,
+};
+use kernel::{
+    list::{List, ListArc},
+    prelude::*,
+    sync::Arc,
+};
+
+impl Peer {
+    /// Queues `message` and sends what it can. Gives it back if the peer has been forgotten.
+    ///
+    /// # Errors
+    ///
+    /// `ENOSPC` if the queue is full.
+    pub(crate) fn send(
+        self: &Arc<Self>,
+        message: ListArc<Message>,
+        payer: &Arc<Cgroup>,
+    ) -> Result<Option<ListArc<Message>>> {
+        let mut state = self.state.lock();
+        if state.forgotten {
+            return Ok(Some(message));
+        }
+        if state.queue.is_full() {
+            return Err(ENOSPC);
+        }
+        let was_idle = !state.queue.has_sockets_waiting();
+        let plain_len = message.extras.is_none().then(|| message.len());
+        state.enqueue(message);
+        if state.link.is_none() && was_idle {
+            state.payer = Some(payer.clone());
+            self.schedule();
+        }
+        let result = match plain_len {
+            Some(len) => state.transmit_plain(len),
+            None => state.transmit(),
+        };
+        if let Err(error) = result {
+            self.lose(&mut state, error.into());
+        }
+        Ok(None)
+    }
+
+    /// Moves the messages of `account` to `cancelled`: those for `port`, if that is given.
+    pub(super) fn cancel(
+        self: &Arc<Self>,
+        account: &Arc<dyn Account>,
+        port: Option<u16>,
+        cancelled: &mut List<Message>,
+    ) {
+        let mut state = self.state.lock();
+        // A program that sends and closes must lose nothing for our having held it back.
+        if state.held != 0 {
+            self.pump(&mut state);
+        }
+        state.queue.cancel(account, port, cancelled);
+    }
+
+    /// Has what is queued acknowledged as soon as it is sent, for a process that waits for that.
+    pub(crate) fn ask_for_ack(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if !state.queue.is_empty() {
+            state.session.ask_for_ack();
+            self.pump(&mut state);
+        }
+    }
+
+    /// Sends our new congestion map.
+    pub(super) fn announce(self: &Arc<Self>, map: &Arc<Message>) {
+        let mut state = self.state.lock();
+        Counter::MapQueued.count();
+        state.queue.map = map.clone();
+        state.session.map_changed();
+        self.pump(&mut state);
+    }
+
+    /// Sends what is due.
+    pub(super) fn pump(self: &Arc<Self>, state: &mut State) {
+        if let Err(error) = state.transmit() {
+            self.lose(state, error.into());
+        }
+    }
+}
+
+impl State {
+    /// Posts what is due, in one chain.
+    pub(super) fn transmit(&mut self) -> Result {
+        let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) else {
+            return Ok(());
+        };
+        self.held = 0;
+        send::stage(connection, &mut self.session, &mut self.queue)?;
+        connection.post()
+    }
+
+    /// The same after a plain message of `len` bytes. That waits for company only behind a send that is
+    /// under way, whose completion sends it, and only while another like it would fit the frame.
+    ///
+    /// A message that follows an answer is not worth a completion. From the second on, they are.
+    fn transmit_plain(&mut self, len: usize) -> Result {
+        let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) else {
+            return Ok(());
+        };
+        self.held += RECORD_LEN + len;
+        if connection.is_busy() && self.held + RECORD_LEN + len <= MAX_SPAN * FRAGMENT_LEN {
+            return Ok(());
+        }
+        self.held = 0;
+        send::stage(connection, &mut self.session, &mut self.queue)?;
+        if core::mem::replace(&mut self.is_streaming, true) {
+            connection.signal();
+        }
+        connection.post()
+    }
+
+    pub(super) fn enqueue(&mut self, message: ListArc<Message>) {
+        message.stamp(self.session.number());
+        self.queue.push(message);
+    }
+}

@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a peer does as time passes: it dials, gives up, and watches its link and its path.
+
+use super::{Pair, Peer, State};
+use crate::{
+    cause::{Cause, Reason},
+    cm::Link,
+    kapi::{self, hooks, icmp::IcmpSocket, work::Task},
+    proto::{
+        dial::{Action, Millis},
+        pulse::{Finding, Pulse},
+        scout::MAX_PACKET_LEN,
+        session::HEARTBEAT_INTERVAL,
+    },
+    send,
+    stats::Counter,
+    tunables,
+};
+use core::mem::take;
+use kernel::{prelude::*, sync::Arc};
+
+/// How often a new iWARP link repeats itself, until the other side answers or the first beat is due.
+///
+/// siw sends its reply to a request before it listens for frames. One that comes in between lies
+/// unread until another follows, and the side that accepted may not speak first.
+const NUDGE_MILLIS: Millis = 100;
+
+/// The most ICMP packets that are read at once.
+const MAX_PACKETS: usize = 64;
+
+/// What is watched on a link that is up.
+#[derive(Default)]
+pub(super) struct Watch {
+    pub(super) pulse: Pulse,
+    /// When to look whether frames have stopped coming, and whether one came since the last look.
+    next_check: Millis,
+    pub(super) heard: bool,
+    /// See [`NUDGE_MILLIS`].
+    pub(super) unanswered: bool,
+    /// When the beat that is under way was posted, and how long the last one took, in nanoseconds.
+    beat_posted: Option<i64>,
+    pub(super) round_trip: u64,
+}
+
+impl Watch {
+    pub(super) fn new(now: Millis) -> Self {
+        Self {
+            pulse: Pulse::new(now, tunables::peer_timeout()),
+            next_check: now + HEARTBEAT_INTERVAL,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn is_beating(&self) -> bool {
+        self.beat_posted.is_some()
+    }
+
+    #[cold]
+    pub(super) fn beat_answered(&mut self) {
+        if let Some(posted) = self.beat_posted.take() {
+            self.round_trip = (kapi::steady_clock() - posted).unsigned_abs().max(1);
+        }
+    }
+
+    /// When the job is to run next.
+    pub(super) fn deadline(&self, now: Millis) -> Millis {
+        match self.unanswered {
+            true => self.pulse.deadline().min(now + NUDGE_MILLIS),
+            false => self.pulse.deadline(),
+        }
+    }
+}
+
+impl Task for Pair {
+    fn run(peer: &Arc<Peer>) {
+        peer.scout();
+        let mut state = peer.state.lock();
+        if state.forgotten {
+            return;
+        }
+        let (now, wanted) = (peer.host.now(), peer.is_wanted(&state));
+        state.history.tell_log(now);
+        let result = match state.dialer.poll(now, wanted) {
+            Action::Wait if state.session.is_up() => peer.watch(&mut state, now),
+            Action::Wait => Ok(()),
+            Action::Dial => peer.dial(&mut state),
+            Action::GiveUp => Err(Reason::TimedOut.into()),
+            Action::Forget => {
+                drop(state);
+                return peer.host.forget(peer);
+            }
+        };
+        match result {
+            Ok(()) => peer.set_timer(&state, now),
+            Err(cause) => drop(peer.lose(&mut state, cause)),
+        }
+    }
+}
+
+impl Peer {
+    /// Has the job run when the next thing is due.
+    pub(super) fn set_timer(self: &Arc<Self>, state: &State, now: Millis) {
+        if hooks::is_held(hooks::Point::Timers) && !state.watch.unanswered {
+            return;
+        }
+        let deadlines = [
+            state.dialer.deadline(),
+            state.session.is_up().then(|| state.watch.deadline(now)),
+            self.is_scouting(state).then(|| state.scout.deadline()),
+        ];
+        if let Some(time) = deadlines.into_iter().flatten().min() {
+            self.schedule_in(u32::try_from(time.saturating_sub(now)).unwrap_or(u32::MAX));
+        }
+    }
+
+    fn dial(self: &Arc<Self>, state: &mut State) -> Result<(), Cause> {
+        let is_prompted = state.dialer.is_prompted();
+        let link = Link::dial(self, state.payer.clone(), is_prompted);
+        // Earlier attempts are still stuck in TCP.
+        state.link = Some(link.map_err(|error| if error == EBUSY { ETIMEDOUT } else { error })?);
+        Counter::Attempt.count();
+        state.history.trace(c"dialing", None);
+        Ok(())
+    }
+
+    /// Finds out whether a link that is up is still of use.
+    fn watch(&self, state: &mut State, now: Millis) -> Result<(), Cause> {
+        let timeout = tunables::peer_timeout() * Millis::from(!hooks::holds_any());
+        let finding = state.watch.pulse.poll(now, timeout);
+        if finding == Finding::Early {
+            if state.watch.unanswered {
+                state.watch.unanswered = state.session.heartbeat();
+            }
+            return Ok(state.transmit()?);
+        }
+        state.watch.unanswered = false;
+        let Some((connection, terms)) = state.link.as_mut().and_then(Link::wired) else {
+            return Ok(());
+        };
+        let netdev = self
+            .host
+            .directory
+            .net
+            .netdev_with(self.host.address.with_port(0));
+        if netdev != terms.netdev {
+            return Err(Reason::AddressMoved.into());
+        }
+        if finding == Finding::Dead {
+            Counter::Silent.count();
+            return Err(Reason::Silent.into());
+        }
+        if finding == Finding::Beat && !state.watch.is_beating() {
+            let posted = kapi::steady_clock();
+            state.watch.beat_posted = send::beat(connection)?.then_some(posted);
+        }
+        Self::prompt(state, now)
+    }
+
+    /// Has a frame sent on a link on which we only wait.
+    fn prompt(state: &mut State, now: Millis) -> Result<(), Cause> {
+        if now >= state.watch.next_check {
+            state.watch.next_check = now + HEARTBEAT_INTERVAL;
+            if !take(&mut state.watch.heard) && state.is_waiting() {
+                if !state.session.heartbeat() {
+                    return Err(Reason::Silent.into());
+                }
+                state.transmit()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the peer is down in a way that the return of a path would mend.
+    fn is_scouting(&self, state: &State) -> bool {
+        let may_be_cut = state.dialer.is_handshaking()
+            || state
+                .history
+                .last_reason()
+                .is_some_and(Reason::may_be_the_path);
+        may_be_cut
+            && !(state.session.is_up() || state.forgotten || hooks::holds_any())
+            && self.key.remote != self.host.address
+    }
+
+    /// Reads the replies to our echoes and sends the next, if it is time. May sleep.
+    fn scout(&self) {
+        let now = self.host.now();
+        let mut state = self.state.lock();
+        if !self.is_scouting(&state) || !self.is_wanted(&state) && state.link.is_none() {
+            state.echoes = None;
+            return;
+        }
+        if now < state.scout.deadline() {
+            return;
+        }
+        let (request, socket) = (state.scout.request(now), state.echoes.clone());
+        drop(state);
+
+        let (net, local) = (&self.host.directory.net, self.host.address.with_port(0));
+        let open = || IcmpSocket::new(net, local, self.key.remote.with_port(0));
+        let Ok(socket) = socket.map_or_else(open, Ok) else {
+            return;
+        };
+        let mut buffer = [0; MAX_PACKET_LEN];
+        for _ in 0..MAX_PACKETS {
+            let Ok(packet) = socket.receive(&mut buffer) else {
+                break;
+            };
+            let mut state = self.state.lock();
+            if state.scout.ends_a_gap(packet) {
+                state.dialer.path_returned(now);
+            }
+        }
+        // One that cannot be sent leaves a gap, like one that is lost.
+        let _ = socket.send(&request);
+        let mut state = self.state.lock();
+        state.echoes = self.is_scouting(&state).then_some(socket);
+    }
+}

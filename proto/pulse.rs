@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! When a link that is up has been silent for too long.
+
+use super::dial::Millis;
+
+/// The bounds of the time between beats, which is otherwise a fifth of the timeout.
+const MIN_INTERVAL: Millis = 20;
+const MAX_INTERVAL: Millis = 1000;
+
+pub(crate) const DEFAULT_TIMEOUT: Millis = 3000;
+
+/// What [`Pulse::poll`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Finding {
+    /// It is not yet time to look.
+    Early,
+    /// Send a beat, unless the last one is still unanswered.
+    Beat,
+    /// There is no timeout, so no beat is needed.
+    Unwatched,
+    /// Drop the link.
+    Dead,
+}
+
+/// Watches one link for signs of life.
+///
+/// It counts the looks that found none, and not the time that has passed. So a stall of our own,
+/// however long, is one look, and is never taken for the other side's death.
+#[derive(Debug, Default)]
+pub(crate) struct Pulse {
+    due: Millis,
+    missed: u64,
+    is_alive: bool,
+}
+
+fn interval(timeout: Millis) -> Millis {
+    match timeout {
+        0 => MAX_INTERVAL,
+        _ => (timeout / 5).clamp(MIN_INTERVAL, MAX_INTERVAL),
+    }
+}
+
+impl Pulse {
+    /// That of a link which came up at `now`.
+    pub(crate) fn new(now: Millis, timeout: Millis) -> Self {
+        Self {
+            due: now.saturating_add(interval(timeout)),
+            missed: 0,
+            is_alive: true,
+        }
+    }
+
+    /// A frame has arrived, or a request has completed.
+    pub(crate) fn felt(&mut self) {
+        self.is_alive = true;
+    }
+
+    /// Looks, if it is time. A `timeout` of 0 is none.
+    pub(crate) fn poll(&mut self, now: Millis, timeout: Millis) -> Finding {
+        if now < self.due {
+            return Finding::Early;
+        }
+        let interval = interval(timeout);
+        self.due = now.saturating_add(interval);
+        if core::mem::take(&mut self.is_alive) || timeout == 0 {
+            self.missed = 0;
+        } else {
+            self.missed += 1;
+        }
+        // The silence may have begun an interval before the first miss, and timers run late.
+        match timeout {
+            0 => Finding::Unwatched,
+            _ if self.missed >= (timeout / interval).max(5) - 2 => Finding::Dead,
+            _ => Finding::Beat,
+        }
+    }
+
+    /// When to call [`Self::poll`] again.
+    pub(crate) fn deadline(&self) -> Millis {
+        self.due
+    }
+
+    /// Whether a beat has gone unanswered for a whole interval.
+    pub(crate) fn is_faint(&self) -> bool {
+        self.missed != 0 && !self.is_alive
+    }
+}
