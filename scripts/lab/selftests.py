@@ -1,25 +1,22 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Finds the selftests, groups them by guest, and runs the groups."""
+"""Finds the selftests, groups them by guest, and runs a group."""
 
 import math
 import os
 import re
 import shlex
 import subprocess
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import host, options
+from . import options
 from .cache import CHECKOUT
 from .ktap import Reader, Result
-from .process import tethered, together
+from .process import tethered
 from .report import LabError
 
 _DEFAULT_SECONDS = 300
-# More scripts than this get a second boot, which can run on another core.
-_SCRIPTS_PER_BOOT = 6
 _DRIVER = "scripts/lab/guest/run-selftests"
 
 
@@ -28,13 +25,18 @@ class Script:
     path: Path
     guests: tuple[str, ...]
     seconds: int
+    alone: bool = False
 
     @staticmethod
     def read(path: Path) -> "Script":
         text = path.read_text()
         guests = tuple(line.strip() for line in re.findall(r"(?m)^# guest:(.*)", text))
         limit = re.search(r"(?m)^# timeout: *(\d+)", text)
-        return Script(path, guests or ("",), int(limit[1]) if limit else _DEFAULT_SECONDS)
+        alone = re.search(r"(?m)^# alone: *(.*)", text)
+        if alone and alone[1] != "yes":
+            raise LabError(f"{path} has a bad '# alone:' line")
+        seconds = int(limit[1]) if limit else _DEFAULT_SECONDS
+        return Script(path, guests or ("",), seconds, bool(alone))
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ class Group:
     scripts: tuple[Script, ...] = ()
 
     @property
-    def weight(self) -> int:
-        return max(1, len(self.setups))
+    def alone(self) -> bool:
+        return any(script.alone for script in self.scripts)
 
     @property
     def seconds(self) -> int:
@@ -63,10 +65,15 @@ def find(name: str | None) -> list[Script]:
     return [Script.read(path) for path in chosen]
 
 
-def plan(scripts: Sequence[Script], kernel: str, report: Callable[[Result], None]) -> list[Group]:
-    """Group `scripts`, and report as skipped those whose guest `kernel` rules out."""
+def plan(
+    scripts: Sequence[Script], kernel: str, at_once: int, report: Callable[[Result], None]
+) -> list[Group]:
+    """Group `scripts`, longest first, and report as skipped those whose guest `kernel` rules out.
+
+    `at_once` is how many groups will run at a time.
+    """
     groups: list[Group] = []
-    boots: dict[tuple[options.Setup, ...], Group] = {}
+    boots: dict[tuple[tuple[options.Setup, ...], bool], Group] = {}
     for script, guest in ((one, guest) for one in scripts for guest in one.guests):
         if guest == "none":
             groups.append(Group("", (), (), (script,)))
@@ -83,19 +90,21 @@ def plan(scripts: Sequence[Script], kernel: str, report: Callable[[Result], None
         elif kernel == "stock" and any(setup.kernel == "debug" for setup in setups):
             report(Result("skip", name, "needs the debug kernel"))
         else:
-            group = boots.get(setups, Group(guest, flags, setups))
-            boots[setups] = replace(group, scripts=(*group.scripts, script))
+            group = boots.get((setups, script.alone), Group(guest, flags, setups))
+            boots[setups, script.alone] = replace(group, scripts=(*group.scripts, script))
+    # A second boot pays only if a core would otherwise have nothing to do.
+    per_boot = max(6, 24 // at_once)
     for group in boots.values():
-        count = math.ceil(len(group.scripts) / _SCRIPTS_PER_BOOT)
+        count = 1 if group.alone else math.ceil(len(group.scripts) / per_boot)
         groups += (replace(group, scripts=group.scripts[i::count]) for i in range(count))
-    return sorted(groups, key=lambda group: (group.weight, group.seconds), reverse=True)
+    return sorted(groups, key=lambda group: group.seconds, reverse=True)
 
 
 def _labelled(name: str, guest: str) -> str:
     return f"{name} [{guest}]" if guest else name
 
 
-def _run_group(group: Group, kernel: str, case: str, report: Callable[[Result], None]) -> None:
+def run(group: Group, kernel: str, case: str, report: Callable[[Result], None]) -> None:
     argv = [_DRIVER, case]
     for script in group.scripts:
         argv += [str(script.seconds), str(script.path.relative_to(CHECKOUT))]
@@ -121,33 +130,3 @@ def _run_group(group: Group, kernel: str, case: str, report: Callable[[Result], 
         for line in child.stdout or ():
             reader.feed(line.rstrip("\n"))
     reader.finish(child.returncode)
-
-
-def run(groups: Sequence[Group], kernel: str, case: str, report: Callable[[Result], None]) -> None:
-    """Run `groups`, with at most one guest for each core, or $RDS_LAB_JOBS guests."""
-    capacity = max(1, int(os.environ.get("RDS_LAB_JOBS") or host.cores()))
-    waiting = list(groups)
-    busy = 0
-    changed = threading.Condition()
-
-    def fitting() -> list[Group]:
-        return [group for group in waiting if not busy or busy + group.weight <= capacity]
-
-    def work() -> None:
-        nonlocal busy
-        while True:
-            with changed:
-                changed.wait_for(lambda: fitting() or not waiting)
-                if not waiting:
-                    return
-                group = fitting()[0]
-                waiting.remove(group)
-                busy += group.weight
-            try:
-                _run_group(group, kernel, case, report)
-            finally:
-                with changed:
-                    busy -= group.weight
-                    changed.notify_all()
-
-    together(*[work] * capacity)

@@ -5,8 +5,9 @@ import argparse
 import re
 import subprocess
 from collections.abc import Sequence
+from functools import partial
 
-from . import host, kernels, lint, module, root, selftests, tools
+from . import host, kernels, lint, module, root, schedule, selftests, tools
 from .ktap import Result, Verdict
 from .process import together
 from .report import LabError, say
@@ -43,17 +44,51 @@ def _cargo_tests(pattern: str, tally: Tally) -> None:
         tally.add(Result("FAIL", "cargo", trouble or f"no test matches {pattern}", said))
 
 
+def _build_cargo_tests() -> None:
+    """Whatever goes wrong here, `_cargo_tests` meets again and reports."""
+    subprocess.run(tools.cargo("test", "--no-run"), stdin=subprocess.DEVNULL, capture_output=True)
+
+
 def _build(groups: Sequence[selftests.Group], kernel: str) -> None:
     """Build all that `groups` need, so that progress shows and no test's time limit pays for it."""
     wanted = {(setup.kernel, setup.hooks) for group in groups for setup in group.setups}
     wanted.add((kernel, False))
     if any(not group.setups for group in groups):
         kernels.ensure("stock")
-    for name, hooks in sorted(wanted, reverse=True):
-        built = kernels.ensure(name)
-        if module.exists():
-            module.ensure(built, hooks=hooks)
-    tools.ensure()
+    built = {name: kernels.ensure(name) for name, _ in wanted}
+    # Each of these keeps only about one core busy.
+    jobs: list[schedule.Job] = [tools.ensure]
+    for name, hooks in sorted(wanted) if module.exists() else ():
+        jobs.append(partial(module.ensure, built[name], hooks=hooks))
+    schedule.in_turn(jobs, schedule.capacity())
+
+
+def _run(
+    scripts: Sequence[selftests.Script], kernel: str, case: str, tally: Tally, *, whole: bool
+) -> None:
+    """Run `scripts`; for the `whole` suite, the lints and the host tests too."""
+    groups = selftests.plan(scripts, kernel, schedule.capacity(), tally.add)
+    shared: list[schedule.Job] = []
+    alone: list[schedule.Job] = []
+    for group in groups:
+        job = partial(selftests.run, group, kernel, case, tally.add)
+        (alone if group.alone else shared).append(job)
+    spare: list[schedule.Job] = []
+    if whole:
+        spare.append(partial(lint.run, kernel, tally))
+    if whole and tools.exists():
+        spare.append(_build_cargo_tests)
+        # Not last, where it would keep one core busy after the others have finished.
+        shared.insert(len(shared) * 2 // 3, partial(_cargo_tests, "", tally))
+
+    def build_and_run() -> None:
+        _build(groups, kernel)
+        say("running the selftests")
+        schedule.in_turn(shared, schedule.capacity())
+
+    kernels.ensure(kernel)
+    together(build_and_run, *map(schedule.in_spare_time, spare))
+    schedule.in_turn(alone, 1)
 
 
 def main(argv: Sequence[str]) -> int:
@@ -65,23 +100,13 @@ def main(argv: Sequence[str]) -> int:
     scripts = [] if name in ("lint", "cargo") else selftests.find(name or None)
     host.become_root()
     tally = Tally(verbose=bool(name))
-
-    def check() -> None:
-        if name in ("", "lint"):
-            lint.run(given.kernel, tally)
-        if name in ("", "cargo") and tools.exists():
-            _cargo_tests(case, tally)
-
     try:
-        if scripts:
-            groups = selftests.plan(scripts, given.kernel, tally.add)
-            kernels.ensure(given.kernel)
-            # Each of the two keeps only about one core busy.
-            together(check, lambda: _build(groups, given.kernel))
-            say("running the selftests")
-            selftests.run(groups, given.kernel, case, tally.add)
+        if name == "lint":
+            lint.run(given.kernel, tally)
+        elif name == "cargo":
+            _cargo_tests(case, tally)
         else:
-            check()
+            _run(scripts, given.kernel, case, tally, whole=not name)
     except LabError as error:
         tally.add(Result("FAIL", "build", str(error)))
     return tally.close()

@@ -1,14 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
 """Tests of the lab's decisions. selftests/lab-host.sh runs them."""
 
+import os
+import subprocess
 import tempfile
+import threading
 import unittest
 from pathlib import Path
 
-from . import selftests, version
+from . import schedule, selftests, version
 from .cache import Entry
 from .console import Console
 from .ktap import Reader, Result
+from .process import together
 from .report import LabError
 
 
@@ -42,9 +46,33 @@ class Planning(unittest.TestCase):
         guests = ["", "--rdma rxe", "--rdma siw", "--kernel debug"]
         scripts = [selftests.Script(Path("a.sh"), (guest,), 1) for guest in guests]
         skipped: list[Result] = []
-        groups = selftests.plan(scripts, "stock", skipped.append)
+        groups = selftests.plan(scripts, "stock", 2, skipped.append)
         self.assertEqual([len(group.scripts) for group in groups], [2])
         self.assertEqual([result.verdict for result in skipped], ["skip", "skip"])
+
+    def test_a_script_that_is_alone_shares_a_boot_only_with_its_like(self) -> None:
+        scripts = [selftests.Script(Path("a.sh"), ("",), 1, alone) for alone in (True, False, True)]
+        groups = selftests.plan(scripts, "debug", 2, print)
+        self.assertEqual([(it.alone, len(it.scripts)) for it in groups], [(True, 2), (False, 1)])
+
+
+class Scheduling(unittest.TestCase):
+    def test_so_many_jobs_run_at_once(self) -> None:
+        pair = threading.Barrier(2, timeout=60)
+        threads: list[int] = []
+
+        def job() -> None:
+            threads.append(threading.get_native_id())
+            pair.wait()
+
+        schedule.in_turn([job] * 6, 2)
+        self.assertEqual((len(threads), len(set(threads))), (6, 2))
+
+    def test_only_spare_time_has_a_low_priority(self) -> None:
+        before = os.nice(0)
+        seen: list[bytes] = []
+        together(schedule.in_spare_time(lambda: seen.append(subprocess.check_output("nice"))))
+        self.assertEqual((seen, os.nice(0)), ([b"19\n"], before))
 
 
 class Versions(unittest.TestCase):
