@@ -25,8 +25,9 @@ def digest(*parts: str) -> str:
 
 
 def fingerprint(files: Iterable[Path]) -> str:
-    """A digest that changes with the name or the content of any of `files`."""
-    return digest(*(f"{f} {hashlib.sha256(f.read_bytes()).hexdigest()}" for f in sorted(files)))
+    """A digest that changes with the name or the content of any of `files`, in any checkout."""
+    named = ((os.path.relpath(file, CHECKOUT), file.read_bytes()) for file in sorted(files))
+    return digest(*(f"{name} {hashlib.sha256(content).hexdigest()}" for name, content in named))
 
 
 def effective_lines(*files: Path) -> list[str]:

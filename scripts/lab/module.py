@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from . import host, root, sources
+from . import host, reuse, root, sources
 from .cache import CHECKOUT, Entry, checkout_dir, fingerprint, inside
 from .kernels import Kernel
 from .process import output, step
@@ -48,7 +48,7 @@ def ensure(kernel: Kernel, *, hooks: bool = False, clippy: bool = False) -> Path
         if not clippy:
             _install(kernel, objects / f"{NAME}.ko", entry)
 
-    entry.ensure(build, fingerprint(sources.module()))
+    reuse.ensure(entry, build, sources.module)
     return objects / f"{NAME}.ko"
 
 

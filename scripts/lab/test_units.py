@@ -8,7 +8,7 @@ import threading
 import unittest
 from pathlib import Path
 
-from . import schedule, selftests, version
+from . import reuse, schedule, selftests, version
 from .cache import Entry
 from .console import Console
 from .ktap import Reader, Result
@@ -99,6 +99,29 @@ class Files(unittest.TestCase):
         entry.ensure(interrupted, "old")
         self.assertRaises(InterruptedError, entry.ensure, interrupted, "new")
         self.assertFalse(entry.holds("old") or entry.holds("new"))
+
+    def test_a_checkout_takes_only_what_was_built_from_equal_sources(self) -> None:
+        builds: list[str] = []
+
+        def product(checkout: str, edit: str = "") -> str:
+            entry = Entry(self.path.parent / checkout / "entry")
+
+            def build() -> None:
+                builds.append(checkout)
+                if edit:
+                    self.path.write_text(edit)
+                (entry.path / "product").write_text(self.path.read_text())
+
+            reuse.ensure(entry, build, lambda: [self.path])
+            return (entry.path / "product").read_text()
+
+        self.path.write_text("old")
+        self.assertEqual([product("a"), product("b")], ["old", "old"])
+        self.path.write_text("new")
+        self.assertEqual(product("c", edit="newer"), "newer")
+        self.path.write_text("new")
+        self.assertEqual(product("b"), "new")
+        self.assertEqual(builds, ["a", "c", "c", "b"])
 
     def test_reports_are_told_from_chatter(self) -> None:
         for message, is_report in {

@@ -5,8 +5,8 @@ import json
 import shutil
 from pathlib import Path
 
-from . import root, sources
-from .cache import CHECKOUT, STORE, Entry, checkout_dir, fingerprint, inside
+from . import reuse, root, sources
+from .cache import CHECKOUT, STORE, Entry, checkout_dir, inside
 from .process import step
 
 MANIFEST = "tools/Cargo.toml"
@@ -21,6 +21,8 @@ def environment() -> dict[str, object]:
 
 
 def cargo(verb: str, *arguments: str) -> list[str]:
+    profile = checkout_dir() / "target" / ("release" if "--release" in arguments else "debug")
+    reuse.crates(profile, [file for file in sources.tools() if file.name == "Cargo.lock"])
     argv = ["cargo", verb, "--locked", "--workspace", f"--manifest-path={MANIFEST}", *arguments]
     return root.command(argv, env=environment())
 
@@ -46,7 +48,7 @@ def ensure() -> None:
             gcc += [str(file.relative_to(CHECKOUT)), "-Wl,--as-needed", "-lrdmacm", "-libverbs"]
             step(f"building {file.name}", root.command(gcc), entry.log)
 
-    entry.ensure(build, fingerprint(sources.tools()))
+    reuse.ensure(entry, build, sources.tools)
 
 
 def snapshot(target: Path) -> None:
