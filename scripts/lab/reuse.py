@@ -59,7 +59,9 @@ def _copy_crates(source: Path, target: Path, names: set[str]) -> None:
         (target / part).mkdir(parents=True)
         for path in source.glob(f"{part}/*"):
             if hashes.intersection(re.split(r"[-.]", path.name)):
-                (shutil.copytree if path.is_dir() else shutil.copy2)(path, target / part / path.name)
+                (shutil.copytree if path.is_dir() else shutil.copy2)(
+                    path, target / part / path.name
+                )
 
 
 def crates(profile: Path, lock_files: list[Path]) -> None:
