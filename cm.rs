@@ -280,7 +280,8 @@ impl<O: Owner> Agent<O> {
             None => build(),
         }?;
 
-        let (receives, features) = (shape.receives, module_parameters::extensions.value());
+        let features = crate::kapi::module::parameter(&module_parameters::extensions);
+        let receives = shape.receives;
         let offer = Offer::new(features, receives.into(), shape.span.into());
         let ours = match request {
             Some(request) => request.reply(receives.into(), offer),

@@ -44,7 +44,7 @@ mod stats;
 #[forbid(unsafe_code)]
 mod tunables;
 
-use kapi::{net::Net, rdma::Client, sysctl::Sysctls};
+use kapi::{errno::EADDRINUSE, net::Net, rdma::Client, sysctl::Sysctls};
 use kernel::{prelude::*, sync::Arc};
 use peer::Common;
 use socket::{Member, Namespaces};
@@ -88,8 +88,8 @@ struct Service {
 impl Service {
     fn start() -> Result<Self> {
         let common = Common::new(
-            module_parameters::max_peers.value(),
-            module_parameters::max_regions.value(),
+            kapi::module::parameter(&module_parameters::max_peers),
+            kapi::module::parameter(&module_parameters::max_regions),
         )?;
         let namespaces = Namespaces::new(common)?;
         let initial = namespaces.join(Net::initial())?;

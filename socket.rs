@@ -23,6 +23,7 @@ pub(crate) use namespace::{Member, Namespaces};
 use crate::{
     address::Name,
     kapi::{
+        errno::{EADDRNOTAVAIL, ENOPROTOOPT, ENOTCONN, ESOCKTNOSUPPORT},
         lock::{new_bh_lock, BhLock},
         mem::{self, Cgroup},
         net::{self, Net},

@@ -11,6 +11,7 @@
 
 pub(crate) mod buffers;
 pub(crate) mod counters;
+pub(crate) mod errno;
 mod ffi;
 pub(crate) mod hooks;
 pub(crate) mod icmp;

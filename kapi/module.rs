@@ -4,11 +4,16 @@
 
 use super::{
     buffers::Caches,
+    errno::ESHUTDOWN,
     ffi, hooks, mem,
     socket::{Family, Protocol},
 };
-use core::ptr::{self, NonNull};
+use core::{
+    borrow::Borrow,
+    ptr::{self, NonNull},
+};
 use kernel::{
+    module_param::ModuleParamAccess,
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, Full, Relaxed, Release},
@@ -16,6 +21,11 @@ use kernel::{
     },
     workqueue::Queue,
 };
+
+/// Returns a parameter's value, which Linux 7.2 gives by reference and 7.3 by copy.
+pub(crate) fn parameter<T: Copy>(parameter: &ModuleParamAccess<T>) -> T {
+    *Borrow::<T>::borrow(&parameter.value())
+}
 
 /// A module that offers the socket family `P`.
 ///

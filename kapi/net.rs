@@ -3,6 +3,7 @@
 //! Network namespaces, and socket addresses as C has them.
 
 use super::ffi;
+use crate::kapi::errno::EAFNOSUPPORT;
 use core::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6},
     ptr::{self, NonNull},

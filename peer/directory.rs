@@ -7,7 +7,9 @@ use crate::{
     address::{Address, Name},
     device::Devices,
     kapi::{
-        self, mem,
+        self,
+        errno::ENETDOWN,
+        mem,
         net::Net,
         rdma::{Acceptor, Request},
     },

@@ -11,6 +11,7 @@ use crate::{
     discard::Discard,
     kapi::{
         self,
+        errno::{EADDRINUSE, ENETDOWN},
         lock::{new_bh_lock, BhLock},
         mem,
         work::{Job, Task},

@@ -2,6 +2,7 @@
 
 //! The errors that each call gives for a bad address.
 
+use crate::kapi::errno::{EDESTADDRREQ, EOPNOTSUPP, EPROTOTYPE};
 use crate::{
     address::{Address, Name},
     kapi::net,

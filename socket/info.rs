@@ -3,6 +3,7 @@
 //! The `RDS_INFO_*` lists, as `linux/rds.h` lays their records out.
 
 use super::{namespace::Namespace, regions};
+use crate::kapi::errno::ENOPROTOOPT;
 use crate::{
     address::Name,
     kapi::mem,

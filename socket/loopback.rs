@@ -9,6 +9,7 @@ use super::{
     control::{Control, Offer},
     sending::Sending,
 };
+use crate::kapi::errno::EOPNOTSUPP;
 use crate::{
     address::Name,
     discard::Discard,

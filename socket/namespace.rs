@@ -7,6 +7,7 @@
 use super::Socket;
 use crate::{
     kapi::{
+        errno::{EADDRINUSE, EADDRNOTAVAIL},
         mem,
         net::{self, Net},
         rdma::{Device, Listener, Watcher},

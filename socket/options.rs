@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     kapi::{
+        errno::{ENOPROTOOPT, ENOTCONN, EOPNOTSUPP},
         net,
         socket::{abi, Call, Flag, OptionValue},
     },

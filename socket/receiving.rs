@@ -6,7 +6,9 @@ use super::{control, notices::News, options::TracePoints, Socket};
 use crate::{
     discard::Discard,
     kapi::{
-        self, mem,
+        self,
+        errno::EOPNOTSUPP,
+        mem,
         socket::{abi, Call, Flag, RecvMsg},
     },
     peer::{Delivery, Port},

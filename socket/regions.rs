@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     kapi::{
+        errno::{ENOTCONN, EOPNOTSUPP},
         mem,
         pages::{self, Access, Range, UserPages},
     },

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     address::Name,
     kapi::{
+        errno::{ENOBUFS, ENOTCONN, EOPNOTSUPP},
         mem,
         pages::{Access, Range, UserPages},
         socket::{abi, Call, Flag, SendMsg, Timeout},

@@ -4,6 +4,7 @@
 
 use super::{id::RESOLVE_TIMEOUT_MS, Id};
 use crate::kapi::{
+    errno::{EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH, ENETDOWN, ENETUNREACH},
     ffi,
     hooks::{self, Point},
     mem, trace,

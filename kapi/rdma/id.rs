@@ -4,6 +4,7 @@
 
 use super::{event::Context, Device, Handler, Listener};
 use crate::kapi::{
+    errno::EADDRNOTAVAIL,
     ffi,
     hooks::{self, Point},
     net::{Net, RawAddress},

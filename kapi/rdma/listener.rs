@@ -8,6 +8,7 @@ use super::{
     Handler, Resolved,
 };
 use crate::kapi::{
+    errno::ECONNREFUSED,
     ffi, hooks, mem,
     net::{self, Net},
     shared::{Shared, Weak},

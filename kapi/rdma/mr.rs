@@ -7,6 +7,7 @@ use super::{
     Atomics, Pd,
 };
 use crate::kapi::{
+    errno::EOPNOTSUPP,
     ffi, hooks, mem,
     pages::UserPages,
     shared::{Shared, Vacant},

@@ -8,6 +8,7 @@ use super::{
     Call, OptionValue, Protocol, RecvMsg, SendMsg, Sock,
 };
 use crate::kapi::{
+    errno::ENETDOWN,
     ffi, hooks,
     net::{Net, RawAddress},
 };
