@@ -12,6 +12,7 @@ mod link;
 mod ports;
 mod registration;
 mod report;
+mod scouting;
 mod sending;
 mod timers;
 
@@ -24,10 +25,9 @@ pub(crate) use report::Report;
 use crate::{
     address::Address,
     cause::{Cause, Reason},
-    cm::{Link, Owner},
+    cm::Link,
     kapi::{
         self,
-        icmp::IcmpSocket,
         lock::{new_bh_lock, BhLock},
         mem::{self, Cgroup},
         rdma::Request,
@@ -38,6 +38,7 @@ use crate::{
     proto::{
         connect::ConnectData,
         dial::{Dialer, Role},
+        pulse::Leniency,
         scout::Scout,
         session::Session,
         Violation,
@@ -55,6 +56,7 @@ use kernel::{
         new_condvar, Arc, CondVar,
     },
 };
+use scouting::Echoes;
 use timers::Watch;
 
 /// Which of a host's peers.
@@ -118,9 +120,10 @@ struct State {
     /// Their congestion map, if it marks any port.
     their_map: Option<Payload>,
     watch: Watch,
+    leniency: Leniency,
     /// While it is down, these tell when a cut path returns.
     scout: Scout,
-    echoes: Option<IcmpSocket>,
+    echoes: Option<Echoes>,
     history: History,
     /// Whether a message was sent since the last frame came.
     is_streaming: bool,
@@ -149,6 +152,7 @@ impl Peer {
             assembly: Assembly::new(key.remote, key.tos),
             their_map: None,
             watch: Watch::default(),
+            leniency: Leniency::default(),
             scout: Scout::new(key.remote.ip().is_ipv4(), kapi::random() as u16),
             echoes: None,
             history: History::new(host.address, key, host.now()),
@@ -267,16 +271,11 @@ impl Peer {
 
     /// Takes the link away, and arranges the next attempt.
     fn lose(self: &Arc<Self>, state: &mut State, cause: Cause) -> Option<Link<Self>> {
-        let (local, remote) = self.addresses();
         Counter::LinkLost.count();
-        if let Cause::Peer(violation) = cause {
-            match violation {
-                Violation::Checksum => Counter::BadChecksum.count(),
-                _ => Counter::BadFrame.count(),
-            }
-            kapi::warn_limited(format_args!(
-                "dropping the link from {local} to {remote}: {cause}"
-            ));
+        match cause {
+            Cause::Peer(Violation::Checksum) => Counter::BadChecksum.count(),
+            Cause::Peer(_) => Counter::BadFrame.count(),
+            _ => {}
         }
         if matches!(cause, Cause::Local(error) if error == ENOMEM) {
             // Others share the link, and must not wait for one cgroup to find memory.

@@ -35,6 +35,10 @@ const MAX_MESSAGES: usize = 1 << 20;
 /// The slots that messages leave free, so that a busy link can still register a region.
 const SPARE_SLOTS: usize = 1;
 
+/// The indices of [`SendQueue::loads`].
+const WAITING: usize = 0;
+const STARTED: usize = 1;
+
 /// A message's first frame, which waits until the operations before it are staged.
 struct Prelude {
     header: [u8; HEADER_LEN],
@@ -45,6 +49,25 @@ struct Prelude {
     step: usize,
 }
 
+/// Some of a peer's messages.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Load {
+    pub(crate) messages: usize,
+    pub(crate) bytes: usize,
+}
+
+impl Load {
+    fn add(&mut self, message: &Message) {
+        self.messages += 1;
+        self.bytes += message.len();
+    }
+
+    fn remove(&mut self, message: &Message) {
+        self.messages -= 1;
+        self.bytes -= message.len();
+    }
+}
+
 /// The messages to one peer that it has not acknowledged, oldest first.
 pub(crate) struct SendQueue {
     local: Address,
@@ -52,8 +75,9 @@ pub(crate) struct SendQueue {
     started: List<Message>,
     waiting: List<Message>,
     prelude: Option<Prelude>,
-    /// How many there are, and how many of them are pongs, which no socket accounts for.
-    len: usize,
+    /// Those that are waiting, and those that are started.
+    loads: [Load; 2],
+    /// How many of all are pongs, which no socket accounts for.
     pongs: usize,
     /// Our congestion map.
     pub(crate) map: Arc<Message>,
@@ -69,24 +93,33 @@ impl SendQueue {
             started: List::new(),
             waiting: List::new(),
             prelude: None,
-            len: 0,
+            loads: Default::default(),
             pongs: 0,
             map,
             atomics: Atomics::None,
         }
     }
 
+    /// Of the messages that are waiting, and of those that are started.
+    pub(crate) fn loads(&self) -> [Load; 2] {
+        self.loads
+    }
+
+    fn len(&self) -> usize {
+        self.loads[WAITING].messages + self.loads[STARTED].messages
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
-        self.len == 0
+        self.len() == 0
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.len >= MAX_MESSAGES
+        self.len() >= MAX_MESSAGES
     }
 
     /// Whether it holds more than pongs, which are not worth a link.
     pub(crate) fn has_sockets_waiting(&self) -> bool {
-        self.len > self.pongs
+        self.len() > self.pongs
     }
 
     pub(crate) fn has_room_for_pong(&self) -> bool {
@@ -103,7 +136,7 @@ impl SendQueue {
 
     pub(crate) fn push(&mut self, message: ListArc<Message>) {
         Counter::Queued.count();
-        self.len += 1;
+        self.loads[WAITING].add(&message);
         self.pongs += usize::from(message.account.is_none());
         self.waiting.push_back(message);
     }
@@ -117,7 +150,7 @@ impl SendQueue {
         port: Option<u16>,
         cancelled: &mut List<Message>,
     ) {
-        for list in [&mut self.started, &mut self.waiting] {
+        for (list, index) in [(&mut self.started, STARTED), (&mut self.waiting, WAITING)] {
             let mut cursor = list.cursor_front();
             while let Some(next) = cursor.peek_next() {
                 let owner = next.account.as_ref();
@@ -127,7 +160,7 @@ impl SendQueue {
                     next.operations().for_each(|operation| operation.cancel());
                     refund(&next, Charge::default(), self.remote);
                     note(Discard::Cancelled, &next, self.local, self.remote);
-                    self.len -= 1;
+                    self.loads[index].remove(&next);
                     cancelled.push_back(next.remove());
                 } else {
                     cursor.move_next();
@@ -138,7 +171,6 @@ impl SendQueue {
 
     /// Accounts for a message that has left the queue for good, and refunds `earlier` with it.
     fn retire(&mut self, message: &Message, earlier: Charge) {
-        self.len -= 1;
         self.pongs -= usize::from(message.account.is_none());
         refund(message, earlier, self.remote);
     }
@@ -171,12 +203,14 @@ impl Store for SendQueue {
     fn start_next(&mut self) -> Option<(Envelope, Arc<Message>)> {
         loop {
             let message = self.waiting.pop_front()?;
+            self.loads[WAITING].remove(&message);
             let is_possible = message.extras.is_none()
                 || message
                     .operations()
                     .all(|it| it.has_succeeded() || it.transfer().verb.needs() <= self.atomics);
             if is_possible {
                 let started = (message.envelope(), message.clone_arc());
+                self.loads[STARTED].add(&message);
                 self.started.push_back(message);
                 return Some(started);
             }
@@ -207,12 +241,10 @@ impl Store for SendQueue {
             let Some(message) = self.started.pop_front() else {
                 break;
             };
-            if message.extras.is_some() {
-                message.operations().for_each(|it| it.acknowledged());
-            }
+            self.loads[STARTED].remove(&message);
+            message.operations().for_each(|it| it.acknowledged());
             match self.started.iter().next() {
                 Some(next) if next.sequence() <= sequence && message.is_refunded_with(&next) => {
-                    self.len -= 1;
                     earlier = earlier.and(message.len());
                 }
                 _ => self.retire(&message, core::mem::take(&mut earlier)),
@@ -221,11 +253,12 @@ impl Store for SendQueue {
     }
 
     fn rewind(&mut self) {
-        self.prelude = None;
+        (self.prelude, self.loads[STARTED]) = (None, Load::default());
         while let Some(message) = self.started.pop_back() {
             if message.operations().any(|it| it.is_in_doubt()) {
                 self.abandon(&message);
             } else {
+                self.loads[WAITING].add(&message);
                 self.waiting.push_front(message);
             }
         }

@@ -14,7 +14,6 @@ use core::{
 use kernel::{error::to_result, prelude::*};
 
 /// Exchanges ICMP packets between two addresses. It may be dropped in any context.
-#[derive(Clone)]
 pub(crate) struct IcmpSocket(Shared<RawSocket>);
 
 /// # Invariants

@@ -30,15 +30,17 @@ pub(crate) mod work;
 
 use kernel::{fmt::Arguments, prelude::*};
 
-/// Logs a warning that others can provoke, and so at a limited rate.
-pub(crate) fn warn_limited(line: Arguments<'_>) {
+/// Logs a warning that others can provoke, and so at a limited rate. Returns whether it did.
+pub(crate) fn warn_limited(line: Arguments<'_>) -> bool {
     // SAFETY: It may be called at any time.
-    if unsafe { ffi::kapi_ratelimit() } {
+    let is_allowed = unsafe { ffi::kapi_ratelimit() };
+    if is_allowed {
         pr_warn!("{line}\n");
     }
+    is_allowed
 }
 
-/// The same at a rate of its own, for a change of state. Returns whether the line was logged.
+/// The same at a rate of its own, for a change of state.
 pub(crate) fn report_limited(line: Arguments<'_>) -> bool {
     // SAFETY: It may be called at any time.
     let is_allowed = unsafe { ffi::kapi_ratelimit_quietly() };

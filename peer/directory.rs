@@ -90,6 +90,8 @@ pub(crate) struct Directory {
     hosts: Mutex<Option<Hosts>>,
     #[pin]
     pub(super) idle: Mutex<Idle>,
+    /// How many of its peers are sending echoes.
+    pub(super) scouts: Atomic<u32>,
 }
 
 impl Directory {
@@ -97,6 +99,7 @@ impl Directory {
         let directory = pin_init!(Self {
             common,
             net,
+            scouts: Atomic::new(0),
             devices <- Devices::new(),
             hosts <- new_mutex!(Some(RBTree::new()), "rds_ib_rs::Directory"),
             idle <- new_mutex!(Idle::default(), "rds_ib_rs::Directory::idle"),

@@ -103,6 +103,12 @@ impl History {
         }
         self.failure = Some((cause, now));
         hooks::note(format_args!("{}: down, {cause}", self.ends));
+        let is_violation = matches!(cause, Cause::Peer(_));
+        let is_told = is_violation
+            && kapi::warn_limited(format_args!(
+                "dropping the link from {}: {cause}",
+                self.ends
+            ));
         if !core::mem::take(&mut self.is_up) {
             self.trace(c"failed", Some(cause.reason()));
             self.failed_attempts = self.failed_attempts.saturating_add(1);
@@ -110,7 +116,9 @@ impl History {
         }
         self.trace(c"down", Some(cause.reason()));
         (self.since, self.went_down) = (now, Some(cause));
-        if !self.is_mirror {
+        if is_told {
+            self.notice.told_down(now);
+        } else if !is_violation && !self.is_mirror {
             self.notice.went_down(now);
             self.tell_log(now);
         }
@@ -121,10 +129,7 @@ impl History {
         let Some(cause) = self.went_down.filter(|_| self.notice.is_due(now)) else {
             return;
         };
-        // A violation has a line of its own.
-        if matches!(cause, Cause::Peer(_))
-            || kapi::report_limited(format_args!("link from {} is down: {cause}", self.ends))
-        {
+        if kapi::report_limited(format_args!("link from {} is down: {cause}", self.ends)) {
             self.notice.told_down(now);
         }
     }

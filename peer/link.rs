@@ -154,12 +154,15 @@ impl Peer {
         let Some((connection, terms)) = link.wired() else {
             return Ok(());
         };
-        let was_reading = terms.is_iwarp && connection.room() == 0 && !connection.is_beating();
+        let was_reading = terms.is_iwarp && connection.room() == 0;
+        // On iWARP a send completes once TCP has it, which says nothing of the other side.
+        let mut is_alive = !terms.is_iwarp;
         while let Some(completion) = completions.take() {
             let Some(frame) = connection.complete(completion)? else {
                 Counter::SendCompletion.count();
                 if state.watch.is_beating() && !connection.is_beating() {
                     state.watch.beat_answered();
+                    is_alive = true;
                 }
                 continue;
             };
@@ -168,12 +171,16 @@ impl Peer {
                 self.bring_up(state, agreement, terms.atomics);
             }
             (state.watch.heard, state.watch.unanswered) = (true, false);
-            state.is_streaming = false;
+            (state.is_streaming, is_alive) = (false, true);
             self.receive(state, frame)?;
         }
         // No frame goes during a read on iWARP, so its answer has to show that the link lives.
-        state.watch.heard |= was_reading && connection.room() != 0;
-        state.watch.pulse.felt();
+        if was_reading && connection.room() != 0 {
+            (state.watch.heard, is_alive) = (true, true);
+        }
+        if is_alive {
+            state.watch.pulse.felt();
+        }
         Ok(())
     }
 

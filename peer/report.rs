@@ -8,6 +8,7 @@ use crate::{
     kapi::rdma::Shape,
     message::Message,
     proto::{dial::Millis, extension::Framing},
+    send::Load,
 };
 
 /// The state of a peer at one moment.
@@ -19,6 +20,8 @@ pub(crate) struct Report {
     /// When the next attempt begins, or this one is given up.
     pub(crate) deadline: Option<Millis>,
     pub(crate) is_congested: bool,
+    /// The messages that are waiting, and those that are unacknowledged.
+    pub(crate) loads: [Load; 2],
     pub(crate) link: Option<LinkReport>,
 }
 
@@ -59,6 +62,7 @@ impl Peer {
             is_connecting,
             deadline: state.dialer.deadline(),
             is_congested: state.their_map.is_some(),
+            loads: state.queue.loads(),
             link,
         })
     }

@@ -6,11 +6,10 @@ use super::{Pair, Peer, State};
 use crate::{
     cause::{Cause, Reason},
     cm::Link,
-    kapi::{self, hooks, icmp::IcmpSocket, work::Task},
+    kapi::{self, hooks, work::Task},
     proto::{
         dial::{Action, Millis},
         pulse::{Finding, Pulse},
-        scout::MAX_PACKET_LEN,
         session::HEARTBEAT_INTERVAL,
     },
     send,
@@ -25,9 +24,6 @@ use kernel::{prelude::*, sync::Arc};
 /// siw sends its reply to a request before it listens for frames. One that comes in between lies
 /// unread until another follows, and the side that accepted may not speak first.
 const NUDGE_MILLIS: Millis = 100;
-
-/// The most ICMP packets that are read at once.
-const MAX_PACKETS: usize = 64;
 
 /// What is watched on a link that is up.
 #[derive(Default)]
@@ -127,6 +123,8 @@ impl Peer {
     /// Finds out whether a link that is up is still of use.
     fn watch(&self, state: &mut State, now: Millis) -> Result<(), Cause> {
         let timeout = tunables::peer_timeout() * Millis::from(!hooks::holds_any());
+        let is_stuck = !state.queue.is_empty() && !state.session.has_delivered();
+        let timeout = state.leniency.apply(timeout, is_stuck);
         let finding = state.watch.pulse.poll(now, timeout);
         if finding == Finding::Early {
             if state.watch.unanswered {
@@ -148,6 +146,7 @@ impl Peer {
         }
         if finding == Finding::Dead {
             Counter::Silent.count();
+            state.leniency.link_fell_silent(is_stuck);
             return Err(Reason::Silent.into());
         }
         if finding == Finding::Beat && !state.watch.is_beating() {
@@ -169,52 +168,5 @@ impl Peer {
             }
         }
         Ok(())
-    }
-
-    /// Whether the peer is down in a way that the return of a path would mend.
-    fn is_scouting(&self, state: &State) -> bool {
-        let may_be_cut = state.dialer.is_handshaking()
-            || state
-                .history
-                .last_reason()
-                .is_some_and(Reason::may_be_the_path);
-        may_be_cut
-            && !(state.session.is_up() || state.forgotten || hooks::holds_any())
-            && self.key.remote != self.host.address
-    }
-
-    /// Reads the replies to our echoes and sends the next, if it is time. May sleep.
-    fn scout(&self) {
-        let now = self.host.now();
-        let mut state = self.state.lock();
-        if !self.is_scouting(&state) || !self.is_wanted(&state) && state.link.is_none() {
-            state.echoes = None;
-            return;
-        }
-        if now < state.scout.deadline() {
-            return;
-        }
-        let (request, socket) = (state.scout.request(now), state.echoes.clone());
-        drop(state);
-
-        let (net, local) = (&self.host.directory.net, self.host.address.with_port(0));
-        let open = || IcmpSocket::new(net, local, self.key.remote.with_port(0));
-        let Ok(socket) = socket.map_or_else(open, Ok) else {
-            return;
-        };
-        let mut buffer = [0; MAX_PACKET_LEN];
-        for _ in 0..MAX_PACKETS {
-            let Ok(packet) = socket.receive(&mut buffer) else {
-                break;
-            };
-            let mut state = self.state.lock();
-            if state.scout.ends_a_gap(packet) {
-                state.dialer.path_returned(now);
-            }
-        }
-        // One that cannot be sent leaves a gap, like one that is lost.
-        let _ = socket.send(&request);
-        let mut state = self.state.lock();
-        state.echoes = self.is_scouting(&state).then_some(socket);
     }
 }

@@ -169,6 +169,10 @@ impl<P: Clone> Outbound<P> {
         self.link.current.is_some()
     }
 
+    pub(super) fn has_delivered(&self) -> bool {
+        self.link.acked > PROBE
+    }
+
     pub(super) fn progressed(&self) -> bool {
         self.link.acked != 0
     }

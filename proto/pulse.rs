@@ -8,6 +8,8 @@ use super::dial::Millis;
 const MIN_INTERVAL: Millis = 20;
 const MAX_INTERVAL: Millis = 1000;
 
+const MAX_DOUBLINGS: u8 = 5;
+
 pub(crate) const DEFAULT_TIMEOUT: Millis = 3000;
 
 /// What [`Pulse::poll`] found.
@@ -21,6 +23,25 @@ pub(crate) enum Finding {
     Unwatched,
     /// Drop the link.
     Dead,
+}
+
+/// Stretches the timeout for a peer whose links fall silent before any message has crossed.
+///
+/// A beat waits behind what was posted before it. On a path so slow that this takes longer than the
+/// timeout, the same message would otherwise be started again for ever.
+#[derive(Debug, Default)]
+pub(crate) struct Leniency(u8);
+
+impl Leniency {
+    /// A link was given up as silent. It `is_stuck` if it had messages, and moved none.
+    pub(crate) fn link_fell_silent(&mut self, is_stuck: bool) {
+        self.0 = (self.0 + u8::from(is_stuck)).min(MAX_DOUBLINGS);
+    }
+
+    /// The timeout for a link, which is only ever stretched while it `is_stuck`.
+    pub(crate) fn apply(&self, timeout: Millis, is_stuck: bool) -> Millis {
+        timeout.saturating_mul(1 << (self.0 * u8::from(is_stuck)))
+    }
 }
 
 /// Watches one link for signs of life.

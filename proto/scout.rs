@@ -49,6 +49,11 @@ impl Scout {
         self.due = now.saturating_add(GRACE);
     }
 
+    /// No request can be sent for now.
+    pub(crate) fn postpone(&mut self, now: Millis) {
+        self.due = now.saturating_add(10 * INTERVAL);
+    }
+
     /// When the next request is due.
     pub(crate) fn deadline(&self) -> Millis {
         self.due

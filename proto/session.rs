@@ -77,6 +77,11 @@ impl<P: Clone> Session<P> {
         self.up
     }
 
+    /// Whether they have acknowledged any of our messages on this link.
+    pub(crate) fn has_delivered(&self) -> bool {
+        self.outbound.has_delivered()
+    }
+
     /// What was agreed for the link.
     pub(crate) fn framing(&self) -> Framing {
         self.framing

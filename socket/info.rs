@@ -2,7 +2,7 @@
 
 //! The `RDS_INFO_*` lists, as `linux/rds.h` lays their records out.
 
-use super::{namespace::Namespace, regions};
+use super::{namespace::Namespace, regions, status};
 use crate::kapi::errno::ENOPROTOOPT;
 use crate::{
     address::Name,
@@ -50,8 +50,8 @@ fn look_up(option: u32) -> Option<(List, bool, usize)> {
         10014 => (List::Unread, true, 50),
         10015 => (List::Sockets, true, 52),
         10017 => (List::Links, true, 92),
-        PEER_STATUS => (List::PeerStatus, true, 184),
-        SOCKET_STATUS => (List::SocketStatus, true, 80),
+        PEER_STATUS => (List::PeerStatus, true, status::PEER_LEN),
+        SOCKET_STATUS => (List::SocketStatus, true, status::SOCKET_LEN),
         _ => return None,
     })
 }
@@ -281,6 +281,16 @@ impl Sheet {
             .zip(text.bytes())
             .for_each(|(to, from)| *to = from);
         self.put(&bytes)
+    }
+
+    /// Whether one of its records, which have `len` bytes, starts with `fields`.
+    pub(super) fn has_record(&self, len: usize, fields: &[&[u8]]) -> bool {
+        self.bytes.chunks_exact(len).any(|record| {
+            let mut fields = fields.iter();
+            fields
+                .try_fold(record, |rest, it| rest.strip_prefix(*it))
+                .is_some()
+        })
     }
 
     pub(super) fn put(&mut self, bytes: &[u8]) -> &mut Self {

@@ -6,10 +6,14 @@ use super::{info::Sheet, namespace::Namespace};
 use crate::{
     address::{Address, Name},
     cause::Cause,
-    peer::{Directory, History, Peer, Report},
+    peer::{Directory, History, Report},
     proto::dial::Millis,
 };
 use kernel::prelude::*;
+
+/// The lengths of the records.
+pub(super) const PEER_LEN: usize = 184;
+pub(super) const SOCKET_LEN: usize = 80;
 
 /// The states of a peer.
 const WAITING: u8 = 0;
@@ -17,47 +21,35 @@ const CONNECTING: u8 = 1;
 const UP: u8 = 2;
 const IDLE: u8 = 3;
 
-/// Some of a peer's messages.
-#[derive(Clone, Copy, Default)]
-struct Load {
-    bytes: u64,
-    messages: u32,
-}
-
-impl Load {
-    fn of(peer: &Peer, started: bool) -> Self {
-        let mut load = Self::default();
-        peer.for_each_message(started, |message| {
-            load.bytes += message.len() as u64;
-            load.messages += 1;
-        });
-        load
-    }
-}
-
 impl Sheet {
     pub(super) fn peer_status(&mut self, directory: &Directory) {
         directory.for_each_host(|host| {
             host.for_each_peer(|peer| {
                 if let Some(report) = peer.report() {
-                    let loads = [false, true].map(|started| Load::of(peer, started));
-                    self.peer_record(&report.history, Some(&report), loads, host.now());
+                    self.peer_record(&report.history, Some(&report), host.now());
                 }
             });
         });
         directory.for_each_idle(|history| {
-            self.peer_record(history, None, Default::default(), directory.common.now());
+            self.peer_record(history, None, directory.common.now());
         });
     }
 
     /// An idle peer has no `report`.
-    fn peer_record(
-        &mut self,
-        history: &History,
-        report: Option<&Report>,
-        [queued, unacked]: [Load; 2],
-        now: Millis,
-    ) {
+    fn peer_record(&mut self, history: &History, report: Option<&Report>, now: Millis) {
+        let ends = history.ends;
+        let scope = ends.local.scope().max(ends.remote.scope()).to_ne_bytes();
+        let name: [&[u8]; 4] = [
+            &ends.local.octets(),
+            &ends.remote.octets(),
+            &scope,
+            &[ends.tos],
+        ];
+        // It may have been forgotten since it was listed.
+        if report.is_none() && self.has_record(PEER_LEN, &name) {
+            return;
+        }
+        let [queued, unacked] = report.map_or_else(Default::default, |report| report.loads);
         let link = report.and_then(|report| report.link.as_ref());
         let state = match report {
             None => IDLE,
@@ -79,23 +71,22 @@ impl Sheet {
             failed_at.map_or(u64::MAX, |time| now.saturating_sub(time)),
             deadline.map_or(u64::MAX, |time| time.saturating_sub(now)),
             history.links.saturating_sub(1),
-            queued.bytes,
-            unacked.bytes,
+            queued.bytes as u64,
+            unacked.bytes as u64,
         ];
 
-        let ends = history.ends;
-        self.put(&ends.local.octets())
-            .put(&ends.remote.octets())
-            .put(&ends.local.scope().max(ends.remote.scope()).to_ne_bytes())
-            .put(&[ends.tos, state, flags, features])
+        for field in name {
+            self.put(field);
+        }
+        self.put(&[state, flags, features])
             .put(&frame_len.to_ne_bytes())
             .put(&reason(history.went_down))
             .put(&reason(failure))
             .put(&failure.map_or(0, Cause::errno).to_ne_bytes())
             .put(&history.failed_attempts.to_ne_bytes())
             .put(numbers.map(u64::to_ne_bytes).as_flattened())
-            .put(&queued.messages.to_ne_bytes())
-            .put(&unacked.messages.to_ne_bytes())
+            .put(&(queued.messages as u32).to_ne_bytes())
+            .put(&(unacked.messages as u32).to_ne_bytes())
             .put(&link.map_or(0, |link| link.round_trip).to_ne_bytes())
             .put(&history.device);
     }

@@ -10,6 +10,7 @@
 //!
 //! On siw a request can complete before an earlier read, and a fenced one holds up our answers to
 //! the other side's reads. So on iWARP nothing is staged behind a read until that has completed.
+//! A beat is the exception: it touches no memory, so its slot may be freed before it completes.
 
 use super::{
     cq::Tag,
@@ -24,6 +25,9 @@ use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// A head, and the buffers of a body, which take one more if they do not start a page.
 const SGES: usize = Shape::MAX_SPAN + 2;
+
+/// What a beat's completion has in place of the index of a slot.
+const BEAT: usize = 1 << 16;
 
 /// Part of a frame's body.
 pub(crate) enum Bytes<'a> {
@@ -160,8 +164,9 @@ pub(super) struct SendRing {
     must_signal: bool,
     /// The last slot whose request asks for a completion, until that has come.
     awaited: Option<usize>,
-    /// The slot of the beat that is under way.
-    beat: Option<usize>,
+    is_beating: bool,
+    /// The slot of that beat, until it is free.
+    beat_slot: Option<usize>,
     /// Flags for the next frame.
     fence: c_int,
     /// Only on iWARP.
@@ -208,7 +213,8 @@ impl SendRing {
             unsignaled: 0,
             must_signal: false,
             awaited: None,
-            beat: None,
+            is_beating: false,
+            beat_slot: None,
             fence: 0,
             sink: pd.device().is_iwarp().then(|| Sink::new(pd)).transpose()?,
             is_reading: false,
@@ -348,33 +354,37 @@ impl SendRing {
     }
 
     pub(super) fn is_beating(&self) -> bool {
-        self.beat.is_some()
+        self.is_beating
     }
 
     /// Stages a write of no bytes, in one or two slots. On iWARP, which acknowledges none, it reads.
     ///
-    /// Neither names any remote memory, and so neither needs a key.
+    /// Neither names any remote memory, and so neither needs a valid key.
     pub(super) fn stage_beat(&mut self) -> Result {
-        if self.is_beating() || self.staged != 0 {
+        if self.is_beating || self.staged != 0 {
             return Err(EINVAL);
         }
-        let awaited = self.awaited;
-        let sge = self.sink.as_ref().map(|sink| sink.sge(0));
         self.register_sink()?;
+        let (awaited, id) = (self.awaited, self.tag.send(BEAT));
+        let (index, sge) = (self.nth(self.used), self.sink.as_ref().map(|it| it.sge(0)));
+        let rdma = ffi::ib_rdma_wr {
+            // Some iWARP adapters treat 0 specially.
+            rkey: 1,
+            // SAFETY: It is a generated type.
+            ..unsafe { ffi::zeroed() }
+        };
         let slot = self.next_slot()?;
-        // SAFETY: It is a union of generated types.
-        slot.request = unsafe { ffi::zeroed() };
-        if let Some(sge) = sge {
-            slot.sges[0] = sge;
-        }
-        let index = self.nth(self.used);
+        slot.request = Request { rdma };
+        slot.sges[0] = sge.unwrap_or(slot.sges[0]);
         self.unsignaled = self.signal_every;
         match sge {
             Some(_) => self.commit(ffi::IB_WR_RDMA_READ, 1, Loan::Nothing),
             None => self.commit(ffi::IB_WR_RDMA_WRITE, 0, Loan::Nothing),
         }?;
-        // No message is to wait for it, where it need not.
-        (self.beat, self.awaited, self.is_reading) = (Some(index), awaited, sge.is_some());
+        let slot = self.slots.get_mut(index).ok_or(EINVAL)?;
+        slot.request.common().__bindgen_anon_1.wr_id = id;
+        // No message is to wait for it.
+        (self.is_beating, self.beat_slot, self.awaited) = (true, Some(index), awaited);
         Ok(())
     }
 
@@ -426,7 +436,8 @@ impl SendRing {
             true => core::mem::take(&mut self.fence),
             false => 0,
         };
-        self.unsignaled += 1;
+        // Long frames count for more, so that a slow link still shows signs of life.
+        self.unsignaled += (sges as usize / 2).max(1);
         self.must_signal |= !matches!(loan, Loan::Nothing);
         let is_awaited = matches!(
             loan,
@@ -499,8 +510,15 @@ impl SendRing {
     ///
     /// # Safety
     ///
-    /// The request in slot `index` must have just completed.
-    pub(super) unsafe fn completed(&mut self, index: usize) -> Result {
+    /// The request whose completion names `index` must have just completed.
+    pub(super) unsafe fn completed(&mut self, mut index: usize) -> Result {
+        if index == BEAT {
+            self.is_beating = false;
+            let Some(slot) = self.beat_slot else {
+                return Ok(());
+            };
+            index = slot;
+        }
         let wrap = self.slots.len() * usize::from(index < self.oldest);
         let done = index + wrap - self.oldest + 1;
         if done > self.used - self.staged {
@@ -531,12 +549,10 @@ impl SendRing {
                 }
                 slot.return_loan();
             }
+            self.beat_slot = self.beat_slot.filter(|&slot| slot != self.oldest);
             self.oldest = self.nth(1);
         }
         self.used -= done;
-        if self.beat == Some(index) {
-            (self.beat, self.is_reading) = (None, false);
-        }
         self.awaited = self.awaited.filter(|&awaited| awaited != index);
         Ok(())
     }

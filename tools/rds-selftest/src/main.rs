@@ -17,6 +17,7 @@ mod loopback;
 mod messages;
 mod options;
 mod packing;
+mod redial;
 mod regions;
 mod transfers;
 mod two_hosts;
@@ -88,7 +89,7 @@ fn main() -> ExitCode {
         (["--slow-reader", _, _], &[local, peer]) => Some(two_hosts::slow_reader(local, peer)),
         (["--fast-writer", _, _], &[local, peer]) => Some(two_hosts::fast_writer(local, peer)),
         (["--staged", name], _) => {
-            let mut cases = [limits::CASES, hostile::CASES, packing::CASES]
+            let mut cases = [limits::CASES, hostile::CASES, packing::CASES, redial::CASES]
                 .into_iter()
                 .flatten();
             let case = cases.find(|case| case.name == *name);

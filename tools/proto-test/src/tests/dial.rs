@@ -137,3 +137,42 @@ fn a_passive_end_never_dials() {
         (Action::Wait, None)
     );
 }
+
+#[test]
+fn a_leader_yields_if_its_request_is_old_but_is_then_more_patient() {
+    let mut leader = requested(Role::Leader);
+    assert!(leader.request_arrived(500));
+
+    lose(&mut leader, 600, false);
+    let now = dial(&mut leader);
+    leader.requesting(now);
+    assert!(!leader.request_arrived(now + 500));
+}
+
+#[test]
+fn a_handshake_that_was_cut_starts_again_but_ever_later() {
+    let mut dialer = requested(Role::Leader);
+    let mut now = 0;
+    for patience in [0, 400, 800, 1600, 3200, 6400, 10_000, 10_000] {
+        dialer.path_returned(now);
+        dialer.path_returned(now);
+        assert_eq!(dialer.deadline(), Some(now + patience));
+        now += patience;
+        assert_eq!(dialer.poll(now, true), Action::GiveUp);
+        lose(&mut dialer, now, false);
+        now = dial(&mut dialer);
+        dialer.requesting(now);
+    }
+}
+
+#[test]
+fn a_path_that_returns_ends_the_wait_and_leaves_a_link_alone() {
+    let mut dialer = backed_off(1);
+    dialer.path_returned(0);
+    assert!(dialer.is_prompted());
+    assert_eq!(dialer.poll(0, true), Action::Dial);
+
+    dialer.established(1);
+    dialer.path_returned(2);
+    assert_eq!((dialer.deadline(), dialer.is_prompted()), (None, false));
+}

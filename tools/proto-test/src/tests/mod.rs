@@ -10,6 +10,7 @@ mod extension;
 mod fuzz;
 mod header;
 mod inbound;
+mod liveness;
 mod outbound;
 mod simulation;
 

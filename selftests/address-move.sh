@@ -1,0 +1,78 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# An address moves to another adapter under a stream. Two veths on a bridge with eth0 are the adapters.
+#
+# guest: --peer rust --kernel stock --cpus 1
+
+source selftests/failover-lib.sh
+
+readonly MOVER=192.0.2.10
+
+make_adapters() {
+	local name
+
+	defer restore_state
+	rdma link delete rdma0
+	echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
+	ip -batch - <<<$'address flush dev eth0\nlink add switch up type bridge\nlink set eth0 master switch'
+	for name in left right; do
+		ip -batch - <<-EOF
+			link add $name mtu 4200 type veth peer name $name-port mtu 4200
+			link set $name-port master switch up
+		EOF
+	done
+	trace_events link
+}
+
+expect_device() {
+	expect_match "the status" "$(rdsctl status --json "$THERE")" "\"device\":\"$1\""
+}
+
+test_links_follow_an_address_that_is_moved_by_hand() {
+	local from=left to=right
+
+	make_adapters
+	ip -batch - <<<$'link set left up\nlink set right up\n'"address add $MOVER/24 dev left"
+	rdma -b - <<<$'link add rdma-left type rxe netdev left\nlink add rdma-right type rxe netdev right'
+	start_stream "$MOVER"
+	for _ in 1 2; do
+		expect_device "rdma-$from"
+		mark
+		ip -batch - <<<"address delete $MOVER/24 dev $from"$'\n'"address add $MOVER/24 dev $to"
+		echo "up on the other adapter after $(time_of state=up) ms"
+		wait_for_flow "$CASE_TMP/progress"
+		expect_device "rdma-$to"
+		read -r from to <<<"$to $from"
+	done
+	end_stream
+}
+
+# rxe cannot receive on a bond's port, so the device is on the bond.
+test_links_follow_a_bond_that_switches() {
+	local port
+
+	make_adapters
+	ip -batch - <<-EOF
+		link add bond mtu 4200 type bond mode active-backup miimon 100
+		link set left master bond
+		link set right master bond
+		link set bond up
+		address add $MOVER/24 dev bond
+	EOF
+	rdma link add rdma-bond type rxe netdev bond
+	start_stream "$MOVER"
+	for port in left right; do
+		expect_eq "the active port" "$(</sys/class/net/bond/bonding/active_slave)" "$port"
+		mark
+		ip link set "$port-port" down
+		echo "up on the other port after $(time_of state=up) ms"
+		expect_match "the trace" "$(<"$TRACING/trace")" 'state=down reason=address_moved'
+		wait_for_flow "$CASE_TMP/progress"
+		ip link set "$port-port" up
+		wait_for 30 "the port" grep -qx up "/sys/class/net/$port/bonding_slave/mii_status"
+	done
+	end_stream
+}
+
+run_cases

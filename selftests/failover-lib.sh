@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What tests of a failing path to a second guest have in common.
+
+source selftests/events-lib.sh
+
+readonly HERE=192.0.2.1 THERE=192.0.2.2
+
+# prepare_cuts: the discipline stays, as a packet that meets its change would end rxe's CM.
+prepare_cuts() {
+	[[ $(tc qdisc show dev eth0 root) != *netem* ]] || return 0
+	rdma link delete rdma0
+	tc qdisc add dev eth0 root netem loss 0%
+	lab-restore --device
+	# ARP asks only once a second, which would be timed too whenever an entry expired in a cut.
+	ip neighbour replace "$THERE" lladdr 52:54:00:00:00:02 dev eth0 nud permanent
+	on_peer ip neighbour replace "$HERE" lladdr 52:54:00:00:00:01 dev eth0 nud permanent
+}
+
+# cut_path: lose all that we send. What the peer sends still arrives, so its handshakes get half-way.
+cut_path() {
+	defer mend_path
+	tc qdisc change dev eth0 root netem loss 100%
+}
+
+mend_path() {
+	tc qdisc change dev eth0 root netem loss 0%
+}
+
+# hold_link: keep an idle link wanted, by a socket that a message from the peer has reached.
+hold_link() {
+	rdsctl ping --interval 1h --timeout 60 --source "$HERE" "$THERE" >"$CASE_TMP/holder" &
+	wait_for 60 "the link" grep -q 'seq=1 ' "$CASE_TMP/holder"
+}
+
+# start_stream [LOCAL]: a slow stream with the peer, which end_stream finds whole.
+start_stream() {
+	local address=${1-$HERE}
+
+	on_peer rdsctl stress "${STREAM[@]}" --rate 20 "$address" >"$CASE_TMP/theirs" &
+	_theirs=$!
+	rdsctl stress "${STREAM[@]}" --rate 20 --source "$address" "$THERE" \
+		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/ours" &
+	_ours=$!
+	wait_for_flow "$CASE_TMP/progress"
+}
+
+end_stream() {
+	wait_for_flow "$CASE_TMP/progress"
+	finish_stream "$_ours" "$CASE_TMP/ours"
+	wait "$_theirs" || fail "$(<"$CASE_TMP/theirs")"
+}
+
+# time_to_resume CMD...: cut the path until CMD returns, with a ping waiting. Print the milliseconds
+# from the path's return to the answer.
+time_to_resume() {
+	local line
+
+	tc qdisc change dev eth0 root netem loss 100%
+	rdsctl ping --count 1 --timeout 120 --source "$HERE" "$THERE" | {
+		"$@" >&2
+		mend_path
+		mark
+		while read -r line; do
+			[[ $line != *'seq=1 '* ]] || echo answered >"$TRACING/trace_marker"
+		done
+	}
+	time_of answered
+}
+
+# silence_is_noticed MILLISECONDS
+silence_is_noticed() {
+	prepare_cuts
+	trace_events link
+	hold_link
+	cut_path
+	mark
+	expect_within "$1" "noticed after" "$(time_of 'state=down reason=silent')"
+	expect_match "the status" "$(rdsctl status --json "$THERE")" '"silent"'
+	mend_path
+	wait_for 60 "the link to return" traced 'state=up'
+}

@@ -1,0 +1,77 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# How soon a dead path is noticed, and traffic resumes after it, between two of our hosts.
+#
+# guest: --peer rust --kernel stock --cpus 1
+# alone: yes
+
+source selftests/failover-lib.sh
+
+readonly TIMEOUT=/proc/sys/net/rds/peer_timeout_ms
+
+test_a_silent_peer_is_noticed_and_shown() {
+	silence_is_noticed 3000
+}
+
+set_timeout() {
+	echo "$1" >"$TIMEOUT"
+}
+
+test_the_timeout_is_tunable() {
+	prepare_cuts
+	trace_events link
+	defer set_timeout "$(<"$TIMEOUT")"
+	set_timeout 1200
+	hold_link
+	pause 0.6
+	cut_path
+	mark
+	expect_within 1200 "noticed after" "$(time_of 'state=down reason=silent')"
+}
+
+# Both hosts in turn are left almost no time, for longer than the timeout, under a stream.
+test_a_busy_host_is_not_taken_for_dead() {
+	local hog=(chrt --fifo 50 timeout 4 chrt --fifo 40 sh -c 'while :; do :; done') theirs
+
+	start_stream
+	trace_events link
+	theirs=$(on_peer rds-selftest --counter conn_reset)
+	expect_status 124 on_peer "${hog[@]}"
+	expect_status 124 "${hog[@]}"
+	end_stream
+	expect_status 1 traced state=
+	expect_eq "links that the peer lost" "$(on_peer rds-selftest --counter conn_reset)" "$theirs"
+}
+
+# Until our request has been lost, or our reply to theirs.
+until_mid_handshake() {
+	mark
+	wait_for 60 "a handshake" traced 'state=(dialing|accepting)'
+	pause "$1"
+}
+
+test_traffic_resumes_within_a_second() {
+	prepare_cuts
+	trace_events link
+	defer mend_path
+	start_stream
+	expect_within 1000 "after a short cut" "$(time_to_resume pause 1)"
+	expect_within 1000 "after a cut into a handshake" "$(time_to_resume until_mid_handshake 0.5)"
+	expect_within 1000 "after a longer one" "$(time_to_resume until_mid_handshake 1.5)"
+	end_stream
+}
+
+# We are the lower address, and so would defend our own request, which it never saw.
+test_a_restarted_host_gets_through_at_once() {
+	trace_events link
+	hold_link
+	mark
+	on_peer bash -ec 'rdma link delete rdma0; rmmod rds_ib_rs'
+	wait_for 60 "our attempt" traced state=dialing
+	on_peer lab-restore
+	on_peer rdsctl ping --count 1 --timeout 60 "$HERE"
+	expect_eq "its attempts that failed" "$(on_peer rds-selftest --counter conn_reset)" 0
+}
+
+run_cases

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+use crate::proto::dial::Millis;
+use crate::proto::notice::Notice;
+use crate::proto::pulse::{Finding, Leniency, Pulse, DEFAULT_TIMEOUT};
+use crate::proto::scout::Scout;
+
+/// When a link whose last sign of life is at `last` is given up.
+fn death(last: Millis, timeout: Millis) -> Millis {
+    let mut pulse = Pulse::new(0, timeout);
+    let mut before = 0;
+    loop {
+        let now = pulse.deadline();
+        assert_eq!(pulse.poll(now - 1, timeout), Finding::Early);
+        if before <= last {
+            pulse.felt();
+        }
+        if pulse.poll(now, timeout) == Finding::Dead {
+            return now;
+        }
+        before = now;
+    }
+}
+
+#[test]
+fn silence_is_noticed_in_time_but_not_hastily() {
+    for timeout in [100, 1200, DEFAULT_TIMEOUT, 7777, 60_000] {
+        for last in (0..3000).step_by(7) {
+            let silence = death(last, timeout) - last;
+            assert!(
+                (timeout / 2..timeout).contains(&silence),
+                "{silence} of {timeout}"
+            );
+        }
+    }
+}
+
+#[test]
+fn our_own_stall_is_not_their_silence() {
+    let mut pulse = Pulse::new(0, DEFAULT_TIMEOUT);
+    for now in [600, 3_600_000] {
+        assert_eq!(pulse.poll(now, DEFAULT_TIMEOUT), Finding::Beat);
+    }
+    assert!(pulse.is_faint());
+    pulse.felt();
+    assert!(!pulse.is_faint());
+}
+
+#[test]
+fn without_a_timeout_nothing_dies() {
+    let mut pulse = Pulse::new(0, 0);
+    for _ in 0..100 {
+        assert_eq!(pulse.poll(pulse.deadline(), 0), Finding::Unwatched);
+    }
+    assert_eq!(pulse.poll(pulse.deadline(), DEFAULT_TIMEOUT), Finding::Beat);
+}
+
+#[test]
+fn only_a_link_that_is_stuck_gets_more_time() {
+    let mut leniency = Leniency::default();
+    leniency.link_fell_silent(false);
+    assert_eq!(leniency.apply(3000, true), 3000);
+    let stretched = [(); 7].map(|()| {
+        leniency.link_fell_silent(true);
+        leniency.apply(1, true)
+    });
+    assert_eq!(stretched, [2, 4, 8, 16, 32, 32, 32]);
+    assert_eq!(leniency.apply(3000, false), 3000);
+}
+
+/// The reply to the next request, as a raw socket reads it.
+fn reply(scout: &mut Scout, is_ipv4: bool) -> Vec<u8> {
+    let mut echo = scout.request(0);
+    assert_eq!(echo[0], if is_ipv4 { 8 } else { 128 });
+    echo[0] = if is_ipv4 { 0 } else { 129 };
+    let header: &[u8] = if is_ipv4 { &[0x45; 20] } else { &[] };
+    [header, &echo].concat()
+}
+
+#[test]
+fn late_echoes_are_no_gap_and_lost_ones_are() {
+    for is_ipv4 in [true, false] {
+        let mut scout = Scout::new(is_ipv4, 7);
+        // Far enough for the numbers to wrap.
+        for _ in 0..20_000 {
+            let [a, b, _lost, c, d] = [(); 5].map(|()| reply(&mut scout, is_ipv4));
+            let gaps = [&a, &b, &c, &c, &d].map(|packet| scout.ends_a_gap(packet));
+            assert_eq!(gaps, [false, false, true, false, false]);
+        }
+    }
+}
+
+#[test]
+fn losses_before_a_handshake_and_foreign_packets_are_no_gap() {
+    let (mut scout, mut other) = (Scout::new(true, 7), Scout::new(true, 8));
+    let [_, stale] = [(); 2].map(|()| reply(&mut scout, true));
+    scout.restart(0);
+    let [_, ours] = [(); 2].map(|()| reply(&mut scout, true));
+    let [.., theirs] = [(); 4].map(|()| reply(&mut other, true));
+    for packet in [&stale[..], &theirs, &ours[..27], &ours[20..], &[0x4f], &[]] {
+        assert!(!scout.ends_a_gap(packet));
+    }
+    assert!(scout.ends_a_gap(&ours));
+}
+
+/// Returns whether an outage from `start` that lasts `len` gets its two lines.
+fn outage(notice: &mut Notice, start: Millis, len: Millis) -> bool {
+    notice.went_down(start);
+    let told = [start, start + len]
+        .into_iter()
+        .find(|&now| notice.is_due(now));
+    told.inspect(|&now| notice.told_down(now));
+    assert!(!notice.is_due(start + len));
+    assert_eq!(notice.came_up(), told.is_some());
+    told.is_some()
+}
+
+#[test]
+fn a_flapping_link_gets_a_burst_of_lines_and_then_one_pair_a_minute() {
+    let mut notice = Notice::default();
+    assert!(!notice.came_up());
+    let told = (0..6000).filter(|n| outage(&mut notice, n * 100, 50));
+    assert_eq!(told.count(), 5 + 9);
+    assert!(outage(&mut notice, 600_000, 1));
+    assert!(!outage(&mut notice, 600_100, 9000));
+    assert!(outage(&mut notice, 610_000, 10_000));
+}
