@@ -74,7 +74,7 @@ impl Scout {
     /// Takes an ICMP packet from the peer. Returns whether it answers a request after a lost one.
     pub(crate) fn ends_a_gap(&mut self, packet: &[u8]) -> bool {
         let (start, reply) = match (self.is_ipv4, packet.first()) {
-            (true, Some(first)) => (usize::from(first & 0xf) * 4, 0),
+            (true, Some(first)) => (usize::from(first & 0xf).max(5) * 4, 0),
             _ => (0, 129),
         };
         let [kind, _, _, _, id_high, id_low, high, low] = field::<ECHO_LEN>(packet, start);
