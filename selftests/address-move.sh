@@ -12,7 +12,7 @@ readonly MOVER=192.0.2.10
 make_adapters() {
 	local name
 
-	defer restore_state
+	restore_state
 	rdma link delete rdma0
 	echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
 	ip -batch - <<<$'address flush dev eth0\nlink add switch up type bridge\nlink set eth0 master switch'
