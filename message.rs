@@ -58,6 +58,7 @@ pub(crate) struct Message {
     #[pin]
     links: ListLinks,
     draft: Draft,
+    len: usize,
     /// Set as it is queued.
     sequence: Atomic<u64>,
 }
@@ -71,9 +72,17 @@ impl_list_item! {
 
 impl Message {
     pub(crate) fn new(draft: Draft, flags: Flags) -> Result<ListArc<Self>> {
+        let len = match draft.extras.as_deref() {
+            Some(extras) if extras.is_silent => 0,
+            Some(Extras {
+                pages: Some(pages), ..
+            }) => pages.len(),
+            _ => draft.payload.len(),
+        };
         let message = try_pin_init!(Self {
             links <- ListLinks::new(),
             draft,
+            len,
             sequence: Atomic::new(0),
         });
         ListArc::pin_init(message, flags)
@@ -103,13 +112,7 @@ impl Message {
 
     /// How many bytes its receiver gets.
     pub(crate) fn len(&self) -> usize {
-        match self.extras.as_deref() {
-            Some(extras) if extras.is_silent => 0,
-            Some(Extras {
-                pages: Some(pages), ..
-            }) => pages.len(),
-            _ => self.payload.len(),
-        }
+        self.len
     }
 
     /// Whether both count against the send buffer of one socket, and against nothing else.

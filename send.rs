@@ -226,7 +226,7 @@ impl Store for SendQueue {
             .waiting
             .iter()
             .take_while(|message| message.extras.is_none());
-        plain.map(|message| message.payload.len())
+        plain.map(|message| message.len())
     }
 
     fn acknowledge(&mut self, sequence: u64) {
@@ -313,7 +313,7 @@ pub(crate) fn stage<H: Handler>(
     queue: &mut SendQueue,
 ) -> Result {
     let is_busy = connection.is_busy();
-    loop {
+    while queue.loads[WAITING].messages != 0 || queue.prelude.is_some() || !session.is_idle() {
         if connection.room() <= SPARE_SLOTS {
             Counter::RingFull.count();
             break;

@@ -169,6 +169,11 @@ impl<P: Clone> Outbound<P> {
         self.link.current.is_some()
     }
 
+    /// Whether only a waiting message could make [`Self::next`] yield.
+    pub(super) fn is_idle(&self) -> bool {
+        self.probe_acked && !(self.is_mid_message() || self.link.map_is_due || self.wants_ack)
+    }
+
     pub(super) fn has_delivered(&self) -> bool {
         self.link.acked > PROBE
     }

@@ -119,6 +119,11 @@ impl<P: Clone> Session<P> {
         self.outbound.map_changed();
     }
 
+    /// Whether [`Self::next_frame`] has nothing to send unless a message is waiting.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.outbound.is_idle() && !self.inbound.ack_is_due() && !self.credits.grant_is_due()
+    }
+
     /// The next frame to send, if any. Every receive that was handled must be posted again first.
     ///
     /// While the link `is_busy`, a mere ack waits to cover more: ask again once it is not.

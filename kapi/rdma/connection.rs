@@ -305,7 +305,9 @@ impl<H: Handler> Connection<H> {
         let rings = self.rings();
         // SAFETY: These are the QP's rings, and `Wiring` drops it before them.
         unsafe {
-            rings.recv.post(qp)?;
+            if rings.recv.has_spent() {
+                rings.recv.post(qp)?;
+            }
             rings.send.post(qp)
         }
     }

@@ -91,6 +91,10 @@ impl RecvRing {
         Ok(())
     }
 
+    pub(super) fn has_spent(&self) -> bool {
+        self.posted < self.count
+    }
+
     /// Posts every spent slot, as one chain.
     ///
     /// # Safety

@@ -215,7 +215,9 @@ impl Endpoint {
     }
 
     pub(crate) fn transmit(&mut self) -> Option<Packet> {
+        let is_idle = self.session.is_idle() && self.queue.started == self.queue.messages.len();
         let frame = self.session.next_frame(&mut self.queue, self.is_busy)?;
+        assert!(!is_idle, "the module would not have asked for this frame");
         let mut packed = Vec::new();
         let (body_len, piece) = match frame.body {
             Body::Fixed(bytes) => (bytes.len(), None),
