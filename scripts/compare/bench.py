@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from lab.cache import checkout_dir
 from lab.report import LabError, say
 
-from . import guests, plot
+from . import events, guests, plot
 
 
 class Case(NamedTuple):
@@ -126,14 +126,18 @@ def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description="Measure rds_ib_rs beside the C modules and raw verbs, in instructions and in "
-        "wall time. Run it on a quiet machine. See docs/performance.md.",
+        "wall time, and time their recovery from failures. Run it on a quiet machine. "
+        "See docs/performance.md.",
     )
     add = parser.add_argument
     add("--rounds", type=int, default=5, metavar="N", help="of wall time; default: 5")
+    add("--samples", type=int, default=3, metavar="N", help="of each recovery; default: 3")
     add("--out", type=Path, metavar="DIR", help="for bench.json and bench.svg; default: the cache")
     given = parser.parse_args(argv)
     if given.rounds < 1:
         parser.error("--rounds needs a positive number")
+    if given.samples < 1:
+        parser.error("--samples needs a positive number")
     out = given.out or checkout_dir() / "bench"
     out.mkdir(parents=True, exist_ok=True)
 
@@ -143,8 +147,15 @@ def main(argv: Sequence[str]) -> int:
     wall = _measure("--cpus=2", _rounds(given.rounds))
     rows = _summary(instructions, wall)
     _print(rows, instructions)
-    result = {"cases": rows, "samples": {"instructions": instructions, "wall_ns": wall}}
-    (out / "bench.json").write_text(json.dumps(result, indent=1) + "\n")
-    (out / "bench.svg").write_text(plot.draw(rows))
-    say(f"wrote bench.json and bench.svg in {out}")
+    recovery: list[dict[str, Any]] = []
+    try:
+        recovery = events.compare(given.samples, seed=1)
+        print(f"\n{events.table(recovery)}")
+    finally:
+        # A guest that fails here does not cost the figures above.
+        samples = {"instructions": instructions, "wall_ns": wall}
+        result = {"cases": rows, "samples": samples, "recovery": recovery}
+        (out / "bench.json").write_text(json.dumps(result, indent=1) + "\n")
+        (out / "bench.svg").write_text(plot.draw(rows, recovery))
+        say(f"wrote bench.json and bench.svg in {out}")
     return 0

@@ -6,15 +6,19 @@ import json
 import statistics
 from collections.abc import Sequence
 
-from lab.report import say
+from lab.report import LabError
 
-from .guests import NAMES, run
+from . import events
+from .guests import NAMES
+
+_REPLUG = events.REPLUG._replace(limit=60)
 
 
 def _measure(rds: str, cycles: int, seed: int) -> list[float]:
-    say(f"timing {cycles} cycles of {NAMES[rds]}")
-    flags = [f"--peer={rds}", f"--timeout={120 + 70 * cycles}"]
-    return [int(time) / 1e6 for time in run(rds, flags, "recovery.sh", cycles, seed).split()]
+    (times,) = events.measure(rds, [_REPLUG], cycles, seed).values()
+    if None in times:
+        raise LabError(f"{NAMES[rds]}: traffic did not resume within {_REPLUG.limit} s")
+    return [time for time in times if time is not None]
 
 
 def main(argv: Sequence[str]) -> int:
@@ -27,9 +31,15 @@ def main(argv: Sequence[str]) -> int:
     add("--cycles", type=int, default=15, metavar="N", help="for each; default: 15")
     add("--seed", type=int, default=1, metavar="N", help="of the times away; default: 1")
     add("--json", action="store_true", help="print every time, as one line of JSON")
+    add("--all", action="store_true", help="time every failure that `make bench` does")
     given = parser.parse_args(argv)
     if given.cycles < 1:
         parser.error("--cycles needs a positive number")
+
+    if given.all:
+        rows = events.compare(given.cycles, given.seed)
+        print(json.dumps({"recovery": rows}) if given.json else events.table(rows))
+        return 0
 
     times = {rds: _measure(rds, given.cycles, given.seed) for rds in NAMES}
     medians = {rds: statistics.median(seconds) for rds, seconds in times.items()}

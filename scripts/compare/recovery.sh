@@ -1,45 +1,133 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# recovery.sh CYCLES SEED: in the first of two guests, print for each cycle the microseconds
-# from the return of `rdma link add` until a message has arrived in each direction.
+# recovery.sh SAMPLES SEED EVENT:LIMIT...: in the first of two guests, stage each event so many
+# times. Each time, print its name and the microseconds that it took, or `never` after LIMIT
+# seconds. `silence` prints two times: of a busy link, and of an idle one.
 
-source selftests/lib.sh
-set -eu
+source scripts/compare/recovery-lib.sh
+set -eu -o pipefail
 
-readonly PROGRESS=/tmp/progress STREAM=(--window 4 --rate 50 --timeout 120)
+readonly SAMPLES=$1
 RANDOM=$2
 
-# Our message has arrived if it is confirmed.
-has_passed() {
-	local delivered received
+# vary MILLISECONDS SPREAD: pause for so long, and up to SPREAD more, so that what follows keeps no
+# step with a timer. The samples divide the spread among them.
+vary() {
+	local time=$(($1 + ($2 * sample + RANDOM % $2) / SAMPLES))
 
-	read -r _ delivered received _ <"$PROGRESS" && ((delivered > $1 && received > $2))
+	printf -v time '%d.%03d' $((time / 1000)) $((time % 1000))
+	pause "$time"
 }
 
-on_peer rdsctl stress "${STREAM[@]}" 192.0.2.1 >/dev/null &
-far=$!
-: >"$PROGRESS"
-rdsctl stress "${STREAM[@]}" --progress-file "$PROGRESS" --source 192.0.2.1 192.0.2.2 >/tmp/report &
-near=$!
-delivered=0 received=0
+# Time, from now, the echo of a new message. All that were sent before must have come too.
+time_echo() {
+	local start=${EPOCHREALTIME/./}
 
-for ((cycle = 0; cycle < $1; cycle++)); do
-	wait_for 60 "steady traffic" has_passed $((delivered + 25)) $((received + 25))
-	rdma link delete rdma0
-	# The time away varies, so that the return keeps no step with a timer.
-	pause "$((2 + RANDOM % 2)).$((RANDOM % 10))$((RANDOM % 10))"
-	read -r _ delivered received _ <"$PROGRESS"
-	rdma link add rdma0 type "$LAB_RDMA" netdev eth0
-	returned=${EPOCHREALTIME/./}
-	deadline=$((SECONDS + 60))
-	until has_passed "$delivered" "$received"; do
-		((SECONDS < deadline)) || fail "traffic did not resume within 60 s"
-		pause 0.02
+	ask mark
+	ask wait "$start" "$limit"
+	record
+}
+
+record() {
+	echo "$event $ANSWER"
+	[[ $ANSWER != *never* ]] || staged=
+	ask lost
+	((ANSWER == 0)) || fail "$event: $ANSWER messages were lost"
+}
+
+# stage LOCAL...: have a link up from each of these addresses, afresh unless all is well with them.
+stage() {
+	if [[ $staged != "$*" ]]; then
+		clear_stage
+		set_stage "$@"
+		staged=$*
+	fi
+	settle
+}
+
+steady_traffic() {
+	stage "$@"
+	ask pace
+	vary 300 200
+}
+
+event_replug() {
+	steady_traffic "$HERE"
+	unplug
+	vary 2000 2000
+	plug
+	time_echo
+}
+
+event_silence() {
+	steady_traffic "$HERE" 192.0.2.3
+	ask links
+	expect_eq "the links that are up" "$ANSWER" 2
+	cut_path
+	ask watch "${EPOCHREALTIME/./}" "$limit"
+	record
+	mend_path
+	staged=
+}
+
+# outage MILLISECONDS SPREAD
+outage() {
+	steady_traffic "$HERE"
+	cut_path
+	vary "$@"
+	mend_path
+	time_echo
+}
+
+event_short_cut() {
+	outage 950 100
+}
+
+event_long_cut() {
+	outage 5500 1500
+}
+
+# The other host hears nothing of the restart, and still has the old link.
+event_restart() {
+	stage "$HERE"
+	cut_path
+	stop_stopwatch
+	unload
+	load
+	start_stopwatch "$HERE"
+	ask links
+	mend_path
+	time_echo
+}
+
+# The other adapter is a second rxe device, on a netdev with a MAC address of its own.
+event_move() {
+	steady_traffic "$HERE"
+	ip link add spare link eth0 up type macvlan
+	rdma link add rdma1 type rxe netdev spare
+	ip -batch - <<<"address delete $HERE/24 dev eth0"$'\n'"address add $HERE/24 dev spare"
+	busybox arping -q -U -c 1 -I spare "$HERE" &
+	time_echo
+	staged=
+}
+
+# Each address is a peer of the other host. All have a message waiting as their device returns.
+event_crowd() {
+	stage 192.0.2.{100..199}
+	unplug
+	ask mark
+	vary 500 1000
+	plug
+	ask wait "${EPOCHREALTIME/./}" "$limit"
+	record
+}
+
+prepare_wire
+staged=
+for step in "${@:3}"; do
+	event=${step%:*} limit=${step#*:}
+	for ((sample = 0; sample < SAMPLES; sample++)); do
+		"event_$event"
 	done
-	echo $((${EPOCHREALTIME/./} - returned))
 done
-
-kill "$near"
-wait "$near" || fail "the stream failed: $(</tmp/report)"
-wait "$far"

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Times one case between 192.0.2.1 and 192.0.2.3, on the rxe device `rdma0`, with either module.
+//! It also times recoveries between two hosts.
 
+mod recovery;
 mod worker;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -18,7 +20,12 @@ usage: rds-bench stream COUNT SIZE [SOCKETS PEERS]     beside that many others, 
        rds-bench tail COUNT                            64 B round trips beside a 1 MiB stream
 
 It prints the nanoseconds for each message or request; `tail` prints the median and the 99th
-percentile. More than one peer needs addresses from 192.0.2.100 on.";
+percentile. More than one peer needs addresses from 192.0.2.100 on.
+
+       rds-bench echo ADDRESS
+       rds-bench stopwatch ECHO LOCAL...
+
+These are the two ends of scripts/compare/recovery.sh.";
 
 struct Worker {
     child: Child,
@@ -170,8 +177,11 @@ fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let words: Vec<_> = arguments.iter().map(String::as_str).collect();
     let (&case, rest) = words.split_first().context(USAGE)?;
-    if case == "worker" {
-        return worker::run(rest);
+    match case {
+        "worker" => return worker::run(rest),
+        "echo" => return recovery::echo(rest),
+        "stopwatch" => return recovery::stopwatch(rest),
+        _ => {}
     }
     let numbers: Vec<u64> = rest
         .iter()

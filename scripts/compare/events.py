@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The failures that recovery.sh stages, and the times that come of them."""
+
+import math
+from collections.abc import Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+from lab.report import LabError, say
+
+from . import guests
+
+
+class Event(NamedTuple):
+    name: str
+    # Of each time that it gives.
+    titles: tuple[str, ...]
+    # In seconds.
+    limit: int = 10
+
+
+REPLUG = Event("replug", ("Device replugged",))
+ALL = (
+    REPLUG,
+    Event("short_cut", ("Path back after 1 s",)),
+    Event("long_cut", ("Path back after 6 s",)),
+    Event("restart", ("Host restarted",)),
+    Event("move", ("Address moved",)),
+    Event("silence", ("Silence noticed, busy link", "Silence noticed, idle link")),
+    Event("crowd", ("100 peers redial",), 20),
+)
+
+# Seconds, or None for more than the limit.
+Time = float | None
+
+
+def measure(rds: str, events: Sequence[Event], samples: int, seed: int) -> dict[str, list[Time]]:
+    """The times of each title, in two guests with those modules."""
+    say(f"timing the recovery of {guests.NAMES[rds]}")
+    seconds = 120 + samples * sum(event.limit + 120 for event in events)
+    flags = [f"--peer={rds}", "--memory=2048", f"--timeout={seconds}"]
+    steps = [f"{event.name}:{event.limit}" for event in events]
+    said = guests.run(rds, flags, "recovery.sh", samples, seed, *steps)
+    lines = [line.split() for line in said.splitlines()]
+    expected = [event for event in events for _ in range(samples)]
+    if [words[:1] for words in lines] != [[event.name] for event in expected]:
+        raise LabError(f"expected {len(expected)} results, and got:\n{said}")
+    times: dict[str, list[Time]] = {}
+    for event, words in zip(expected, lines, strict=True):
+        for title, word in zip(event.titles, words[1:], strict=True):
+            times.setdefault(title, []).append(None if word == "never" else int(word) / 1e6)
+    return times
+
+
+def _median(times: Sequence[Time]) -> Time:
+    middle = median(math.inf if time is None else time for time in times)
+    return None if middle == math.inf else middle
+
+
+def compare(samples: int, seed: int) -> list[dict[str, Any]]:
+    """A row for each title."""
+    times = {rds: measure(rds, ALL, samples, seed) for rds in guests.NAMES}
+    return [
+        {
+            "case": title,
+            "limit_seconds": event.limit,
+            "seconds": {rds: times[rds][title] for rds in times},
+            "median_seconds": {rds: _median(times[rds][title]) for rds in times},
+        }
+        for event in ALL
+        for title in event.titles
+    ]
+
+
+def shown(time: Time, limit: int) -> str:
+    return f"more than {limit} s" if time is None else f"{time:.2f} s"
+
+
+def table(rows: Sequence[dict[str, Any]]) -> str:
+    def cell(row: dict[str, Any], rds: str) -> str:
+        times = sorted(row["seconds"][rds], key=lambda time: math.inf if time is None else time)
+        middle, least, most = (
+            shown(time, row["limit_seconds"])
+            for time in (row["median_seconds"][rds], times[0], times[-1])
+        )
+        return middle if least == most else f"{middle} ({least} to {most})"
+
+    lines = ["| Recovery, median and range | C modules | Ours |", "|---|---|---|"]
+    lines += (f"| {row['case']} | {cell(row, 'c')} | {cell(row, 'rust')} |" for row in rows)
+    return "\n".join(lines)

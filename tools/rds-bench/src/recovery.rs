@@ -1,0 +1,241 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The two ends of `scripts/compare/recovery.sh`: an echo, and a stopwatch that talks to it.
+
+use anyhow::{Context, Result, bail, ensure};
+use rds::{Address, PollFd, Socket, info};
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+const PORT: u16 = 4000;
+const POLLIN: i16 = 1;
+/// Between two messages of steady traffic, and between two looks at the list of connections.
+const TICK: Duration = Duration::from_millis(20);
+/// Steady traffic stops at so many unanswered messages, so that no backlog delays the one that
+/// is timed.
+const WINDOW: u64 = 4;
+
+fn bound(address: Ipv4Addr, port: u16) -> Result<Socket> {
+    let socket = Socket::new()?;
+    socket.bind(SocketAddr::from((address, port)))?;
+    Ok(socket)
+}
+
+/// Prints `ready`, and then sends each message back.
+pub fn echo(words: &[&str]) -> Result<()> {
+    let [address] = *words else {
+        bail!("echo needs one address");
+    };
+    let (socket, mut buffer) = (bound(address.parse()?, PORT)?, [0; 8]);
+    println!("ready");
+    loop {
+        let message = socket.recv_from(&mut buffer, 0)?;
+        let from = message.from.context("a message without a sender")?;
+        socket.send_to(&buffer[..message.len], &from.into(), 0)?;
+    }
+}
+
+/// The local addresses that have a link up, by `struct rds_info_connection`.
+fn connected() -> Result<Vec<Ipv4Addr>> {
+    const LOCAL: usize = 16;
+    const FLAGS: usize = 40;
+    const CONNECTED: u8 = 0x04;
+    let local =
+        |record: &[u8]| Ipv4Addr::from(std::array::from_fn::<_, 4, _>(|n| record[LOCAL + n]));
+    let records = info::records(info::CONNECTIONS)?;
+    let up = records.iter().filter(|it| it[FLAGS] & CONNECTED != 0);
+    Ok(up.map(|record| local(record)).collect())
+}
+
+/// A socket, whose messages count from 1.
+struct Caller {
+    address: Ipv4Addr,
+    socket: Socket,
+    sent: u64,
+    echoed: u64,
+    /// The message whose echo `wait` waits for.
+    marked: u64,
+}
+
+impl Caller {
+    fn send(&mut self, to: &Address) -> Result<()> {
+        self.sent += 1;
+        self.socket.send_to(&self.sent.to_ne_bytes(), to, 0)?;
+        Ok(())
+    }
+
+    /// Takes an echo, and returns how many were missing before it.
+    fn receive(&mut self) -> Result<u64> {
+        let mut buffer = [0; 8];
+        let len = match self.socket.recv_from(&mut buffer, 0) {
+            // A congestion update makes a socket readable too.
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(0),
+            message => message?.len,
+        };
+        let (number, due) = (u64::from_ne_bytes(buffer), self.echoed + 1);
+        ensure!(
+            len == buffer.len() && (due..=self.sent).contains(&number),
+            "echo {number} came where {due} was due"
+        );
+        self.echoed = number;
+        Ok(number - due)
+    }
+}
+
+/// The time from an event until a limit.
+struct Span {
+    start: SystemTime,
+    limit: Duration,
+}
+
+impl Span {
+    fn parse(microseconds: &str, seconds: &str) -> Result<Self> {
+        Ok(Self {
+            start: UNIX_EPOCH + Duration::from_micros(microseconds.parse()?),
+            limit: Duration::from_secs(seconds.parse()?),
+        })
+    }
+
+    /// The time so far, or `None` once it is over the limit.
+    fn elapsed(&self) -> Result<Option<Duration>> {
+        Ok(Some(self.start.elapsed()?).filter(|time| *time <= self.limit))
+    }
+}
+
+fn shown(time: Option<Duration>) -> String {
+    time.map_or("never".into(), |time| time.as_micros().to_string())
+}
+
+struct Stopwatch {
+    echo: Address,
+    callers: Vec<Caller>,
+    /// When the first caller's next message of steady traffic is due.
+    pace: Option<Instant>,
+    lost: u64,
+}
+
+impl Stopwatch {
+    /// Carries traffic for at most a tick. With `listen`, returns whether an order has come.
+    fn step(&mut self, listen: bool) -> Result<bool> {
+        let (now, input) = (Instant::now(), std::io::stdin());
+        if self.pace.is_some_and(|due| due <= now) {
+            self.pace = Some(now + TICK);
+            let first = &mut self.callers[0];
+            if first.sent - first.echoed < WINDOW {
+                first.send(&self.echo)?;
+            }
+        }
+        let sockets = self
+            .callers
+            .iter()
+            .map(|it| PollFd::new(&it.socket, POLLIN));
+        let mut fds: Vec<_> = sockets
+            .chain(listen.then(|| PollFd::new(&input, POLLIN)))
+            .collect();
+        rds::poll(&mut fds, self.pace.map_or(TICK, |due| due - now))?;
+        let ready: Vec<_> = fds.iter().map(|fd| fd.ready() != 0).collect();
+        for (caller, _) in self.callers.iter_mut().zip(&ready).filter(|it| *it.1) {
+            self.lost += caller.receive()?;
+        }
+        Ok(ready.get(self.callers.len()) == Some(&true))
+    }
+
+    fn mark(&mut self) -> Result<()> {
+        for caller in &mut self.callers {
+            caller.send(&self.echo)?;
+            caller.marked = caller.sent;
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self, span: &Span) -> Result<Option<Duration>> {
+        while span.elapsed()?.is_some() && self.callers.iter().any(|it| it.echoed < it.marked) {
+            self.step(false)?;
+        }
+        span.elapsed()
+    }
+
+    fn watch(&mut self, span: &Span) -> Result<Vec<Option<Duration>>> {
+        let mut times = vec![None; self.callers.len()];
+        while times.contains(&None) {
+            let up = connected()?;
+            let Some(now) = span.elapsed()? else { break };
+            for (time, caller) in times.iter_mut().zip(&self.callers) {
+                if !up.contains(&caller.address) {
+                    time.get_or_insert(now);
+                }
+            }
+            self.step(false)?;
+        }
+        Ok(times)
+    }
+
+    fn obey(&mut self, order: &[&str]) -> Result<String> {
+        Ok(match *order {
+            ["pace"] => {
+                self.pace = Some(Instant::now());
+                "ok".into()
+            }
+            ["mark"] => self.mark().map(|()| "ok".into())?,
+            ["wait", start, limit] => shown(self.wait(&Span::parse(start, limit)?)?),
+            ["watch", start, limit] => {
+                let times = self.watch(&Span::parse(start, limit)?)?;
+                times.into_iter().map(shown).collect::<Vec<_>>().join(" ")
+            }
+            ["links"] => connected()?.len().to_string(),
+            ["lost"] => self.lost.to_string(),
+            _ => bail!("no such order: {order:?}"),
+        })
+    }
+}
+
+/// Runs `ECHO LOCAL...`, with a socket on each local address. It takes one order at a time from its
+/// input, and answers each with a line.
+///
+/// | Order | |
+/// |---|---|
+/// | `pace` | start steady traffic from the first socket |
+/// | `mark` | send a message from each socket |
+/// | `wait START LIMIT` | the time until the echoes of those have all come |
+/// | `watch START LIMIT` | for each socket, the time until its link is not listed as up |
+/// | `links` | how many links are listed as up |
+/// | `lost` | how many echoes were skipped |
+///
+/// `START` is in microseconds since the epoch, and `LIMIT` in seconds. A time is in microseconds
+/// from `START`, or is `never`.
+pub fn stopwatch(words: &[&str]) -> Result<()> {
+    let [echo, locals @ ..] = words else {
+        bail!("stopwatch needs the echo's address");
+    };
+    ensure!(!locals.is_empty(), "stopwatch needs a local address");
+    // Echoes may still be on their way to the last stopwatch.
+    let port = PORT + (std::process::id() % 60000) as u16;
+    let caller = |word: &&str| {
+        let address = word.parse()?;
+        let socket = bound(address, port)?;
+        socket.generic().set_nonblocking(true)?;
+        Ok(Caller {
+            address,
+            socket,
+            sent: 0,
+            echoed: 0,
+            marked: 0,
+        })
+    };
+    let mut stopwatch = Stopwatch {
+        echo: SocketAddr::from((echo.parse::<Ipv4Addr>()?, PORT)).into(),
+        callers: locals.iter().map(caller).collect::<Result<_>>()?,
+        pace: None,
+        lost: 0,
+    };
+    loop {
+        while !stopwatch.step(true)? {}
+        let mut line = String::new();
+        if std::io::stdin().read_line(&mut line)? == 0 {
+            return Ok(());
+        }
+        let order: Vec<_> = line.split_whitespace().collect();
+        println!("{}", stopwatch.obey(&order)?);
+    }
+}
