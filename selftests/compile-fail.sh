@@ -11,7 +11,7 @@ source selftests/lib.sh
 
 readonly CASES=selftests/compile-fail
 
-# check CRATE [CFG]: type-check a crate with the kernel's flags and kapi's bindings.
+# check CRATE [MISTAKES]: type-check a crate with the kernel's flags and kapi's bindings.
 # CRATE is a path in the lab's root, or relative to the module's objects.
 check() {
 	# shellcheck disable=SC2016
@@ -20,7 +20,7 @@ check() {
 		mkdir -p compile-fail
 		! grep -q ^CONFIG_CC_IS_CLANG=y "$KDIR/.config" || export LLVM=1
 		KAPI_BINDINGS=$PWD/kapi/bindings.rs make -s -C "$KDIR" M="/src/$2" \
-			MO="$PWD/compile-fail" CRATE="$(realpath "$3")" CFG="${4-}"
+			MO="$PWD/compile-fail" CRATE="$(realpath "$3")" WRONG="${4-}"
 	' - "$objects" "$CASES" "$@" 2>&1
 }
 
@@ -34,7 +34,8 @@ draws() {
 
 	shift 2
 	[[ $1 != E0* ]] || { expected="error[$1]: " && shift; }
-	output=$(check "/src/$CASES/cases.rs" "--cfg 'wrong=\"$name\"'") && fail "it compiles"
+	output=$(<"$objects_on_host/compile-fail/$name.said")
+	[[ $output != *'status 0' ]] || fail "it compiles"
 	mapfile -t errors < <(grep -E '^[^ ]+\.rs:[0-9:]+ error' <<<"$output")
 	[[ ${#errors[@]} == 1 && ${errors[0]} == *"$file:"*"$expected"*"$*"* ]] ||
 		fail "expected only '$expected$*' in $file, and got: $output"
@@ -66,10 +67,16 @@ module=$(scripts/build-module --kernel "$LAB_KERNEL") || exit 1
 objects_on_host=${module%/*}
 objects=${objects_on_host#*/checkouts/*/}
 
+mistakes=
 while IFS=: read -r file line; do
 	[[ $line =~ wrong\ =\ \"([a-z0-9_]+)\".*//\ (.*) ]] || continue
 	read -ra words <<<"${BASH_REMATCH[2]}"
 	add_case "${BASH_REMATCH[1]}" draws "${BASH_REMATCH[1]}" "${file##*/}" "${words[@]}"
+	[[ ${LAB_CASE:-${BASH_REMATCH[1]}} != "${BASH_REMATCH[1]}" ]] || mistakes+=" ${BASH_REMATCH[1]}"
 done < <(grep '^ *#\[cfg(.*wrong = ' "$CASES"/*.rs)
+
+# All in one make, which takes as long to start as the compiler to check.
+rm -f "$objects_on_host"/compile-fail/*.said
+[[ ! $mistakes ]] || check "/src/$CASES/cases.rs" "$mistakes" || exit 1
 
 run_cases
