@@ -64,6 +64,7 @@ unplug_at() {
 	rdsctl stress "${STREAM[@]}" --source "${ADDRESS[us]}" "${ADDRESS[c]}" \
 		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/us" &
 	ours=$!
+	outrank_stream
 	wait_for_flow "$CASE_TMP/progress"
 	for _ in 1 2; do
 		on "$1" rdma link delete rdma0

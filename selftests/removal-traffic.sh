@@ -14,6 +14,7 @@ start_stream() {
 	rdsctl stress "${STREAM[@]}" --both-ends --source 192.0.2.1 192.0.2.3 \
 		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/report" &
 	STREAMER=$!
+	outrank_stream
 	wait_for_flow "$CASE_TMP/progress"
 }
 

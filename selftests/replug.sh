@@ -17,6 +17,7 @@ test_stream_survives_and_nothing_is_left() {
 	rdsctl stress "${STREAM[@]}" --both-ends --source 192.0.2.1 192.0.2.3 \
 		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/report" &
 	stream=$!
+	outrank_stream
 	wait_for_flow "$CASE_TMP/progress"
 	for ((cycle = 1; cycle <= CYCLES; cycle++)); do
 		rdma link delete rdma0

@@ -27,6 +27,7 @@ test_sockets_share_one_link() {
 	rdsctl stress "${ENDS[@]}" --sockets 16 --window 2 --size 64 --json \
 		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/report" &
 	stream=$!
+	outrank_stream
 	wait_for_flow "$CASE_TMP/progress"
 	listing=$(rdma resource show qp)
 	finish_stream "$stream" "$CASE_TMP/report"

@@ -56,6 +56,13 @@ wait_for_flow() {
 	done
 }
 
+# outrank_stream: give this shell, and what it starts from now on, about half of a busy CPU.
+#
+# Against a stream's threads and workers, a program takes thirty times as long to start.
+outrank_stream() {
+	busybox renice -n -12 -p "$BASHPID"
+}
+
 # link_up FROM TO: connect from one side, before QPs are counted. If both sides dial, siw can give
 # a new QP the number of one that is just being destroyed, and `rdma resource` then omits it.
 link_up() {
