@@ -66,8 +66,7 @@ expect_balance() {
 # afresh: the sites of an address and of a device are reached only by their first link.
 afresh() {
 	channel close
-	rmmod rds_ib_rs
-	insmod "$RDS_KO"
+	reload_module
 }
 
 test_load() {

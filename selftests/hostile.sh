@@ -9,8 +9,7 @@
 source selftests/lib.sh
 
 staged() {
-	rmmod rds_ib_rs
-	insmod "$RDS_KO"
+	reload_module
 	rds-selftest --staged "$1"
 }
 

@@ -40,6 +40,13 @@ test_restore_undoes_damage() {
 	restore_state
 	test ! -e /sys/class/net/extra
 	expect_standard_device
+
+	ip -batch - <<<$'address add 2001:db8::9/64 dev eth0\nlink set eth0 mtu 1500'
+	tc qdisc add dev eth0 root netem
+	restore_state
+	expect_eq "the IPv6 addresses" "$(ip -6 address show dev eth0 scope global)" ""
+	expect_match "the queueing discipline" "$(tc qdisc show dev eth0 root)" ' 0: root'
+	expect_standard_device
 }
 
 test_restore_brings_the_nic_back() {

@@ -8,7 +8,7 @@
 
 source selftests/lib.sh
 
-vm=(scripts/vm --kernel stock --rds none)
+vm=(scripts/vm --kernel stock --rds none --cpus 1)
 
 # run STATUS OPTION...: leaves the run's streams in $out and $err.
 run() {

@@ -58,6 +58,13 @@ pause() {
 	read -r -t "$1" -u "$_never" _ || true
 }
 
+# reload_module [PARAMETER=VALUE...]: ours. busybox starts much sooner than kmod.
+# shellcheck disable=SC2120
+reload_module() {
+	busybox rmmod rds_ib_rs
+	busybox insmod "$RDS_KO" "$@"
+}
+
 # wait_for SECONDS DESCRIPTION CMD...: repeat CMD until it succeeds.
 wait_for() {
 	local _deadline=$((SECONDS + $1))
@@ -141,9 +148,10 @@ no_leaks() {
 
 	has_kmemleak || return 0
 	# An object is reported once it is 5 s old, and unchanged since the scan before.
-	echo scan >"$control"
+	# A signal ends a scan without a word, so each is in a shell that has no children.
+	(echo scan >"$control")
 	((SECONDS - start > 5)) || pause $((6 - SECONDS + start))
-	echo scan >"$control"
+	(echo scan >"$control")
 	leaks=$(<"$control")
 	[[ $leaks ]] || return 0
 	echo "$leaks"

@@ -157,7 +157,7 @@ in_time() {
 # unload: close the channels, and unload the module.
 unload() {
 	[[ ! ${CHANNELS_PID-} ]] || channel close
-	in_time rmmod rds_ib_rs
+	in_time busybox rmmod rds_ib_rs
 }
 
 # add_device NETDEV

@@ -57,7 +57,8 @@ def _install(kernel: Kernel, ko: Path, entry: Entry) -> None:
     tree = entry.path / "lib/modules" / kernel.modules.name
     shutil.rmtree(tree, ignore_errors=True)
     (tree / INSTALLED).parent.mkdir(parents=True)
-    shutil.copy(ko, tree / INSTALLED)
+    # A guest would read ten times as much for each load.
+    output(root.command(["strip", "--strip-debug", "-o", inside(tree / INSTALLED), inside(ko)]))
     for name in ("kernel", "modules.order", "modules.builtin", "modules.builtin.modinfo"):
         (tree / name).symlink_to(inside(kernel.modules / name))
     output(root.command(["depmod", "-b", inside(entry.path), tree.name]))
