@@ -7,7 +7,7 @@
 
 source selftests/lib.sh
 
-readonly HERE=192.0.2.1 THERE=192.0.2.2
+readonly THERE=192.0.2.2
 
 # The wire
 

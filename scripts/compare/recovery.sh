@@ -8,7 +8,7 @@
 source scripts/compare/recovery-lib.sh
 set -eu -o pipefail
 
-readonly SAMPLES=$1
+readonly HERE=192.0.2.1 SAMPLES=$1
 RANDOM=$2
 
 # vary MILLISECONDS SPREAD: pause for so long, and up to SPREAD more, so that what follows keeps no
