@@ -26,8 +26,8 @@ ALL = (
     Event("long_cut", ("Path back after 6 s",)),
     Event("restart", ("Host restarted",)),
     Event("move", ("Address moved",)),
-    Event("silence", ("Silence noticed, busy link", "Silence noticed, idle link")),
-    Event("crowd", ("100 peers redial",), 20),
+    Event("silence", ("Silence noticed, busy link", "Silence noticed, idle link"), 6),
+    Event("crowd", ("100 peers redial",), 15),
 )
 
 # Seconds, or None for more than the limit.
@@ -38,7 +38,7 @@ def measure(rds: str, events: Sequence[Event], samples: int, seed: int) -> dict[
     """The times of each title, in two guests with those modules."""
     say(f"timing the recovery of {guests.NAMES[rds]}")
     seconds = 120 + samples * sum(event.limit + 120 for event in events)
-    flags = [f"--peer={rds}", "--memory=2048", f"--timeout={seconds}"]
+    flags = [f"--peer={rds}", "--cpus=1", "--memory=2048", f"--timeout={seconds}"]
     steps = [f"{event.name}:{event.limit}" for event in events]
     said = guests.run(rds, flags, "recovery.sh", samples, seed, *steps)
     lines = [line.split() for line in said.splitlines()]

@@ -8,6 +8,8 @@
 source selftests/lib.sh
 
 readonly THERE=192.0.2.2
+# What rdma0 and the addresses are put on.
+netdev=eth0
 
 # The wire
 
@@ -15,7 +17,7 @@ readonly THERE=192.0.2.2
 # by changing a queueing discipline that stays: a packet that meets a new one ends rxe's CM.
 prepare_wire() {
 	unplug
-	modprobe -a sch_netem sch_ingress cls_matchall act_gact macvlan
+	modprobe -a sch_netem sch_ingress cls_matchall act_gact
 	tc -batch - <<<$'qdisc add dev eth0 root netem\nqdisc add dev eth0 ingress'
 	echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
 }
@@ -34,10 +36,29 @@ mend_path() {
 	EOF
 }
 
+# Two adapters, `left` and `right`, on a switch that eth0 is a port of.
+add_adapters() {
+	local name
+
+	ip -batch - <<<$'link add switch up type bridge\nlink set eth0 master switch'
+	for name in left right; do
+		ip -batch - <<-EOF
+			link add $name mtu 4200 up type veth peer name $name-port mtu 4200
+			link set $name-port master switch up
+		EOF
+	done
+	netdev=left
+}
+
+remove_adapters() {
+	[[ $netdev == eth0 ]] || printf 'link delete %s\n' left right switch | ip -batch -
+	netdev=eth0
+}
+
 # The modules
 
 plug() {
-	rdma link add rdma0 type rxe netdev eth0
+	rdma link add rdma0 type rxe netdev "$netdev"
 }
 
 unplug() {
@@ -86,7 +107,7 @@ settle() {
 	[[ $ANSWER != never ]] || fail "no echo came over a sound path"
 }
 
-# Leave both guests without modules and devices.
+# Leave both guests without modules and devices, and this one without addresses.
 clear_stage() {
 	local far
 
@@ -98,6 +119,8 @@ clear_stage() {
 	on_peer bash -ec 'source scripts/compare/recovery-lib.sh; unload' &
 	far=$!
 	unload
+	remove_adapters
+	ip -4 address flush dev eth0
 	wait "$far"
 }
 
@@ -107,9 +130,7 @@ set_stage() {
 	on_peer bash -ec "source scripts/compare/recovery-lib.sh; load; exec rds-bench echo $THERE" \
 		>>/tmp/echo &
 	_echo=$!
-	[[ ! -e /sys/class/net/spare ]] || ip link delete spare
-	ip -4 address flush dev eth0
-	printf 'address add %s/24 dev eth0\n' "$@" | ip -batch -
+	printf "address add %s/24 dev $netdev\n" "$@" | ip -batch -
 	load
 	wait_for 60 "the echo" test -s /tmp/echo
 	start_stopwatch "$@"

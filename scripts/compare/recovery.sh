@@ -101,13 +101,16 @@ event_restart() {
 	time_echo
 }
 
-# The other adapter is a second rxe device, on a netdev with a MAC address of its own.
+# As a cluster manager does, it announces the address from its new adapter.
 event_move() {
+	clear_stage
+	add_adapters
+	set_stage "$HERE"
+	staged=$HERE
+	rdma link add rdma1 type rxe netdev right
 	steady_traffic "$HERE"
-	ip link add spare link eth0 up type macvlan
-	rdma link add rdma1 type rxe netdev spare
-	ip -batch - <<<"address delete $HERE/24 dev eth0"$'\n'"address add $HERE/24 dev spare"
-	busybox arping -q -U -c 1 -I spare "$HERE" &
+	ip -batch - <<<"address delete $HERE/24 dev left"$'\n'"address add $HERE/24 dev right"
+	busybox arping -q -U -c 1 -I right "$HERE" &
 	time_echo
 	staged=
 }
