@@ -122,7 +122,8 @@ impl Peer {
 
     /// Finds out whether a link that is up is still of use.
     fn watch(&self, state: &mut State, now: Millis) -> Result<(), Cause> {
-        let timeout = tunables::peer_timeout() * Millis::from(!hooks::holds_any());
+        let is_watched = !hooks::holds_any();
+        let timeout = tunables::peer_timeout() * Millis::from(is_watched);
         let is_stuck = !state.queue.is_empty() && !state.session.has_delivered();
         let timeout = state.leniency.apply(timeout, is_stuck);
         let finding = state.watch.pulse.poll(now, timeout);
@@ -141,7 +142,7 @@ impl Peer {
             .directory
             .net
             .netdev_with(self.host.address.with_port(0));
-        if netdev != terms.netdev {
+        if is_watched && netdev != terms.netdev {
             return Err(Reason::AddressMoved.into());
         }
         if finding == Finding::Dead {

@@ -39,13 +39,14 @@ t3_flushed_sends_outlive_the_rings() {
 	follow_log
 	ip address add 192.0.2.5/24 dev eth0
 	connect a "$HERE" 192.0.2.5
+	hold Timers
 	# The driver drops what is for an address that it does not have.
 	ip address delete 192.0.2.5/24 dev eth0
 	start_trace "p:rds/completion rxe_cq_post index=+0(\$arg2):x32 status=+8(\$arg2):u32" \
 		"r:rds/polled rxe_poll_cq count=\$retval:s32" \
 		"p:rds/unmap rds_ib_rs:kapi_ib_dma_unmap_single" \
 		"p:rds/send rxe_post_send flags=+32(\$arg2):x32"
-	hold Poll Timers
+	hold Poll
 	channel send a 1 100000
 	await_event "$flushed"
 	note removing
