@@ -11,8 +11,10 @@ mod memory;
 pub mod option;
 mod poll;
 pub mod raw;
+mod record;
 pub mod signal;
 mod socket;
+pub mod status;
 
 pub use memory::{Memory, Span};
 pub use poll::{PollFd, poll};

@@ -61,6 +61,8 @@ fn page(command: &Command, name: &str) -> Result<Vec<u8>> {
     let man = Man::new(command.clone())
         .title(name.to_uppercase())
         .section("8")
+        // An empty date would be left out, and the fields after it would shift.
+        .date(" ")
         .source(concat!("rds_ib_rs ", env!("CARGO_PKG_VERSION")))
         .manual("System Manager's Manual");
     let mut page = Vec::new();

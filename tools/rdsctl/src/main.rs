@@ -1,10 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `rdsctl`: test and measure RDS.
+//! `rdsctl`: inspect, test and measure RDS.
 
+mod devices;
+mod doctor;
 mod generate;
+mod module;
 mod net;
+mod output;
 mod ping;
+mod reset;
+mod snapshot;
+mod stats;
+mod status;
 mod stress;
 mod units;
 
@@ -12,12 +20,17 @@ use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
 
 const AFTER_HELP: &str = "\
+Examples:
+  rdsctl doctor      is this host ready for RDS?
+  rdsctl ping db2    does that host answer?
+  rdsctl status db2  if not, why not?
+
 Exit status:
   0  all is well
-  1  the test failed
+  1  a test failed, a peer is not up, or doctor found a problem
   2  the command could not be run";
 
-/// Test and measure RDS (Reliable Datagram Sockets).
+/// Inspect, test and measure RDS (Reliable Datagram Sockets).
 #[derive(Parser)]
 #[command(version, after_help = AFTER_HELP)]
 struct Cli {
@@ -27,6 +40,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show devices, peers and sockets, and why a peer is down
+    Status(status::Args),
+    /// Show the counters
+    Stats(stats::Args),
+    /// Check this host's set-up, and say how to mend it
+    Doctor(doctor::Args),
+    /// Drop the links to a peer, and dial it again
+    Reset(reset::Args),
     /// Ask a host's RDS module for echoes, and time them
     Ping(ping::Args),
     /// Stream numbered messages, and check every one
@@ -38,6 +59,10 @@ enum Command {
 
 fn main() -> ExitCode {
     let passed = match Cli::parse().command {
+        Command::Status(args) => status::run(&args),
+        Command::Stats(args) => stats::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Reset(args) => reset::run(&args),
         Command::Ping(args) => ping::run(&args),
         Command::Stress(args) => stress::run(args),
         Command::Generate(args) => generate::run(&args, &Cli::command()),
@@ -49,7 +74,7 @@ fn main() -> ExitCode {
             // A reader that has seen enough, such as `head`, deserves no complaint.
             let kind = error.downcast_ref().map(std::io::Error::kind);
             if kind != Some(std::io::ErrorKind::BrokenPipe) {
-                eprintln!("rdsctl: {error:#}");
+                output::complain(format_args!("{error:#}"));
             }
             ExitCode::from(2)
         }

@@ -2,9 +2,74 @@
 
 //! From the names on a command line to bound sockets, with errors that name the cause.
 
+use crate::module;
 use anyhow::{Context, Result, anyhow, bail};
+use nix::net::if_::{if_indextoname, if_nametoindex};
 use rds::Socket;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use serde::{Serialize, Serializer};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::{fmt, io};
+
+/// An address without a port, shown as `ip` and `ping` take it: `fe80::1%eth0`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Host {
+    pub ip: IpAddr,
+    /// The index of a link-local address's netdev; 0 if it has none, or that is not known.
+    pub scope: u32,
+}
+
+impl Host {
+    pub fn new(ip: IpAddr, scope: u32) -> Self {
+        let ip = ip.to_canonical();
+        let scope = if is_link_local(ip) { scope } else { 0 };
+        Self { ip, scope }
+    }
+
+    /// Whether they can be the same, as far as their scopes are known.
+    pub fn matches(self, other: Self) -> bool {
+        self.ip == other.ip && (self.scope == other.scope || self.scope == 0 || other.scope == 0)
+    }
+
+    pub fn with_port(self, port: u16) -> SocketAddr {
+        let mut address = SocketAddr::new(self.ip, port);
+        if let SocketAddr::V6(address) = &mut address {
+            address.set_scope_id(self.scope);
+        }
+        address
+    }
+}
+
+impl From<SocketAddr> for Host {
+    fn from(address: SocketAddr) -> Self {
+        match address {
+            SocketAddr::V4(_) => Self::new(address.ip(), 0),
+            SocketAddr::V6(v6) => Self::new(address.ip(), v6.scope_id()),
+        }
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { ip, scope } = *self;
+        if scope == 0 {
+            return write!(f, "{ip}");
+        }
+        match if_indextoname(scope) {
+            Ok(name) if !name.is_empty() => write!(f, "{ip}%{}", name.to_string_lossy()),
+            _ => write!(f, "{ip}%{scope}"),
+        }
+    }
+}
+
+impl Serialize for Host {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+pub fn is_link_local(ip: IpAddr) -> bool {
+    matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+}
 
 /// The two addresses of a conversation, both with port 0.
 ///
@@ -18,13 +83,19 @@ pub struct Route {
 impl Route {
     /// Resolves both names. Without a `source`, the routing table chooses it.
     pub fn find(source: Option<&str>, peer: &str) -> Result<Self> {
-        let peers = resolve(peer)?;
+        // A netdev that is named for one end holds for both.
+        let mut scoped = [source, Some(peer)].into_iter().flatten();
+        let scope = match scoped.find(|name| name.contains('%')) {
+            Some(name) => hosts(name)?[0].scope,
+            None => 0,
+        };
+        let peers = resolve(peer, scope)?;
         let Some(source) = source else {
             let mut routes = peers.iter().map(|&peer| Self::by_routing_table(peer));
             let first = routes.next().context("the name has no address")?;
             return first.or_else(|error| routes.find_map(Result::ok).ok_or(error));
         };
-        for local in resolve(source)? {
+        for local in resolve(source, scope)? {
             if let Some(&peer) = peers.iter().find(|peer| peer.is_ipv4() == local.is_ipv4()) {
                 return Ok(Self { local, peer });
             }
@@ -53,17 +124,39 @@ impl Route {
 }
 
 /// Returns the addresses of `name`, IPv4 first: every RDS module speaks that.
-fn resolve(name: &str) -> Result<Vec<SocketAddr>> {
-    let found = (name, 0)
+pub fn hosts(name: &str) -> Result<Vec<Host>> {
+    let bare = name.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+    let bare = bare.unwrap_or(name);
+    if let Some((_, netdev)) = bare.split_once('%') {
+        if netdev.parse::<u32>().is_err() && if_nametoindex(netdev).is_err() {
+            bail!("cannot resolve {name}: there is no netdev '{netdev}'");
+        }
+    }
+    if let Ok(address) = name.parse::<SocketAddr>() {
+        bail!("{name} has a port: give only {}", Host::from(address));
+    }
+    let found = (bare, 0)
         .to_socket_addrs()
         .with_context(|| format!("cannot resolve {name}"))?;
-    let mut found: Vec<_> = found.collect();
-    found.retain(|address| !address.ip().is_unspecified() && !address.ip().is_multicast());
+    let mut found: Vec<_> = found.map(Host::from).collect();
+    found.retain(|host| !host.ip.is_unspecified() && !host.ip.is_multicast());
     if found.is_empty() {
         bail!("{name} is not the address of one host");
     }
-    found.sort_by_key(SocketAddr::is_ipv6);
+    found.sort_by_key(|host| host.ip.is_ipv6());
     Ok(found)
+}
+
+/// Like [`hosts`], for addresses to bind or send to. `scope` serves those that need one.
+fn resolve(name: &str, scope: u32) -> Result<Vec<SocketAddr>> {
+    let complete = |host: Host| {
+        let host = Host::new(host.ip, if host.scope == 0 { scope } else { host.scope });
+        if is_link_local(host.ip) && host.scope == 0 {
+            bail!("{host} is link-local: name its netdev, as in {host}%eth0");
+        }
+        Ok(host.with_port(0))
+    };
+    hosts(name)?.into_iter().map(complete).collect()
 }
 
 pub fn with_port(mut address: SocketAddr, port: u16) -> SocketAddr {
@@ -73,12 +166,8 @@ pub fn with_port(mut address: SocketAddr, port: u16) -> SocketAddr {
 
 /// Opens a socket that is bound to `local`.
 pub fn bind(local: SocketAddr) -> Result<Socket> {
-    let socket = Socket::new().map_err(|error| match error.raw_os_error() {
-        Some(libc::EAFNOSUPPORT) => anyhow!("no RDS module is loaded (try: modprobe rds_ib_rs)"),
-        Some(libc::EMFILE) => anyhow!("too many sockets for the open-file limit (see: ulimit -n)"),
-        _ => anyhow!(error).context("cannot open an RDS socket"),
-    })?;
-    let ip = local.ip();
+    let socket = module::open()?;
+    let ip = Host::from(local);
     socket
         .bind(local)
         .map_err(|error| match error.raw_os_error() {
@@ -90,4 +179,51 @@ pub fn bind(local: SocketAddr) -> Result<Socket> {
             _ => anyhow!(error).context(format!("cannot bind to {local}")),
         })?;
     Ok(socket)
+}
+
+/// Says why a message to `to` was not accepted.
+pub fn send_error(error: io::Error, to: SocketAddr) -> anyhow::Error {
+    let hint = match error.raw_os_error() {
+        Some(libc::ENOSPC) => ", as the module's max_peers may be reached",
+        _ => "",
+    };
+    anyhow!(error).context(format!("cannot send to {}{hint}", Host::from(to)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(name: &str) -> String {
+        hosts(name).map_or_else(|error| error.to_string(), |found| found[0].to_string())
+    }
+
+    #[test]
+    fn addresses_as_people_type_them() {
+        assert_eq!(shown("[2001:db8::1]"), "2001:db8::1");
+        assert_eq!(shown("::ffff:192.0.2.1"), "192.0.2.1");
+        assert_eq!(shown("fe80::1%lo"), "fe80::1%lo");
+        assert_eq!(shown("fe80::1%1"), "fe80::1%lo");
+        assert!(shown("fe80::1%absent0").ends_with("no netdev 'absent0'"));
+        assert!(shown("192.0.2.1:4000").ends_with("give only 192.0.2.1"));
+        assert!(shown("0.0.0.0").ends_with("not the address of one host"));
+    }
+
+    #[test]
+    fn one_scope_serves_both_ends() {
+        for (source, peer) in [("fe80::1%lo", "fe80::2"), ("fe80::1", "fe80::2%lo")] {
+            let route = Route::find(Some(source), peer).unwrap();
+            assert_eq!(Host::from(route.local).scope, 1);
+            assert_eq!(Host::from(route.peer).scope, 1);
+        }
+        let error = Route::find(Some("fe80::1"), "fe80::2").err().unwrap();
+        assert!(error.to_string().contains("name its netdev"));
+    }
+
+    #[test]
+    fn an_unknown_scope_matches_any() {
+        let on = |scope| Host::new("fe80::1".parse().unwrap(), scope);
+        assert!(on(0).matches(on(2)) && on(2).matches(on(0)) && on(2).matches(on(2)));
+        assert!(!on(1).matches(on(2)));
+    }
 }

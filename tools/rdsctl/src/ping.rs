@@ -5,7 +5,9 @@
 //! An answer is an empty message, so nothing in it says which ping it belongs to. Each
 //! outstanding ping therefore has a socket to itself.
 
-use crate::net::{self, Route};
+use crate::net::{self, Host, Route};
+use crate::output::complain;
+use crate::status::why_no_answer;
 use crate::units::{parse_limit, parse_time};
 use anyhow::{Context, Result};
 use rds::{PollFd, Socket};
@@ -17,6 +19,9 @@ const MAX_OUTSTANDING: usize = 256;
 
 /// How late a signal that arrives just before a wait may be noticed.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
+
+/// The least time between two looks at the peer's status.
+const EXPLAIN_EVERY: Duration = Duration::from_secs(1);
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -93,6 +98,8 @@ struct Pinger<'a> {
     outstanding: Vec<Ping>,
     sent: u64,
     answers: Times,
+    /// When we last looked why there is no answer, and what we said.
+    explained: Option<(Instant, String)>,
 }
 
 impl Pinger<'_> {
@@ -106,7 +113,7 @@ impl Pinger<'_> {
         let sent = Instant::now();
         socket
             .send_to(&[], &to.into(), libc::MSG_DONTWAIT)
-            .with_context(|| format!("cannot send to {}", to.ip()))?;
+            .map_err(|error| net::send_error(error, to))?;
         self.outstanding.push(Ping {
             socket,
             seq: self.sent,
@@ -134,8 +141,10 @@ impl Pinger<'_> {
                 let time = waited.as_secs_f64() * 1e3;
                 self.answers.add(time);
                 self.idle.push(ping.socket);
+                self.explained = None;
                 format!("answer from {peer}: seq={seq} time={time:.3} ms")
             } else if waited >= self.args.timeout {
+                self.explain();
                 // Closing the socket withdraws the ping, and keeps a late answer from being
                 // taken for another's.
                 format!("no answer from {peer}: seq={seq}")
@@ -148,6 +157,22 @@ impl Pinger<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Says why there is no answer, unless that is said already.
+    fn explain(&mut self) {
+        let last = self.explained.as_ref();
+        if last.is_some_and(|(when, _)| when.elapsed() < EXPLAIN_EVERY) {
+            return;
+        }
+        let if_up = "that host may have net.rds.ping_enable off";
+        let Some(why) = why_no_answer(self.route, if_up) else {
+            return;
+        };
+        if last.is_none_or(|(_, said)| *said != why) {
+            complain(format_args!("{}: {why}", Host::from(self.route.peer)));
+        }
+        self.explained = Some((Instant::now(), why));
     }
 
     fn is_answered(&self, ping: &Ping) -> Result<bool> {
@@ -206,6 +231,7 @@ pub fn run(args: &Args) -> Result<bool> {
         outstanding: Vec::new(),
         sent: 0,
         answers: Times::default(),
+        explained: None,
     };
     crate::catch_stop_signals()?;
     let (local, peer) = (route.local.ip(), route.peer.ip());
@@ -233,7 +259,7 @@ pub fn run(args: &Args) -> Result<bool> {
                 Err(error) if pinger.sent == 1 => return Err(error),
                 // The device may have gone, and may come back.
                 Err(error) => {
-                    eprintln!("rdsctl: seq={}: {error:#}", pinger.sent);
+                    complain(format_args!("seq={}: {error:#}", pinger.sent));
                     due = due.max(now + LONGEST_WAIT);
                 }
             }
@@ -247,6 +273,10 @@ pub fn run(args: &Args) -> Result<bool> {
             .flatten();
         pinger.collect(wakes.map(|at| at - now).fold(LONGEST_WAIT, Duration::min))?;
     }
-    pinger.summarize(start.elapsed())?;
+    let elapsed = start.elapsed();
+    if pinger.answers.count == 0 && !pinger.outstanding.is_empty() {
+        pinger.explain();
+    }
+    pinger.summarize(elapsed)?;
     Ok(pinger.answers.count >= args.deadline.and(args.count).unwrap_or(1))
 }

@@ -67,6 +67,29 @@ pub fn format_size(bytes: f64) -> String {
         })
 }
 
+/// Shows a time with the precision that a reader needs: `0.42 ms`, `3.5 s`, `2 h 5 min`.
+pub fn format_time(seconds: f64) -> String {
+    let whole = seconds as u64;
+    match whole {
+        0 if seconds == 0.0 => "0 s".into(),
+        0 if seconds < 0.01 => format!("{:.2} ms", seconds * 1e3),
+        0 => format!("{:.0} ms", seconds * 1e3),
+        1..10 => format!("{seconds:.1} s"),
+        10..60 => format!("{whole} s"),
+        60..3600 => format!("{} min {} s", whole / 60, whole % 60),
+        3600..86400 => format!("{} h {} min", whole / 3600, whole % 3600 / 60),
+        _ => format!("{} d {} h", whole / 86400, whole % 86400 / 3600),
+    }
+}
+
+/// `1 peer`, `2 peers`.
+pub fn counted(count: impl Into<u64>, noun: &str) -> String {
+    match count.into() {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -93,5 +116,17 @@ mod tests {
             assert!(parse_time(text).is_err(), "{text}");
         }
         assert!(parse_limit("0").is_err());
+        assert_eq!(
+            [0.00042, 0.25, 3.5, 59.9, 61.0, 7500.0, 90000.0].map(format_time),
+            [
+                "0.42 ms",
+                "250 ms",
+                "3.5 s",
+                "59 s",
+                "1 min 1 s",
+                "2 h 5 min",
+                "1 d 1 h"
+            ]
+        );
     }
 }

@@ -6,8 +6,11 @@ use super::Args;
 use super::lane::{End, Phase};
 use super::report::Report;
 use super::sender::Event;
+use crate::net::Route;
+use crate::status::why_no_answer;
 use anyhow::{Context, Result};
-use std::io::{self, IsTerminal};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -89,19 +92,27 @@ impl Monitor<'_> {
         let peer = self.ends[0].peer;
         let timed_out = quiet >= self.args.timeout;
         let seconds = self.args.timeout.as_secs_f64();
+        let explained = |what: String| {
+            let local = self.ends[0].local;
+            let if_up = "no rdsctl stress seems to run on that port";
+            Some(Err(match why_no_answer(Route { local, peer }, if_up) {
+                Some(why) => format!("{what}: {why}"),
+                None => what,
+            }))
+        };
         match slowest {
             Phase::Closed => Some(Ok(())),
             Phase::Parted if quiet >= LINGER => Some(Ok(())),
-            _ if self.met.is_none() && self.finishing.is_some() => Some(Err(format!(
-                "stopped before a partner answered from {peer}"
-            ))),
+            _ if self.met.is_none() && self.finishing.is_some() => {
+                explained(format!("stopped before a partner answered from {peer}"))
+            }
             _ if !timed_out => None,
             Phase::Settled | Phase::Parted => Some(Ok(())),
             _ if self.args.persist => Some(Ok(())),
-            _ if fastest == Phase::Waiting => Some(Err(format!(
+            _ if fastest == Phase::Waiting => explained(format!(
                 "no partner answered from {peer} within {seconds} s"
-            ))),
-            _ => Some(Err(format!("stalled: nothing arrived for {seconds} s"))),
+            )),
+            _ => explained(format!("stalled: nothing arrived for {seconds} s")),
         }
     }
 }
@@ -128,7 +139,10 @@ pub fn watch(args: &Args, near: &End, far: Option<&End>) -> Result<Report> {
         activity: (0, Instant::now()),
         longest_stall: Duration::ZERO,
     };
-    let terminal = io::stderr().is_terminal();
+    // It draws only on a terminal.
+    let progress = ProgressBar::new_spinner()
+        .with_style(ProgressStyle::with_template("{wide_msg}")?)
+        .with_finish(ProgressFinish::AndClear);
     loop {
         let update = near.common.ticks.get() % TICKS_PER_UPDATE == 0;
         let outcome = monitor.tick();
@@ -140,16 +154,15 @@ pub fn watch(args: &Args, near: &End, far: Option<&End>) -> Result<Report> {
                 replace(path, &format!("{sent} {delivered} {received}\n"))
                     .with_context(|| format!("cannot write {}", path.display()))?;
             }
-            if terminal {
+            if !progress.is_hidden() {
                 let line = match monitor.met {
-                    _ if outcome.is_some() => String::new(),
                     None => format!("waiting for a partner at {}", near.peer),
                     Some(met) => format!(
                         "{} s: {sent} sent, {delivered} delivered, {received} received",
                         met.elapsed().as_secs()
                     ),
                 };
-                eprint!("\r{line}\x1b[K");
+                progress.set_message(line);
             }
         }
         if let Some(outcome) = outcome {

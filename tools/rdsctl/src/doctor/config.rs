@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What decides whether a module loads: the kernel's settings, and modprobe's.
+
+use crate::devices::{entries, read};
+use crate::module::{self, Module};
+use anyhow::Result;
+use std::collections::BTreeMap;
+use std::fs::{self, OpenOptions};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The C modules, in an order in which they unload.
+pub const C_MODULES: [&str; 3] = ["rds_rdma", "rds_tcp", "rds"];
+
+/// A setting that names a module.
+#[derive(Debug, PartialEq)]
+pub struct Rule {
+    pub module: String,
+    pub effect: Effect,
+    /// A file, or the kernel's command line.
+    pub origin: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    LoadAtBoot,
+    /// Only `modprobe` by name loads it.
+    Blacklist,
+    /// Not even that does.
+    Forbid,
+}
+
+#[derive(Default)]
+pub struct Config {
+    pub release: String,
+    pub loaded: Option<Module>,
+    pub c_modules: Vec<&'static str>,
+    pub is_c_built_in: bool,
+    /// Whether opening a socket would load `rds`, were it not blocked.
+    pub c_autoloads: bool,
+    /// `None` if this kernel's modules cannot be seen, as in a container.
+    pub is_installed: Option<bool>,
+    pub is_loading_disabled: bool,
+    /// `None` if the kernel takes unsigned modules.
+    pub signature: Option<Signature>,
+    pub rules: Vec<Rule>,
+}
+
+pub struct Signature {
+    /// Empty if the installed module is unsigned; `None` if `modinfo` cannot say.
+    pub signer: Option<String>,
+    /// Whether the log has a refusal of a key. The kernel does not say which module had it.
+    pub was_key_refused: bool,
+}
+
+impl Config {
+    pub fn read(loaded: Option<Module>) -> Result<Self> {
+        let names = nix::sys::utsname::uname()?;
+        let release = names.release().to_string_lossy().into_owned();
+        let index = |name: &str| read(format!("/lib/modules/{release}/{name}"));
+        let lockdown = read("/sys/kernel/security/lockdown");
+        let needs_signature = lockdown.is_some_and(|it| !it.contains("[none]"))
+            || read("/sys/module/module/parameters/sig_enforce").is_some_and(|it| it == "Y");
+
+        let mut rules = command_line_rules(&read("/proc/cmdline").unwrap_or_default());
+        for (origin, text) in texts(conf_files("modprobe.d")) {
+            rules.extend(modprobe_rules(&text, &origin));
+        }
+        let mut lists = conf_files("modules-load.d");
+        lists.push("/etc/modules".into());
+        for (origin, text) in texts(lists) {
+            let names = text.lines().filter_map(|it| it.split_whitespace().next());
+            rules.extend(names.map(|name| Rule::new(name, Effect::LoadAtBoot, &origin)));
+        }
+
+        let c_modules = C_MODULES.into_iter();
+        Ok(Self {
+            loaded,
+            c_modules: c_modules.filter(|it| module::is_loaded(it)).collect(),
+            is_c_built_in: index("modules.builtin").is_some_and(|it| it.contains("/rds.ko")),
+            c_autoloads: index("modules.alias").is_some_and(|it| it.contains(" net-pf-21 rds")),
+            is_installed: index("modules.dep").map(|it| it.contains("/rds_ib_rs.ko")),
+            is_loading_disabled: read("/proc/sys/kernel/modules_disabled")
+                .is_some_and(|it| it == "1"),
+            signature: needs_signature.then(|| Signature {
+                signer: signer(),
+                was_key_refused: log_has("module with unavailable key is rejected"),
+            }),
+            rules,
+            release,
+        })
+    }
+
+    /// The first rule with one of `effects` on `module`.
+    pub fn rule(&self, module: &str, effects: &[Effect]) -> Option<&Rule> {
+        let mut rules = self.rules.iter();
+        rules.find(|rule| rule.module == module && effects.contains(&rule.effect))
+    }
+}
+
+impl Rule {
+    pub fn new(module: &str, effect: Effect, origin: &str) -> Self {
+        Self {
+            module: module.replace('-', "_"),
+            effect,
+            origin: origin.into(),
+        }
+    }
+}
+
+/// The `*.conf` files of the directories called `name`. One in `/etc` hides its namesake in `/usr`.
+fn conf_files(name: &str) -> Vec<PathBuf> {
+    let roots = ["/lib", "/usr/lib", "/usr/local/lib", "/run", "/etc"].iter();
+    let files = roots.flat_map(|root| entries(&Path::new(root).join(name)));
+    let files: BTreeMap<_, _> = files.filter(|it| it.0.ends_with(".conf")).collect();
+    files.into_values().collect()
+}
+
+/// The name and the text of each that can be read.
+fn texts(files: Vec<PathBuf>) -> impl Iterator<Item = (String, String)> {
+    files.into_iter().filter_map(|path| {
+        let text = String::from_utf8_lossy(&fs::read(&path).ok()?).into();
+        Some((path.display().to_string(), text))
+    })
+}
+
+fn modprobe_rules(text: &str, origin: &str) -> Vec<Rule> {
+    let rule = |line: &str| {
+        let (module, effect) = match line.split_whitespace().collect::<Vec<_>>()[..] {
+            ["blacklist", module, ..] => (module, Effect::Blacklist),
+            // Any other command may well load it.
+            ["install", module, command, ..]
+                if matches!(command.rsplit('/').next(), Some("true" | "false")) =>
+            {
+                (module, Effect::Forbid)
+            }
+            _ => return None,
+        };
+        Some(Rule::new(module, effect, origin))
+    };
+    text.replace("\\\n", "").lines().filter_map(rule).collect()
+}
+
+fn command_line_rules(line: &str) -> Vec<Rule> {
+    let mut rules = Vec::new();
+    for (key, names) in line.split_whitespace().filter_map(|it| it.split_once('=')) {
+        let effect = match key.replace('-', "_").as_str() {
+            "module_blacklist" => Effect::Forbid,
+            "modprobe.blacklist" => Effect::Blacklist,
+            "modules_load" => Effect::LoadAtBoot,
+            _ => continue,
+        };
+        let origin = format!("{key}= on the kernel's command line");
+        rules.extend(names.split(',').map(|it| Rule::new(it, effect, &origin)));
+    }
+    rules
+}
+
+fn signer() -> Option<String> {
+    // A user's PATH often lacks it.
+    let output = ["/usr/sbin/modinfo", "/sbin/modinfo", "modinfo"]
+        .iter()
+        .find_map(|it| {
+            Command::new(it)
+                .args(["-F", "signer", "rds_ib_rs"])
+                .output()
+                .ok()
+        })?;
+    let signer = String::from_utf8_lossy(&output.stdout);
+    output.status.success().then(|| signer.trim().into())
+}
+
+/// False too without the right to read the kernel's log.
+fn log_has(text: &str) -> bool {
+    let mut options = OpenOptions::new();
+    let log = options.read(true).custom_flags(libc::O_NONBLOCK);
+    log.open("/dev/kmsg").is_ok_and(|log| {
+        let mut lines = BufReader::new(log).lines().map_while(Result::ok);
+        lines.any(|line| line.contains(text))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn effects(rules: &[Rule]) -> Vec<(&str, Effect)> {
+        rules.iter().map(|it| (&*it.module, it.effect)).collect()
+    }
+
+    #[test]
+    fn reads_modprobe_files() {
+        let text = "# blacklist a\n  blacklist\trds-ib-rs\r\ninstall rds \\\n /bin/true\n\
+                    install b /sbin/modprobe --ignore-install b\noptions c d=1\nblacklist\n";
+        assert_eq!(
+            effects(&modprobe_rules(text, "")),
+            [("rds_ib_rs", Effect::Blacklist), ("rds", Effect::Forbid)]
+        );
+    }
+
+    #[test]
+    fn reads_the_command_line() {
+        let rules = command_line_rules("quiet module_blacklist=a,rds modprobe.blacklist=b root=c");
+        let (forbid, blacklist) = (Effect::Forbid, Effect::Blacklist);
+        assert_eq!(
+            effects(&rules),
+            [("a", forbid), ("rds", forbid), ("b", blacklist)]
+        );
+    }
+}

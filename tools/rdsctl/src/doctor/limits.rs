@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Limits that are too low for some programs, or that have been met.
+
+use super::{Findings, Level};
+use crate::devices::read;
+use crate::snapshot::Snapshot;
+use crate::units::format_size;
+use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit};
+
+/// The largest region pins 257 pages.
+const REGION_BYTES: u64 = 257 * 4096;
+
+/// Counters that should stay 0: the finding's id, the counter, what it counts, and the fix.
+const COUNTERS: [(&str, &str, &str, &str); 5] = [
+    (
+        "max_peers_reached",
+        "conn_peer_limit",
+        "peers were refused for the module's max_peers",
+        "put 'options rds_ib_rs max_peers=N' in /etc/modprobe.d, and load it again",
+    ),
+    (
+        "receive_memory_reached",
+        "ib_rx_alloc_limit",
+        "messages were refused for lack of receive memory",
+        "raise the sysctl net.rds.ib.max_recv_allocation, or have programs read sooner",
+    ),
+    (
+        "socket_overflowed",
+        "recv_refused",
+        "messages were refused for a full socket, which holds up their link",
+        "find the socket with rdsctl status; have its program read sooner, or raise SO_RCVBUF",
+    ),
+    (
+        "bad_frames",
+        "recv_bad_frame",
+        "frames broke the protocol",
+        "the kernel log names the sender (see: dmesg)",
+    ),
+    (
+        "bad_requests",
+        "conn_bad_request",
+        "requests to connect broke the protocol",
+        "the kernel log names the sender (see: dmesg)",
+    ),
+];
+
+pub fn check(snapshot: &Snapshot, findings: &mut Findings) -> Result<()> {
+    let before = findings.0.len();
+    let buffers = [
+        ("wmem_max", "send a message larger than that"),
+        ("rmem_max", "have more than that unread before senders wait"),
+    ];
+    for (name, what) in buffers {
+        let is_low = |&bytes: &u64| bytes < rds::MAX_MESSAGE as u64;
+        if let Some(bytes) = sysctl(&format!("core/{name}")).filter(is_low) {
+            let size = format_size(bytes as f64);
+            findings.add(
+                Level::Warning,
+                name,
+                format!("net.core.{name} is {size}: without CAP_NET_ADMIN, no socket can {what}"),
+                format!("sysctl net.core.{name}=4194304, and the same in /etc/sysctl.d"),
+            );
+        }
+    }
+    let (memlock, _) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
+    if memlock < REGION_BYTES {
+        findings.add(
+            Level::Warning,
+            "memlock",
+            format!(
+                "RLIMIT_MEMLOCK is {} here: without CAP_IPC_LOCK, regions and zero-copy sends \
+                 can pin no more",
+                format_size(memlock as f64)
+            ),
+            "raise ulimit -l, memlock in /etc/security/limits.conf, or a service's LimitMEMLOCK=",
+        );
+    }
+    if sysctl("rds/peer_timeout_ms") == Some(0) {
+        findings.add(
+            Level::Note,
+            "peer_timeout_off",
+            "net.rds.peer_timeout_ms is 0, so a peer that goes silent is noticed late or never",
+            "sysctl net.rds.peer_timeout_ms=3000",
+        );
+    }
+    if sysctl("rds/ping_enable") == Some(0) {
+        findings.add(
+            Level::Note,
+            "pings_off",
+            "net.rds.ping_enable is 0, so this host answers no RDS ping",
+            "sysctl net.rds.ping_enable=1",
+        );
+    }
+    if snapshot.module.is_some() {
+        let counters = crate::stats::counters()?;
+        for (id, name, what, fix) in COUNTERS {
+            if let Some(count @ 1..) = counters.get(name) {
+                let text = format!("since the module was loaded, {what} ({name} is {count})");
+                findings.add(Level::Warning, id, text, fix);
+            }
+        }
+    }
+    if findings.0.len() == before {
+        findings.ok("limits", "no limit is low, or has been met");
+    }
+    Ok(())
+}
+
+fn sysctl(name: &str) -> Option<u64> {
+    read(format!("/proc/sys/net/{name}"))?.parse().ok()
+}

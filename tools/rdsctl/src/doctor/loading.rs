@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Is `rds_ib_rs` loaded, and would it load again?
+
+use super::config::{C_MODULES, Config, Effect, Signature};
+use super::{Findings, Level};
+use crate::module::Module;
+
+const OURS: &str = "rds_ib_rs";
+const BLOCKS: [Effect; 2] = [Effect::Blacklist, Effect::Forbid];
+
+pub fn check(config: &Config, findings: &mut Findings) {
+    match config.loaded {
+        Some(Module::Ours) => findings.ok("module_loaded", "rds_ib_rs is loaded"),
+        Some(Module::C) if config.is_c_built_in => findings.add(
+            Level::Problem,
+            "c_modules_loaded",
+            "the C implementation of RDS is built into this kernel, so rds_ib_rs cannot load",
+            "boot a kernel with CONFIG_RDS=m, or without it",
+        ),
+        Some(Module::C) => findings.add(
+            Level::Problem,
+            "c_modules_loaded",
+            "the C modules hold AF_RDS, so rds_ib_rs cannot load",
+            format!(
+                "put 'install rds /bin/false' in /etc/modprobe.d, and reboot. Unloading them \
+                 crashes the kernel if they have a connection; only if rdsctl status shows no \
+                 peer: rmmod {} && modprobe rds_ib_rs",
+                config.c_modules.join(" ")
+            ),
+        ),
+        None => findings.add(
+            Level::Problem,
+            "module_not_loaded",
+            "rds_ib_rs is not loaded",
+            "modprobe rds_ib_rs",
+        ),
+    }
+    obstacles(config, findings);
+    if config.is_installed.is_some() {
+        next_boot(config, findings);
+    }
+}
+
+/// What keeps `modprobe rds_ib_rs` from working.
+fn obstacles(config: &Config, findings: &mut Findings) {
+    let is_loaded = config.loaded == Some(Module::Ours);
+    let level = if is_loaded {
+        Level::Warning
+    } else {
+        Level::Problem
+    };
+    let release = &config.release;
+    match config.is_installed {
+        Some(true) => findings.ok(
+            "module_installed",
+            format!("rds_ib_rs is installed for kernel {release}"),
+        ),
+        Some(false) => findings.add(
+            level,
+            "module_not_installed",
+            format!("rds_ib_rs is not installed for kernel {release}"),
+            "install its DKMS package and this kernel's headers, then: dkms autoinstall. \
+             Or, in its source: make && make install",
+        ),
+        None => findings.add(
+            Level::Note,
+            "modules_not_visible",
+            format!("/lib/modules/{release} has no index, so the installation was not checked"),
+            "in a container, run this on the host; after an upgrade, reboot; else: depmod",
+        ),
+    }
+    if config.is_loading_disabled && !is_loaded {
+        findings.add(
+            level,
+            "loading_disabled",
+            "kernel.modules_disabled is set, so no module loads until the next boot",
+            "name rds_ib_rs in /etc/modules-load.d, and reboot",
+        );
+    }
+    if let Some(rule) = config.rule(OURS, &[Effect::Forbid]) {
+        findings.add(
+            level,
+            "module_blocked",
+            format!("rds_ib_rs is kept from loading by {}", rule.origin),
+            "remove it from there",
+        );
+    } else if let Some(rule) = config.rule(OURS, &[Effect::Blacklist]) {
+        findings.add(
+            Level::Warning,
+            "module_blocked",
+            format!(
+                "rds_ib_rs is blacklisted by {}, so it does not load at boot",
+                rule.origin
+            ),
+            "remove it from there",
+        );
+    }
+    if let Some(signature) = &config.signature {
+        if config.is_installed == Some(true) {
+            signed(signature, is_loaded, level, findings);
+        }
+    }
+}
+
+fn signed(signature: &Signature, is_loaded: bool, level: Level, findings: &mut Findings) {
+    let enrol = "mokutil --import /var/lib/dkms/mok.pub, or your own key; \
+                 then reboot, and confirm it on the console";
+    match signature.signer.as_deref() {
+        Some("") => findings.add(
+            level,
+            "module_unsigned",
+            "this kernel loads only signed modules, and the installed rds_ib_rs is not signed",
+            format!("build it with DKMS, which signs it, and enrol that key: {enrol}"),
+        ),
+        _ if is_loaded => {}
+        Some(signer) if signature.was_key_refused => findings.add(
+            level,
+            "signature_refused",
+            format!("the kernel has refused a module's key, and rds_ib_rs is signed by '{signer}'"),
+            format!("enrol that key: {enrol}"),
+        ),
+        _ => findings.add(
+            Level::Note,
+            "signature_needed",
+            "this kernel loads only modules that are signed with a key that it trusts",
+            format!("if modprobe says that the key was rejected: {enrol}"),
+        ),
+    }
+}
+
+/// Which of the two would have AF_RDS after a reboot.
+fn next_boot(config: &Config, findings: &mut Findings) {
+    let c_block = config.rule("rds", &BLOCKS);
+    let at_boot = |module| config.rule(module, &[Effect::LoadAtBoot]);
+    // A blacklist does not keep `rds` from being loaded as another's dependency.
+    let rival = C_MODULES.into_iter().filter_map(at_boot).find(|rule| {
+        config.rule(&rule.module, &BLOCKS).is_none()
+            && config.rule("rds", &[Effect::Forbid]).is_none()
+    });
+    if let Some(rule) = rival {
+        findings.add(
+            Level::Warning,
+            "c_modules_at_boot",
+            format!(
+                "{} is loaded at boot by {}, and keeps rds_ib_rs out",
+                rule.module, rule.origin
+            ),
+            "name rds_ib_rs there in its place",
+        );
+    } else if at_boot(OURS).is_none() {
+        findings.add(
+            Level::Note,
+            "not_loaded_at_boot",
+            "no list of modules has rds_ib_rs loaded at boot, and it never loads by itself",
+            "echo rds_ib_rs >/etc/modules-load.d/rds_ib_rs.conf",
+        );
+    }
+    match c_block {
+        None if config.c_autoloads => findings.add(
+            Level::Warning,
+            "c_modules_autoload",
+            "a program that opens an RDS socket before rds_ib_rs is loaded gets the C module",
+            "echo blacklist rds >/etc/modprobe.d/no-c-rds.conf",
+        ),
+        // Whoever loads ours at boot has blocked the C modules to make room for it.
+        Some(rule) if at_boot(OURS).or(config.rule(OURS, &BLOCKS)).is_none() => findings.add(
+            Level::Note,
+            "blocklist_misses_us",
+            format!(
+                "rds is blocked by {}, which does not cover rds_ib_rs",
+                rule.origin
+            ),
+            "only if that is meant to rule out all RDS, block rds_ib_rs there too",
+        ),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::config::Rule;
+
+    /// The faults of a sound host after `change`.
+    fn faults(change: impl FnOnce(&mut Config)) -> Vec<(&'static str, Level)> {
+        let mut config = Config {
+            loaded: Some(Module::Ours),
+            is_installed: Some(true),
+            rules: vec![Rule::new(OURS, Effect::LoadAtBoot, "")],
+            ..Config::default()
+        };
+        change(&mut config);
+        let mut findings = Findings::default();
+        check(&config, &mut findings);
+        findings.faults()
+    }
+
+    #[test]
+    fn a_refused_key_counts_only_while_the_module_is_out() {
+        let with = |loaded, was_key_refused| {
+            faults(|config| {
+                config.loaded = loaded;
+                config.signature = Some(Signature {
+                    signer: Some("DKMS module signing key".into()),
+                    was_key_refused,
+                });
+            })
+            .pop()
+        };
+        assert_eq!(with(Some(Module::Ours), true), None);
+        assert_eq!(
+            with(None, true),
+            Some(("signature_refused", Level::Problem))
+        );
+        assert_eq!(with(None, false), Some(("signature_needed", Level::Note)));
+    }
+
+    #[test]
+    fn a_blacklist_stops_the_autoload_but_not_a_dependency() {
+        let with = |rules: &[(&str, Effect)]| {
+            faults(|config| {
+                config.c_autoloads = true;
+                let rules = rules.iter().map(|it| Rule::new(it.0, it.1, ""));
+                config.rules.extend(rules);
+            })
+        };
+        let at_boot = ("rds_rdma", Effect::LoadAtBoot);
+        assert_eq!(with(&[]), [("c_modules_autoload", Level::Warning)]);
+        assert_eq!(with(&[("rds", Effect::Forbid), at_boot]), []);
+        assert_eq!(
+            with(&[("rds", Effect::Blacklist), at_boot]),
+            [("c_modules_at_boot", Level::Warning)]
+        );
+    }
+
+    #[test]
+    fn a_container_is_no_problem() {
+        assert_eq!(
+            faults(|config| config.is_installed = None),
+            [("modules_not_visible", Level::Note)]
+        );
+    }
+}

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why a link went down or an attempt failed, in plain words.
+
+use serde::Serialize;
+
+/// The name, the words and the advice for each value from 1 up.
+const KNOWN: [(&str, &str, &str); 16] = [
+    (
+        "no_route",
+        "no route through an RDMA device",
+        "add a route to it on the netdev of the local address (see: ip route get)",
+    ),
+    (
+        "unreachable",
+        "unreachable: no answer to ARP or neighbour discovery",
+        "check the address, that the host is on, and the cables and VLANs (see: ip neighbour)",
+    ),
+    (
+        "not_listening",
+        "nothing listening: the host answers, but not for RDS",
+        "load an RDS module on that host: modprobe rds_ib_rs",
+    ),
+    (
+        "rejected",
+        "rejected by its RDS module",
+        "run rdsctl doctor on that host, and read its kernel log: it may have reached max_peers",
+    ),
+    (
+        "timed_out",
+        "timed out: the request to connect got no answer",
+        "check that its address is on an active RDMA device, and that no firewall drops RDMA \
+         (RoCE uses UDP port 4791)",
+    ),
+    (
+        "silent",
+        "it stopped answering",
+        "check that host and the path to it; if it was only slow, raise net.rds.peer_timeout_ms",
+    ),
+    (
+        "device_removed",
+        "local device removed",
+        "bring the device or its driver back, or move the local address to another (see: rdma link)",
+    ),
+    (
+        "no_device",
+        "the local address is on no RDMA device",
+        "put the address back on a netdev that has one (see: rdma link, ip address)",
+    ),
+    (
+        "address_moved",
+        "the local address moved to another netdev",
+        "check that this netdev has an active RDMA device (see: rdma link)",
+    ),
+    (
+        "disconnected",
+        "disconnected by the other side",
+        "run rdsctl status on that host for its reason",
+    ),
+    (
+        "broken",
+        "the connection broke",
+        "check the path for loss, and that both hosts and the switches have the same MTU",
+    ),
+    (
+        "violation",
+        "the other side broke the protocol",
+        "read the kernel log for what it did (see: dmesg)",
+    ),
+    (
+        "denied",
+        "access to a remote region was denied",
+        "find the program that uses a stale cookie, or a range outside its region",
+    ),
+    (
+        "renewed",
+        "renewed, to have refused messages sent again",
+        "find the program that does not read its socket (see: rdsctl status)",
+    ),
+    (
+        "reset",
+        "reset by an administrator",
+        "wait for the next attempt",
+    ),
+    ("local_error", "local error", OTHERWISE),
+];
+
+const OTHERWISE: &str = "read the kernel log (see: dmesg)";
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Reason {
+    #[serde(rename = "reason")]
+    pub name: &'static str,
+    pub code: u16,
+    pub text: String,
+    #[serde(skip)]
+    pub advice: &'static str,
+}
+
+impl Reason {
+    /// Returns `None` for 0, which is no reason.
+    pub fn new(code: u16) -> Option<Self> {
+        let (name, text, advice) = match KNOWN.get(usize::from(code.checked_sub(1)?)) {
+            Some(&(name, text, advice)) => (name, text.into(), advice),
+            None => ("unknown", format!("unknown reason {code}"), OTHERWISE),
+        };
+        Some(Self {
+            name,
+            code,
+            text,
+            advice,
+        })
+    }
+
+    pub(super) fn needs_errno(&self) -> bool {
+        matches!(self.name, "local_error" | "unknown")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_those_of_the_interface() {
+        let page = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../docs/status-interface.md"
+        );
+        let page = std::fs::read_to_string(page).unwrap();
+        for code in 1..=100 {
+            let name = Reason::new(code).unwrap().name;
+            let row = page.split_once(&format!("\n| {code} | `"));
+            let documented = row.and_then(|(_, rest)| rest.split('`').next());
+            assert_eq!(name, documented.unwrap_or("unknown"));
+        }
+        assert_eq!(Reason::new(0), None);
+    }
+}

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `rdsctl stats`.
+
+mod prometheus;
+
+use crate::module::{self, Module};
+use crate::output::{print, print_json};
+use crate::snapshot::Snapshot;
+use anyhow::{Context, Result};
+use serde_json::json;
+use std::collections::BTreeMap;
+
+const AFTER_HELP: &str = "\
+Examples:
+  rdsctl stats                the counters that are not 0
+  rdsctl stats --json         all of them, for scripts
+  rdsctl stats --prometheus   those and gauges for each peer, for a collector
+
+  Counters cover the whole host since the module was loaded, and gauges this
+  network namespace.
+
+Exit status:
+  0  they were shown
+  2  an error, such as no RDS module";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+#[group(multiple = false)]
+pub struct Args {
+    /// Show the counters that are 0 too
+    #[arg(short, long)]
+    all: bool,
+    /// Print one line of JSON, with every counter
+    #[arg(short, long)]
+    json: bool,
+    /// Print every counter, and gauges, in Prometheus's text format
+    #[arg(short, long)]
+    prometheus: bool,
+}
+
+pub type Counters = BTreeMap<String, u64>;
+
+pub fn counters() -> Result<Counters> {
+    let all = module::open()?.counters();
+    Ok(all
+        .context("cannot read the counters")?
+        .into_iter()
+        .collect())
+}
+
+pub fn run(args: &Args) -> Result<bool> {
+    let counters = counters()?;
+    if args.json {
+        print_json(&json!({"module": Module::loaded(), "counters": counters}))?;
+    } else if args.prometheus {
+        print(&prometheus::render(&counters, &Snapshot::of_module()?))?;
+    } else {
+        let shown = counters.iter().filter(|it| args.all || *it.1 != 0);
+        let lines = shown.map(|(name, value)| format!("{name:<32} {value:>20}\n"));
+        print(&lines.collect::<Vec<_>>().concat())?;
+    }
+    Ok(true)
+}

@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counters and gauges in Prometheus's text exposition format.
+
+use super::Counters;
+use crate::snapshot::{Peer, Snapshot, State};
+use std::collections::BTreeSet;
+
+/// A name after `rds_peer_`, its help, and its value if that is known.
+type PeerMetric = (&'static str, &'static str, fn(&Peer) -> Option<f64>);
+
+const PEER_METRICS: [PeerMetric; 10] = [
+    ("up", "Whether the link is up.", |peer| {
+        Some(f64::from(peer.state == State::Up))
+    }),
+    (
+        "state_seconds",
+        "Time since the link came up or went down.",
+        |peer| peer.state_seconds,
+    ),
+    (
+        "reconnects_total",
+        "Links that came up, after the first.",
+        |peer| Some(peer.reconnects? as f64),
+    ),
+    (
+        "failed_attempts",
+        "Attempts that failed since the link was last up.",
+        |peer| Some(peer.failed_attempts?.into()),
+    ),
+    ("queued_bytes", "Bytes that are not yet sent.", |peer| {
+        Some(peer.queued_bytes? as f64)
+    }),
+    (
+        "queued_messages",
+        "Messages that are not yet sent.",
+        |peer| Some(peer.queued_messages? as f64),
+    ),
+    (
+        "unacked_bytes",
+        "Bytes that are sent and not acknowledged.",
+        |peer| Some(peer.unacked_bytes? as f64),
+    ),
+    (
+        "unacked_messages",
+        "Messages that are sent and not acknowledged.",
+        |peer| Some(peer.unacked_messages? as f64),
+    ),
+    (
+        "round_trip_seconds",
+        "The last heartbeat's round trip.",
+        |peer| peer.round_trip_seconds,
+    ),
+    (
+        "congested",
+        "Whether a port of the peer is congested.",
+        |peer| (peer.flags.is_some()).then(|| peer.has_flag("congested").into()),
+    ),
+];
+
+#[derive(Default)]
+struct Page {
+    text: String,
+    families: BTreeSet<String>,
+}
+
+impl Page {
+    /// Adds a family, whose samples are pairs of labels and a value. A scraper refuses a page that
+    /// repeats a family or a series, so the first of each stands.
+    fn add<V: ToString>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (String, V)>,
+    ) {
+        let name = format!("rds_{name}").replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let mut samples = samples.into_iter().peekable();
+        if samples.peek().is_none() || !self.families.insert(name.clone()) {
+            return;
+        }
+        let is_counter = name.ends_with("_total");
+        let kind = if is_counter { "counter" } else { "gauge" };
+        self.text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
+        let mut seen = BTreeSet::new();
+        for (labels, value) in samples.filter(|sample| seen.insert(sample.0.clone())) {
+            self.text += &format!("{name}{labels} {}\n", value.to_string());
+        }
+    }
+}
+
+fn labels(pairs: &[(&str, &str)]) -> String {
+    let pair = |&(name, value): &(&str, &str)| {
+        let value = value.replace('\\', r"\\").replace('"', "\\\"");
+        format!("{name}=\"{}\"", value.replace('\n', r"\n"))
+    };
+    let pairs: Vec<_> = pairs.iter().map(pair).collect();
+    format!("{{{}}}", pairs.join(","))
+}
+
+fn peer_labels(peer: &Peer, more: &[(&str, &str)]) -> String {
+    let (local, remote) = (peer.local.to_string(), peer.remote.to_string());
+    let tos = peer.tos.map(|tos| tos.to_string()).unwrap_or_default();
+    let own = [("local", &*local), ("remote", &remote), ("tos", &tos)];
+    labels(&[&own, more].concat())
+}
+
+pub fn render(counters: &Counters, snapshot: &Snapshot) -> String {
+    let mut page = Page::default();
+    let module = snapshot.module.iter();
+    let module = module.map(|module| (labels(&[("module", module.name())]), 1));
+    page.add("module_info", "The module that provides RDS.", module);
+    for (name, value) in counters {
+        let help = format!("The module's counter {}.", name.replace(['\\', '\n'], "_"));
+        page.add(&format!("{name}_total"), &help, [(String::new(), value)]);
+    }
+    let sockets = [(String::new(), snapshot.sockets.len())];
+    page.add("sockets", "Sockets that are open.", sockets);
+
+    let ports = || {
+        snapshot.devices.iter().map(|port| {
+            let pairs = [("device", &*port.name), ("port", &port.port.to_string())];
+            (labels(&pairs), port)
+        })
+    };
+    let active = ports().map(|(labels, port)| (labels, u8::from(port.is_active())));
+    page.add("device_active", "Whether the port is active.", active);
+    let links = ports().map(|(labels, port)| (labels, port.links));
+    page.add("device_links", "Links that are up on the port.", links);
+
+    // Nothing waits for an idle peer, so it must not set off an alert for being down.
+    let peers = || snapshot.peers.iter().filter(|it| it.state != State::Idle);
+    for (name, help, value) in PEER_METRICS {
+        let samples = peers().filter_map(|peer| Some((peer_labels(peer, &[]), value(peer)?)));
+        page.add(&format!("peer_{name}"), help, samples);
+    }
+    let down = peers().filter(|peer| peer.state != State::Up);
+    let reasons = down.filter_map(|peer| {
+        let reason = peer.last_error.as_ref()?.reason.name;
+        Some((peer_labels(peer, &[("reason", reason)]), 1))
+    });
+    page.add("peer_error_info", "Why a link is not up.", reasons);
+    page.text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::snapshot::samples::{peer, snapshot};
+
+    #[test]
+    fn follows_the_format() {
+        let counters = [("a-b", u64::MAX), ("a_b", 2)].map(|it| (it.0.into(), it.1));
+        let peers = vec![peer(0, 3, 1), peer(0, 3, 1), peer(2, 0, 2), peer(3, 0, 3)];
+        let text = render(&counters.into(), &snapshot(peers));
+
+        let (mut families, mut series) = (Vec::new(), BTreeSet::new());
+        for line in text.lines().filter(|line| !line.starts_with("# HELP ")) {
+            let (left, right) = line.rsplit_once(' ').unwrap();
+            if let Some(name) = left.strip_prefix("# TYPE ") {
+                assert!(!families.contains(&name), "{line}");
+                assert_eq!(right == "counter", name.ends_with("_total"), "{line}");
+                families.push(name);
+            } else {
+                assert_eq!(left.split('{').next().as_ref(), families.last());
+                assert!(
+                    series.insert(left) && right.parse::<f64>().is_ok(),
+                    "{line}"
+                );
+            }
+        }
+        assert!(text.contains("\nrds_a_b_total 18446744073709551615\n"));
+        assert!(text.contains("tos=\"1\",reason=\"not_listening\"} 1\n"));
+        assert_eq!(text.matches("\nrds_peer_up{").count(), 2);
+    }
+
+    #[test]
+    fn escapes_labels() {
+        assert_eq!(labels(&[("a", "\\\"\n")]), r#"{a="\\\"\n"}"#);
+    }
+}
