@@ -35,7 +35,7 @@ crash() {
 }
 
 test_usage_errors() {
-	says 0 'ping.*stress' --help
+	says 0 'status.*stats.*doctor.*reset.*ping.*stress.*Examples' --help
 	says 2 'at most 1 MiB' stress --size 2M $B
 	says 2 'not a size' stress --size 8x $B
 	says 2 'not a time' ping -i soon $B
@@ -101,6 +101,22 @@ test_stress_counts() {
 	says 0 'sent +5 messages.*round trip.*0 lost.*PASS' stress --both-ends -I $A $A -d send -c 5
 }
 
+test_stress_shows_progress_on_a_terminal() {
+	TERM=xterm script -qec "rdsctl stress --both-ends -I $A $B --rate 10 --duration 0.5" \
+		"$CASE_TMP/screen" >/dev/null
+	expect_match "the screen" "$(<"$CASE_TMP/screen")" ' s: [0-9]+ sent, .*PASS'
+}
+
+test_closed_pipes() {
+	local closed
+
+	exec {closed}> >(:)
+	wait $!
+	expect_status 2 rdsctl ping -c 1 -I $A $B 1>&"$closed" 2>"$CASE_TMP/errors"
+	expect_eq "its errors" "$(<"$CASE_TMP/errors")" ""
+	expect_status 2 rdsctl ping -I $ABSENT $B 2>&"$closed"
+}
+
 test_stress_rate_and_duration() {
 	local report=$CASE_TMP/report seconds sent
 
@@ -143,7 +159,8 @@ test_stress_signal_ends_both_with_the_tail_checked() {
 }
 
 test_stress_fails_without_a_partner() {
-	says 1 "FAIL: no partner answered from $B:4000" stress -I $A $B --timeout 0.5
+	link_up $A $B
+	says 1 "FAIL: no partner answered from $B:4000 .*: the link is up" stress -I $A $B --timeout 0.5
 	start other $B $A --sockets 2
 	says 1 'FAIL: --sockets is 1 here and 2' stress -I $A $B
 }
