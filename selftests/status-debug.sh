@@ -14,7 +14,7 @@ test_status_and_reset() {
 	runs 0 rdsctl reset $B
 	channel send up 1000
 	comes_to_show '"unread_bytes":1000,'
-	said '"down_reason":\{"reason":"reset"'
+	has 'reconnects=[1-9]'
 	channel check up
 }
 

@@ -61,3 +61,14 @@ has() {
 want() {
 	rdsctl ping --count 1 --timeout 300 --source "$1" "$2" &>/dev/null &
 }
+
+# fails_with PEER REASON WORDS: both forms of the status give that reason.
+fails_with() {
+	comes_to_show "\"last_error\":\\{\"reason\":\"$2\"" "$1"
+	has 'state="(waiting|connecting)"' 'failed_attempts=[1-9][0-9]*' seconds_ago=N \
+		state_seconds=N round_trip_seconds=null frame_bytes=null
+	said "\"(next_attempt|give_up)_seconds\":$NUMBER"
+	runs 1 rdsctl status "$1"
+	said "$1 from [^ ]*: DOWN for [0-9]" "last error +$3" 'attempts +(next in|connecting)'
+	fits
+}

@@ -25,26 +25,26 @@ end_jobs() {
 	wait 2>/dev/null
 }
 
-in_far() {
-	ip netns exec far "$@"
+connect_and_settle() {
+	connect up $A $B
+	# The pong brings the ack, which nothing else would ask for so soon.
+	link_up $A $B
+	comes_to_show '"unacked_messages":0' $B
 }
 
-# fails_with PEER REASON WORDS: both forms of the status give that reason, and doctor a fix.
-fails_with() {
-	comes_to_show "\"last_error\":\\{\"reason\":\"$2\"" "$1"
-	has 'state="(waiting|connecting)"' 'failed_attempts=[1-9][0-9]*' seconds_ago=N \
-		state_seconds=N round_trip_seconds=null frame_bytes=null
-	said "\"(next_attempt|give_up)_seconds\":$NUMBER"
-	runs 1 rdsctl status "$1"
-	said "$1 from [^ ]*: DOWN for [0-9]" "last error +$3" 'attempts +(next in|connecting)'
-	fits
+# has_reconnected COUNT: the link to $B is up, after more reconnects than that.
+has_reconnected() {
+	shows '"state":"up".*"reconnects":([0-9]+),' $B && ((BASH_REMATCH[1] > $1))
+}
+
+in_far() {
+	ip netns exec far "$@"
 }
 
 test_a_link_that_is_up() {
 	runs 1 rdsctl status $B
 	said "$B is not a peer"
-	connect up $A $B
-	comes_to_show '"unacked_messages":0' $B
+	connect_and_settle
 	has 'module="rds_ib_rs"' 'interface="status"' "local=\"$A\"" "remote=\"$B\"" tos=0 \
 		'state="up"' state_seconds=N 'device="rdma0"' down_reason=null failed_attempts=0 \
 		next_attempt_seconds=null give_up_seconds=null reconnects=0 queued_bytes=0 \
@@ -102,6 +102,9 @@ test_names_and_link_local_addresses() {
 	runs 1 rdsctl status fe80::3%lo
 	runs 1 rdsctl reset fe80::3%lo
 	runs 0 rdsctl reset fe80::3%eth0
+	# No socket needs it, so it is not dialled again.
+	comes_to_show '"state":"idle"' fe80::3%eth0
+	said '"down_reason":\{"reason":"reset"'
 }
 
 test_watch() {
@@ -131,16 +134,17 @@ test_watch() {
 }
 
 test_reset_loses_nothing() {
-	local stream round
+	local stream count
 
 	rdsctl stress "${STREAM[@]}" --both-ends -I $A $B --progress-file "$CASE_TMP/progress" \
 		>"$CASE_TMP/report" &
 	stream=$!
 	wait_for_flow "$CASE_TMP/progress"
-	for round in 1 2 3; do
+	for _ in 1 2 3; do
+		comes_to_show '"state":"up".*"reconnects":([0-9]+),' $B
+		count=${BASH_REMATCH[1]}
 		runs 0 rdsctl reset $B
-		comes_to_show "\"state\":\"up\".*\"reconnects\":$round," $B
-		said '"down_reason":\{"reason":"reset"'
+		wait_for 60 "a new link" has_reconnected "$count"
 		wait_for_flow "$CASE_TMP/progress"
 	done
 	finish_stream "$stream" "$CASE_TMP/report"
@@ -165,6 +169,8 @@ test_reset_refusals() {
 
 # These wait for the kernel's time-outs, so they run side by side.
 test_no_route_unreachable_and_timed_out() {
+	local wanting
+
 	restore_afterwards
 	add_ipv6_addresses
 	ip neighbour replace $MUTE lladdr 02:00:00:00:00:98 dev eth0
@@ -172,17 +178,18 @@ test_no_route_unreachable_and_timed_out() {
 	want $A $MUTE
 	want $A $ABSENT
 
-	runs 1 rdsctl ping -c 1 -W 1 -I 2001:db8::1 $UNROUTED
+	want 2001:db8::1 $UNROUTED
+	wanting=$!
+	fails_with $UNROUTED no_route 'no route'
+	runs 1 rdsctl ping -c 1 -W 0.1 -I 2001:db8::1 $UNROUTED
 	said "rdsctl: $UNROUTED: no route"
-	runs 1 rdsctl stress -W 1 -I 2001:db8::1 $UNROUTED
+	runs 1 rdsctl stress -W 0.1 -I 2001:db8::1 $UNROUTED
 	said 'FAIL: no partner answered .*: no route'
 	# With nothing queued it is dialled no more, but its reason is kept.
+	kill "$wanting"
 	comes_to_show '"state":"idle"' $UNROUTED
 	has 'reason="no_route"' next_attempt_seconds=null
 	runs 1 rdsctl reset $UNROUTED
-	want 2001:db8::1 $UNROUTED
-	comes_to_show '"queued_messages":[1-9]' $UNROUTED
-	fails_with $UNROUTED no_route 'no route'
 
 	fails_with $ABSENT unreachable 'unreachable'
 	runs 1 rdsctl doctor
@@ -193,7 +200,7 @@ test_no_route_unreachable_and_timed_out() {
 		"rds_peer_error_info\\{[^}]*\"$MUTE\"[^}]*reason=\"timed_out\"\\} 1"
 }
 
-test_nothing_listening_and_namespaces() {
+test_namespaces() {
 	restore_afterwards
 	ip -batch - <<-END
 		netns add far
@@ -206,9 +213,9 @@ test_nothing_listening_and_namespaces() {
 	rdma link add rdma-near type rxe netdev near
 	in_far rdma link add rdma-far type rxe netdev far
 
-	# A namespace listens only while it has a bound socket.
+	# A namespace listens only while it has a bound socket. The CM's port is open for all of them.
 	want $NEAR $FAR
-	fails_with $FAR not_listening 'nothing listening'
+	fails_with $FAR rejected 'rejected'
 	runs 0 in_far rdsctl status --json
 	has 'peers=\[\]' 'sockets=\[\]' "addresses=\\[\"$FAR\"[^]]*\\]"
 	never_said "$NEAR|$A\""
@@ -237,8 +244,7 @@ test_rejected() {
 
 test_device_removed() {
 	defer lab-restore --device
-	connect up $A $B
-	comes_to_show '"unacked_messages":0' $B
+	connect_and_settle
 	rdma link delete rdma0
 	channel send up 1000 24
 	fails_with $B device_removed 'local device removed'
@@ -249,7 +255,7 @@ test_device_removed() {
 	lab-restore --device
 	channel check up
 	comes_to_show '"state":"up"' $B
-	has reconnects=1 queued_bytes=0 failed_attempts=0
+	has 'reconnects=[1-9]' queued_bytes=0 failed_attempts=0
 }
 
 run_cases

@@ -23,8 +23,9 @@ const KNOWN: [(&str, &str, &str); 16] = [
     ),
     (
         "rejected",
-        "rejected by its RDS module",
-        "run rdsctl doctor on that host, and read its kernel log: it may have reached max_peers",
+        "rejected by the other side",
+        "run rdsctl doctor on that host: it may have reached max_peers, or the address may be in a \
+         network namespace that has no bound RDS socket",
     ),
     (
         "timed_out",
