@@ -17,7 +17,7 @@ test_nothing_listening() {
 	runs 1 rdsctl ping -w 0.2 -I $A $PEER
 	said "rdsctl: $PEER: nothing listening"
 	runs 1 rdsctl doctor
-	said "PROBLEM +$PEER from $A is down.*fix: load an RDS module on that host"
+	said "PROBLEM +$PEER from $A has been down.*fix: load an RDS module on that host"
 
 	on_peer modprobe rds_ib_rs
 	comes_to_show '"state":"up"' $PEER

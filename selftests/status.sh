@@ -193,7 +193,7 @@ test_no_route_unreachable_and_timed_out() {
 
 	fails_with $ABSENT unreachable 'unreachable'
 	runs 1 rdsctl doctor
-	said "PROBLEM +$ABSENT from $A is down for [^:]*: unreachable[^:]*:[^:]*fix: check the address"
+	said "PROBLEM +$ABSENT from $A has been down for [^:]*:[[:space:]]+unreachable[^:]*:[^:]*fix: check the address"
 	fails_with $MUTE timed_out 'timed out'
 	runs 0 rdsctl stats --prometheus
 	said "rds_peer_up\\{[^}]*\"$MUTE\"[^}]*\\} 0" \

@@ -165,7 +165,7 @@ impl Pinger<'_> {
         if last.is_some_and(|(when, _)| when.elapsed() < EXPLAIN_EVERY) {
             return;
         }
-        let if_up = "that host may have net.rds.ping_enable off";
+        let if_up = "has net.rds.ping_enable off";
         let Some(why) = why_no_answer(self.route, if_up) else {
             return;
         };

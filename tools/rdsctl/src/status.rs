@@ -149,8 +149,8 @@ fn wait_until(due: Instant) -> bool {
     false
 }
 
-/// Says why nothing comes back over `route`, if the module knows. `if_up` is the likely cause when
-/// the link is sound.
+/// Says why nothing comes back over `route`, if the module knows. `if_up` is what the other host
+/// probably does, if the link is sound.
 pub fn why_no_answer(route: Route, if_up: &str) -> Option<String> {
     let peers = Snapshot::take().ok()?.peers;
     let peer = peers.iter().find(|peer| {
@@ -164,10 +164,7 @@ pub fn why_no_answer(route: Route, if_up: &str) -> Option<String> {
         (State::Up, _) if peer.has_flag("congested") => {
             "the link is up, but a port there is congested".into()
         }
-        (State::Up, _) if peer.unacked_messages.is_some_and(|count| count > 0) => {
-            format!("the link is up, so the host is slow, or {if_up}")
-        }
-        (State::Up, _) => format!("the link is up, so {if_up}"),
+        (State::Up, _) => format!("the link is up, so that host is slow, or {if_up}"),
         (_, Some(failure)) => failure.words(),
         _ if peer.failed_attempts.is_some() => "the first attempt to connect has not ended".into(),
         _ => "not connected, and this RDS module does not say why".into(),

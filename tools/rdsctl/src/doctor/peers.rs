@@ -42,10 +42,10 @@ fn down(peer: &Peer, findings: &mut Findings) {
         // `RDS_INFO` lists connections that nothing needs, too.
         (None, _) => peer.queued_messages.max(peer.unacked_messages) != Some(0),
     };
-    let mut text = format!("{} is down", peer.title());
-    if let Some(seconds) = peer.state_seconds {
-        text += &format!(" for {}", format_time(seconds));
-    }
+    let mut text = match peer.state_seconds.map(format_time) {
+        Some(time) => format!("{} has been down for {time}", peer.title()),
+        None => format!("{} is down", peer.title()),
+    };
     let mut fix = "run rdsctl doctor on that host, and check the path to it";
     if let Some(failure) = &peer.last_error {
         text += &format!(": {}", failure.words());

@@ -94,7 +94,7 @@ impl Monitor<'_> {
         let seconds = self.args.timeout.as_secs_f64();
         let explained = |what: String| {
             let local = self.ends[0].local;
-            let if_up = "no rdsctl stress seems to run on that port";
+            let if_up = "runs no rdsctl stress on that port";
             Some(Err(match why_no_answer(Route { local, peer }, if_up) {
                 Some(why) => format!("{what}: {why}"),
                 None => what,
