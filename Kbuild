@@ -29,7 +29,6 @@ quiet_cmd_kapi_bindgen = BINDGEN $@
       cmd_kapi_bindgen = $(BINDGEN) $< --rust-target 1.85 --use-core \
 	--ctypes-prefix kernel::ffi --no-layout-tests --no-doc-comments --no-debug '.*' \
 	--no-prepend-enum-name --formatter none \
-	$$(grep -h '^--opaque-type' $(srctree)/rust/bindgen_parameters) \
 	$$(grep -v '^\#' $(src)/kapi/bindgen_parameters) -o $@ -- \
 	$(NOSTDINC_FLAGS) $(LINUXINCLUDE) -include $(srctree)/include/linux/compiler_types.h \
 	$(filter -D% -std=% -m64 -fms-% -fshort-wchar -funsigned-char,$(c_flags)) \

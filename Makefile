@@ -1,6 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-#   make [KDIR=DIR]      build the module against a kernel tree, without the lab
+# To build and install (docs/install.md):
+#
+#   make [KDIR=DIR]      the module and, if there is a cargo, rdsctl
+#   make modules [KDIR=DIR]
+#   make rdsctl
+#   make install [DESTDIR=DIR] [PREFIX=DIR] [SIGN_KEY=FILE SIGN_CERT=FILE]
+#   make uninstall [DESTDIR=DIR] [PREFIX=DIR]
+#   make deb [OUT=DIR]   the Debian packages, in dist/
 #   make clean
 #
 # These use the lab, which sets itself up (docs/lab.md):
@@ -16,6 +23,11 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 KERNEL ?= debug
+PREFIX ?= /usr/local
+CARGO ?= cargo
+
+# A path as one word for the shell, with a leading ~ expanded.
+path = '$(subst ','\'',$(if $(filter ~/%,$(firstword $1)),$(HOME)$(patsubst ~%,%,$1),$1))'
 
 # A module must be built with the compiler that built its kernel.
 config = $(wildcard $(KDIR)/.config) /dev/null
@@ -25,13 +37,31 @@ toolchain = $(if $(shell grep '^CONFIG_CC_IS_CLANG=y' $(config)),LLVM=1, \
 	$(addprefix CC=,$(notdir $(shell which $(kernel_cc) 2>/dev/null))))
 endif
 
-.PHONY: modules clean demo test lint module bench conformance mutants soak
+.PHONY: all modules rdsctl install uninstall deb clean
+.PHONY: demo test lint module bench conformance mutants soak
+
+# The module needs neither cargo nor a network, so it does not fail with rdsctl, which needs both.
+# With MO=DIR, nothing is written here.
+all: modules
+ifndef MO
+	@command -v $(CARGO) >/dev/null && packaging/build-rdsctl.sh || \
+		echo "rds_ib_rs: the module is built, but not rdsctl, which needs cargo 1.85 or later" >&2
+endif
 
 modules:
-	@scripts/lab/check-kdir.sh $(KDIR)
-	$(MAKE) -C $(KDIR) M=$(CURDIR) $(toolchain) modules
+	+@packaging/kbuild.sh $(call path,$(KDIR)) M=$(call path,$(CURDIR)) $(toolchain) modules
+
+rdsctl:
+	@packaging/build-rdsctl.sh
+
+install uninstall:
+	@$(foreach name,KDIR DESTDIR PREFIX,$(name)=$(call path,$($(name)))) packaging/install.sh $@
+
+deb:
+	@packaging/build-deb.sh $(call path,$(or $(OUT),dist))
 
 clean:
+	rm -rf target/rdsctl
 	if [ -e $(KDIR)/Makefile ]; then $(MAKE) -C $(KDIR) M=$(CURDIR) $(toolchain) clean; \
 	elif [ -e modules.order ]; then echo "name the kernel tree with KDIR=DIR" >&2; exit 1; fi
 

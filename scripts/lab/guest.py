@@ -13,9 +13,9 @@ import socket
 import subprocess
 import time
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from . import kernels, module, qemu, streams
+from . import clean_root, kernels, module, qemu, root, streams
 from .cache import inside
 from .console import Console
 from .options import Setup
@@ -32,14 +32,28 @@ class Guest:
         self.sinks: dict[int, streams.Sink] = {}
         self.ports: dict[str, socket.socket] = {}
         self._setup = setup
-        self._kernel = kernels.ensure(setup.kernel)
         self._payload = run / "payload"
         self._process: subprocess.Popen[bytes] | None = None
-        self._modules = self._kernel.modules
+        self._path = [f"{inside(self._payload)}/bin", "/src/scripts/lab/guest/bin"]
+        if setup.root:
+            root.ensure()
+            self._image = qemu.OTHER_ROOT / clean_root.image(setup.root).relative_to(setup.root)
+            self._modules = qemu.OTHER_MODULES
+            # What is installed there comes before the checkout's programs.
+            self._path = ["/usr/local/bin", "/usr/sbin", "/usr/bin", *self._path]
+        else:
+            kernel = kernels.ensure(setup.kernel)
+            self._image = inside(kernel.path / "vmlinuz")
+            self._modules = self._lab_modules(kernel)
+            self._path += ["/usr/sbin", "/usr/bin"]
+
+    def _lab_modules(self, kernel: kernels.Kernel) -> PurePosixPath:
         # A guest with other modules may still swap them for ours.
-        if setup.rds == "rust" or module.exists():
-            self._modules = self._payload / f"{name}-modules"
-            module.snapshot(self._kernel, setup.hooks, self._modules)
+        if self._setup.rds != "rust" and not module.exists():
+            return inside(kernel.modules)
+        tree = self._payload / f"{self.name}-modules"
+        module.snapshot(kernel, self._setup.hooks, tree)
+        return inside(tree)
 
     def _write_settings(self, command: Sequence[str], peer: Setup | None, share: bool) -> Path:
         variables = {
@@ -50,9 +64,9 @@ class Guest:
             "LAB_HOOKS": "1" * self._setup.hooks,
             "LAB_PEER": peer.rds if peer else "",
             "LAB_SHARE": "/mnt/share" * share,
-            "LAB_MODULES": inside(self._modules),
-            "RDS_KO": inside(self._modules / module.INSTALLED),
-            "PATH": f"{inside(self._payload)}/bin:/src/scripts/lab/guest/bin:/usr/sbin:/usr/bin",
+            "LAB_MODULES": self._modules,
+            "RDS_KO": "" if self._setup.root else self._modules / module.INSTALLED,
+            "PATH": ":".join(self._path),
         }
         lines = [f"export {name}={shlex.quote(str(value))}" for name, value in variables.items()]
         lines.append(f"command=({shlex.join(command)})\n")
@@ -78,7 +92,7 @@ class Guest:
             console, console_far = os.pipe()
             lent.callback(os.close, console_far)
             argv = qemu.command(
-                self._kernel,
+                self._image,
                 name=self.name,
                 setup=self._setup,
                 settings=self._write_settings(command, peer, bool(share)),

@@ -22,6 +22,7 @@ class Setup:
     memory: int
     page_owner: bool
     icount: bool
+    root: Path | None
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ def parser() -> argparse.ArgumentParser:
     add("--page-owner", action="store_true", help="have a debug kernel note who has each page")
     add("--icount", action="store_true", help="one CPU, on which a nanosecond is an instruction")
     add("--share", metavar="DIR", type=_directory, help="make DIR writable at /mnt/share")
+    add("--root", metavar="DIR", type=_directory, help="boot DIR, with its kernel and modules")
     add("--peer", choices=("rust", "c"), help="boot a second guest, 192.0.2.2")
     add("--peer-run", metavar="'CMD'", help="a shell command for the second guest")
     add("--timeout", metavar="S", type=_seconds, help="fail if the commands take longer")
@@ -98,12 +100,22 @@ def parse(argv: Sequence[str]) -> Options:
         parser().error("--peer-run needs --peer")
     if given.icount and given.peer:
         parser().error("--icount is for one guest: two would not share a clock")
+    if given.root and (given.kernel == "debug" or given.hooks):
+        parser().error("--root has its own kernel and module: no --kernel debug, and no --hooks")
 
     def setup(rds: str) -> Setup:
-        kernel = "stock" if rds == "c" else given.kernel or "debug"
+        kernel = "stock" if rds == "c" or given.root else given.kernel or "debug"
         cpus = 1 if given.icount else given.cpus
         return Setup(
-            kernel, rds, given.rdma, given.hooks, cpus, given.memory, given.page_owner, given.icount
+            kernel,
+            rds,
+            given.rdma,
+            given.hooks,
+            cpus,
+            given.memory,
+            given.page_owner,
+            given.icount,
+            given.root,
         )
 
     return Options(

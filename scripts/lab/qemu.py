@@ -3,12 +3,15 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from . import host, root
-from .cache import inside
-from .kernels import Kernel
+from . import clean_root, host, root
+from .cache import CHECKOUT, STORE, inside
 from .options import Setup
+
+# Where QEMU finds the root of --root, and where its guest finds that root's kernel modules.
+OTHER_ROOT = PurePosixPath("/mnt/root")
+OTHER_MODULES = PurePosixPath("/mnt/modules")
 
 _KERNEL_OPTIONS = [
     # The host judges by the console, so a guest must not be able to mute it.
@@ -38,7 +41,7 @@ _DEBUG_OPTIONS = [
 
 
 def command(
-    kernel: Kernel,
+    image: PurePosixPath,
     *,
     name: str,
     setup: Setup,
@@ -53,12 +56,18 @@ def command(
     """
     binds: dict[str, Path] = {}
     virtme = ["python3", "-P", "/src/scripts/lab/virtme_run.py"]
-    virtme += ["--kimg", str(inside(kernel.path / "vmlinuz"))]
-    virtme += ["--mods", "none" if kernel.name == "debug" else "use"]
+    virtme += ["--kimg", str(image)]
+    if setup.root:
+        virtme += ["--root", str(OTHER_ROOT)]
+        binds[str(OTHER_ROOT)] = setup.root
+        binds[f"{OTHER_ROOT}/src"] = CHECKOUT
+        binds[f"{OTHER_ROOT}/lab"] = STORE
+        binds[f"{OTHER_ROOT}{OTHER_MODULES}"] = clean_root.image(setup.root).parent
+    virtme += ["--mods", "none" if setup.kernel == "debug" else "use"]
     virtme += ["--name", name, "--cpus", str(setup.cpus), "--memory", f"{setup.memory}M"]
     virtme += ["--force-9p", "--disable-microvm", "--disable-monitor"]
     options = [*_KERNEL_OPTIONS, f"lab_settings={inside(settings)}"]
-    options += _DEBUG_OPTIONS * (kernel.name == "debug")
+    options += _DEBUG_OPTIONS * (setup.kernel == "debug")
     options += ["page_owner=on"] * setup.page_owner
     if khz := 1_000_000 if setup.icount else host.tsc_khz():
         # A guest that times the counter itself, while the host is busy, can be out tenfold.

@@ -24,13 +24,25 @@ def command(
     writable: bool = False,
     network: bool = True,
 ) -> list[str]:
-    """A command that runs `argv` in the root, in /src, which is the checkout.
-
-    Its mounts and its processes are in namespaces of their own, and end with it.
-    """
+    """A command that runs `argv` in the root, in /src, which is the checkout."""
     mounts: list[object] = ["rw", STORE, "/lab", "rw" if writable else "ro", CHECKOUT, "/src"]
     for target, source in (binds or {}).items():
         mounts += ["rw", source, target]
+    return enter(ROOT, argv, mounts, {"CARGO_HOME": "/lab/cargo", **(env or {})}, network)
+
+
+def enter(
+    root: Path,
+    argv: Sequence[object],
+    given: Sequence[object] = (),
+    env: Mapping[str, object] | None = None,
+    network: bool = True,
+) -> list[str]:
+    """A command that runs `argv` in any `root`, with the mounts `given` as enter.sh takes them.
+
+    Its mounts and its processes are in namespaces of their own, and end with it.
+    """
+    mounts = list(given)
     for target, source in _network_files().items() if network else ():
         if source.is_file():
             mounts += ["ro", source, target]
@@ -40,13 +52,12 @@ def command(
         "LANG": "C.UTF-8",
         "PATH": "/usr/sbin:/usr/bin",
         "PYTHONDONTWRITEBYTECODE": "1",
-        "CARGO_HOME": "/lab/cargo",
         **dict.fromkeys(["SSL_CERT_FILE", "CARGO_HTTP_CAINFO", "PIP_CERT"], "/etc/host-ca.crt"),
         **(env or {}),
     }
     unshare = ["unshare", "--mount", "--pid", "--kill-child", *([] if network else ["--net"])]
     settings = [f"{name}={value}" for name, value in variables.items()]
-    return tethered([*unshare, "bash", LAB / "enter.sh", ROOT, *mounts, "--", *settings, *argv])
+    return tethered([*unshare, "bash", LAB / "enter.sh", root, *mounts, "--", *settings, *argv])
 
 
 def _network_files() -> dict[str, Path]:
@@ -59,24 +70,30 @@ def _network_files() -> dict[str, Path]:
     }
 
 
+def create(entry: Entry) -> None:
+    """Fill `entry` with a root that has little more than apt."""
+    if not (shutil.which("mmdebstrap") and _KEYRING.exists()):
+        install = "apt-get update && apt-get install -y mmdebstrap debian-archive-keyring"
+        step("installing mmdebstrap on this machine", ["sh", "-c", install], entry.log)
+    shutil.rmtree(entry.path)
+    options = [f"--aptopt={line}" for line in host.apt_settings().splitlines()]
+    options += ["--variant=apt", "--include=ca-certificates,xz-utils"]
+    options += ["--dpkgopt=force-unsafe-io"]
+    private = ["unshare", "--mount", "--pid", "--kill-child", "--mount-proc"]
+    run = tethered([*private, "mmdebstrap", *options, SUITE, entry.path, *_sources()])
+    step(f"creating a Debian {SUITE} root in {entry.path}", run, entry.log)
+
+
 def bootstrap() -> None:
-    """Make a root that has little more than apt."""
     entry = Entry(ROOT)
-
-    def build() -> None:
-        if not (shutil.which("mmdebstrap") and _KEYRING.exists()):
-            install = "apt-get update && apt-get install -y mmdebstrap debian-archive-keyring"
-            step("installing mmdebstrap on this machine", ["sh", "-c", install], entry.log)
-        shutil.rmtree(ROOT)
-        options = [f"--aptopt={line}" for line in host.apt_settings().splitlines()]
-        options += ["--variant=apt", "--include=ca-certificates,xz-utils"]
-        options += ["--dpkgopt=force-unsafe-io"]
-        private = ["unshare", "--mount", "--pid", "--kill-child", "--mount-proc"]
-        run = tethered([*private, "mmdebstrap", *options, SUITE, ROOT, *_sources()])
-        step(f"creating a Debian {SUITE} root in {ROOT}", run, entry.log)
-
     STORE.mkdir(parents=True, exist_ok=True)
-    entry.ensure(build)
+    entry.ensure(lambda: create(entry))
+
+
+def configure_apt(root: Path) -> None:
+    """Give `root` the mirror and the settings that the machine has today."""
+    (root / "etc/apt/sources.list").write_text("\n".join(_sources()) + "\n")
+    (root / "etc/apt/apt.conf.d/99mmdebstrap").write_text(host.apt_settings())
 
 
 def _sources() -> list[str]:
@@ -94,8 +111,7 @@ def update_apt() -> None:
     with entry.locked():
         if _updated:
             return
-        (ROOT / "etc/apt/sources.list").write_text("\n".join(_sources()) + "\n")
-        (ROOT / "etc/apt/apt.conf.d/99mmdebstrap").write_text(host.apt_settings())
+        configure_apt(ROOT)
         step("reading Debian's package lists", command(["apt-get", "update"]), entry.log)
         _updated = True
 
