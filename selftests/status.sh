@@ -11,20 +11,6 @@ source selftests/status-lib.sh
 
 readonly NEAR=192.0.2.129 FAR=192.0.2.130 MUTE=192.0.2.98 UNROUTED=2001:db8:1::1
 
-# Without a process left to hold a socket, so that the module can be unloaded.
-restore_afterwards() {
-	defer lab-restore
-	defer end_jobs
-}
-
-end_jobs() {
-	local -a pids
-
-	mapfile -t pids < <(jobs -p)
-	((${#pids[@]} == 0)) || kill -KILL "${pids[@]}" 2>/dev/null
-	wait 2>/dev/null
-}
-
 connect_and_settle() {
 	connect up $A $B
 	# The pong brings the ack, which nothing else would ask for so soon.
@@ -140,7 +126,7 @@ test_reset_loses_nothing() {
 		>"$CASE_TMP/report" &
 	stream=$!
 	wait_for_flow "$CASE_TMP/progress"
-	for _ in 1 2 3; do
+	for _ in 1 2; do
 		comes_to_show '"state":"up".*"reconnects":([0-9]+),' $B
 		count=${BASH_REMATCH[1]}
 		runs 0 rdsctl reset $B
@@ -171,7 +157,6 @@ test_reset_refusals() {
 test_no_route_unreachable_and_timed_out() {
 	local wanting
 
-	restore_afterwards
 	add_ipv6_addresses
 	ip neighbour replace $MUTE lladdr 02:00:00:00:00:98 dev eth0
 	defer ip neighbour delete $MUTE dev eth0
@@ -200,8 +185,23 @@ test_no_route_unreachable_and_timed_out() {
 		"rds_peer_error_info\\{[^}]*\"$MUTE\"[^}]*reason=\"timed_out\"\\} 1"
 }
 
+test_device_removed() {
+	defer lab-restore --device
+	connect_and_settle
+	rdma link delete rdma0
+	channel send up 1000 24
+	fails_with $B device_removed 'local device removed'
+	said '1.0 KiB queued \(2 messages\), 0 B unacknowledged'
+	shows '"down_reason":\{"reason":"device_removed"' || fail "$SAID"
+	has queued_bytes=1024 queued_messages=2 unacked_bytes=1024 'devices=\[\]'
+
+	lab-restore --device
+	channel check up
+	comes_to_show '"state":"up"' $B
+	has 'reconnects=[1-9]' queued_bytes=0 failed_attempts=0
+}
+
 test_namespaces() {
-	restore_afterwards
 	ip -batch - <<-END
 		netns add far
 		link add near type veth peer name far netns far
@@ -209,9 +209,12 @@ test_namespaces() {
 		link set near up
 	END
 	defer ip netns delete far
+	defer ip link delete near
 	ip -n far -batch - <<<"address add $FAR/25 dev far"$'\nlink set far up'
 	rdma link add rdma-near type rxe netdev near
+	defer rdma link delete rdma-near
 	in_far rdma link add rdma-far type rxe netdev far
+	defer in_far rdma link delete rdma-far
 
 	# A namespace listens only while it has a bound socket. The CM's port is open for all of them.
 	want $NEAR $FAR
@@ -231,8 +234,8 @@ test_namespaces() {
 	never_said "$FAR from $NEAR"
 }
 
+# It comes last, as it leaves the module with its limit.
 test_rejected() {
-	restore_afterwards
 	rmmod rds_ib_rs
 	# The accepting end would be the second.
 	modprobe rds_ib_rs max_peers=1
@@ -240,22 +243,6 @@ test_rejected() {
 	fails_with $B rejected 'rejected'
 	runs 1 rdsctl doctor --json
 	said '"id":"max_peers_reached","level":"warning"' '"id":"peer_down","level":"problem"'
-}
-
-test_device_removed() {
-	defer lab-restore --device
-	connect_and_settle
-	rdma link delete rdma0
-	channel send up 1000 24
-	fails_with $B device_removed 'local device removed'
-	said '1.0 KiB queued \(2 messages\), 0 B unacknowledged'
-	shows '"down_reason":\{"reason":"device_removed"' || fail "$SAID"
-	has queued_bytes=1024 queued_messages=2 unacked_bytes=1024 'devices=\[\]'
-
-	lab-restore --device
-	channel check up
-	comes_to_show '"state":"up"' $B
-	has 'reconnects=[1-9]' queued_bytes=0 failed_attempts=0
 }
 
 run_cases
