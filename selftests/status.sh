@@ -99,6 +99,7 @@ test_watch() {
 	rdsctl status --watch 50ms --json >"$CASE_TMP/json" &
 	watch=$!
 	wait_for 60 "a first line" test -s "$CASE_TMP/json"
+	defer modprobe rds_ib_rs
 	# It keeps no socket, though it may have one at this moment.
 	wait_for 60 "an unload" rmmod rds_ib_rs 2>/dev/null
 	wait_for 60 "a line without the module" grep -q '"module":null' "$CASE_TMP/json"
