@@ -9,9 +9,9 @@ use kernel::{bindings, error::Error};
 macro_rules! declare {
     ($($name:ident,)*) => {
         $(
-            // SAFETY: An `Error` has one field, of this size, which holds a negated errno. Its
-            // constructors cannot be called in a constant.
             pub(crate) const $name: Error =
+                // SAFETY: An `Error` has one field, of this size, which holds a negated errno. Its
+                // constructors cannot be called in a constant.
                 unsafe { core::mem::transmute::<i32, Error>(-(bindings::$name as i32)) };
         )*
     };

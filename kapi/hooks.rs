@@ -53,11 +53,11 @@ pub(crate) fn is_held(_point: Point) -> bool {
     false
 }
 
-/// Whether a test holds connections anywhere, where they are not to be taken for dead.
+/// Whether a test holds connections anywhere or is counting sites, which no timer is to disturb.
 #[inline]
-pub(crate) fn holds_any() -> bool {
+pub(crate) fn are_in_use() -> bool {
     #[cfg(test_hooks)]
-    if enabled::held() != 0 {
+    if enabled::are_in_use() {
         return true;
     }
     false
@@ -130,7 +130,11 @@ mod enabled {
         Ok(())
     }
 
-    pub(super) fn held() -> u32 {
+    pub(super) fn are_in_use() -> bool {
+        held() != 0 || parameter(&raw mut ffi::kapi_hook_fail_site).load(Relaxed) != 0
+    }
+
+    fn held() -> u32 {
         parameter(&raw mut ffi::kapi_hook_hold).load(Relaxed)
     }
 

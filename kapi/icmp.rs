@@ -41,13 +41,13 @@ impl IcmpSocket {
     /// The ports of both addresses are to be 0. May sleep.
     pub(crate) fn new(net: &Net, local: SocketAddr, remote: SocketAddr) -> Result<Self> {
         let (family, protocol) = match local {
-            SocketAddr::V4(_) => (ffi::AF_INET, ffi::KAPI_ICMP),
-            SocketAddr::V6(_) => (ffi::AF_INET6, ffi::KAPI_ICMPV6),
+            SocketAddr::V4(_) => (ffi::AF_INET as c_int, ffi::KAPI_ICMP as c_int),
+            SocketAddr::V6(_) => (ffi::AF_INET6 as c_int, ffi::KAPI_ICMPV6 as c_int),
         };
         let (memory, kind, mut raw) = (Vacant::new()?, ffi::SOCK_RAW as c_int, ptr::null_mut());
         // SAFETY: The namespace is valid, and so is `raw` for a write.
         to_result(unsafe {
-            ffi::sock_create_kern(net.as_raw(), family as _, kind, protocol as _, &mut raw)
+            ffi::sock_create_kern(net.as_raw(), family, kind, protocol, &mut raw)
         })?;
         // INVARIANT: The socket is new.
         let socket = RawSocket {

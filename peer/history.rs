@@ -6,7 +6,7 @@ use super::Key;
 use crate::{
     address::Address,
     cause::{Cause, Reason},
-    kapi::{self, hooks, mem, rdma::DeviceName, trace},
+    kapi::{self, hooks, rdma::DeviceName, trace},
     proto::{dial::Millis, notice::Notice},
 };
 use core::fmt;
@@ -149,7 +149,7 @@ impl Idle {
             let _ = self.0.remove(0);
         }
         // It only informs, so without the memory it is left out.
-        let _ = mem::charged().map(|flags| self.0.push(history, flags));
+        let _ = self.0.push(history, GFP_KERNEL_ACCOUNT);
     }
 
     /// Continues the history that `fresh` would start, if there is one.

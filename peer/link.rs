@@ -139,7 +139,7 @@ impl Peer {
         self.tell_waiters(state);
         let now = self.host.now();
         state.dialer.established(now);
-        (state.watch, state.echoes) = (Watch::new(now), None);
+        (state.watch, state.echoes) = (Watch::new(now, state.dialer.handshake_age(now)), None);
         Counter::Established.count();
         state.history.came_up(now);
         self.set_timer(state, now);

@@ -46,7 +46,7 @@ impl Peer {
     pub(super) fn is_scouting(&self, state: &State) -> bool {
         let last = state.history.last_reason();
         (state.dialer.is_handshaking() || last.is_some_and(Reason::may_be_the_path))
-            && !(state.session.is_up() || state.forgotten || hooks::holds_any())
+            && !(state.session.is_up() || state.forgotten || hooks::are_in_use())
             && self.key.remote != self.host.address
     }
 

@@ -40,9 +40,9 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    pub(super) fn new(now: Millis) -> Self {
+    pub(super) fn new(now: Millis, handshake: Millis) -> Self {
         Self {
-            pulse: Pulse::new(now, tunables::peer_timeout()),
+            pulse: Pulse::new(now, tunables::peer_timeout(), handshake),
             next_check: now + HEARTBEAT_INTERVAL,
             ..Self::default()
         }
@@ -56,6 +56,7 @@ impl Watch {
     pub(super) fn beat_answered(&mut self) {
         if let Some(posted) = self.beat_posted.take() {
             self.round_trip = (kapi::steady_clock() - posted).unsigned_abs().max(1);
+            self.pulse.answered(self.round_trip / 1_000_000);
         }
     }
 
@@ -122,7 +123,7 @@ impl Peer {
 
     /// Finds out whether a link that is up is still of use.
     fn watch(&self, state: &mut State, now: Millis) -> Result<(), Cause> {
-        let is_watched = !hooks::holds_any();
+        let is_watched = !hooks::are_in_use();
         let timeout = tunables::peer_timeout() * Millis::from(is_watched);
         let is_stuck = !state.queue.is_empty() && !state.session.has_delivered();
         let timeout = state.leniency.apply(timeout, is_stuck);

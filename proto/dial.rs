@@ -159,7 +159,7 @@ impl Dialer {
     /// would not ask, so it was lost, and waiting for the CM to repeat it would take seconds.
     pub(crate) fn request_arrived(&mut self, now: Millis) -> bool {
         if self.role == Role::Leader && self.phase == (Phase::Requested { crossed: false }) {
-            if now.saturating_sub(self.sent) < FRESH_FOR + self.patience {
+            if self.handshake_age(now) < FRESH_FOR + self.patience {
                 self.phase = Phase::Requested { crossed: true };
                 return false;
             }
@@ -193,6 +193,11 @@ impl Dialer {
 
     fn grow_patience(&mut self) {
         self.patience = (2 * self.patience).clamp(MIN_PATIENCE, ATTEMPT_LIMIT);
+    }
+
+    /// How long ago our request or our reply went out.
+    pub(crate) fn handshake_age(&self, now: Millis) -> Millis {
+        now.saturating_sub(self.sent)
     }
 
     /// The link is up.

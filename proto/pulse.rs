@@ -10,6 +10,9 @@ const MAX_INTERVAL: Millis = 1000;
 
 const MAX_DOUBLINGS: u8 = 5;
 
+/// The timeout is at least this many of the last round trip, up to that many doublings.
+const ROUND_TRIPS: Millis = 8;
+
 pub(crate) const DEFAULT_TIMEOUT: Millis = 3000;
 
 /// What [`Pulse::poll`] found.
@@ -53,6 +56,8 @@ pub(crate) struct Pulse {
     due: Millis,
     missed: u64,
     is_alive: bool,
+    /// How long the last answer took: to a beat, or at first to the handshake.
+    round_trip: Millis,
 }
 
 fn interval(timeout: Millis) -> Millis {
@@ -63,12 +68,13 @@ fn interval(timeout: Millis) -> Millis {
 }
 
 impl Pulse {
-    /// That of a link which came up at `now`.
-    pub(crate) fn new(now: Millis, timeout: Millis) -> Self {
+    /// That of a link which came up at `now`, after a handshake of `round_trip`.
+    pub(crate) fn new(now: Millis, timeout: Millis, round_trip: Millis) -> Self {
         Self {
             due: now.saturating_add(interval(timeout)),
             missed: 0,
             is_alive: true,
+            round_trip,
         }
     }
 
@@ -77,11 +83,21 @@ impl Pulse {
         self.is_alive = true;
     }
 
+    /// A beat was answered. A host that is slow to do so is given longer next time.
+    pub(crate) fn answered(&mut self, round_trip: Millis) {
+        self.round_trip = round_trip;
+    }
+
     /// Looks, if it is time. A `timeout` of 0 is none.
     pub(crate) fn poll(&mut self, now: Millis, timeout: Millis) -> Finding {
         if now < self.due {
             return Finding::Early;
         }
+        let longest = timeout.saturating_mul(1 << MAX_DOUBLINGS);
+        let timeout = self
+            .round_trip
+            .saturating_mul(ROUND_TRIPS)
+            .clamp(timeout, longest);
         let interval = interval(timeout);
         self.due = now.saturating_add(interval);
         if core::mem::take(&mut self.is_alive) || timeout == 0 {

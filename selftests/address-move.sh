@@ -48,13 +48,14 @@ test_links_follow_an_address_that_is_moved_by_hand() {
 	end_stream
 }
 
-# rxe cannot receive on a bond's port, so the device is on the bond.
+# rxe cannot receive on a bond's port, so the device is on the bond, which takes its port's MAC. The old
+# port goes down only afterwards, as a packet that it refused would end rxe's CM.
 test_links_follow_a_bond_that_switches() {
-	local port
+	local from=left to=right
 
 	make_adapters
 	ip -batch - <<-EOF
-		link add bond mtu 4200 type bond mode active-backup miimon 100
+		link add bond mtu 4200 type bond mode active-backup fail_over_mac active miimon 100
 		link set left master bond
 		link set right master bond
 		link set bond up
@@ -62,15 +63,16 @@ test_links_follow_a_bond_that_switches() {
 	EOF
 	rdma link add rdma-bond type rxe netdev bond
 	start_stream "$MOVER"
-	for port in left right; do
-		expect_eq "the active port" "$(</sys/class/net/bond/bonding/active_slave)" "$port"
+	for _ in 1 2; do
+		wait_for 30 "the other port" grep -qx up "/sys/class/net/$to/bonding_slave/mii_status"
 		mark
-		ip link set "$port-port" down
+		echo "$to" >/sys/class/net/bond/bonding/active_slave
+		ip link set "$from-port" down
 		echo "up on the other port after $(time_of state=up) ms"
 		expect_match "the trace" "$(<"$TRACING/trace")" 'state=down reason=address_moved'
 		wait_for_flow "$CASE_TMP/progress"
-		ip link set "$port-port" up
-		wait_for 30 "the port" grep -qx up "/sys/class/net/$port/bonding_slave/mii_status"
+		ip link set "$from-port" up
+		read -r from to <<<"$to $from"
 	done
 	end_stream
 }

@@ -34,9 +34,9 @@ hold_link() {
 	wait_for 60 "the link" grep -q 'seq=1 ' "$CASE_TMP/holder"
 }
 
-# start_stream [LOCAL]: a slow stream with the peer, which end_stream finds whole.
+# start_stream LOCAL: a slow stream with the peer, which end_stream finds whole.
 start_stream() {
-	local address=${1-$HERE}
+	local address=$1
 
 	on_peer rdsctl stress "${STREAM[@]}" --rate 20 "$address" >"$CASE_TMP/theirs" &
 	_theirs=$!

@@ -6,8 +6,9 @@ use crate::proto::pulse::{Finding, Leniency, Pulse, DEFAULT_TIMEOUT};
 use crate::proto::scout::Scout;
 
 /// When a link whose last sign of life is at `last` is given up.
-fn death(last: Millis, timeout: Millis) -> Millis {
-    let mut pulse = Pulse::new(0, timeout);
+fn death(last: Millis, timeout: Millis, round_trip: Millis) -> Millis {
+    let mut pulse = Pulse::new(0, timeout, 0);
+    pulse.answered(round_trip);
     let mut before = 0;
     loop {
         let now = pulse.deadline();
@@ -26,7 +27,7 @@ fn death(last: Millis, timeout: Millis) -> Millis {
 fn silence_is_noticed_in_time_but_not_hastily() {
     for timeout in [100, 1200, DEFAULT_TIMEOUT, 7777, 60_000] {
         for last in (0..3000).step_by(7) {
-            let silence = death(last, timeout) - last;
+            let silence = death(last, timeout, timeout / 8) - last;
             assert!(
                 (timeout / 2..timeout).contains(&silence),
                 "{silence} of {timeout}"
@@ -36,8 +37,14 @@ fn silence_is_noticed_in_time_but_not_hastily() {
 }
 
 #[test]
+fn a_host_that_answers_slowly_is_given_longer_but_not_for_ever() {
+    assert!((6000..8000).contains(&death(0, DEFAULT_TIMEOUT, 1000)));
+    assert!(death(0, DEFAULT_TIMEOUT, Millis::MAX) < 32 * DEFAULT_TIMEOUT);
+}
+
+#[test]
 fn our_own_stall_is_not_their_silence() {
-    let mut pulse = Pulse::new(0, DEFAULT_TIMEOUT);
+    let mut pulse = Pulse::new(0, DEFAULT_TIMEOUT, 0);
     for now in [600, 3_600_000] {
         assert_eq!(pulse.poll(now, DEFAULT_TIMEOUT), Finding::Beat);
     }
@@ -48,7 +55,7 @@ fn our_own_stall_is_not_their_silence() {
 
 #[test]
 fn without_a_timeout_nothing_dies() {
-    let mut pulse = Pulse::new(0, 0);
+    let mut pulse = Pulse::new(0, 0, 500);
     for _ in 0..100 {
         assert_eq!(pulse.poll(pulse.deadline(), 0), Finding::Unwatched);
     }
