@@ -69,6 +69,9 @@ pub(crate) trait Owner: Send + Sync + Sized + 'static {
 
     fn devices(&self) -> &Devices;
 
+    /// How long to wait for their address to answer.
+    fn resolve_millis(&self) -> u32;
+
     /// Where its agents count themselves.
     fn link_count(&self) -> &Atomic<u32>;
 
@@ -260,7 +263,8 @@ impl<O: Owner> Agent<O> {
             local.with_port(0),
             remote.with_port(connect::port(remote.ip())),
         );
-        let id = Id::resolve(self.clone(), self.owner.net(), from, to, self.owner.tos())?;
+        let (tos, millis) = (self.owner.tos(), self.owner.resolve_millis());
+        let id = Id::resolve(self.clone(), self.owner.net(), from, to, tos, millis)?;
         self.put(Stage::Resolving(id));
         hooks::note(format_args!("{local} to {remote}: resolving"));
         Ok(())

@@ -5,7 +5,7 @@
 use super::{ports::LastPort, Delivery, Peer, State, Watch};
 use crate::{
     address::Address,
-    cause::Cause,
+    cause::{Cause, Reason},
     cm::{Agent, Link, Owner},
     device::Devices,
     discard::Discard,
@@ -48,6 +48,15 @@ impl Owner for Peer {
 
     fn devices(&self) -> &Devices {
         &self.host.directory.devices
+    }
+
+    /// The RDMA core misses an ARP reply that comes before it has queued its query, and looks again
+    /// only when the time is up. So that time is short, until the address has failed to answer.
+    fn resolve_millis(&self) -> u32 {
+        match self.state.lock().history.last_reason() {
+            Some(Reason::Unreachable) => 5000,
+            _ => 400,
+        }
     }
 
     fn link_count(&self) -> &Atomic<u32> {

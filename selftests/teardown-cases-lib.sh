@@ -82,8 +82,15 @@ t2_nothing_outlives_the_driver() {
 	expect_all_before ' (destroy|verb)_|cm_id_destroy .* src=192[0-9.]+:[1-9]' ' removed'
 }
 
+_has_given_up_on() {
+	[[ $(rdsctl status --json "$1" || true) == *'"state":"idle"'* ]]
+}
+
 t4_id_is_dropped_while_resolving() {
 	restore_afterwards
+	# The first resolution of an address is over too soon.
+	expect_status 1 rdsctl ping --count 1 --timeout 0.01 "$NOBODY" &>/dev/null
+	wait_for 60 "the first resolution to fail" _has_given_up_on "$NOBODY"
 	start_trace "r:rds/resolving rdma_resolve_addr status=\$retval:s32" \
 		'p:rds/cancel rdma_addr_cancel'
 	ping_in_background "$NOBODY"

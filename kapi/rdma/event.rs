@@ -2,7 +2,7 @@
 
 //! The CM's events on a connection's id, and what a handler may answer.
 
-use super::{id::RESOLVE_TIMEOUT_MS, Id};
+use super::{id::ROUTE_TIMEOUT_MS, Id};
 use crate::kapi::{
     errno::{EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH, ENETDOWN, ENETUNREACH},
     ffi,
@@ -178,7 +178,7 @@ impl<H: Handler> Context<H> {
             ffi::RDMA_CM_EVENT_ADDR_RESOLVED if hooks::is_held(Point::Route) => return 0,
             ffi::RDMA_CM_EVENT_ADDR_RESOLVED => {
                 // SAFETY: An id cannot be freed while its handler runs.
-                let resolve = || unsafe { ffi::rdma_resolve_route(id, RESOLVE_TIMEOUT_MS) };
+                let resolve = || unsafe { ffi::rdma_resolve_route(id, ROUTE_TIMEOUT_MS) };
                 match hooks::fallible().and_then(|()| to_result(resolve())) {
                     Ok(()) => return 0,
                     Err(_) => Failure::NoRoute,

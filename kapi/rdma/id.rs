@@ -25,8 +25,8 @@ use kernel::{
     },
 };
 
-/// How long the CM may take to resolve an address, and again a route.
-pub(super) const RESOLVE_TIMEOUT_MS: c_ulong = 5000;
+/// How long the CM may take to resolve a route.
+pub(super) const ROUTE_TIMEOUT_MS: c_ulong = 5000;
 
 /// Which devices an id in `net` may use.
 ///
@@ -163,7 +163,8 @@ impl<H: Handler> Drop for Owned<H> {
 pub(crate) struct Id<H: Handler>(Shared<Owned<H>>);
 
 impl<H: Handler> Id<H> {
-    /// Starts to resolve `remote` from `local`. Sleeps, and must not be called from a CM handler.
+    /// Starts to resolve `remote` from `local`, for up to `millis`. Sleeps, and must not be called
+    /// from a CM handler.
     ///
     /// `handler` may get events before this returns. The low bits of `tos` are the service level.
     pub(crate) fn resolve(
@@ -172,6 +173,7 @@ impl<H: Handler> Id<H> {
         local: SocketAddr,
         remote: SocketAddr,
         tos: u8,
+        millis: u32,
     ) -> Result<Self> {
         let memory = Vacant::new()?;
         let context = Context::new(handler, tos & 0xf)?;
@@ -187,8 +189,8 @@ impl<H: Handler> Id<H> {
 
         let (raw, mut remote) = (this.as_raw(), RawAddress::from(remote));
         let timeout = match hooks::is_held(Point::Timers) {
-            true => 100 * RESOLVE_TIMEOUT_MS,
-            false => RESOLVE_TIMEOUT_MS,
+            true => 100 * ROUTE_TIMEOUT_MS,
+            false => millis as c_ulong,
         };
         hooks::fallible()?;
         // SAFETY: The id is valid and bound, and `remote` is as long as its family says. The lock
