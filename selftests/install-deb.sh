@@ -37,7 +37,8 @@ keep_metadata() {
 }
 
 expect_module() {
-	expect_files "/usr/lib/modules/$release/updates/dkms/rds_ib_rs.ko.xz"
+	[[ -s $root/usr/lib/modules/$release/updates/dkms/rds_ib_rs.ko.xz ]] ||
+		fail "no module: $said $(cat "$root"/var/lib/dkms/rds-ib-rs/*/build/make.log)"
 	expect_unsaid "rds_ib_rs: "
 }
 
