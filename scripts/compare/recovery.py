@@ -25,7 +25,7 @@ def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="scripts/recovery-time",
         description="Time how soon traffic resumes after a device returns, in two guests with "
-        "rds_ib_rs and then in two with the C modules. See docs/stress.md.",
+        "rds_ib_rs and then in two with the C modules. See docs/performance.md.",
     )
     add = parser.add_argument
     add("--cycles", type=int, default=15, metavar="N", help="for each; default: 15")

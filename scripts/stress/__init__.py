@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The host's side of the long runs: scripts/soak and scripts/recovery-time."""
+"""The host's side of the long runs: scripts/soak."""

@@ -97,7 +97,7 @@ impl Stage {
         Ok(answer)
     }
 
-    /// The module's lines since the last call.
+    /// The module's lines since the last call, but for those that tell of a link's return.
     fn logged(&mut self) -> Vec<String> {
         let mut record = [0; 2048];
         let next = || {
@@ -105,7 +105,7 @@ impl Stage {
             Some(String::from_utf8_lossy(&record[..len]).into_owned())
         };
         std::iter::from_fn(next)
-            .filter(|line| line.contains(";rds_ib_rs: "))
+            .filter(|line| line.contains(";rds_ib_rs: ") && !line.contains(" is up again "))
             .collect()
     }
 
