@@ -325,11 +325,7 @@ impl<O: Owner> Agent<O> {
 /// The rings of a link on `device`.
 fn shape_for(device: &Device) -> Shape {
     let limits = device.limits();
-    let most = MAX_SLOTS.min(
-        limits
-            .queue_depth
-            .min(limits.cq_depth.saturating_sub(1) / 2) as usize,
-    );
+    let most = MAX_SLOTS.min(limits.queue_depth.min(limits.cq_depth / 2) as usize);
     let slots = |wanted: usize| wanted.max(MIN_SLOTS).min(most) as u16;
     Shape {
         sends: slots(tunables::SENDS.get()),

@@ -169,10 +169,6 @@ impl Peer {
         while let Some(completion) = completions.take() {
             let Some(frame) = connection.complete(completion)? else {
                 Counter::SendCompletion.count();
-                if state.watch.is_beating() && !connection.is_beating() {
-                    state.watch.beat_answered();
-                    is_alive = true;
-                }
                 continue;
             };
             // A frame shows that our reply arrived, even if the CM's confirmation is lost.
@@ -186,6 +182,9 @@ impl Peer {
         // No frame goes during a read on iWARP, so its answer has to show that the link lives.
         if was_reading && connection.room() != 0 {
             (state.watch.heard, is_alive) = (true, true);
+        }
+        if state.watch.is_beating() && !connection.is_beating() && !state.session.is_beating() {
+            state.watch.beat_answered();
         }
         if is_alive {
             state.watch.pulse.felt();

@@ -151,7 +151,16 @@ impl Peer {
             state.leniency.link_fell_silent(is_stuck);
             return Err(Reason::Silent.into());
         }
-        if finding == Finding::Beat && !state.watch.is_beating() {
+        if finding == Finding::Beat && terms.is_iwarp {
+            // No adapter answers a write there, and siw can fail a read of no bytes. A receiver that
+            // is refusing messages acknowledges none, so it is sent further beats to hear.
+            state
+                .watch
+                .beat_posted
+                .get_or_insert_with(kapi::steady_clock);
+            state.session.beat();
+            state.transmit()?;
+        } else if finding == Finding::Beat && !state.watch.is_beating() {
             let posted = kapi::steady_clock();
             state.watch.beat_posted = send::beat(connection)?.then_some(posted);
         }

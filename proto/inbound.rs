@@ -237,6 +237,7 @@ impl Inbound {
                 self.acknowledge(&header);
                 return Arrival::Duplicate(label);
             }
+            Kind::Refused if header.has_no_ports() => {}
             Kind::Refused => return Arrival::Refused(label),
         }
         Arrival::Nothing

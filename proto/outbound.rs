@@ -105,6 +105,10 @@ struct OnLink<P> {
     /// The last message that asked for an ack.
     asked: u64,
     acked: u64,
+    /// Whether the next message is to ask for an ack, or a probe if none is waiting.
+    beat_is_due: bool,
+    /// The first of those that is unacknowledged, or 0.
+    beat: u64,
     messages_since_request: usize,
     bytes_since_request: usize,
 }
@@ -118,8 +122,18 @@ impl<P> OnLink<P> {
             finished: 0,
             asked: 0,
             acked: 0,
+            beat_is_due: false,
+            beat: 0,
             messages_since_request: 0,
             bytes_since_request: 0,
+        }
+    }
+
+    /// The message with this number asks for an ack.
+    fn asking(&mut self, sequence: u64) {
+        self.asked = sequence;
+        if core::mem::take(&mut self.beat_is_due) && self.beat <= self.acked {
+            self.beat = sequence;
         }
     }
 }
@@ -165,13 +179,22 @@ impl<P: Clone> Outbound<P> {
         self.wants_ack = true;
     }
 
+    pub(super) fn beat(&mut self) {
+        self.link.beat_is_due = true;
+    }
+
+    pub(super) fn is_beating(&self) -> bool {
+        self.link.beat_is_due || self.link.beat > self.link.acked
+    }
+
     pub(super) fn is_mid_message(&self) -> bool {
         self.link.current.is_some()
     }
 
     /// Whether only a waiting message could make [`Self::next`] yield.
     pub(super) fn is_idle(&self) -> bool {
-        self.probe_acked && !(self.is_mid_message() || self.link.map_is_due || self.wants_ack)
+        let is_due = self.link.map_is_due || self.link.beat_is_due || self.wants_ack;
+        self.probe_acked && !self.is_mid_message() && !is_due
     }
 
     pub(super) fn has_delivered(&self) -> bool {
@@ -225,8 +248,9 @@ impl<P: Clone> Outbound<P> {
             return Some((header, Body::Pack { count }));
         } else if let Some(current) = self.start_message(store) {
             current
-        } else if core::mem::take(&mut self.wants_ack)
-            && self.link.finished > self.link.acked.max(self.link.asked)
+        } else if (core::mem::take(&mut self.wants_ack)
+            && self.link.finished > self.link.acked.max(self.link.asked))
+            || self.link.beat_is_due
         {
             // It is not stored, so it is never resent, and goes after every lower number.
             let sequence = self.number();
@@ -273,7 +297,8 @@ impl<P: Clone> Outbound<P> {
     }
 
     fn probe(&mut self, sequence: u64) -> (Header, Body<P>) {
-        (self.link.finished, self.link.asked) = (sequence, sequence);
+        self.link.finished = sequence;
+        self.link.asking(sequence);
         let header = Header {
             sequence,
             // Without a byte of payload it would be taken for an ack.
@@ -307,11 +332,12 @@ impl<P: Clone> Outbound<P> {
         let mut flags = if resent { RETRANSMITTED } else { 0 };
         if resent
             || envelope.urgent
+            || link.beat_is_due
             || link.messages_since_request > pace.messages
             || link.bytes_since_request > pace.bytes
         {
             flags |= ACK_REQUIRED;
-            link.asked = envelope.sequence;
+            link.asking(envelope.sequence);
             link.messages_since_request = 0;
             link.bytes_since_request = 0;
         }

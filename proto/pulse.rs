@@ -20,7 +20,7 @@ pub(crate) const DEFAULT_TIMEOUT: Millis = 3000;
 pub(crate) enum Finding {
     /// It is not yet time to look.
     Early,
-    /// Send a beat, unless the last one is still unanswered.
+    /// Send a beat.
     Beat,
     /// There is no timeout, so no beat is needed.
     Unwatched,

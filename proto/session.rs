@@ -109,6 +109,16 @@ impl<P: Clone> Session<P> {
         !self.inbound.force_ack()
     }
 
+    /// Has the other side's RDS answer: the next message asks for an ack, or else a probe does.
+    pub(crate) fn beat(&mut self) {
+        self.outbound.beat();
+    }
+
+    /// Whether that ack has yet to come.
+    pub(crate) fn is_beating(&self) -> bool {
+        self.outbound.is_beating()
+    }
+
     /// Has all that is queued acknowledged as soon as it has been sent.
     pub(crate) fn ask_for_ack(&mut self) {
         self.outbound.ask_for_ack();

@@ -11,7 +11,7 @@
 
 source selftests/traffic-lib.sh
 
-readonly ENDS=(--both-ends --source 192.0.2.1 192.0.2.3)
+readonly ENDS=(--both-ends --source 192.0.2.1 192.0.2.3) TIMEOUT=/proc/sys/net/rds/peer_timeout_ms
 
 # Cases that reload come first: a bind to a port in use pins the C modules for good.
 test_both_dial_at_once() {
@@ -64,6 +64,11 @@ conforms() {
 
 	[[ $LAB_RDS != c ]] || which=(--like-c)
 	[[ $(</proc/net/if_inet6) == *20010db8* ]] || add_ipv6_addresses
+	if [[ $1/$LAB_RDMA == lists/siw ]]; then
+		# Sequence numbers are compared, and on iWARP beats take some.
+		defer sh -c "echo $(<"$TIMEOUT") >$TIMEOUT"
+		echo 0 >"$TIMEOUT"
+	fi
 	rds-selftest "${which[@]}" "$1"
 }
 

@@ -47,10 +47,8 @@ impl Shape {
     }
 
     /// How many completions the connection can cause. When a QP fails, even unsignaled sends do.
-    ///
-    /// A beat can outlast its slot.
     pub(crate) fn completions(&self) -> u32 {
-        u32::from(self.sends) + u32::from(self.receives) + 1
+        u32::from(self.sends) + u32::from(self.receives)
     }
 }
 
@@ -279,7 +277,7 @@ impl<H: Handler> Connection<H> {
 
     /// Stages a request that the other side's adapter answers by itself, after those before it.
     ///
-    /// It needs [room](Self::room) for two requests, nothing staged, and no beat under way.
+    /// It needs nothing staged, and no beat under way. On iWARP its completion proves nothing.
     pub(crate) fn stage_beat(&mut self) -> Result {
         self.rings().send.stage_beat()
     }

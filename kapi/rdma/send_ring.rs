@@ -10,7 +10,6 @@
 //!
 //! On siw a request can complete before an earlier read, and a fenced one holds up our answers to
 //! the other side's reads. So on iWARP nothing is staged behind a read until that has completed.
-//! A beat is the exception: it touches no memory, so its slot may be freed before it completes.
 
 use super::{
     cq::Tag,
@@ -25,9 +24,6 @@ use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// A head, and the buffers of a body, which take one more if they do not start a page.
 const SGES: usize = Shape::MAX_SPAN + 2;
-
-/// What a beat's completion has in place of the index of a slot.
-const BEAT: usize = 1 << 16;
 
 /// Part of a frame's body.
 pub(crate) enum Bytes<'a> {
@@ -164,9 +160,8 @@ pub(super) struct SendRing {
     must_signal: bool,
     /// The last slot whose request asks for a completion, until that has come.
     awaited: Option<usize>,
-    is_beating: bool,
-    /// The slot of that beat, until it is free.
-    beat_slot: Option<usize>,
+    /// The slot of the beat that is under way.
+    beat: Option<usize>,
     /// Flags for the next frame.
     fence: c_int,
     /// Only on iWARP.
@@ -213,8 +208,7 @@ impl SendRing {
             unsignaled: 0,
             must_signal: false,
             awaited: None,
-            is_beating: false,
-            beat_slot: None,
+            beat: None,
             fence: 0,
             sink: pd.device().is_iwarp().then(|| Sink::new(pd)).transpose()?,
             is_reading: false,
@@ -325,8 +319,11 @@ impl SendRing {
         };
         let (mapping, sge) = match self.sink.as_ref().filter(|_| !is_write) {
             Some(sink) => {
-                let sge = sink.sge(piece.len());
-                self.register_sink()?;
+                let (sge, registration) = (sink.sge(piece), sink.mr.registration());
+                // If it is not registered yet, it will be by the time that this read has completed.
+                if !sink.mr.is_registered() {
+                    self.commit_registration(registration)?;
+                }
                 (None, sge)
             }
             None => {
@@ -354,46 +351,22 @@ impl SendRing {
     }
 
     pub(super) fn is_beating(&self) -> bool {
-        self.is_beating
+        self.beat.is_some()
     }
 
-    /// Stages a write of no bytes, in one or two slots. On iWARP, which acknowledges none, it reads.
-    ///
-    /// Neither names any remote memory, and so neither needs a valid key.
+    /// Stages a write of no bytes, which names no memory on either side and so needs no key.
     pub(super) fn stage_beat(&mut self) -> Result {
-        if self.is_beating || self.staged != 0 {
+        if self.is_beating() || self.staged != 0 {
             return Err(EINVAL);
         }
-        self.register_sink()?;
-        let (awaited, id) = (self.awaited, self.tag.send(BEAT));
-        let (index, sge) = (self.nth(self.used), self.sink.as_ref().map(|it| it.sge(0)));
-        let rdma = ffi::ib_rdma_wr {
-            // Some iWARP adapters treat 0 specially.
-            rkey: 1,
-            // SAFETY: It is a generated type.
-            ..unsafe { ffi::zeroed() }
-        };
-        let slot = self.next_slot()?;
-        slot.request = Request { rdma };
-        slot.sges[0] = sge.unwrap_or(slot.sges[0]);
+        let (index, awaited) = (self.nth(self.used), self.awaited);
+        // SAFETY: It is a union of generated types.
+        self.next_slot()?.request = unsafe { ffi::zeroed() };
         self.unsignaled = self.signal_every;
-        match sge {
-            Some(_) => self.commit(ffi::IB_WR_RDMA_READ, 1, Loan::Nothing),
-            None => self.commit(ffi::IB_WR_RDMA_WRITE, 0, Loan::Nothing),
-        }?;
-        let slot = self.slots.get_mut(index).ok_or(EINVAL)?;
-        slot.request.common().__bindgen_anon_1.wr_id = id;
+        self.commit(ffi::IB_WR_RDMA_WRITE, 0, Loan::Nothing)?;
         // No message is to wait for it.
-        (self.is_beating, self.beat_slot, self.awaited) = (true, Some(index), awaited);
+        (self.beat, self.awaited) = (Some(index), awaited);
         Ok(())
-    }
-
-    /// If there is a sink, it will be registered by the time that the next read has completed.
-    fn register_sink(&mut self) -> Result {
-        match self.sink.as_ref().filter(|sink| !sink.mr.is_registered()) {
-            Some(sink) => self.commit_registration(sink.mr.registration()),
-            None => Ok(()),
-        }
     }
 
     pub(super) fn stage_registration(&mut self, mr: &Mr) -> Result {
@@ -510,15 +483,8 @@ impl SendRing {
     ///
     /// # Safety
     ///
-    /// The request whose completion names `index` must have just completed.
-    pub(super) unsafe fn completed(&mut self, mut index: usize) -> Result {
-        if index == BEAT {
-            self.is_beating = false;
-            let Some(slot) = self.beat_slot else {
-                return Ok(());
-            };
-            index = slot;
-        }
+    /// The request in slot `index` must have just completed.
+    pub(super) unsafe fn completed(&mut self, index: usize) -> Result {
         let wrap = self.slots.len() * usize::from(index < self.oldest);
         let done = index + wrap - self.oldest + 1;
         if done > self.used - self.staged {
@@ -549,10 +515,10 @@ impl SendRing {
                 }
                 slot.return_loan();
             }
-            self.beat_slot = self.beat_slot.filter(|&slot| slot != self.oldest);
             self.oldest = self.nth(1);
         }
         self.used -= done;
+        self.beat = self.beat.filter(|&beat| beat != index);
         self.awaited = self.awaited.filter(|&awaited| awaited != index);
         Ok(())
     }

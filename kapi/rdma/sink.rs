@@ -29,11 +29,11 @@ impl Sink {
         })
     }
 
-    /// Describes room for `len` bytes, at most a page, to the device.
-    pub(super) fn sge(&self, len: usize) -> ffi::ib_sge {
+    /// Describes room for `piece` to the device.
+    pub(super) fn sge(&self, piece: &Piece) -> ffi::ib_sge {
         ffi::ib_sge {
             addr: self.mr.address(),
-            length: len.min(PAGE_SIZE) as u32,
+            length: piece.len() as u32,
             lkey: self.mr.key(),
         }
     }

@@ -188,6 +188,15 @@ impl Endpoint {
         self.session.established(agreement);
     }
 
+    pub(crate) fn beat(&mut self) {
+        self.session.beat();
+    }
+
+    #[cfg(test)]
+    pub(crate) fn is_beating(&self) -> bool {
+        self.session.is_beating()
+    }
+
     pub(crate) fn heartbeat(&mut self) -> bool {
         self.session.heartbeat()
     }

@@ -21,6 +21,9 @@ impl World {
             return;
         };
         self.end(link).used = 0;
+        if self.rng.one_in(50) && self.peer(id).endpoint.is_up() {
+            self.peer(id).endpoint.beat();
+        }
         let is_busy = self.rng.one_in(4);
         self.peer(id).endpoint.is_busy = is_busy;
         for _ in 0..self.rng.pick(&[1, 3, 64, 64]) {

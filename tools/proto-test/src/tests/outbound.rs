@@ -126,3 +126,18 @@ fn a_heartbeat_asks_for_the_ack_of_a_quiet_tail() {
     assert!(endpoint.heartbeat());
     assert_eq!(outline(&mut endpoint), [(0, 0)], "now only an ack");
 }
+
+#[test]
+fn a_beat_rides_on_the_next_message_or_is_a_probe() {
+    let mut endpoint = ready();
+    endpoint.beat();
+    endpoint.enqueue(2, 3, data(1), false);
+    endpoint.enqueue(2, 3, data(1), false);
+    assert_eq!(outline(&mut endpoint), [(2, ACK_REQUIRED), (3, 0)]);
+
+    endpoint.beat();
+    assert_eq!(outline(&mut endpoint), [(4, ACK_REQUIRED)]);
+    assert!(endpoint.is_beating());
+    feed(&mut endpoint, ack(2), 0).unwrap();
+    assert!(!endpoint.is_beating(), "the first answer counts");
+}
