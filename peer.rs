@@ -30,7 +30,7 @@ use crate::{
         self,
         lock::{new_bh_lock, BhLock},
         mem::{self, Cgroup},
-        rdma::Request,
+        rdma::{DeviceName, Request},
         work::Job,
     },
     message::Message,
@@ -230,6 +230,12 @@ impl Peer {
         is_kept
     }
 
+    /// Notes the removal of the device with this name, if that is its own. The CM closes the link.
+    pub(crate) fn device_leaving(&self, name: &DeviceName) {
+        let history = &mut self.state.lock().history;
+        history.is_device_gone |= history.device == *name;
+    }
+
     /// Takes over the history of a forgotten peer with the same ends.
     fn resume_history(&self, idle: &mut Idle) {
         let fresh = self.state.lock().history;
@@ -241,6 +247,7 @@ impl Peer {
     pub(crate) fn review(self: &Arc<Self>, path_changed: bool) {
         let mut state = self.state.lock();
         if path_changed {
+            state.history.is_device_gone = false;
             state.dialer.path_changed(self.host.now());
         }
         if state.link.is_none() && !state.forgotten {

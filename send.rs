@@ -319,7 +319,12 @@ pub(crate) fn stage<H: Handler>(
             break;
         }
         if let Some(prelude) = &mut queue.prelude {
-            if prelude.advance(connection)? {
+            let is_iwarp = connection.device().is_iwarp();
+            // On iWARP only frames show that we are alive, and a long read or write has none.
+            if let Some(ack) = is_iwarp.then(|| session.next_ack()).flatten() {
+                Counter::AckSent.count();
+                connection.stage_copy(&ack, &[])?;
+            } else if prelude.advance(connection)? {
                 queue.prelude = None;
             }
             continue;

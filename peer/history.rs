@@ -50,6 +50,8 @@ pub(crate) struct History {
     /// How many links have come up.
     pub(crate) links: u64,
     pub(crate) device: DeviceName,
+    /// Whether that has been removed, and none has come since.
+    pub(super) is_device_gone: bool,
     notice: Notice,
 }
 
@@ -65,6 +67,7 @@ impl History {
             failed_attempts: 0,
             links: 0,
             device: [0; size_of::<DeviceName>()],
+            is_device_gone: false,
             notice: Notice::default(),
         }
     }
@@ -90,14 +93,20 @@ impl History {
             ));
         }
         (self.is_up, self.since, self.failed_attempts) = (true, now, 0);
+        self.is_device_gone = false;
         self.links += 1;
     }
 
     /// The link, or the attempt, has ended.
     pub(super) fn failed(&mut self, mut cause: Cause, now: Millis) {
-        // Every attempt fails for that while the device is away, which says less than its removal.
-        if (self.last_reason(), cause.reason()) == (Some(Reason::DeviceRemoved), Reason::NoDevice)
-            && !self.is_up
+        // A link may break before it is told of the removal, and then every attempt fails.
+        let reason = cause.reason();
+        self.is_device_gone |= reason == Reason::DeviceRemoved;
+        if self.is_device_gone
+            && matches!(
+                reason,
+                Reason::Disconnected | Reason::Broken | Reason::NoDevice
+            )
         {
             cause = Reason::DeviceRemoved.into();
         }

@@ -145,16 +145,24 @@ impl<P: Clone> Session<P> {
         if !self.up || !self.credits.may_send() {
             return None;
         }
-        let (mut header, body) = self.outbound.next(store, self.framing).or_else(|| {
+        let (header, body) = self.outbound.next(store, self.framing).or_else(|| {
             let is_due = self.inbound.ack_is_due() || self.credits.grant_is_due();
             (is_due && !is_busy).then(|| (Header::default(), Body::Fixed(&[])))
         })?;
+        let header = self.seal(header);
+        Some(Frame { header, body })
+    }
+
+    /// An ack, if one is due, that may go ahead of a frame which is waiting for its operations.
+    pub(crate) fn next_ack(&mut self) -> Option<[u8; HEADER_LEN]> {
+        (self.inbound.ack_is_due() && self.credits.may_send()).then(|| self.seal(Header::default()))
+    }
+
+    #[inline]
+    fn seal(&mut self, mut header: Header) -> [u8; HEADER_LEN] {
         header.ack = self.inbound.take_ack();
         header.credit = self.credits.spend();
-        Some(Frame {
-            header: header.encode(),
-            body,
-        })
+        header.encode()
     }
 
     /// The next record and payload for the [`Body::Pack`] that was just returned.

@@ -12,7 +12,7 @@ use crate::{
         net::{self, Net},
         rdma::{Device, Listener, Watcher},
     },
-    peer::{Common, Directory},
+    peer::{Common, Directory, Peer},
     proto::connect,
 };
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -59,19 +59,25 @@ impl Namespaces {
             namespace,
         })
     }
+
+    fn for_each_peer(&self, f: impl Fn(&Arc<Peer>)) {
+        for (namespace, _) in self.all.lock().values() {
+            let directory = &namespace.directory;
+            directory.for_each_host(|host| host.for_each_peer(&f));
+        }
+    }
 }
 
 impl Watcher for Namespaces {
     fn device_added(&self, device: &Device) {
         self.common.regions.device_added(device);
-        for (namespace, _) in self.all.lock().values() {
-            let directory = &namespace.directory;
-            directory.for_each_host(|host| host.for_each_peer(|peer| peer.review(true)));
-        }
+        self.for_each_peer(|peer| peer.review(true));
     }
 
     fn device_leaving(&self, device: &Device) {
         self.common.regions.device_leaving(device);
+        let name = device.name();
+        self.for_each_peer(|peer| peer.device_leaving(&name));
     }
 }
 
