@@ -113,6 +113,11 @@ impl SendQueue {
         self.len() == 0
     }
 
+    /// Whether a message is waiting for its operations to be staged.
+    pub(crate) fn is_operating(&self) -> bool {
+        self.prelude.is_some()
+    }
+
     pub(crate) fn is_full(&self) -> bool {
         self.len() >= MAX_MESSAGES
     }

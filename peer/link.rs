@@ -164,8 +164,9 @@ impl Peer {
             return Ok(());
         };
         let was_reading = terms.is_iwarp && connection.room() == 0;
-        // On iWARP a send completes once TCP has it, which says nothing of the other side.
-        let mut is_alive = !terms.is_iwarp;
+        // On iWARP a send completes once TCP has it, which says nothing of the other side. But
+        // no beat can go during a long write, and that soon fills the buffer of a dead connection.
+        let mut is_alive = !terms.is_iwarp || state.queue.is_operating();
         while let Some(completion) = completions.take() {
             let Some(frame) = connection.complete(completion)? else {
                 Counter::SendCompletion.count();

@@ -153,7 +153,7 @@ impl Peer {
         }
         if finding == Finding::Beat && terms.is_iwarp {
             // No adapter answers a write there, and siw can fail a read of no bytes. A receiver that
-            // is refusing messages acknowledges none, so it is sent further beats to hear.
+            // is refusing messages acknowledges none, so each beat goes whatever became of the last.
             state
                 .watch
                 .beat_posted

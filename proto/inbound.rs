@@ -237,7 +237,8 @@ impl Inbound {
                 self.acknowledge(&header);
                 return Arrival::Duplicate(label);
             }
-            Kind::Refused if header.has_no_ports() => {}
+            // It may be a beat. The answer acknowledges nothing new.
+            Kind::Refused if header.has_no_ports() => self.link.ack_is_due = true,
             Kind::Refused => return Arrival::Refused(label),
         }
         Arrival::Nothing

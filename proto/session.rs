@@ -110,7 +110,10 @@ impl<P: Clone> Session<P> {
     }
 
     /// Has the other side's RDS answer: the next message asks for an ack, or else a probe does.
+    ///
+    /// If that has to wait for an operation, [`Self::next_ack`] still lets them hear from us.
     pub(crate) fn beat(&mut self) {
+        self.inbound.force_ack();
         self.outbound.beat();
     }
 
