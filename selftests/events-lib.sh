@@ -23,6 +23,13 @@ _stop_tracing() {
 	echo 0 >"$TRACING/events/enable"
 }
 
+# hold_link: keep an idle link from $HERE to $THERE wanted, by a socket that a message from the peer has reached.
+# shellcheck disable=SC2154
+hold_link() {
+	rdsctl ping --interval 1h --timeout 60 --source "$HERE" "$THERE" >"$CASE_TMP/holder" &
+	wait_for 60 "the link" grep -q 'seq=1 ' "$CASE_TMP/holder"
+}
+
 # mark: forget what was recorded, and start the clock of time_of.
 mark() {
 	: >"$TRACING/trace"

@@ -9,12 +9,6 @@ source selftests/events-lib.sh
 
 readonly HERE=192.0.2.1 THERE=192.0.2.3
 
-# The socket of a ping that is answered keeps the peer wanted.
-hold_link() {
-	rdsctl ping --interval 1h --timeout 60 --source "$HERE" "$THERE" >"$CASE_TMP/holder" &
-	wait_for 60 "the link" grep -q 'seq=1 ' "$CASE_TMP/holder"
-}
-
 # expect_in_order REGEX...
 expect_in_order() {
 	local IFS='|'

@@ -28,12 +28,6 @@ mend_path() {
 	tc qdisc change dev eth0 root netem loss 0%
 }
 
-# hold_link: keep an idle link wanted, by a socket that a message from the peer has reached.
-hold_link() {
-	rdsctl ping --interval 1h --timeout 60 --source "$HERE" "$THERE" >"$CASE_TMP/holder" &
-	wait_for 60 "the link" grep -q 'seq=1 ' "$CASE_TMP/holder"
-}
-
 # start_stream LOCAL: a slow stream with the peer, which end_stream finds whole.
 start_stream() {
 	local address=$1
