@@ -37,6 +37,11 @@ pub fn congest(sender: &Socket, from: Ipv4Addr, peer: Ipv4Addr) -> Result<usize>
         }
         assert!(queued < 10, "the port does not become congested");
         settle(from, peer)?;
+        // A worker sends the map, which any number of pongs can overtake. Only a send shows whether
+        // it has come, so each further one waits ten times as long.
+        if let Some(extra) = queued.checked_sub(LIMIT / SIZE + 1) {
+            std::thread::sleep(std::time::Duration::from_millis(10u64.pow(extra as u32)));
+        }
     };
     fails(refusal, ENOBUFS);
     assert!(queued * SIZE > LIMIT, "congested by only {queued} messages");
