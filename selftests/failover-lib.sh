@@ -63,11 +63,21 @@ time_to_resume() {
 	time_of answered
 }
 
+_has_beaten() {
+	[[ $(rdsctl status --json "$THERE") =~ \"round_trip_seconds\":[0-9] ]]
+}
+
+# hold_beating_link: until the first beat is answered, a slow handshake stretches the timeout.
+hold_beating_link() {
+	hold_link
+	wait_for 60 "a beat" _has_beaten
+}
+
 # silence_is_noticed MILLISECONDS
 silence_is_noticed() {
 	prepare_cuts
 	trace_events link
-	hold_link
+	hold_beating_link
 	cut_path
 	mark
 	expect_within "$1" "noticed after" "$(time_of 'state=down reason=silent')"

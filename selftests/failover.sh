@@ -23,8 +23,7 @@ test_the_timeout_is_tunable() {
 	trace_events link
 	defer set_timeout "$(<"$TIMEOUT")"
 	set_timeout 1200
-	hold_link
-	pause 0.6
+	hold_beating_link
 	cut_path
 	mark
 	expect_within 1200 "noticed after" "$(time_of 'state=down reason=silent')"
