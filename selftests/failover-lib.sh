@@ -5,7 +5,7 @@
 
 source selftests/events-lib.sh
 
-readonly HERE=192.0.2.1 THERE=192.0.2.2
+readonly HERE=192.0.2.1 THERE=192.0.2.2 TIMEOUT=/proc/sys/net/rds/peer_timeout_ms
 
 # prepare_cuts: the discipline stays, as a packet that meets its change would end rxe's CM.
 prepare_cuts() {
@@ -67,8 +67,13 @@ _has_beaten() {
 	[[ $(rdsctl status --json "$THERE") =~ \"round_trip_seconds\":[0-9] ]]
 }
 
-# hold_beating_link: until the first beat is answered, a slow handshake stretches the timeout.
+# hold_beating_link: a link on which only we watch for silence, or the peer could notice a cut first
+# and tell us. Until the first beat is answered, a slow handshake stretches the timeout.
 hold_beating_link() {
+	if [[ $LAB_PEER == rust ]]; then
+		defer on_peer sh -c "echo $(<"$TIMEOUT") >$TIMEOUT"
+		on_peer sh -c "echo 0 >$TIMEOUT"
+	fi
 	hold_link
 	wait_for 60 "a beat" _has_beaten
 }

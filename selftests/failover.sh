@@ -8,8 +8,6 @@
 
 source selftests/failover-lib.sh
 
-readonly TIMEOUT=/proc/sys/net/rds/peer_timeout_ms
-
 test_a_silent_peer_is_noticed_and_shown() {
 	silence_is_noticed 3000
 }
@@ -22,8 +20,10 @@ test_the_timeout_is_tunable() {
 	prepare_cuts
 	trace_events link
 	defer set_timeout "$(<"$TIMEOUT")"
-	set_timeout 1200
 	hold_beating_link
+	set_timeout 1200
+	# The beat that was already timed comes at the old pace.
+	pause 0.7
 	cut_path
 	mark
 	expect_within 1200 "noticed after" "$(time_of 'state=down reason=silent')"
