@@ -10,18 +10,11 @@ source selftests/failover-lib.sh
 readonly MOVER=192.0.2.10
 
 make_adapters() {
-	local name
-
 	restore_state
 	rdma link delete rdma0
 	echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
-	ip -batch - <<<$'address flush dev eth0\nlink add switch up type bridge\nlink set eth0 master switch'
-	for name in left right; do
-		ip -batch - <<-EOF
-			link add $name mtu 4200 type veth peer name $name-port mtu 4200
-			link set $name-port master switch up
-		EOF
-	done
+	ip address flush dev eth0
+	add_switch down
 	trace_events link
 }
 

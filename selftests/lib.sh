@@ -121,6 +121,19 @@ peer_call() {
 	on_peer bash -ec 'source selftests/lib.sh; "$@"' - "$@"
 }
 
+# add_switch up|down: make two adapters, `left` and `right`, on a switch that eth0 is a port of.
+add_switch() {
+	local name
+
+	ip -batch - <<<$'link add switch up type bridge\nlink set eth0 master switch'
+	for name in left right; do
+		ip -batch - <<-EOF
+			link add $name mtu 4200 $1 type veth peer name $name-port mtu 4200
+			link set $name-port master switch up
+		EOF
+	done
+}
+
 # no_rdma_resources: succeed if only the RDMA core holds anything on any device.
 #
 # The listener of a loaded RDS module does not count. What does is printed.

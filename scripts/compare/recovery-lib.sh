@@ -36,17 +36,8 @@ mend_path() {
 	EOF
 }
 
-# Two adapters, `left` and `right`, on a switch that eth0 is a port of.
 add_adapters() {
-	local name
-
-	ip -batch - <<<$'link add switch up type bridge\nlink set eth0 master switch'
-	for name in left right; do
-		ip -batch - <<-EOF
-			link add $name mtu 4200 up type veth peer name $name-port mtu 4200
-			link set $name-port master switch up
-		EOF
-	done
+	add_switch up
 	netdev=left
 }
 

@@ -3,10 +3,10 @@
 //! Peers that lose their links, as the device is deleted and added again.
 
 use crate::fixture::*;
+use crate::limits::{plug, unplug};
 use rds::info::counter;
 use std::io::Result;
 use std::net::Ipv4Addr;
-use std::process::Command;
 
 crate::cases! {
     like_c: [],
@@ -14,13 +14,6 @@ crate::cases! {
 }
 
 const PEERS: u8 = 100;
-
-fn rdma_link(arguments: &str) -> Result<()> {
-    let mut command = Command::new("rdma");
-    let status = command.arg("link").args(arguments.split(' ')).status()?;
-    assert!(status.success(), "rdma link {arguments}");
-    Ok(())
-}
 
 /// The device has 192.0.2.100 to 192.0.2.199. Both ends of every link want it back.
 fn a_hundred_redial() -> Result<()> {
@@ -42,10 +35,10 @@ fn a_hundred_redial() -> Result<()> {
     send(0)?;
     receive(0);
 
-    rdma_link("delete rdma0")?;
+    unplug()?;
     send(1)?;
     let (links, lost) = (counter("conn_established")?, counter("conn_silent")?);
-    rdma_link("add rdma0 type rxe netdev eth0")?;
+    plug()?;
     let attempts = counter("conn_attempts")?;
     receive(1);
     send(2)?;
@@ -70,8 +63,8 @@ fn drops_of_a_lost_link() -> Result<()> {
     // It asks for no ack.
     sender.send(b"twice", 0)?;
     expect(&receiver, name(&sender), b"twice");
-    rdma_link("delete rdma0")?;
-    rdma_link("add rdma0 type rxe netdev eth0")?;
+    unplug()?;
+    plug()?;
     converse(&sender, &receiver)?;
     assert!(counter("recv_drop_old_seq")? > duplicates);
     Ok(())
