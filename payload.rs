@@ -53,11 +53,7 @@ impl Payload {
     /// Copies `bytes`.
     pub(crate) fn from_bytes(bytes: &[u8], flags: Flags) -> Result<Self> {
         let mut payload = Self::Empty;
-        for chunk in bytes.chunks(FRAGMENT_LEN) {
-            let mut fragment = buffers::with_capacity(chunk.len(), flags)?;
-            buffers::append(&mut fragment, chunk)?;
-            payload.push(fragment, bytes.len(), flags)?;
-        }
+        payload.append(bytes, bytes.len(), flags)?;
         Ok(payload)
     }
 

@@ -33,17 +33,16 @@ use kernel::{fmt::Arguments, prelude::*};
 /// Logs a warning that others can provoke, and so at a limited rate. Returns whether it did.
 pub(crate) fn warn_limited(line: Arguments<'_>) -> bool {
     // SAFETY: It may be called at any time.
-    let is_allowed = unsafe { ffi::kapi_ratelimit() };
-    if is_allowed {
-        pr_warn!("{line}\n");
-    }
-    is_allowed
+    warn_if(unsafe { ffi::kapi_ratelimit() }, line)
 }
 
 /// The same at a rate of its own, for a change of state.
 pub(crate) fn report_limited(line: Arguments<'_>) -> bool {
     // SAFETY: It may be called at any time.
-    let is_allowed = unsafe { ffi::kapi_ratelimit_quietly() };
+    warn_if(unsafe { ffi::kapi_ratelimit_quietly() }, line)
+}
+
+fn warn_if(is_allowed: bool, line: Arguments<'_>) -> bool {
     if is_allowed {
         pr_warn!("{line}\n");
     }
