@@ -120,7 +120,8 @@ enum Stage<O: Owner> {
 /// One attempt to be connected, and then the connection.
 pub(crate) struct Link<O: Owner> {
     agent: Arc<Agent<O>>,
-    stage: Stage<O>,
+    /// Boxed, as the link is moved out and back for each batch of completions.
+    stage: KBox<Stage<O>>,
 }
 
 impl<O: Owner> Link<O> {
@@ -132,11 +133,9 @@ impl<O: Owner> Link<O> {
     ) -> Result<Self> {
         let most = MAX_LINKS_TO_DIAL + u32::from(is_prompted);
         let agent = Steps::agent(owner, payer, most, mem::atomic()?)?;
+        let stage = KBox::new(Stage::Dialing, mem::atomic()?)?;
         agent.schedule();
-        Ok(Self {
-            agent,
-            stage: Stage::Dialing,
-        })
+        Ok(Self { agent, stage })
     }
 
     /// Accepts `request`, if `install` agrees and makes the link the owner's. May sleep.
@@ -149,7 +148,7 @@ impl<O: Owner> Link<O> {
         let agent = Steps::agent(owner, None, MAX_LINKS, mem::sleeping()?)?;
         let link = Self {
             agent: agent.clone(),
-            stage: Stage::Lent,
+            stage: KBox::new(Stage::Lent, mem::sleeping()?)?,
         };
         if !install(link) {
             return Ok(());
@@ -171,7 +170,7 @@ impl<O: Owner> Link<O> {
 
     /// Its QP and terms, once it has them.
     pub(crate) fn wired(&mut self) -> Option<(&mut Connection<Agent<O>>, &Terms)> {
-        match &mut self.stage {
+        match &mut *self.stage {
             Stage::Wired(connection, terms) => Some((connection, terms)),
             _ => None,
         }
@@ -179,7 +178,7 @@ impl<O: Owner> Link<O> {
 
     /// Takes the id out, if the agent has something to do with it.
     fn next_step(&mut self) -> Option<Step<O>> {
-        let (stage, step) = match replace(&mut self.stage, Stage::Lent) {
+        let (stage, step) = match replace(&mut *self.stage, Stage::Lent) {
             Stage::Dialing => (Stage::Lent, Some(Step::Resolve)),
             Stage::Requested(id, data) => (Stage::Lent, Some(Step::Wire(id, Some(data)))),
             Stage::Resolving(id) => match id.into_resolved() {
@@ -188,7 +187,7 @@ impl<O: Owner> Link<O> {
             },
             other => (other, None),
         };
-        self.stage = stage;
+        *self.stage = stage;
         step
     }
 }
@@ -249,7 +248,7 @@ impl<O: Owner> Task for Steps<O> {
 impl<O: Owner> Agent<O> {
     /// Puts the id back. If the link was closed meanwhile, drops it and returns false.
     fn put(&self, stage: Stage<O>) -> bool {
-        let put = self.owner.with_link(self, |link| link.stage = stage);
+        let put = self.owner.with_link(self, |link| *link.stage = stage);
         put.is_some()
     }
 
@@ -352,7 +351,7 @@ impl<O: Owner> Handler for Agent<O> {
     /// Destroys the QP, drops the device reference and returns nonzero, so that the CM frees the id.
     fn removal<'e>(agent: &Arc<Self>, removal: Removal<'e>) -> Verdict<'e> {
         let link = O::detach(&agent.owner, agent, Reason::DeviceRemoved.into());
-        match link.map(|link| link.stage) {
+        match link.map(|link| KBox::into_inner(link.stage)) {
             Some(Stage::Wired(connection, _)) => match connection.destroy_qp(&removal) {
                 Ok((id, context)) => {
                     drop(context);

@@ -78,10 +78,11 @@ impl Header {
 pub(super) fn checksum<const N: usize>(bytes: &[u8; N]) -> u16 {
     let mut sum: u64 = bytes
         .chunks_exact(4)
-        .map(|word| u64::from(u32::from_be_bytes(field(word, 0))))
+        .map(|word| u64::from(u32::from_ne_bytes(field(word, 0))))
         .sum();
     while sum > 0xffff {
         sum = (sum & 0xffff) + (sum >> 16);
     }
-    !(sum as u16)
+    // The sum of swapped words is the swapped sum.
+    u16::from_be(!(sum as u16))
 }

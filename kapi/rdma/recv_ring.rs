@@ -9,14 +9,14 @@
 
 use super::{
     cq::Tag,
-    dma::{Buffer, Cells, Direction},
+    dma::{Buffer, Cells, Direction, Span},
     Pd, Shape,
 };
 use crate::kapi::{
     buffers::{self, ByteBuf},
     ffi, hooks, mem,
 };
-use core::{iter, ptr, slice};
+use core::{ptr, slice};
 use kernel::{error::to_result, prelude::*};
 
 /// # Invariants
@@ -112,15 +112,16 @@ impl RecvRing {
                     slice::from_raw_parts_mut(sges.add(index * (self.span + 1)), self.span + 1);
                 (&mut *requests.add(index), list)
             };
-            let touched = *self.touched.get(index).ok_or(EIO)?;
-            let bodies = self.bodies.iter_mut().skip(index * self.span).take(touched);
-            let spans = Iterator::chain(
-                iter::once(self.heads.cell(index)?),
-                bodies.map(Buffer::span),
-            );
-            for (sge, span) in list.iter_mut().zip(spans) {
+            let (first, touched) = (index * self.span, *self.touched.get(index).ok_or(EIO)?);
+            let bodies = self.bodies.get_mut(first..first + touched.min(self.span));
+            let (head, rest) = list.split_first_mut().ok_or(EIO)?;
+            let give = |span: Span<'_>| {
                 span.sync_for_device();
-                *sge = span.sge(key);
+                span.sge(key)
+            };
+            *head = give(self.heads.cell(index)?);
+            for (sge, body) in rest.iter_mut().zip(bodies.ok_or(EIO)?) {
+                *sge = give(body.span());
             }
             request.__bindgen_anon_1.wr_id = self.tag.receive(index);
             (request.num_sge, request.sg_list) = (list.len() as c_int, list.as_mut_ptr());
