@@ -19,7 +19,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
-        Arc,
+        Arc, UniqueArc,
     },
 };
 
@@ -70,31 +70,51 @@ impl_list_item! {
     impl ListItem<0> for Message { using ListLinks { self.links }; }
 }
 
-impl Message {
-    pub(crate) fn new(draft: Draft, flags: Flags) -> Result<ListArc<Self>> {
-        let len = match draft.extras.as_deref() {
+/// The memory for a [`Message`].
+pub(crate) struct Blank(Pin<UniqueArc<Message>>);
+
+impl Blank {
+    pub(crate) fn new(flags: Flags) -> Result<Self> {
+        let message = try_pin_init!(Message {
+            links <- ListLinks::new(),
+            draft: Draft::default(),
+            len: 0,
+            sequence: Atomic::new(0),
+        });
+        UniqueArc::try_pin_init(message, flags).map(Self)
+    }
+
+    /// Drops `message`, but keeps its memory unless something else still needs it.
+    #[inline]
+    pub(crate) fn salvage(message: ListArc<Message>) -> Option<Self> {
+        let mut message = Arc::into_unique_or_drop(message.into_arc())?;
+        *message.as_mut().project().draft = Draft::default();
+        Some(Self(message))
+    }
+
+    #[inline]
+    pub(crate) fn fill(mut self, draft: Draft) -> ListArc<Message> {
+        let fields = self.0.as_mut().project();
+        *fields.len = match draft.extras.as_deref() {
             Some(extras) if extras.is_silent => 0,
             Some(Extras {
                 pages: Some(pages), ..
             }) => pages.len(),
             _ => draft.payload.len(),
         };
-        let message = try_pin_init!(Self {
-            links <- ListLinks::new(),
-            draft,
-            len,
-            sequence: Atomic::new(0),
-        });
-        ListArc::pin_init(message, flags)
+        *fields.draft = draft;
+        self.0.into()
     }
+}
 
+impl Message {
     /// A congestion map with these bits. May sleep.
     pub(crate) fn map(bits: &[u8]) -> Result<Arc<Self>> {
         let draft = Draft {
             payload: Payload::from_bytes(bits, mem::charged()?)?,
             ..Draft::default()
         };
-        Ok(Self::new(draft, mem::sleeping()?)?.into_arc())
+        Ok(Blank::new(mem::sleeping()?)?.fill(draft).into_arc())
     }
 
     /// Gives it its place among the messages to its peer. From now on its sender is told its fate.

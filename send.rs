@@ -9,7 +9,7 @@ use crate::{
         hooks::{self, Point},
         rdma::{Atomics, Connection, Handler, Operation as _},
     },
-    message::Message,
+    message::{Blank, Message},
     operation::{Account, Charge, Status},
     pack::Pack,
     proto::{
@@ -79,6 +79,8 @@ pub(crate) struct SendQueue {
     loads: [Load; 2],
     /// How many of all are pongs, which no socket accounts for.
     pongs: usize,
+    /// Left by an acknowledged message, to spare the next an allocation.
+    pub(crate) spare: Option<Blank>,
     /// Our congestion map.
     pub(crate) map: Arc<Message>,
     /// What the device of the current link can do.
@@ -95,6 +97,7 @@ impl SendQueue {
             prelude: None,
             loads: Default::default(),
             pongs: 0,
+            spare: None,
             map,
             atomics: Atomics::None,
         }
@@ -254,6 +257,9 @@ impl Store for SendQueue {
                 }
                 _ => self.retire(&message, core::mem::take(&mut earlier)),
             }
+            if self.spare.is_none() {
+                self.spare = Blank::salvage(message);
+            }
         }
     }
 
@@ -311,6 +317,12 @@ pub(crate) fn beat<H: Handler>(connection: &mut Connection<H>) -> Result<bool> {
     connection.post().map(|()| true)
 }
 
+/// Whether [`stage`] may have something to do.
+#[inline]
+pub(crate) fn is_due(session: &Session<Arc<Message>>, queue: &SendQueue) -> bool {
+    queue.loads[WAITING].messages != 0 || queue.prelude.is_some() || !session.is_idle()
+}
+
 /// Stages as many requests as are due and fit. Does not sleep.
 pub(crate) fn stage<H: Handler>(
     connection: &mut Connection<H>,
@@ -318,7 +330,7 @@ pub(crate) fn stage<H: Handler>(
     queue: &mut SendQueue,
 ) -> Result {
     let is_busy = connection.is_busy();
-    while queue.loads[WAITING].messages != 0 || queue.prelude.is_some() || !session.is_idle() {
+    while is_due(session, queue) {
         if connection.room() <= SPARE_SLOTS {
             Counter::RingFull.count();
             break;

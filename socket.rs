@@ -40,7 +40,7 @@ use kernel::{
     list::List,
     prelude::*,
     rbtree::RBTree,
-    sync::{new_mutex, Arc, Mutex, SetOnce},
+    sync::{new_mutex, Arc, Mutex, SetOnce, UniqueArc},
 };
 use namespace::Namespace;
 use notices::Notices;
@@ -90,6 +90,8 @@ struct State {
     unacked: SendBuffer,
     notices: Notices,
     received: List<Datagram>,
+    /// One that has been read, to spare the next message an allocation.
+    spare: Option<Pin<UniqueArc<Datagram>>>,
     backlog: Backlog,
 }
 
@@ -153,6 +155,7 @@ impl Protocol for Socket {
             unacked: SendBuffer::new(),
             notices: Notices::new(),
             received: List::new(),
+            spare: None,
             backlog: Backlog::default(),
         };
         let socket = pin_init!(Self {

@@ -14,7 +14,7 @@ use crate::{
         net::Net,
         rdma::{Atomics, Completions, Received},
     },
-    message::{Draft, Message},
+    message::{Blank, Draft},
     proto::{
         congestion,
         connect::{Agreement, ConnectData},
@@ -306,7 +306,7 @@ impl Peer {
             dest_port: port,
             ..Draft::default()
         };
-        state.enqueue(Message::new(pong, mem::atomic()?)?);
+        state.enqueue(Blank::new(mem::atomic()?)?.fill(pong));
         Counter::Pong.count();
         Ok(())
     }

@@ -5,8 +5,8 @@
 use super::{Peer, State};
 use crate::{
     cm::Link,
-    kapi::mem::Cgroup,
-    message::Message,
+    kapi::mem::{self, Cgroup},
+    message::{Blank, Draft, Message},
     operation::Account,
     proto::{
         extension::{MAX_SPAN, RECORD_LEN},
@@ -22,24 +22,35 @@ use kernel::{
 };
 
 impl Peer {
-    /// Queues `message` and sends what it can. Gives it back if the peer has been forgotten.
+    /// Queues `draft` and sends what it can. Gives it back if the peer has been forgotten. May sleep.
     ///
     /// # Errors
     ///
     /// `ENOSPC` if the queue is full.
     pub(crate) fn send(
         self: &Arc<Self>,
-        message: ListArc<Message>,
+        draft: Draft,
         payer: &Arc<Cgroup>,
-    ) -> Result<Option<ListArc<Message>>> {
+    ) -> Result<Option<Draft>> {
         let mut state = self.state.lock();
+        let blank = if let Some(spare) = state.queue.spare.take() {
+            spare
+        } else {
+            drop(state);
+            // A peer that was made for this message would otherwise stay.
+            let blank = mem::charged().and_then(Blank::new);
+            let blank = blank.inspect_err(|_| self.review(false))?;
+            state = self.state.lock();
+            blank
+        };
         if state.forgotten {
-            return Ok(Some(message));
+            return Ok(Some(draft));
         }
         if state.queue.is_full() {
             return Err(ENOSPC);
         }
         let was_idle = !state.queue.has_sockets_waiting();
+        let message = blank.fill(draft);
         let plain_len = message.extras.is_none().then(|| message.len());
         state.enqueue(message);
         if state.link.is_none() && was_idle {
@@ -104,7 +115,9 @@ impl State {
             return Ok(());
         };
         self.held = 0;
-        send::stage(connection, &mut self.session, &mut self.queue)?;
+        if send::is_due(&self.session, &self.queue) {
+            send::stage(connection, &mut self.session, &mut self.queue)?;
+        }
         connection.post()
     }
 

@@ -11,16 +11,17 @@ use crate::{
         mem,
         socket::{abi, Call, Flag, RecvMsg},
     },
+    payload::Payload,
     peer::{Delivery, Port},
     recv::{Incoming, Tracer},
     stats::Counter,
     tunables,
 };
-use core::mem::take;
+use core::mem::{swap, take};
 use kernel::{
     list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks},
     prelude::*,
-    sync::Arc,
+    sync::{Arc, UniqueArc},
 };
 
 /// Until a queue holds this much, a short message may keep the whole buffer that it arrived in.
@@ -47,6 +48,21 @@ impl_list_item! {
 }
 
 impl Datagram {
+    /// Memory for one like `message`. Does not sleep.
+    fn blank(message: &Incoming) -> Result<Pin<UniqueArc<Self>>> {
+        let blank = try_pin_init!(Self {
+            links <- ListLinks::new(),
+            message: Incoming {
+                payload: Payload::Empty,
+                ..*message
+            },
+            queued: 0,
+            timestamp: 0,
+            memory: 0,
+        });
+        UniqueArc::try_pin_init(blank, mem::atomic()?)
+    }
+
     pub(super) fn len(&self) -> usize {
         self.message.payload.len()
     }
@@ -84,7 +100,7 @@ impl Socket {
             Next::Taken(datagram, points) => {
                 let result = self.copy_out(call, &datagram, points, reply);
                 match result {
-                    Ok(_) => self.consumed(&datagram, reply),
+                    Ok(_) => self.consumed(datagram, reply),
                     Err(_) => self.put_back(datagram),
                 }
                 result
@@ -118,14 +134,20 @@ impl Socket {
     }
 
     /// Makes room for more, and adds any zero-copy completions to `reply`.
-    fn consumed(&self, datagram: &Datagram, reply: &mut RecvMsg<'_>) {
+    fn consumed(&self, datagram: ListArc<Datagram>, reply: &mut RecvMsg<'_>) {
         let Some(bound) = self.bound.as_ref() else {
             return;
         };
-        Counter::BytesFreed.add(datagram.len());
+        let (len, memory) = (datagram.len(), datagram.memory);
+        Counter::BytesFreed.add(len);
+        let mut spare = Arc::into_unique_or_drop(datagram.into_arc());
+        if let Some(spare) = &mut spare {
+            spare.as_mut().project().message.payload = Payload::Empty;
+        }
         let mut state = self.state.lock();
+        swap(&mut state.spare, &mut spare);
         let (limit, was_congested) = (state.receive_limit(), state.backlog.is_congested());
-        if state.backlog.remove(datagram.len(), datagram.memory, limit) {
+        if state.backlog.remove(len, memory, limit) {
             bound.host.invite_again();
         }
         if was_congested && !state.backlog.is_congested() {
@@ -250,19 +272,17 @@ impl Port for Socket {
         } else {
             0
         };
-        let datagram = try_pin_init!(Datagram {
-            links <- ListLinks::new(),
-            message: Incoming {
-                payload: take(&mut message.payload),
-                ..*message
-            },
-            queued: Tracer::now(),
-            timestamp,
-            memory,
-        });
-        state
-            .received
-            .push_back(ListArc::pin_init(datagram, mem::atomic()?)?);
+        let mut datagram = match state.spare.take() {
+            Some(spare) => spare,
+            None => Datagram::blank(message)?,
+        };
+        let fields = datagram.as_mut().project();
+        *fields.message = Incoming {
+            payload: take(&mut message.payload),
+            ..*message
+        };
+        (*fields.queued, *fields.timestamp, *fields.memory) = (Tracer::now(), timestamp, memory);
+        state.received.push_back(datagram.into());
         state.backlog.add(len, memory, limit);
         if !was_congested && state.backlog.is_congested() {
             bound.host.set_congested(bound.port, true);

@@ -17,7 +17,7 @@ use crate::{
         pages::{Access, Range, UserPages},
         socket::{abi, Call, Flag, SendMsg, Timeout},
     },
-    message::{Draft, Extras, Message},
+    message::{Draft, Extras},
     operation::{Account, Charge, Kind},
     payload::Payload,
     peer::Peer,
@@ -314,16 +314,15 @@ impl Sending<'_, '_> {
         Ok(draft)
     }
 
-    fn enqueue(&self, mut known: Option<Arc<Peer>>, draft: Draft) -> Result {
-        let mut message = Message::new(draft, mem::charged()?)?;
+    fn enqueue(&self, mut known: Option<Arc<Peer>>, mut draft: Draft) -> Result {
         let remote = self.dest.address;
         // A peer that is forgotten between the look-up and the send has left the table, so the next
         // look-up makes a new one.
         loop {
             if let Some(peer) = known {
-                match peer.send(message, &self.socket.payer)? {
+                match peer.send(draft, &self.socket.payer)? {
                     None => return Ok(()),
-                    Some(returned) => message = returned,
+                    Some(returned) => draft = returned,
                 }
             }
             known = self
