@@ -81,11 +81,12 @@ test_limits() {
 	set_sysctl net/core/wmem_max 212992
 	set_sysctl net/core/rmem_max 212992
 	set_sysctl net/rds/peer_timeout_ms 0
+	set_sysctl net/rds/ping_enable 0
 	ip link set eth0 mtu 1500
 	defer ip link set eth0 mtu 4200
 	finds 0 wmem_max=warning rmem_max=warning memlock=warning -- \
 		prlimit --memlock=65536 rdsctl doctor
-	has ok=true 'id="small_mtu"' 'id="peer_timeout_off"'
+	has ok=true 'id="small_mtu"' 'id="peer_timeout_off"' 'id="pings_off"'
 	runs 1 rdsctl doctor --strict --quiet
 	said 'WARNING +net.core.wmem_max is 208.0 KiB.*fix: sysctl net.core.wmem_max='
 	fits

@@ -5,8 +5,6 @@
 
 source selftests/traffic-lib.sh
 
-readonly TRACING=/sys/kernel/tracing
-
 # trace_events NAME...: record those of the module's tracepoints for the rest of the case.
 trace_events() {
 	local name

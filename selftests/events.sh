@@ -64,9 +64,9 @@ test_drops_are_traced_with_their_reasons() {
 	local reason
 
 	trace_events drop
-	rds-selftest unbound_port_drops close_with_unread
+	rds-selftest unbound_port_drops close_with_unread recverr_reports_a_failure
 	rds-selftest --staged drops_of_a_lost_link
-	for reason in no_socket unread cancelled duplicate; do
+	for reason in no_socket unread cancelled duplicate operation_failed; do
 		expect_in_order "source=$HERE:[0-9]+ dest=192.0.2.[0-9]+:[0-9]+ len=[0-9]+ reason=$reason"
 	done
 }

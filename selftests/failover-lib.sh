@@ -5,7 +5,7 @@
 
 source selftests/events-lib.sh
 
-readonly HERE=192.0.2.1 THERE=192.0.2.2 TIMEOUT=/proc/sys/net/rds/peer_timeout_ms
+readonly HERE=${HERE-192.0.2.1} THERE=${THERE-192.0.2.2}
 
 # prepare_cuts: the discipline stays, as a packet that meets its change would end rxe's CM.
 prepare_cuts() {
@@ -63,6 +63,13 @@ time_to_resume() {
 	time_of answered
 }
 
+# Until our request has been lost, or our reply to theirs.
+until_mid_handshake() {
+	mark
+	wait_for 60 "a handshake" traced 'state=(dialing|accepting)'
+	pause "$1"
+}
+
 _has_beaten() {
 	[[ $(rdsctl status --json "$THERE") =~ \"round_trip_seconds\":[0-9] ]]
 }
@@ -71,8 +78,8 @@ _has_beaten() {
 # and tell us. Until the first beat is answered, a slow handshake stretches the timeout.
 hold_beating_link() {
 	if [[ $LAB_PEER == rust ]]; then
-		defer on_peer sh -c "echo $(<"$TIMEOUT") >$TIMEOUT"
-		on_peer sh -c "echo 0 >$TIMEOUT"
+		defer on_peer sh -c "echo $(<"$PEER_TIMEOUT") >$PEER_TIMEOUT"
+		on_peer sh -c "echo 0 >$PEER_TIMEOUT"
 	fi
 	hold_link
 	wait_for 60 "a beat" _has_beaten

@@ -13,13 +13,13 @@ test_a_silent_peer_is_noticed_and_shown() {
 }
 
 set_timeout() {
-	echo "$1" >"$TIMEOUT"
+	echo "$1" >"$PEER_TIMEOUT"
 }
 
 test_the_timeout_is_tunable() {
 	prepare_cuts
 	trace_events link
-	defer set_timeout "$(<"$TIMEOUT")"
+	defer set_timeout "$(<"$PEER_TIMEOUT")"
 	hold_beating_link
 	set_timeout 1200
 	# The beat that was already timed comes at the old pace.
@@ -41,13 +41,6 @@ test_a_busy_host_is_not_taken_for_dead() {
 	end_stream
 	expect_status 1 traced state=
 	expect_eq "links that the peer lost" "$(on_peer rds-selftest --counter conn_reset)" "$theirs"
-}
-
-# Until our request has been lost, or our reply to theirs.
-until_mid_handshake() {
-	mark
-	wait_for 60 "a handshake" traced 'state=(dialing|accepting)'
-	pause "$1"
 }
 
 test_traffic_resumes_within_a_second() {

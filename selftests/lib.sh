@@ -9,6 +9,8 @@
 
 SELFTESTS=${BASH_SOURCE[0]%/*}
 readonly KSFT_SKIP=4
+# shellcheck disable=SC2034
+readonly TRACING=/sys/kernel/tracing PEER_TIMEOUT=/proc/sys/net/rds/peer_timeout_ms
 
 # In a guest, a cgroup holds a case's processes, even those that leave its group.
 _cgroup=${LAB_ROLE:+/sys/fs/cgroup/case}

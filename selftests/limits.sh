@@ -6,7 +6,7 @@
 # guest: --kernel stock --memory 320 --cpus 1
 # timeout: 600
 
-source selftests/traffic-lib.sh
+source selftests/events-lib.sh
 
 # reload PARAMETER...
 reload() {
@@ -17,6 +17,27 @@ reload() {
 staged() {
 	reload
 	"${@:2}" rds-selftest --staged "$1"
+}
+
+# drops CASE REASON...: the tracepoint gives each reason while a staged case runs.
+drops() {
+	local reason
+
+	trace_events drop
+	rds-selftest --staged "$1"
+	for reason in "${@:2}"; do
+		traced "reason=$reason" || fail "no $reason in: $(<"$TRACING/trace")"
+	done
+}
+
+doctor_warns() {
+	expect_match "the findings" "$(rdsctl doctor --json)" "\"id\":\"$1\",\"level\":\"warning\""
+}
+
+test_deaf_socket() {
+	reload
+	drops deaf_socket socket_full behind_refused
+	doctor_warns socket_overflowed
 }
 
 test_max_regions() {
@@ -58,17 +79,20 @@ test_peers() {
 	echo 60000 >/proc/sys/net/rds/reconnect_max_delay_ms
 	echo 60000 >/proc/sys/net/rds/reconnect_min_delay_ms
 	rds-selftest --staged all_peers
+	doctor_warns max_peers_reached
 }
 
 test_pongs() {
 	ip address add 192.0.2.4/24 dev eth0
-	staged ping_flood
+	reload
+	drops ping_flood ping_unanswered
 }
 
 test_receive_memory_of_the_host() {
 	reload
 	echo 64 >/proc/sys/net/rds/ib/max_recv_allocation
-	rds-selftest --staged receive_memory_runs_out
+	drops receive_memory_runs_out memory_full
+	doctor_warns receive_memory_reached
 }
 
 test_small_rings_and_credits() {
@@ -89,8 +113,7 @@ test_loopback_needs_no_device() {
 add_case memlock staged memlock with_memlock 262144
 add_case no_memlock staged no_memlock with_memlock 0
 add_case queues_are_charged staged queues_are_charged with_memory 64M
-for name in unread_statuses unsent_messages one_peers_queue deaf_socket \
-	deaf_socket_with_empty_messages; do
+for name in unread_statuses unsent_messages one_peers_queue deaf_socket_with_empty_messages; do
 	add_case "$name" staged "$name"
 done
 

@@ -11,7 +11,7 @@
 
 source selftests/traffic-lib.sh
 
-readonly ENDS=(--both-ends --source 192.0.2.1 192.0.2.3) TIMEOUT=/proc/sys/net/rds/peer_timeout_ms
+readonly ENDS=(--both-ends --source 192.0.2.1 192.0.2.3)
 
 # Cases that reload come first: a bind to a port in use pins the C modules for good.
 test_both_dial_at_once() {
@@ -66,8 +66,8 @@ conforms() {
 	[[ $(</proc/net/if_inet6) == *20010db8* ]] || add_ipv6_addresses
 	if [[ $1/$LAB_RDMA == lists/siw ]]; then
 		# Sequence numbers are compared, and on iWARP beats take some.
-		defer sh -c "echo $(<"$TIMEOUT") >$TIMEOUT"
-		echo 0 >"$TIMEOUT"
+		defer sh -c "echo $(<"$PEER_TIMEOUT") >$PEER_TIMEOUT"
+		echo 0 >"$PEER_TIMEOUT"
 	fi
 	rds-selftest "${which[@]}" "$1"
 }

@@ -6,8 +6,6 @@
 # An event is a line "PID NAME DETAILS". The probes stand outside the module, so they do not
 # depend on its own idea of what it did.
 
-readonly TRACING=/sys/kernel/tracing
-
 # start_trace [PROBE...]: trace the objects of the driver and of the CM, and these kprobes.
 # shellcheck disable=SC2016,SC2120
 start_trace() {
