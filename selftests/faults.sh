@@ -158,9 +158,10 @@ test_refill() {
 	for skip in 0 2; do
 		for ((site = 1, fired = 1; fired; site++)); do
 			fail_site "$site" "$skip"
-			despite_failure send a 8292
-			despite_failure send a 8292
-			despite_failure send a 8292
+			# The first reuses descriptors, so it takes four to pass each site three times.
+			for _ in {1..4}; do
+				despite_failure send a 8292
+			done
 			channel check a
 			has_fired || fired=0
 			fail_site 0
