@@ -36,6 +36,8 @@ test_links_follow_an_address_that_is_moved_by_hand() {
 		echo "up on the other adapter after $(time_of state=up) ms"
 		wait_for_flow "$CASE_TMP/progress"
 		expect_device "rdma-$to"
+		# rxe's CM has ended if it said goodbye while the address was nowhere (docs/teardown.md).
+		rdma -b - <<<"link delete rdma-$from"$'\n'"link add rdma-$from type rxe netdev $from"
 		read -r from to <<<"$to $from"
 	done
 	end_stream
