@@ -74,13 +74,16 @@ _has_beaten() {
 	[[ $(rdsctl status --json "$THERE") =~ \"round_trip_seconds\":[0-9] ]]
 }
 
+# stop_beats [on_peer]: for the rest of the case.
+stop_beats() {
+	defer "$@" sh -c "echo $("$@" cat "$PEER_TIMEOUT") >$PEER_TIMEOUT"
+	"$@" sh -c "echo 0 >$PEER_TIMEOUT"
+}
+
 # hold_beating_link: a link on which only we watch for silence, or the peer could notice a cut first
 # and tell us. Until the first beat is answered, a slow handshake stretches the timeout.
 hold_beating_link() {
-	if [[ $LAB_PEER == rust ]]; then
-		defer on_peer sh -c "echo $(<"$PEER_TIMEOUT") >$PEER_TIMEOUT"
-		on_peer sh -c "echo 0 >$PEER_TIMEOUT"
-	fi
+	[[ $LAB_PEER != rust ]] || stop_beats on_peer
 	hold_link
 	wait_for 60 "a beat" _has_beaten
 }
