@@ -76,8 +76,10 @@ impl Peer {
     ) {
         let mut state = self.state.lock();
         // A program that sends and closes must lose nothing for our having held it back.
-        if state.held != 0 {
-            self.pump(&mut state);
+        if state.held != 0 || state.watch.is_beating() {
+            if let Err(error) = state.flush() {
+                self.lose(&mut state, error.into());
+            }
         }
         state.queue.cancel(account, port, cancelled);
     }
@@ -109,8 +111,21 @@ impl Peer {
 }
 
 impl State {
-    /// Posts what is due, in one chain.
+    /// Posts what is due, in one chain. Behind an overdue beat, it posts only receives.
     pub(super) fn transmit(&mut self) -> Result {
+        if self.watch.is_overdue() {
+            if let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) {
+                // On iWARP a beat is a frame, which may itself be due.
+                if connection.is_beating() {
+                    return connection.post();
+                }
+            }
+        }
+        self.flush()
+    }
+
+    /// Posts what is due, whatever is under way.
+    pub(super) fn flush(&mut self) -> Result {
         let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) else {
             return Ok(());
         };
@@ -121,11 +136,14 @@ impl State {
         connection.post()
     }
 
-    /// The same after a plain message of `len` bytes. That waits for company only behind a send that is
-    /// under way, whose completion sends it, and only while another like it would fit the frame.
+    /// [`Self::transmit`] after a plain message of `len` bytes. That waits for company only behind a send
+    /// that is under way, whose completion sends it, and only while another like it would fit the frame.
     ///
     /// A message that follows an answer is not worth a completion. From the second on, they are.
     fn transmit_plain(&mut self, len: usize) -> Result {
+        if self.watch.is_overdue() {
+            return self.transmit();
+        }
         let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) else {
             return Ok(());
         };

@@ -25,6 +25,13 @@ use kernel::{prelude::*, sync::Arc};
 /// unread until another follows, and the side that accepted may not speak first.
 const NUDGE_MILLIS: Millis = 100;
 
+/// How long a beat may be under way before nothing more is posted behind it.
+///
+/// rxe starts its retry timer of 537 ms anew with each request, and ignores NAKs once it has retried.
+/// So after a cut, a trickle of requests would put the retry off for ever. None of them could
+/// overtake the beat, whose completion sends them.
+const OVERDUE_NANOS: i64 = 250_000_000;
+
 /// What is watched on a link that is up.
 #[derive(Default)]
 pub(super) struct Watch {
@@ -50,6 +57,12 @@ impl Watch {
 
     pub(super) fn is_beating(&self) -> bool {
         self.beat_posted.is_some()
+    }
+
+    /// See [`OVERDUE_NANOS`].
+    pub(super) fn is_overdue(&self) -> bool {
+        self.beat_posted
+            .is_some_and(|posted| kapi::steady_clock() - posted > OVERDUE_NANOS)
     }
 
     #[cold]
@@ -175,7 +188,7 @@ impl Peer {
                 if !state.session.heartbeat() {
                     return Err(Reason::Silent.into());
                 }
-                state.transmit()?;
+                state.flush()?;
             }
         }
         Ok(())

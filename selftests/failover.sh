@@ -54,6 +54,32 @@ test_traffic_resumes_within_a_second() {
 	end_stream
 }
 
+has_answered_more_than() {
+	(($(rds-selftest --counter send_pong) > $1))
+}
+
+# Beats are a second apart here, so after the pause rxe has retried one.
+until_answering_after_a_retry() {
+	local before
+
+	before=$(rds-selftest --counter send_pong)
+	pause 1.6
+	on_peer rdsctl ping --count 7 --interval 300ms --timeout 60 "$HERE" &>/dev/null &
+	wait_for 60 "its ping" has_answered_more_than "$before"
+}
+
+# Each answer that we posted would put rxe's next retry off.
+test_a_talkative_peer_does_not_delay_resuming() {
+	prepare_cuts
+	trace_events link
+	defer mend_path
+	defer set_timeout "$(<"$PEER_TIMEOUT")"
+	set_timeout 5000
+	hold_beating_link
+	expect_within 1000 "resumed after" "$(time_to_resume until_answering_after_a_retry)"
+	expect_status 1 traced state=down
+}
+
 # We are the lower address, and so would defend our own request, which it never saw.
 test_a_restarted_host_gets_through_at_once() {
 	trace_events link
