@@ -149,6 +149,14 @@ impl SendQueue {
         self.waiting.push_back(message);
     }
 
+    /// Whether a message of `account` has yet to be started.
+    pub(crate) fn has_waiting(&self, account: &Arc<dyn Account>) -> bool {
+        self.waiting.iter().any(|message| {
+            let owner = message.account.as_ref();
+            owner.is_some_and(|owner| Arc::ptr_eq(owner, account))
+        })
+    }
+
     /// Moves the messages of `account` to `cancelled`: those for `port`, if that is given.
     ///
     /// One that is half sent is still finished.

@@ -76,7 +76,7 @@ impl Peer {
     ) {
         let mut state = self.state.lock();
         // A program that sends and closes must lose nothing for our having held it back.
-        if state.held != 0 || state.watch.is_beating() {
+        if (state.held != 0 || state.watch.is_beating()) && state.queue.has_waiting(account) {
             if let Err(error) = state.flush() {
                 self.lose(&mut state, error.into());
             }
@@ -111,17 +111,20 @@ impl Peer {
 }
 
 impl State {
-    /// Posts what is due, in one chain. Behind an overdue beat, it posts only receives.
+    /// Whether messages and acks are to wait for a beat. Never on iWARP, where a beat is a frame.
+    fn is_stalled(&mut self) -> bool {
+        self.watch.is_overdue()
+            && (self.link.as_mut().and_then(Link::wired))
+                .is_some_and(|(connection, _)| connection.is_beating())
+    }
+
+    /// Posts what is due, in one chain. While stalled, that is only receives and what is already staged.
     pub(super) fn transmit(&mut self) -> Result {
-        if self.watch.is_overdue() {
-            if let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) {
-                // On iWARP a beat is a frame, which may itself be due.
-                if connection.is_beating() {
-                    return connection.post();
-                }
-            }
+        if !self.is_stalled() {
+            return self.flush();
         }
-        self.flush()
+        let wired = self.link.as_mut().and_then(Link::wired);
+        wired.map_or(Ok(()), |(connection, _)| connection.post())
     }
 
     /// Posts what is due, whatever is under way.
@@ -141,8 +144,8 @@ impl State {
     ///
     /// A message that follows an answer is not worth a completion. From the second on, they are.
     fn transmit_plain(&mut self, len: usize) -> Result {
-        if self.watch.is_overdue() {
-            return self.transmit();
+        if self.is_stalled() {
+            return Ok(());
         }
         let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) else {
             return Ok(());

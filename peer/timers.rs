@@ -25,7 +25,7 @@ use kernel::{prelude::*, sync::Arc};
 /// unread until another follows, and the side that accepted may not speak first.
 const NUDGE_MILLIS: Millis = 100;
 
-/// How long a beat may be under way before nothing more is posted behind it.
+/// How long a beat may be under way before messages and acks wait for it.
 ///
 /// rxe starts its retry timer of 537 ms anew with each request, and ignores NAKs once it has retried.
 /// So after a cut, a trickle of requests would put the retry off for ever. None of them could
@@ -185,6 +185,8 @@ impl Peer {
         if now >= state.watch.next_check {
             state.watch.next_check = now + HEARTBEAT_INTERVAL;
             if !take(&mut state.watch.heard) && state.is_waiting() {
+                // An ack that we only held back is no sign of a dead link.
+                state.flush()?;
                 if !state.session.heartbeat() {
                     return Err(Reason::Silent.into());
                 }
