@@ -177,9 +177,9 @@ impl Host {
         Ok(delivery)
     }
 
-    pub(super) fn wake_senders(&self, classes: u64) {
+    pub(super) fn wake_senders(&self, classes: u64, tos: Option<u8>) {
         for port in self.ports.lock().owners() {
-            port.congestion_eased(classes);
+            port.congestion_eased(classes, tos);
         }
     }
 
@@ -333,7 +333,7 @@ impl Task for Local {
             host.for_each_peer(Peer::renew);
             host.directory.for_each_host(|sender| {
                 if sender.address.ip().is_loopback() {
-                    sender.wake_senders(u64::MAX);
+                    sender.wake_senders(u64::MAX, None);
                 }
             });
         }

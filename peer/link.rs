@@ -272,8 +272,9 @@ impl Peer {
         let eased = state.their_map.as_ref().map_or(0, |old| old.eased_by(&map));
         state.their_map = map.marks_any().then_some(map);
         self.has_map.store(state.their_map.is_some(), Relaxed);
-        if eased != 0 {
-            self.host.wake_senders(eased);
+        // Each link gets the map at its own time, and a sender goes by that of its own link.
+        if eased != 0 && !self.key.mirror {
+            self.host.wake_senders(eased, Some(self.key.tos));
         }
     }
 

@@ -24,8 +24,9 @@ pub(crate) trait Port: Send + Sync {
     /// Takes the payload out of `message`, if it is queued.
     fn deliver(&self, message: &mut Incoming) -> Result<Delivery>;
 
-    /// Some port of each of these [classes](congestion::class) may take messages again.
-    fn congestion_eased(&self, classes: u64);
+    /// Some port of each of these [classes](congestion::class) may take messages again, from
+    /// senders with that type of service, or else from all.
+    fn congestion_eased(&self, classes: u64, tos: Option<u8>);
 }
 
 /// The owner of the port that a frame last delivered to, to spare its other messages the look-up.

@@ -293,7 +293,11 @@ impl Port for Socket {
         Ok(Delivery::Queued)
     }
 
-    fn congestion_eased(&self, classes: u64) {
-        self.state.lock().ease(classes);
+    fn congestion_eased(&self, classes: u64, tos: Option<u8>) {
+        let mut state = self.state.lock();
+        // Before its first message, the type of service may have changed since it was refused.
+        let is_ours = !state.options.has_sent || tos.is_none_or(|tos| tos == state.options.tos);
+        // A blocked sender is woken in any case, and looks for itself.
+        state.ease(if is_ours { classes } else { 0 });
     }
 }

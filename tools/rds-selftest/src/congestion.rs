@@ -20,7 +20,12 @@ crate::cases! {
         congestion_ends_with_close,
         congestion_monitor,
     ],
-    unlike_c: [congestion_wakes_sender, congestion_timeout, congestion_counts_empty_messages],
+    unlike_c: [
+        congestion_wakes_sender,
+        congestion_timeout,
+        congestion_counts_empty_messages,
+        congestion_ends_with_the_senders_own_link,
+    ],
 }
 
 pub const SIZE: usize = 8192;
@@ -57,7 +62,11 @@ pub struct Congested {
 
 impl Congested {
     pub fn new(from: Ipv4Addr, peer: Ipv4Addr) -> Result<Self> {
-        let (sender, receiver) = pair(from, peer)?;
+        Self::between(pair(from, peer)?, from, peer)
+    }
+
+    fn between(ends: (Socket, Socket), from: Ipv4Addr, peer: Ipv4Addr) -> Result<Self> {
+        let (sender, receiver) = ends;
         receiver.set_buffer(Buffer::Receive, LIMIT)?;
         let queued = congest(&sender, from, peer)?;
         Ok(Self {
@@ -141,6 +150,22 @@ fn congestion_wakes_poll() -> Result<()> {
     assert_eq!(poller.finish()?, POLLIN);
     port.sender.send(b"again", MSG_DONTWAIT)?;
     expect(&port.receiver, name(&port.sender), b"again");
+    Ok(())
+}
+
+/// Each type of service has a link and gets the map. Here the sender's is the last to.
+fn congestion_ends_with_the_senders_own_link() -> Result<()> {
+    let _others = [linked(208)?, linked(212)?];
+    for _ in 0..5 {
+        let port = Congested::between(linked(216)?, A, B)?;
+        let sender = port.sender.clone();
+        let poller = Blocked::on(move || {
+            sender.poll(POLLIN, Duration::MAX)?;
+            sender.send(b"again", MSG_DONTWAIT)
+        });
+        port.drain();
+        assert_eq!(poller.finish()?, 5);
+    }
     Ok(())
 }
 
