@@ -37,6 +37,8 @@ _DEBUG_OPTIONS = [
     # The allocator's per-CPU sheaves keep stale pointers to objects that they gave out, which
     # hides small leaks from kmemleak. A cache with any debugging flag has no sheaves.
     "slab_debug=Z,kmalloc-*,rds*",
+    # rxe and siw never use the DMA API, so its checker would only cost memory.
+    "dma_debug=off",
 ]
 
 
