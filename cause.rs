@@ -66,6 +66,7 @@ reasons! {
     Renewed = 14, c"renewed", "renewed for refused messages";
     Reset = 15, c"reset", "reset by the administrator";
     LocalError = 16, c"local_error", "local error";
+    Recalled = 17, c"recalled", "dropped to free the buffers of a closed socket";
 }
 
 impl Reason {

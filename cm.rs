@@ -7,35 +7,39 @@
 //! with no lock held, and puts it back. Whoever has the id owns it, so the agent, a handler and the
 //! owner never wait for each other.
 
+mod connect;
+
 use crate::{
     address::Address,
     cause::{Cause, Reason},
     device::{ContextRef, Devices},
     kapi::{
         hooks::{self, Point},
-        mem::{self, Cgroup},
+        mem,
+        module::Queue,
         net::Net,
         rdma::{
-            Atomics, Completions, Connection, Consumer, Device, Event, Handler, Id, Removal,
-            Request, Resolved, Shape, Verdict,
+            Atomics, Completions, Connection, Consumer, Device, Event, Handler, Handshake, Id,
+            Removal, Request, Resolved, Shape, Verdict,
         },
         work::{Job, Task},
     },
     module_parameters,
     proto::{
-        connect::{self, Agreement, ConnectData},
+        connect::{port, Agreement, ConnectData},
         extension::{Offer, MAX_SPAN},
         header::HEADER_LEN,
         FRAGMENT_LEN,
     },
     tunables,
 };
+use connect::Connect;
 use core::mem::replace;
 use kernel::{
     alloc::Flags,
     prelude::*,
     sync::{
-        atomic::{Atomic, Relaxed},
+        atomic::{Atomic, AtomicFlag, Relaxed},
         Arc,
     },
 };
@@ -57,6 +61,23 @@ const MAX_LINKS: u32 = 5;
 /// one more attempt once the path is known to be back.
 const MAX_LINKS_TO_DIAL: u32 = 3;
 
+/// What all the links of one owner share.
+pub(crate) struct Links {
+    /// How many there are, counting those that are being torn down.
+    count: Atomic<u32>,
+    /// On iWARP: whether the last request is still waiting for TCP, or waited in vain.
+    is_unanswered: AtomicFlag,
+}
+
+impl Links {
+    pub(crate) fn new() -> Self {
+        Self {
+            count: Atomic::new(0),
+            is_unanswered: AtomicFlag::new(false),
+        }
+    }
+}
+
 /// Whose link it is. Each method does nothing if `agent`'s link is no longer the owner's.
 pub(crate) trait Owner: Send + Sync + Sized + 'static {
     /// Our address and theirs.
@@ -72,8 +93,10 @@ pub(crate) trait Owner: Send + Sync + Sized + 'static {
     /// How long to wait for their address to answer.
     fn resolve_millis(&self) -> u32;
 
-    /// Where its agents count themselves.
-    fn link_count(&self) -> &Atomic<u32>;
+    fn links(&self) -> &Links;
+
+    /// The CM has found our address on `device`, where a link is about to be made. May sleep.
+    fn resolved_to(&self, device: &Device);
 
     /// Calls `f` on the link, under the owner's lock.
     fn with_link<R>(&self, agent: &Agent<Self>, f: impl FnOnce(&mut Link<Self>) -> R) -> Option<R>;
@@ -126,13 +149,12 @@ pub(crate) struct Link<O: Owner> {
 
 impl<O: Owner> Link<O> {
     /// Starts connecting. The owner calls this under its lock, and stores the link before unlocking.
-    pub(crate) fn dial(
-        owner: &Arc<O>,
-        payer: Option<Arc<Cgroup>>,
-        is_prompted: bool,
-    ) -> Result<Self> {
+    pub(crate) fn dial(owner: &Arc<O>, is_prompted: bool) -> Result<Self> {
+        if is_prompted {
+            owner.links().is_unanswered.store(false, Relaxed);
+        }
         let most = MAX_LINKS_TO_DIAL + u32::from(is_prompted);
-        let agent = Steps::agent(owner, payer, most, mem::atomic()?)?;
+        let agent = Steps::agent(owner, most, mem::atomic()?)?;
         let stage = KBox::new(Stage::Dialing, mem::atomic()?)?;
         agent.schedule();
         Ok(Self { agent, stage })
@@ -145,7 +167,7 @@ impl<O: Owner> Link<O> {
         data: ConnectData,
         install: impl FnOnce(Self) -> bool,
     ) -> Result {
-        let agent = Steps::agent(owner, None, MAX_LINKS, mem::sleeping()?)?;
+        let agent = Steps::agent(owner, MAX_LINKS, mem::sleeping()?)?;
         let link = Self {
             agent: agent.clone(),
             stage: KBox::new(Stage::Lent, mem::sleeping()?)?,
@@ -201,21 +223,13 @@ enum Step<O: Owner> {
 /// The task of an [`Agent`]. It lives until the link's id is freed.
 pub(crate) struct Steps<O: Owner> {
     owner: Arc<O>,
-    /// Who is charged for the rings, if a process asked for the link.
-    payer: Option<Arc<Cgroup>>,
 }
 
 impl<O: Owner> Steps<O> {
-    fn agent(
-        owner: &Arc<O>,
-        payer: Option<Arc<Cgroup>>,
-        most: u32,
-        flags: Flags,
-    ) -> Result<Arc<Agent<O>>> {
-        let earlier = owner.link_count().fetch_add(1, Relaxed);
+    fn agent(owner: &Arc<O>, most: u32, flags: Flags) -> Result<Arc<Agent<O>>> {
+        let earlier = owner.links().count.fetch_add(1, Relaxed);
         let steps = Self {
             owner: owner.clone(),
-            payer,
         };
         if earlier >= most {
             return Err(EBUSY);
@@ -226,12 +240,12 @@ impl<O: Owner> Steps<O> {
 
 impl<O: Owner> Drop for Steps<O> {
     fn drop(&mut self) {
-        self.owner.link_count().fetch_sub(1, Relaxed);
+        self.owner.links().count.fetch_sub(1, Relaxed);
     }
 }
 
 impl<O: Owner> Task for Steps<O> {
-    const BLOCKS: bool = true;
+    const QUEUE: Queue = Queue::Dial;
 
     fn run(agent: &Arc<Agent<O>>) {
         let result = match agent.owner.with_link(agent, Link::next_step).flatten() {
@@ -258,10 +272,7 @@ impl<O: Owner> Agent<O> {
 
     fn resolve(self: &Arc<Self>) -> Result {
         let (local, remote) = self.owner.addresses();
-        let (from, to) = (
-            local.with_port(0),
-            remote.with_port(connect::port(remote.ip())),
-        );
+        let (from, to) = (local.with_port(0), remote.with_port(port(remote.ip())));
         let (tos, millis) = (self.owner.tos(), self.owner.resolve_millis());
         let id = Id::resolve(self.clone(), self.owner.net(), from, to, tos, millis)?;
         self.put(Stage::Resolving(id));
@@ -275,13 +286,10 @@ impl<O: Owner> Agent<O> {
         let (shape, is_iwarp) = (shape_for(id.device()), id.device().is_iwarp());
         let netdev = self.owner.net().netdev_with(local.with_port(0));
         let atomics = id.device().limits().atomics;
+        self.owner.resolved_to(id.device());
         let context = self.owner.devices().context(id.device())?;
         let room = context.reserve(shape.completions())?;
-        let build = || Connection::new(id, self.clone(), context, room, &shape);
-        let (mut connection, handshake) = match &self.payer {
-            Some(payer) => payer.pay_for(build),
-            None => build(),
-        }?;
+        let (mut connection, handshake) = Connection::new(id, self.clone(), context, room, &shape)?;
 
         let features = crate::kapi::module::parameter(&module_parameters::extensions);
         let receives = shape.receives;
@@ -314,8 +322,16 @@ impl<O: Owner> Agent<O> {
         if !O::handshaking(&self.owner, self) {
             return Ok(());
         }
-        handshake.send(&ours.encode())?;
-        let what = request.map_or("requested", |_| "accepted");
+        match request {
+            Some(_) => self.send(handshake, &ours.encode(), "accepted"),
+            None if is_iwarp => Connect::start(self, handshake, ours.encode()),
+            None => self.send(handshake, &ours.encode(), "requested"),
+        }
+    }
+
+    fn send(&self, handshake: Handshake<Self>, data: &[u8], what: &str) -> Result {
+        handshake.send(data)?;
+        let (local, remote) = self.owner.addresses();
         hooks::note(format_args!("{local} to {remote}: {what}"));
         Ok(())
     }

@@ -4,7 +4,7 @@
 
 use crate::{
     kapi::{
-        mem,
+        buffers, mem,
         pages::UserPages,
         rdma::{Bytes, Source},
     },
@@ -19,7 +19,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
-        Arc, UniqueArc,
+        Arc, ArcBorrow, UniqueArc,
     },
 };
 
@@ -141,6 +141,55 @@ impl Message {
         accounts.is_some_and(|(a, b)| Arc::ptr_eq(a, b)) && !self.is_metered && !other.is_metered
     }
 
+    /// Whether the socket of `account` has sent it.
+    pub(crate) fn is_from(&self, account: &Arc<dyn Account>) -> bool {
+        (self.account.as_ref()).is_some_and(|own| Arc::ptr_eq(own, account))
+    }
+
+    /// The user who has sent it, unless it is a pong.
+    pub(crate) fn user(&self) -> Option<u32> {
+        self.account.as_ref().map(|account| account.user())
+    }
+
+    /// The pages of the process that its payload is sent from, if any.
+    pub(crate) fn pages(&self) -> Option<&UserPages> {
+        self.extras.as_ref()?.pages.as_ref()
+    }
+
+    /// Whether the device reads or writes the pages of its process for it.
+    pub(crate) fn lends_pages(&self) -> bool {
+        self.pages().is_some() || self.operations().next().is_some()
+    }
+
+    pub(crate) fn offers_region(&self) -> bool {
+        (self.extras.as_ref()).is_some_and(|extras| extras.marks.cookie != 0)
+    }
+
+    /// About how much memory it adds to that of `previous`, the message before it from its socket.
+    pub(crate) fn footprint(&self, previous: Option<&Self>) -> usize {
+        let payload = self.payload.footprint(previous.map(|it| &it.payload));
+        size_of::<Self>().next_power_of_two() + payload
+    }
+
+    /// The same message with a copy of `pages` as its payload. May sleep.
+    fn with_copy_of(&self, pages: &UserPages) -> Result<ListArc<Self>> {
+        let mut payload = Payload::Empty;
+        for start in (0..pages.len()).step_by(FRAGMENT_LEN) {
+            let (len, flags) = ((pages.len() - start).min(FRAGMENT_LEN), mem::charged()?);
+            let mut fragment = buffers::with_capacity(len, flags)?;
+            pages.copy_to(start, &mut fragment);
+            payload.push(fragment, pages.len(), flags)?;
+        }
+        let copy = Blank::new(mem::charged()?)?.fill(Draft {
+            payload,
+            extras: None,
+            account: self.account.clone(),
+            ..self.draft
+        });
+        copy.stamp(self.sequence());
+        Ok(copy)
+    }
+
     pub(crate) fn operations(&self) -> impl Iterator<Item = &Arc<Operation>> {
         self.extras
             .iter()
@@ -168,6 +217,48 @@ impl Message {
     }
 }
 
+/// Copies of a closing socket's zero-copy messages, which are to take their places in the queues.
+pub(crate) struct Copies {
+    /// Each message and its copy, in the order of the queues.
+    pairs: KVVec<(Arc<Message>, Option<ListArc<Message>>)>,
+    /// How many of them [`Self::take`] has passed.
+    passed: usize,
+}
+
+impl Copies {
+    /// May sleep.
+    pub(crate) fn with_capacity(count: usize) -> Result<Self> {
+        Ok(Self {
+            pairs: KVVec::with_capacity(count, mem::sleeping()?)?,
+            passed: 0,
+        })
+    }
+
+    /// Notes `message`, if it needs a copy. Does not sleep.
+    pub(crate) fn add(&mut self, message: ArcBorrow<'_, Message>) {
+        if message.pages().is_some() && !message.offers_region() {
+            // One that gets no copy, here or for want of memory, is discarded.
+            let _ = self.pairs.push_within_capacity((message.into(), None));
+        }
+    }
+
+    /// Copies the messages that were added. May sleep.
+    pub(crate) fn make(&mut self) {
+        for (message, copy) in self.pairs.iter_mut() {
+            *copy = message.pages().and_then(|it| message.with_copy_of(it).ok());
+        }
+    }
+
+    /// Takes the copy of `message`, if there is one. Ask in the order of the queues.
+    pub(crate) fn take(&mut self, message: &Message) -> Option<ListArc<Message>> {
+        message.pages().filter(|_| !message.offers_region())?;
+        let mut rest = self.pairs.iter_mut().enumerate().skip(self.passed);
+        let (index, (_, copy)) = rest.find(|(_, (it, _))| core::ptr::eq(&**it, message))?;
+        self.passed = index + 1;
+        copy.take()
+    }
+}
+
 impl core::ops::Deref for Message {
     type Target = Draft;
 
@@ -182,7 +273,7 @@ impl Source for Message {
         mut range: Range<usize>,
         each: &mut dyn FnMut(Bytes<'a>) -> Result,
     ) -> Result {
-        match self.extras.as_ref().and_then(|it| it.pages.as_ref()) {
+        match self.pages() {
             Some(pages) => each(Bytes::User {
                 pages,
                 start: range.start * FRAGMENT_LEN,

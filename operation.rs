@@ -29,6 +29,15 @@ pub(crate) trait Account: Send + Sync {
     /// Messages have left the queue. `metered` is their destination, if they count for that too.
     fn refund(&self, charge: Charge, metered: Option<Address>);
 
+    /// The user who opened the socket.
+    fn user(&self) -> u32;
+
+    /// The other side has refused an operation.
+    fn operation_refused(&self);
+
+    /// The one try of a user who is slowed has succeeded.
+    fn try_succeeded(&self);
+
     /// An operation was cancelled, and a [`Self::receipt`] with `was_cancelled` will follow.
     fn operation_cancelled(&self);
 
@@ -57,7 +66,10 @@ impl Charge {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Operation,
+    /// A `MSG_ZEROCOPY` send from the pages of the process.
     ZeroCopy,
+    /// A `MSG_ZEROCOPY` send that was copied after all.
+    Copied,
 }
 
 /// The `status` of `struct rds_rdma_notify`.
@@ -70,6 +82,16 @@ pub(crate) enum Status {
     OtherError = 4,
 }
 
+/// Which ends of an operation its process is told of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reporting {
+    Nothing,
+    /// A failure, although the process has not asked for that and may have no room for a status.
+    UnaskedFailure,
+    Failure,
+    All,
+}
+
 /// News for a process. It is allocated with its message, so that telling it cannot fail.
 #[pin_data]
 pub(crate) struct Notice {
@@ -78,6 +100,7 @@ pub(crate) struct Notice {
     /// The process's own name for the operation, or for the buffer.
     pub(crate) token: u64,
     status: Atomic<u32>,
+    pub(crate) is_unasked: bool,
 }
 
 impl_list_arc_safe! {
@@ -108,14 +131,16 @@ impl Receipt {
     pub(crate) fn new(
         account: Arc<dyn Account>,
         kind: Kind,
-        token: Option<u64>,
+        token: u64,
+        reporting: Reporting,
         count: impl FnOnce() -> Result,
     ) -> Result<Self> {
-        let notice = token.map(|token| {
+        let notice = (reporting != Reporting::Nothing).then(|| {
             let notice = try_pin_init!(Notice {
                 links <- ListLinks::new(),
                 token,
                 status: Atomic::new(Status::Success as u32),
+                is_unasked: reporting == Reporting::UnaskedFailure,
             });
             ListArc::pin_init(notice, mem::charged()?)
         });
@@ -154,6 +179,8 @@ pub(crate) struct Operation {
     /// Whether its message must wait until it has completed.
     pub(crate) is_fenced: bool,
     reports_success: bool,
+    /// Whether it is the one try of a user who is slowed.
+    pub(crate) is_try: bool,
     is_started: AtomicFlag,
     status: Atomic<u32>,
 }
@@ -164,6 +191,7 @@ impl Operation {
         receipt: Receipt,
         is_fenced: bool,
         reports_success: bool,
+        is_try: bool,
     ) -> Result<Arc<Self>> {
         let flags = mem::charged()?;
         let operation = Self {
@@ -171,6 +199,7 @@ impl Operation {
             receipt,
             is_fenced,
             reports_success,
+            is_try,
             is_started: AtomicFlag::new(false),
             status: Atomic::new(UNDECIDED),
         };
@@ -194,6 +223,10 @@ impl Operation {
         Counter::Rdma.count();
     }
 
+    pub(crate) fn is_started(&self) -> bool {
+        self.is_started.load(Relaxed)
+    }
+
     pub(crate) fn has_succeeded(&self) -> bool {
         self.status.load(Relaxed) == Status::Success as u32
     }
@@ -203,7 +236,7 @@ impl Operation {
     /// It cannot then be repeated: an atomic would count twice, and the other side may have had the
     /// message and put the memory to another use.
     pub(crate) fn is_in_doubt(&self) -> bool {
-        self.is_started.load(Relaxed) && !self.has_succeeded()
+        self.is_started() && !self.has_succeeded()
     }
 
     /// Sets its status, unless it has one.
@@ -231,6 +264,9 @@ impl rdma::Operation for Operation {
     }
 
     fn ended(&self, result: Result<(), Fault>) {
+        if result == Err(Fault::Denied) {
+            self.receipt.account.operation_refused();
+        }
         self.decide(match result {
             Ok(()) => Status::Success,
             Err(Fault::Denied) => Status::RemoteError,
@@ -244,6 +280,9 @@ impl Drop for Operation {
     fn drop(&mut self) {
         self.decide(Status::Dropped);
         if self.has_succeeded() {
+            if self.is_try {
+                self.receipt.account.try_succeeded();
+            }
             if !self.reports_success {
                 self.receipt.notice = None;
             }

@@ -14,6 +14,7 @@ mod registration;
 mod report;
 mod scouting;
 mod sending;
+mod throttles;
 mod timers;
 
 pub(crate) use directory::{Common, Directory};
@@ -25,11 +26,11 @@ pub(crate) use report::Report;
 use crate::{
     address::Address,
     cause::{Cause, Reason},
-    cm::Link,
+    cm::{Link, Links},
     kapi::{
         self,
         lock::{new_bh_lock, BhLock},
-        mem::{self, Cgroup},
+        mem,
         rdma::{DeviceName, Request},
         work::Job,
     },
@@ -37,10 +38,11 @@ use crate::{
     payload::Payload,
     proto::{
         connect::ConnectData,
-        dial::{Dialer, Role},
+        dial::{Dialer, Millis, Role},
         pulse::Leniency,
+        restart::Tombstone,
         scout::Scout,
-        session::Session,
+        session::{self, Session},
         Violation,
     },
     recv::Assembly,
@@ -48,7 +50,7 @@ use crate::{
     stats::Counter,
     tunables,
 };
-use history::{Ends, Idle};
+use history::Ends;
 use kernel::{
     prelude::*,
     sync::{
@@ -95,7 +97,7 @@ pub(crate) type Peer = Job<Pair>;
 pub(crate) struct Pair {
     host: Arc<Host>,
     key: Key,
-    link_count: Atomic<u32>,
+    links: Links,
     /// Whether there is a `their_map`, which spares most senders the lock.
     has_map: Atomic<bool>,
     #[pin]
@@ -112,8 +114,6 @@ struct State {
     link: Option<Link<Peer>>,
     /// How many links have gone.
     epoch: u64,
-    /// The cgroup of the process that is waiting for the first link, or for the next after a pause.
-    payer: Option<Arc<Cgroup>>,
     /// How many processes are registering a region.
     waiters: usize,
     assembly: Assembly,
@@ -136,18 +136,19 @@ struct State {
 }
 
 impl Peer {
-    fn create(host: Arc<Host>, key: Key, map: Arc<Message>) -> Result<Arc<Self>> {
+    /// The peer needs [`Self::resume`] before it is used. May sleep.
+    fn create(host: Arc<Host>, key: Key) -> Result<Arc<Self>> {
         let role = match key.mirror {
             true => Role::Passive,
             false => Role::between(host.address.ip(), key.remote.ip()),
         };
+        let map = host.directory.common.empty_map.clone();
         let state = State {
             dialer: Dialer::new(role, kapi::random()),
-            session: Session::new(),
+            session: Session::new(Tombstone::default()),
             queue: SendQueue::new(host.address, key.remote, map),
             link: None,
             epoch: 0,
-            payer: None,
             waiters: 0,
             assembly: Assembly::new(key.remote, key.tos),
             their_map: None,
@@ -164,7 +165,7 @@ impl Peer {
         let pair = pin_init!(Pair {
             host,
             key,
-            link_count: Atomic::new(0),
+            links: Links::new(),
             has_map: Atomic::new(false),
             state <- new_bh_lock!(state, c"rds_ib_rs::Peer"),
             changed <- new_condvar!("rds_ib_rs::Peer::changed"),
@@ -213,8 +214,10 @@ impl Peer {
     /// Asks again for any messages that were refused.
     fn renew(self: &Arc<Self>) {
         let mut state = self.state.lock();
-        if state.session.is_refusing() {
+        if !state.session.request_resend() {
             self.lose(&mut state, Reason::Renewed.into());
+        } else if state.session.is_refusing() {
+            self.pump(&mut state);
         }
     }
 
@@ -236,11 +239,46 @@ impl Peer {
         history.is_device_gone |= history.device == *name;
     }
 
-    /// Takes over the history of a forgotten peer with the same ends.
-    fn resume_history(&self, idle: &mut Idle) {
+    /// Drops its link if that may still use pages which a closing socket has recalled.
+    pub(crate) fn reset_if_lending(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if state.queue.is_lending() && state.session.is_up() {
+            self.lose(&mut state, Reason::Recalled.into());
+        }
+    }
+
+    /// Has its link release the memory of freed regions, once it cannot be reading that any more.
+    pub(crate) fn flush_reads(self: &Arc<Self>) {
+        let state = &mut *self.state.lock();
+        let wired = state.link.as_mut().and_then(Link::wired);
+        if let Some((connection, _)) = wired.filter(|_| state.session.is_up()) {
+            if let Err(error) = connection.stage_flush().and_then(|()| connection.post()) {
+                self.lose(state, error.into());
+            }
+        }
+    }
+
+    /// Takes over what is left of a forgotten peer with the same ends, and our congestion `map`.
+    fn resume(&self, map: &Arc<Message>) {
+        let directory = &self.host.directory;
+        let tombstone = (directory.tombstones.lock()).take(&(self.host.address, self.key));
         let fresh = self.state.lock().history;
-        let history = idle.resume(fresh);
-        self.state.lock().history = history;
+        let history = directory.idle.lock().resume(fresh);
+        let mut state = self.state.lock();
+        (state.session, state.history) = (Session::new(tombstone), history);
+        state.queue.map = map.clone();
+    }
+
+    /// Leaves what [`Self::resume`] takes over. The peer is forgotten. May sleep.
+    fn bequeath(&self) {
+        let state = self.state.lock();
+        let (tombstone, history) = (state.session.tombstone(), state.history);
+        drop(state);
+        let (directory, key) = (&self.host.directory, (self.host.address, self.key));
+        if tombstone.is_some_and(|it| directory.tombstones.lock().insert(key, it)) {
+            Counter::TombstoneLost.count();
+        }
+        directory.idle.lock().remember(history);
     }
 
     /// Has it look again at whether to dial, or whether it is still needed.
@@ -266,14 +304,16 @@ impl Peer {
         state.echoes = None;
         state.history.trace(c"forgotten", None);
         self.unlink(&mut state);
+        state.queue.clear();
         self.unschedule();
         true
     }
 
     fn is_wanted(&self, state: &State) -> bool {
+        let (has_messages, congests) =
+            (state.queue.has_sockets_waiting(), state.their_map.is_some());
         let bound = self.host.bound_classes();
-        let has_senders = state.queue.has_sockets_waiting() || state.their_map.is_some();
-        (bound != 0 && has_senders) || bound & state.delivered_to != 0 || state.waiters != 0
+        session::is_needed(has_messages, congests, bound, state.delivered_to) || state.waiters != 0
     }
 
     /// Takes the link away, and arranges the next attempt.
@@ -284,12 +324,9 @@ impl Peer {
             Cause::Peer(_) => Counter::BadFrame.count(),
             _ => {}
         }
-        if matches!(cause, Cause::Local(error) if error == ENOMEM) {
-            // Others share the link, and must not wait for one cgroup to find memory.
-            state.payer = None;
-        }
         let now = self.host.now();
         state.history.failed(cause, now);
+        self.suspect_refusal(state, now);
         let (link, progressed) = self.unlink(state);
         if state.history.failed_attempts == 0 {
             state.scout.restart(now);
@@ -299,13 +336,37 @@ impl Peer {
         link
     }
 
+    /// On iWARP the other side refuses an operation by closing the connection, and we are not told
+    /// why. So a link that it closes counts against the user of the oldest operation in flight.
+    fn suspect_refusal(&self, state: &mut State, now: Millis) {
+        let wired = state.link.as_mut().and_then(Link::wired);
+        let is_closed = matches!(
+            state.history.last_reason(),
+            Some(Reason::Broken | Reason::Disconnected)
+        );
+        if is_closed && wired.is_some_and(|(_, terms)| terms.is_iwarp) {
+            if let Some(user) = state.queue.user_in_doubt() {
+                self.host.directory.common.throttles.refused(user, now);
+            }
+        }
+    }
+
     /// Forgets all that belongs to the link. Returns it, and whether it moved any message.
     fn unlink(&self, state: &mut State) -> (Option<Link<Self>>, bool) {
         drop(state.assembly.take());
         state.watch = Watch::default();
         state.epoch += 1;
         self.tell_waiters(state);
-        (state.link.take(), state.session.link_lost(&mut state.queue))
+        let was_up = state.session.is_up();
+        let progressed = state.session.link_lost(&mut state.queue);
+        state.queue.link_lost();
+        let (throttles, now) = (&self.host.directory.common.throttles, self.host.now());
+        if was_up && throttles.is_anyone_slowed(now) {
+            state
+                .queue
+                .fail_slowed(|user| throttles.is_slowed(user, now));
+        }
+        (state.link.take(), progressed)
     }
 
     fn tell_waiters(&self, state: &State) {

@@ -44,10 +44,10 @@ mod stats;
 #[forbid(unsafe_code)]
 mod tunables;
 
-use kapi::{errno::EADDRINUSE, net::Net, rdma::Client, sysctl::Sysctls};
+use kapi::{net::Net, rdma::Client, sysctl::Sysctls};
 use kernel::{prelude::*, sync::Arc};
 use peer::Common;
-use socket::{Member, Namespaces};
+use socket::{Member, Namespaces, Orphans};
 
 /// Starts a [`Service`] and then registers AF_RDS. The unload does the reverse, and then waits until
 /// every link and device context is gone.
@@ -62,7 +62,7 @@ module! {
     params: {
         extensions: u8 {
             default: 255,
-            description: "The wire extensions to offer: 0 none, 1 packs, 2 large frames, 255 all",
+            description: "The wire extensions to offer: the sum of 1 packs, 2 large frames, 4 control frames",
         },
         max_peers: u32 {
             default: 4096,
@@ -83,6 +83,13 @@ struct Service {
     /// The first namespace answers pings even while it has no socket.
     _initial: Member,
     namespaces: Arc<Namespaces>,
+    orphans: Arc<Orphans>,
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.orphans.drain();
+    }
 }
 
 impl Service {
@@ -93,24 +100,13 @@ impl Service {
         )?;
         let namespaces = Namespaces::new(common)?;
         let initial = namespaces.join(Net::initial())?;
-        initial.namespace().listen().inspect_err(|&error| {
-            if error == EADDRINUSE {
-                pr_err!(
-                    "the RDMA port is taken, as when rds.ko already holds AF_RDS: \
-                     unload rds_rdma and rds first\n"
-                );
-            }
-        })?;
-        let sysctls = tunables::register().inspect_err(|&error| {
-            if error == EEXIST {
-                pr_err!("another module already holds AF_RDS and its sysctls: unload it first\n");
-            }
-        })?;
+        initial.namespace().listen()?;
         Ok(Self {
-            _sysctls: sysctls,
+            _sysctls: tunables::register()?,
             _client: Client::new(c"rds_ib_rs", namespaces.clone())?,
             _initial: initial,
             namespaces,
+            orphans: Orphans::new()?,
         })
     }
 }

@@ -22,9 +22,31 @@ use kernel::{
 /// Regions of up to this many pages are counted as small.
 const SMALL_PAGES: usize = 2;
 
+/// The device on which the links of one local address were last made. A key is good on one device.
+#[pin_data]
+pub(crate) struct AddressDevice {
+    #[pin]
+    key: Mutex<Option<DeviceKey>>,
+}
+
+impl AddressDevice {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let this = pin_init!(Self {
+            key <- new_mutex!(None, "rds_ib_rs::AddressDevice"),
+        });
+        Arc::pin_init(this, mem::charged()?)
+    }
+
+    /// May sleep.
+    pub(crate) fn is(&self, device: &Device) -> bool {
+        *self.key.lock() == Some(device.key())
+    }
+}
+
 /// A registered MR.
 pub(crate) struct Registered {
     pub(crate) mr: Mr,
+    pub(crate) address: Arc<AddressDevice>,
     /// So that the next link on the device gets the same PD.
     pub(crate) _context: ContextRef,
 }
@@ -44,7 +66,6 @@ pub(crate) struct Regions {
     /// How many [`Place`]s there are, and may be.
     count: Atomic<u32>,
     pub(crate) limit: u32,
-    salt: Atomic<u32>,
 }
 
 impl Regions {
@@ -58,14 +79,8 @@ impl Regions {
             table <- new_mutex!(table, "rds_ib_rs::Regions"),
             count: Atomic::new(0),
             limit,
-            salt: Atomic::new(kapi::random()),
         });
         Arc::pin_init(regions, mem::sleeping()?)
-    }
-
-    /// The low byte of the next key. Devices reuse the rest, and this keeps a stale key from fitting.
-    pub(crate) fn salt(&self) -> u8 {
-        self.salt.fetch_add(1, Relaxed) as u8
     }
 
     /// # Errors
@@ -98,18 +113,43 @@ impl Regions {
     pub(crate) fn device_leaving(&self, device: &Device) {
         let mut table = self.table.lock();
         table.devices.retain(|key| *key != device.key());
-        let mut cursor = table.live.cursor_front_mut();
+        table.revoke(|region| region.mr.pd().device().is(device));
+    }
+
+    /// Notes that `address` is now on `device`, and revokes its regions on any other. May sleep.
+    pub(crate) fn address_resolved(&self, address: &Arc<AddressDevice>, device: &Device) {
+        let earlier = address.key.lock().replace(device.key());
+        if earlier.is_some_and(|earlier| earlier != device.key()) {
+            self.table.lock().revoke(|region| {
+                Arc::ptr_eq(&region.address, address) && !region.mr.pd().device().is(device)
+            });
+        }
+    }
+}
+
+impl Table {
+    fn revoke(&mut self, is_chosen: impl Fn(&Registered) -> bool) {
+        let mut cursor = self.live.cursor_front_mut();
         while let Some(at) = cursor {
-            cursor = if at.current().1.mr.pd().device().is(device) {
+            cursor = if is_chosen(at.current().1) {
                 // That goes on with the next, or at the end with the one before.
                 let (next, node) = at.remove_current();
-                node.to_key_value().1.mr.revoke();
+                let _ = node.to_key_value().1.revoke();
                 Counter::RegionRevoked.count();
                 next
             } else {
                 at.move_next()
             };
         }
+    }
+}
+
+impl Registered {
+    /// Closes the region, or says in the log that it could not. Sleeps.
+    fn revoke(self) -> Result {
+        self.mr.revoke().inspect_err(|error| {
+            kapi::warn_limited(format_args!("cannot close a region: {error:?}"));
+        })
     }
 }
 
@@ -121,13 +161,16 @@ impl Place {
     ///
     /// # Errors
     ///
-    /// `ENODEV` if its device is being removed.
+    /// `ENODEV` if its device is being removed, and `EAGAIN` if its address has left that device.
     pub(crate) fn fill(self, registered: Registered, pages: usize) -> Result<Region> {
         let node = RBTreeNodeReservation::new(mem::charged()?)?;
         let cookie = u64::from(registered.mr.key()) | registered.mr.address() << 32;
         let mut table = self.0.table.lock();
         if !table.devices.contains(&registered.mr.pd().device().key()) {
             return Err(ENODEV);
+        }
+        if !registered.address.is(registered.mr.pd().device()) {
+            return Err(EAGAIN);
         }
         table.last_serial += 1;
         let serial = table.last_serial;
@@ -168,9 +211,15 @@ impl Region {
         self.cookie
     }
 
-    /// Whether its device has been removed.
+    /// Whether its device has been removed, or its address has left that.
     pub(crate) fn is_revoked(&self) -> bool {
         self.place.0.table.lock().live.get(&self.serial).is_none()
+    }
+
+    /// Closes it, unless it is closed or revoked already. Sleeps.
+    pub(crate) fn close(&self) -> Result {
+        let registered = self.place.0.table.lock().live.remove(&self.serial);
+        registered.map_or(Ok(()), Registered::revoke)
     }
 
     /// Shows the CPU what the other side has written.
@@ -183,10 +232,7 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        let registered = self.place.0.table.lock().live.remove(&self.serial);
-        if let Some(registered) = registered {
-            registered.mr.revoke();
-        }
+        let _ = self.close();
         match self.is_small {
             true => Counter::SmallRegionFreed.count(),
             false => Counter::LargeRegionFreed.count(),

@@ -1,43 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A peer's queue of messages, and how they become work requests.
+//! How a peer's messages become work requests.
+
+mod queue;
+
+pub(crate) use queue::{Load, Orphaned, SendQueue};
 
 use crate::{
-    address::Address,
-    discard::Discard,
     kapi::{
         hooks::{self, Point},
-        rdma::{Atomics, Connection, Handler, Operation as _},
+        rdma::{Connection, Handler, Operation as _},
     },
-    message::{Blank, Message},
-    operation::{Account, Charge, Status},
+    message::Message,
     pack::Pack,
     proto::{
         header::HEADER_LEN,
-        outbound::{AckPace, Body, Envelope, Store},
+        outbound::{Body, Store},
         session::Session,
     },
     stats::Counter,
-    tunables,
 };
-use kernel::{
-    list::{List, ListArc},
-    prelude::*,
-    sync::Arc,
-};
-
-/// The most pongs that wait for one peer. Pings beyond go unanswered.
-const MAX_PONGS: usize = 1024;
-
-/// The most messages that wait for one peer, which bounds each walk under its lock.
-const MAX_MESSAGES: usize = 1 << 20;
+use kernel::{prelude::*, sync::Arc};
 
 /// The slots that messages leave free, so that a busy link can still register a region.
 const SPARE_SLOTS: usize = 1;
-
-/// The indices of [`SendQueue::loads`].
-const WAITING: usize = 0;
-const STARTED: usize = 1;
 
 /// A message's first frame, which waits until the operations before it are staged.
 struct Prelude {
@@ -49,255 +35,14 @@ struct Prelude {
     step: usize,
 }
 
-/// Some of a peer's messages.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Load {
-    pub(crate) messages: usize,
-    pub(crate) bytes: usize,
-}
-
-impl Load {
-    fn add(&mut self, message: &Message) {
-        self.messages += 1;
-        self.bytes += message.len();
-    }
-
-    fn remove(&mut self, message: &Message) {
-        self.messages -= 1;
-        self.bytes -= message.len();
-    }
-}
-
-/// The messages to one peer that it has not acknowledged, oldest first.
-pub(crate) struct SendQueue {
-    local: Address,
-    remote: Address,
-    started: List<Message>,
-    waiting: List<Message>,
-    prelude: Option<Prelude>,
-    /// Those that are waiting, and those that are started.
-    loads: [Load; 2],
-    /// How many of all are pongs, which no socket accounts for.
-    pongs: usize,
-    /// Left by an acknowledged message, to spare the next an allocation.
-    pub(crate) spare: Option<Blank>,
-    /// Our congestion map.
-    pub(crate) map: Arc<Message>,
-    /// What the device of the current link can do.
-    pub(crate) atomics: Atomics,
-}
-
-impl SendQueue {
-    pub(crate) fn new(local: Address, remote: Address, map: Arc<Message>) -> Self {
-        Self {
-            local,
-            remote,
-            started: List::new(),
-            waiting: List::new(),
-            prelude: None,
-            loads: Default::default(),
-            pongs: 0,
-            spare: None,
-            map,
-            atomics: Atomics::None,
-        }
-    }
-
-    /// Of the messages that are waiting, and of those that are started.
-    pub(crate) fn loads(&self) -> [Load; 2] {
-        self.loads
-    }
-
-    fn len(&self) -> usize {
-        self.loads[WAITING].messages + self.loads[STARTED].messages
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// Whether a message is waiting for its operations to be staged.
-    pub(crate) fn is_operating(&self) -> bool {
-        self.prelude.is_some()
-    }
-
-    pub(crate) fn is_full(&self) -> bool {
-        self.len() >= MAX_MESSAGES
-    }
-
-    /// Whether it holds more than pongs, which are not worth a link.
-    pub(crate) fn has_sockets_waiting(&self) -> bool {
-        self.len() > self.pongs
-    }
-
-    pub(crate) fn has_room_for_pong(&self) -> bool {
-        self.pongs < MAX_PONGS
-    }
-
-    /// Those that have been started on the current link, or the others.
-    pub(crate) fn messages(&self, started: bool) -> &List<Message> {
-        match started {
-            true => &self.started,
-            false => &self.waiting,
-        }
-    }
-
-    pub(crate) fn push(&mut self, message: ListArc<Message>) {
-        Counter::Queued.count();
-        self.loads[WAITING].add(&message);
-        self.pongs += usize::from(message.account.is_none());
-        self.waiting.push_back(message);
-    }
-
-    /// Whether a message of `account` has yet to be started.
-    pub(crate) fn has_waiting(&self, account: &Arc<dyn Account>) -> bool {
-        self.waiting.iter().any(|message| {
-            let owner = message.account.as_ref();
-            owner.is_some_and(|owner| Arc::ptr_eq(owner, account))
-        })
-    }
-
-    /// Moves the messages of `account` to `cancelled`: those for `port`, if that is given.
-    ///
-    /// One that is half sent is still finished.
-    pub(crate) fn cancel(
-        &mut self,
-        account: &Arc<dyn Account>,
-        port: Option<u16>,
-        cancelled: &mut List<Message>,
-    ) {
-        for (list, index) in [(&mut self.started, STARTED), (&mut self.waiting, WAITING)] {
-            let mut cursor = list.cursor_front();
-            while let Some(next) = cursor.peek_next() {
-                let owner = next.account.as_ref();
-                if owner.is_some_and(|owner| Arc::ptr_eq(owner, account))
-                    && port.is_none_or(|port| port == next.dest_port)
-                {
-                    next.operations().for_each(|operation| operation.cancel());
-                    refund(&next, Charge::default(), self.remote);
-                    note(Discard::Cancelled, &next, self.local, self.remote);
-                    self.loads[index].remove(&next);
-                    cancelled.push_back(next.remove());
-                } else {
-                    cursor.move_next();
-                }
-            }
-        }
-    }
-
-    /// Accounts for a message that has left the queue for good, and refunds `earlier` with it.
-    fn retire(&mut self, message: &Message, earlier: Charge) {
-        self.pongs -= usize::from(message.account.is_none());
-        refund(message, earlier, self.remote);
-    }
-
-    /// The same for one whose operation has failed, or may have.
-    fn abandon(&mut self, message: &Message) {
-        note(Discard::OperationFailed, message, self.local, self.remote);
-        self.retire(message, Charge::default());
-    }
-}
-
-fn note(why: Discard, message: &Message, local: Address, remote: Address) {
-    let (source, dest) = (
-        local.name(message.source_port),
-        remote.name(message.dest_port),
-    );
-    why.note(source, dest, message.len());
-}
-
-fn refund(message: &Message, earlier: Charge, remote: Address) {
-    if let Some(account) = &message.account {
-        let metered = message.is_metered.then_some(remote);
-        account.refund(earlier.and(message.len()), metered);
-    }
-}
-
-impl Store for SendQueue {
-    type Payload = Arc<Message>;
-
-    fn start_next(&mut self) -> Option<(Envelope, Arc<Message>)> {
-        loop {
-            let message = self.waiting.pop_front()?;
-            self.loads[WAITING].remove(&message);
-            let is_possible = message.extras.is_none()
-                || message
-                    .operations()
-                    .all(|it| it.has_succeeded() || it.transfer().verb.needs() <= self.atomics);
-            if is_possible {
-                let started = (message.envelope(), message.clone_arc());
-                self.loads[STARTED].add(&message);
-                self.started.push_back(message);
-                return Some(started);
-            }
-            message
-                .operations()
-                .for_each(|it| it.decide(Status::OtherError));
-            self.abandon(&message);
-        }
-    }
-
-    fn plain_lens(&self) -> impl Iterator<Item = usize> {
-        let plain = self
-            .waiting
-            .iter()
-            .take_while(|message| message.extras.is_none());
-        plain.map(|message| message.len())
-    }
-
-    fn acknowledge(&mut self, sequence: u64) {
-        // One refund covers a run of messages from one socket.
-        let mut earlier = Charge::default();
-        while self
-            .started
-            .iter()
-            .next()
-            .is_some_and(|it| it.sequence() <= sequence)
-        {
-            let Some(message) = self.started.pop_front() else {
-                break;
-            };
-            self.loads[STARTED].remove(&message);
-            message.operations().for_each(|it| it.acknowledged());
-            match self.started.iter().next() {
-                Some(next) if next.sequence() <= sequence && message.is_refunded_with(&next) => {
-                    earlier = earlier.and(message.len());
-                }
-                _ => self.retire(&message, core::mem::take(&mut earlier)),
-            }
-            if self.spare.is_none() {
-                self.spare = Blank::salvage(message);
-            }
-        }
-    }
-
-    fn rewind(&mut self) {
-        (self.prelude, self.loads[STARTED]) = (None, Load::default());
-        while let Some(message) = self.started.pop_back() {
-            if message.operations().any(|it| it.is_in_doubt()) {
-                self.abandon(&message);
-            } else {
-                self.loads[WAITING].add(&message);
-                self.waiting.push_front(message);
-            }
-        }
-    }
-
-    fn map(&self) -> Arc<Message> {
-        self.map.clone()
-    }
-
-    fn ack_pace(&self) -> AckPace {
-        tunables::ack_pace()
-    }
-}
-
 impl Prelude {
     /// Stages one more request. Returns whether that was the frame, which comes last.
     fn advance<H: Handler>(&mut self, connection: &mut Connection<H>) -> Result<bool> {
         while let Some(operation) = self.message.operations().nth(self.operation) {
-            // One that succeeded on an earlier link is not repeated.
-            if self.step < operation.transfer().steps() && !operation.has_succeeded() {
+            // When a message is sent again, its operations are not. Each has succeeded on an earlier
+            // link, or is ahead of the message on this one.
+            let is_repeat = self.step == 0 && operation.is_started();
+            if self.step < operation.transfer().steps() && !is_repeat {
                 if self.step == 0 {
                     operation.start();
                 }
@@ -328,7 +73,7 @@ pub(crate) fn beat<H: Handler>(connection: &mut Connection<H>) -> Result<bool> {
 /// Whether [`stage`] may have something to do.
 #[inline]
 pub(crate) fn is_due(session: &Session<Arc<Message>>, queue: &SendQueue) -> bool {
-    queue.loads[WAITING].messages != 0 || queue.prelude.is_some() || !session.is_idle()
+    queue.has_waiting() || queue.prelude.is_some() || !session.is_idle()
 }
 
 /// Stages as many requests as are due and fit. Does not sleep.

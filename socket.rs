@@ -9,7 +9,9 @@ mod info;
 mod loopback;
 mod namespace;
 mod notices;
+mod obstacle;
 mod options;
+mod orphans;
 mod receiving;
 mod regions;
 mod send_buffer;
@@ -19,16 +21,19 @@ mod streak;
 mod transfers;
 
 pub(crate) use namespace::{Member, Namespaces};
+pub(crate) use orphans::Orphans;
 
 use crate::{
-    address::Name,
+    address::{Address, Name},
     kapi::{
-        errno::{EADDRNOTAVAIL, ENOPROTOOPT, ENOTCONN, ESOCKTNOSUPPORT},
+        self,
+        errno::{EADDRINUSE, EADDRNOTAVAIL, ENOPROTOOPT, ENOTCONN, ESOCKTNOSUPPORT},
         lock::{new_bh_lock, BhLock},
-        mem::{self, Cgroup},
+        mem,
         net::{self, Net},
         rdma,
         socket::{abi, Call, OptionValue, Protocol, RecvMsg, SendMsg, Sock},
+        work::Job,
     },
     operation::Account,
     peer::{Host, Peer},
@@ -39,13 +44,15 @@ use core::net::SocketAddr;
 use kernel::{
     list::List,
     prelude::*,
-    rbtree::RBTree,
     sync::{new_mutex, Arc, Mutex, SetOnce, UniqueArc},
 };
 use namespace::Namespace;
 use notices::Notices;
+use obstacle::ObstacleWatch;
 use options::Options;
+use orphans::Orphan;
 use receiving::Datagram;
+use regions::RegionTable;
 use send_buffer::SendBuffer;
 use streak::Streak;
 
@@ -53,8 +60,9 @@ use streak::Streak;
 #[pin_data]
 pub(crate) struct Socket {
     namespace: Arc<Namespace>,
-    /// Who pays for the links that it needs.
-    payer: Arc<Cgroup>,
+    orphans: Arc<Orphans>,
+    /// The user who opened it.
+    user: u32,
     bound: SetOnce<Binding>,
     /// Also held while binding.
     #[pin]
@@ -73,8 +81,7 @@ struct Holdings {
     member: Option<Member>,
     /// Whether `SO_RDS_TRANSPORT` has ruled loopback out.
     insists_on_rdma: bool,
-    /// By their keys.
-    regions: RBTree<u32, regions::Held>,
+    regions: RegionTable,
 }
 
 struct State {
@@ -82,6 +89,10 @@ struct State {
     sock: Option<Sock>,
     /// `close` has begun, so nothing more is received.
     is_closing: bool,
+    /// Set while it is closed and its messages are still being delivered.
+    orphan: Option<Arc<Job<Orphan>>>,
+    /// Set while it does not poll writable for want of something other than room.
+    obstacle: Option<Arc<Job<ObstacleWatch>>>,
     options: Options,
     default_dest: Option<Name>,
     /// The peer that was last sent to, to spare the look-up.
@@ -113,6 +124,10 @@ impl State {
     fn wake_writers(&self) {
         self.sock.iter().for_each(Sock::wake_writers);
     }
+
+    fn wake_closer(&self) {
+        self.sock.iter().for_each(Sock::wake_all);
+    }
 }
 
 impl Protocol for Socket {
@@ -123,6 +138,17 @@ impl Protocol for Socket {
 
     fn start() -> Result<Service> {
         Service::start()
+    }
+
+    fn explain(error: Error) {
+        // The C modules hold the RDMA port, the sysctls and the family.
+        if error == EADDRINUSE || error == EEXIST {
+            pr_err!(
+                "rds.ko or another module already holds AF_RDS or its RDMA port. Unloading the C \
+                 modules can crash the host: reboot without them, as \"Moving a cluster from the C \
+                 modules\" in install.md describes\n"
+            );
+        }
     }
 
     fn create(
@@ -136,18 +162,17 @@ impl Protocol for Socket {
             return Err(ESOCKTNOSUPPORT);
         }
         let member = service.namespaces.join(net)?;
-        let (namespace, payer) = (
-            member.namespace().clone(),
-            Arc::new(Cgroup::current(), mem::charged()?)?,
-        );
+        let namespace = member.namespace().clone();
         let holdings = Holdings {
             member: Some(member),
             insists_on_rdma: false,
-            regions: RBTree::new(),
+            regions: RegionTable::default(),
         };
         let state = State {
             sock: Some(sock),
             is_closing: false,
+            orphan: None,
+            obstacle: None,
             options: Options::default(),
             default_dest: None,
             last_peer: None,
@@ -160,7 +185,8 @@ impl Protocol for Socket {
         };
         let socket = pin_init!(Self {
             namespace,
-            payer,
+            orphans: service.orphans.clone(),
+            user: kapi::current_user(),
             bound: SetOnce::new(),
             holdings <- new_mutex!(holdings, "rds_ib_rs::Socket::holdings"),
             state <- new_bh_lock!(state, c"rds_ib_rs::Socket"),
@@ -174,8 +200,11 @@ impl Protocol for Socket {
         this.close(call);
     }
 
-    fn bind(this: &Arc<Self>, address: &[u8]) -> Result {
+    fn bind(this: &Arc<Self>, call: &Call<'_>, address: &[u8]) -> Result {
         let name = address::parse_unicast(address)?;
+        if this.is_off_device(call.bound_device(), name.address) {
+            return Err(EADDRNOTAVAIL);
+        }
         let holdings = this.holdings.lock();
         let default_dest = this.state.lock().default_dest;
         if this.bound.as_ref().is_some()
@@ -259,7 +288,7 @@ impl Protocol for Socket {
         if !state.received.is_empty() {
             events |= abi::POLL_READ;
         }
-        if state.unacked.has_room(state.send_limit()) {
+        if state.unacked.has_room(state.send_limit()) && state.obstacle.is_none() {
             events |= abi::POLL_WRITE;
         }
         events
@@ -267,6 +296,13 @@ impl Protocol for Socket {
 }
 
 impl Socket {
+    /// Whether `SO_BINDTODEVICE` names a netdev, with index `device`, and `address` is on another.
+    #[inline]
+    fn is_off_device(&self, device: c_int, address: Address) -> bool {
+        let net = &self.namespace.directory.net;
+        device != 0 && (net.netdev_with(address.with_port(0))).is_some_and(|its| its != device)
+    }
+
     fn account(self: &Arc<Self>) -> Arc<dyn Account> {
         self.clone()
     }

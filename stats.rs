@@ -110,6 +110,16 @@ counters! {
     "conn_attempts" => Attempt,
     "conn_established" => Established,
     "conn_silent" => Silent,
+    "recv_drop_unread" => Unread,
+    "recv_behind_refused" => BehindRefused,
+    "send_drop_cancelled" => Cancelled,
+    "send_drop_op_failed" => DroppedWithOperation,
+    "send_drop_peer_restarted" => DroppedForRestart,
+    "send_drop_orphan" => OrphanDropped,
+    "sock_orphaned" => Orphaned,
+    "send_op_refused" => OperationRefused,
+    "send_user_slowed" => UserSlowed,
+    "conn_tombstone_lost" => TombstoneLost,
 }
 
 kernel::static_assert!(ALL.len() <= counters::COUNT as usize);

@@ -12,11 +12,12 @@ use crate::{
     },
     proto::{
         dial::{Backoff, Millis},
+        orphan,
         outbound::AckPace,
         pulse,
     },
 };
-use kernel::prelude::*;
+use kernel::{page::PAGE_SIZE, prelude::*};
 
 const INT_MAX: usize = i32::MAX as usize;
 
@@ -51,6 +52,13 @@ static PEER_TIMEOUT: Tunable = up_to(
     0,
     INT_MAX,
 );
+pub(crate) static ORPHAN_TIMEOUT: Tunable = up_to(
+    c"orphan_timeout_ms",
+    orphan::DEFAULT_TIMEOUT as usize,
+    1000,
+    INT_MAX,
+);
+pub(crate) static ORPHAN_BYTES: Tunable = up_to(c"max_orphan_bytes", 0, 0, usize::MAX);
 
 // Drivers add one to the length of a queue, and round up to a power of two.
 pub(crate) static SENDS: Tunable = up_to(c"max_send_wr", 127, 1, u32::MAX as usize);
@@ -80,6 +88,7 @@ pub(crate) fn ack_pace() -> AckPace {
 /// Makes the files, which last as long as the result.
 pub(crate) fn register() -> Result<[Sysctls; 2]> {
     RECEIVE_PAGES.set(mem::total_pages() / 3);
+    ORPHAN_BYTES.set((mem::total_pages() / 16).min((1 << 30) / PAGE_SIZE) * PAGE_SIZE);
     let general = [
         &RECONNECT_MIN,
         &RECONNECT_MAX,
@@ -88,6 +97,8 @@ pub(crate) fn register() -> Result<[Sysctls; 2]> {
         &PING_ENABLE,
         &DEST_SNDBUF,
         &PEER_TIMEOUT,
+        &ORPHAN_TIMEOUT,
+        &ORPHAN_BYTES,
     ];
     let links = [
         &SENDS,

@@ -28,6 +28,8 @@ pub(crate) enum Point {
     Retire = 7,
     /// Nothing times out and no retry is timed, so that a link stays in the state it is in.
     Timers = 8,
+    /// One charged allocation of a process pauses, after `fail_skip` others, as at `memory.high`.
+    Charge = 9,
 }
 
 /// Stands before each allocation and verb, and fails in its place when a test asks.
@@ -37,6 +39,15 @@ pub(crate) fn fallible() -> Result {
     #[cfg(test_hooks)]
     enabled::fallible(core::panic::Location::caller())?;
     Ok(())
+}
+
+/// Stands before each allocation that is charged to a cgroup.
+#[inline]
+pub(crate) fn charging() {
+    #[cfg(test_hooks)]
+    if enabled::is_held(Point::Charge) && enabled::is_chosen_charge() {
+        pause(Point::Charge);
+    }
 }
 
 /// Whether a test holds connections at `point`.
@@ -128,6 +139,12 @@ mod enabled {
             return Err(ENOMEM);
         }
         Ok(())
+    }
+
+    pub(super) fn is_chosen_charge() -> bool {
+        // SAFETY: It may be called at any time.
+        let is_process = unsafe { ffi::kapi_current_flags() } & ffi::PF_KTHREAD == 0;
+        is_process && parameter(&raw mut ffi::kapi_hook_fail_skip).fetch_sub(1, Relaxed) == 0
     }
 
     pub(super) fn are_in_use() -> bool {

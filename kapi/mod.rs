@@ -54,7 +54,15 @@ pub(crate) fn inform(line: Arguments<'_>) {
     pr_info!("{line}\n");
 }
 
-/// Returns a random number.
+/// The id of the user behind the calling task, in the first user namespace.
+///
+/// All that runs in an ordinary user's own user namespaces counts as that user.
+pub(crate) fn current_user() -> u32 {
+    // SAFETY: It may be called by any task.
+    unsafe { ffi::kapi_current_user() }
+}
+
+/// Returns a random number, which tells nothing of the others that it returns.
 pub(crate) fn random() -> u32 {
     // SAFETY: It may be called at any time.
     unsafe { ffi::get_random_u32() }

@@ -16,10 +16,10 @@ use kernel::{
     module_param::ModuleParamAccess,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full, Relaxed, Release},
+        atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release},
         Completion,
     },
-    workqueue::Queue,
+    workqueue,
 };
 
 /// Returns a parameter's value, which Linux 7.2 gives by reference and 7.3 by copy.
@@ -40,13 +40,19 @@ pub(crate) struct Module<P: Protocol> {
 
 impl<P: Protocol> kernel::Module for Module<P> {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        // SAFETY: A module starts once. This is dropped after the runtime, here or with `Self`, and
-        // then none of its code runs any more.
+        // Safe code can call this function too.
+        static HAS_STARTED: AtomicFlag = AtomicFlag::new(false);
+        if HAS_STARTED.xchg(true, Relaxed) {
+            return Err(EBUSY);
+        }
+        // SAFETY: Only the first call gets here. This is dropped after the runtime, here or with
+        // `Self`, and then none of the module's code runs any more.
         let buffers = unsafe { Caches::new() }?;
         let runtime = Runtime::start()?;
-        let service = P::start()?;
+        let service = P::start().inspect_err(|&error| P::explain(error))?;
         // SAFETY: Nothing fails after this, so the family is dropped only by the module's exit.
-        let family = unsafe { Family::register(module, service) }?;
+        let family = unsafe { Family::register(module, service) };
+        let family = family.inspect_err(|&error| P::explain(error))?;
         Ok(Self {
             _family: family,
             _runtime: runtime,
@@ -61,11 +67,22 @@ static HOLDS: Atomic<usize> = Atomic::new(0);
 /// Valid while a [`Hold`] exists.
 static QUEUES: Atomic<*mut Queues> = Atomic::new(ptr::null_mut());
 
+/// The workqueues for jobs. Each is apart, so that slow jobs cannot fill that of quicker ones.
+#[derive(Clone, Copy)]
+pub(crate) enum Queue {
+    /// For jobs that wait for nothing but locks.
+    Jobs,
+    /// For jobs that wait for a device.
+    Dial,
+    /// For jobs that wait for the network, which can take minutes.
+    Connect,
+}
+
 #[pin_data]
 struct Queues {
     jobs: OwnedQueue,
-    /// Apart from the others, as an iWARP connect can block a worker for minutes.
-    blocking: OwnedQueue,
+    dial: OwnedQueue,
+    connect: OwnedQueue,
     reaper: OwnedQueue,
     #[pin]
     unheld: Completion,
@@ -78,21 +95,20 @@ struct Runtime {
 }
 
 impl Runtime {
+    /// It is called at most once.
     fn start() -> Result<Self> {
         let queues = KBox::try_pin_init(
             try_pin_init!(Queues {
                 jobs: OwnedQueue::new(c"jobs")?,
-                blocking: OwnedQueue::new(c"dial")?,
+                dial: OwnedQueue::new(c"dial")?,
+                connect: OwnedQueue::new(c"connect")?,
                 reaper: OwnedQueue::new(c"reap")?,
                 unheld <- Completion::new(),
             }),
             mem::sleeping()?,
         )?;
         let raw = ptr::from_ref::<Queues>(&queues).cast_mut();
-        // Never cleared, so there is one runtime in the module's life.
-        QUEUES
-            .cmpxchg(ptr::null_mut(), raw, Relaxed)
-            .map_err(|_| EBUSY)?;
+        QUEUES.store(raw, Relaxed);
         HOLDS.store(1, Release);
         Ok(Self {
             // INVARIANT: This is the hold that was just counted.
@@ -137,19 +153,17 @@ impl Hold {
         Err(ESHUTDOWN)
     }
 
-    /// The queue for work that does, or does not, wait for the network.
-    pub(super) fn jobs(&self, blocking: bool) -> &Queue {
+    pub(super) fn queue(&self, which: Queue) -> &workqueue::Queue {
         let queues = self.queues();
-        if blocking {
-            &queues.blocking
-        } else {
-            &queues.jobs
+        match which {
+            Queue::Jobs => queues.jobs.get(),
+            Queue::Dial => queues.dial.get(),
+            Queue::Connect => queues.connect.get(),
         }
-        .get()
     }
 
     /// The queue on which things are destroyed.
-    pub(super) fn reaper(&self) -> &Queue {
+    pub(super) fn reaper(&self) -> &workqueue::Queue {
         self.queues().reaper.get()
     }
 
@@ -187,9 +201,9 @@ impl OwnedQueue {
         NonNull::new(raw).map(Self).ok_or(ENOMEM)
     }
 
-    fn get(&self) -> &Queue {
+    fn get(&self) -> &workqueue::Queue {
         // SAFETY: By the invariant the queue lives as long as `self`.
-        unsafe { Queue::from_raw(self.0.as_ptr().cast()) }
+        unsafe { workqueue::Queue::from_raw(self.0.as_ptr().cast()) }
     }
 }
 

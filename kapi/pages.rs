@@ -3,6 +3,7 @@
 //! Pages of a process, pinned for a device to use.
 
 use super::{
+    buffers::ByteBuf,
     ffi, hooks, mem,
     shared::{Shared, Vacant},
 };
@@ -187,7 +188,7 @@ pub(crate) fn may_lock() -> bool {
 
 /// Pinned stretches of a process's memory, as one run of bytes. Any context may drop it.
 ///
-/// The kernel never reads or writes them, so the process may change them at any time.
+/// No Rust reference to them is ever made, so the process may change them at any time.
 pub(crate) struct UserPages {
     pins: Shared<Pins>,
     _quota: Quota,
@@ -226,6 +227,19 @@ impl UserPages {
         self.pieces()
             .last()
             .map_or(0, |last| last.position + last.len())
+    }
+
+    /// Fills the spare capacity of `out` with the bytes from `start` on, as far as there are any.
+    pub(crate) fn copy_to(&self, start: usize, out: &mut ByteBuf) {
+        for piece in self.slice(start, out.capacity() - out.len()) {
+            let to = out.spare_capacity_mut().as_mut_ptr().cast();
+            // SAFETY: The piece lies within a page that `self` keeps pinned. All the pieces
+            // together fit the spare capacity, and the bytes that `out` gains were just written.
+            unsafe {
+                ffi::kapi_memcpy_from_page(to, piece.page(), piece.offset(), piece.len());
+                out.inc_len(piece.len());
+            }
+        }
     }
 
     pub(super) fn is_writable(&self) -> bool {

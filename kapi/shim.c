@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Each function forwards one inline function or macro, and decides nothing. */
+/* The kernel's inline functions and macros, and the fields that Rust cannot reach. */
 
 #include "shim.h"
 
@@ -88,9 +88,9 @@ void kapi_sock_orphan(struct sock *sk)
 	sock_orphan(sk);
 }
 
-struct net *kapi_sock_net(const struct sock *sk)
+int kapi_sock_bound_dev_if(const struct sock *sk)
 {
-	return sock_net(sk);
+	return READ_ONCE(sk->sk_bound_dev_if);
 }
 
 int kapi_sock_sndbuf(const struct sock *sk)
@@ -121,6 +121,16 @@ void kapi_sk_data_ready(struct sock *sk)
 void kapi_sk_write_space(struct sock *sk)
 {
 	sk->sk_write_space(sk);
+}
+
+void kapi_sk_wake_all(struct sock *sk)
+{
+	struct socket_wq *wq;
+
+	guard(rcu)();
+	wq = rcu_dereference(sk->sk_wq);
+	if (skwq_has_sleeper(wq))
+		wake_up_all(&wq->wait);
 }
 
 wait_queue_head_t *kapi_sk_sleep(struct sock *sk)
@@ -174,19 +184,15 @@ int kapi_ifindex_with_ipv6(struct net *net, const u8 *address, int scope)
 	return dev ? dev->ifindex : 0;
 }
 
-struct mem_cgroup *kapi_get_current_mem_cgroup(void)
+uid_t kapi_current_user(void)
 {
-	return get_mem_cgroup_from_mm(current->mm);
-}
+	kuid_t uid = current_euid();
+	struct user_namespace *ns;
 
-void kapi_mem_cgroup_put(struct mem_cgroup *memcg)
-{
-	mem_cgroup_put(memcg);
-}
-
-struct mem_cgroup *kapi_set_active_memcg(struct mem_cgroup *memcg)
-{
-	return set_active_memcg(memcg);
+	for (ns = current_user_ns(); ns->parent; ns = ns->parent)
+		if (!uid_eq(ns->owner, GLOBAL_ROOT_UID))
+			uid = ns->owner;
+	return __kuid_val(uid);
 }
 
 unsigned long kapi_totalram_pages(void)
@@ -300,6 +306,11 @@ void kapi_ib_device_name(const struct ib_device *device, char *name)
 	strscpy_pad(name, device->name, IB_DEVICE_NAME_MAX);
 }
 
+enum rdma_driver_id kapi_ib_device_driver_id(const struct ib_device *device)
+{
+	return device->ops.driver_id;
+}
+
 struct ib_pd *kapi_ib_alloc_pd(struct ib_device *device)
 {
 	return ib_alloc_pd(device, 0);
@@ -354,6 +365,11 @@ void kapi_ib_update_fast_reg_key(struct ib_mr *mr, u8 key)
 void kapi_memcpy_to_page(struct page *page, size_t offset, const char *from, size_t len)
 {
 	memcpy_to_page(page, offset, from, len);
+}
+
+void kapi_memcpy_from_page(char *to, struct page *page, size_t offset, size_t len)
+{
+	memcpy_from_page(to, page, offset, len);
 }
 
 void kapi_sg_set_dma(struct scatterlist *sg, u64 addr, unsigned int len)

@@ -12,14 +12,13 @@
 #include <linux/inetdevice.h>
 #include <linux/interrupt.h>
 #include <linux/ipv6.h>
-#include <linux/memcontrol.h>
 #include <linux/mm.h>
 #include <linux/net.h>
 #include <linux/poll.h>
 #include <linux/random.h>
 #include <linux/ratelimit.h>
-#include <linux/sched/mm.h>
 #include <linux/sysctl.h>
+#include <linux/user_namespace.h>
 #include <linux/workqueue.h>
 #include <net/addrconf.h>
 #include <net/net_namespace.h>
@@ -44,7 +43,7 @@ enum {
 };
 
 /* How many per-CPU counters there are. */
-#define KAPI_COUNTERS 96
+#define KAPI_COUNTERS 128
 
 /* Defined in hooks.c, which only a build for the selftests has. */
 extern unsigned int kapi_hook_fail_site;
@@ -79,13 +78,14 @@ void kapi_init_woken_wait(struct wait_queue_entry *entry);
 void kapi_sock_hold(struct sock *sk);
 void kapi_sock_put(struct sock *sk);
 void kapi_sock_orphan(struct sock *sk);
-struct net *kapi_sock_net(const struct sock *sk);
+int kapi_sock_bound_dev_if(const struct sock *sk);
 int kapi_sock_sndbuf(const struct sock *sk);
 int kapi_sock_rcvbuf(const struct sock *sk);
 long kapi_sock_sndtimeo(const struct sock *sk, bool noblock);
 long kapi_sock_rcvtimeo(const struct sock *sk, bool noblock);
 void kapi_sk_data_ready(struct sock *sk);
 void kapi_sk_write_space(struct sock *sk);
+void kapi_sk_wake_all(struct sock *sk);
 wait_queue_head_t *kapi_sk_sleep(struct sock *sk);
 void kapi_sock_poll_wait(struct file *file, struct socket *sock, poll_table *table);
 
@@ -96,9 +96,7 @@ bool kapi_net_admin_capable(const struct net *net);
 int kapi_ifindex_with_ipv4(struct net *net, __be32 address);
 int kapi_ifindex_with_ipv6(struct net *net, const u8 *address, int scope);
 
-struct mem_cgroup *kapi_get_current_mem_cgroup(void);
-void kapi_mem_cgroup_put(struct mem_cgroup *memcg);
-struct mem_cgroup *kapi_set_active_memcg(struct mem_cgroup *memcg);
+uid_t kapi_current_user(void);
 unsigned long kapi_totalram_pages(void);
 unsigned int kapi_current_flags(void);
 s64 kapi_ktime_get_real(void);
@@ -126,6 +124,7 @@ struct rdma_cm_id *kapi_rdma_create_rc_id(struct net *net, rdma_cm_event_handler
 
 bool kapi_ib_device_try_get(struct ib_device *device);
 void kapi_ib_device_name(const struct ib_device *device, char *name);
+enum rdma_driver_id kapi_ib_device_driver_id(const struct ib_device *device);
 struct ib_pd *kapi_ib_alloc_pd(struct ib_device *device);
 void kapi_ib_dealloc_pd(struct ib_pd *pd);
 struct ib_cq *kapi_ib_create_cq(struct ib_device *device, ib_comp_handler handler,
@@ -139,6 +138,7 @@ int kapi_ib_dereg_mr(struct ib_mr *mr);
 void kapi_ib_update_fast_reg_key(struct ib_mr *mr, u8 key);
 
 void kapi_memcpy_to_page(struct page *page, size_t offset, const char *from, size_t len);
+void kapi_memcpy_from_page(char *to, struct page *page, size_t offset, size_t len);
 void kapi_sg_set_dma(struct scatterlist *sg, u64 addr, unsigned int len);
 u64 kapi_ib_dma_map_page(struct ib_device *device, struct page *page, unsigned long offset,
 			 size_t len, enum dma_data_direction direction);

@@ -2,7 +2,10 @@
 
 //! Work on the module's own queue, which the module's exit waits for.
 
-use super::{ffi, module::Hold};
+use super::{
+    ffi,
+    module::{Hold, Queue},
+};
 use core::ptr;
 use kernel::{
     prelude::*,
@@ -13,8 +16,8 @@ use kernel::{
 
 /// What a [`Job`] does.
 pub(crate) trait Task: Send + Sync + Sized + 'static {
-    /// Whether it may wait for the network. Such jobs have a queue of their own to fill.
-    const BLOCKS: bool = false;
+    /// Where it runs, which depends on what it may wait for.
+    const QUEUE: Queue = Queue::Jobs;
 
     /// Runs in process context and may sleep. Two runs of one job never overlap.
     fn run(job: &Arc<Job<Self>>);
@@ -72,7 +75,7 @@ impl<T: Task> Job<T> {
         // If another caller got in between, it is scheduled all the same.
         let _ = self
             .hold
-            .jobs(T::BLOCKS)
+            .queue(T::QUEUE)
             .enqueue_delayed(self.clone(), delay);
     }
 

@@ -2,7 +2,7 @@
 
 //! The local addresses of one network namespace, and the way to them for requests.
 
-use super::{history::Idle, History, Host, Key, Port};
+use super::{history::Idle, ports::PortNode, throttles::Throttles, History, Host, Key, Port};
 use crate::{
     address::{Address, Name},
     device::Devices,
@@ -14,13 +14,18 @@ use crate::{
         rdma::{Acceptor, Request},
     },
     message::Message,
-    proto::{congestion::MAP_LEN, connect::ConnectData, dial::Millis},
+    proto::{
+        congestion::MAP_LEN,
+        connect::ConnectData,
+        dial::Millis,
+        restart::{Slot, Tombstones},
+    },
     region::Regions,
     stats::Counter,
 };
 use kernel::{
     prelude::*,
-    rbtree::RBTree,
+    rbtree::{RBTree, RBTreeNodeReservation},
     sync::{
         atomic::{Atomic, Relaxed},
         new_mutex, Arc, Mutex,
@@ -29,7 +34,10 @@ use kernel::{
 };
 
 /// What all namespaces share.
+#[pin_data]
 pub(crate) struct Common {
+    #[pin]
+    pub(crate) throttles: Throttles,
     pub(crate) regions: Arc<Regions>,
     /// The congestion map that marks no port.
     pub(super) empty_map: Arc<Message>,
@@ -40,14 +48,15 @@ pub(crate) struct Common {
 
 impl Common {
     pub(crate) fn new(max_peers: u32, max_regions: u32) -> Result<Arc<Self>> {
-        let common = Self {
+        let common = try_pin_init!(Self {
+            throttles <- Throttles::new(),
             regions: Regions::new(max_regions)?,
             empty_map: Message::map(&[0; MAP_LEN])?,
             loaded: Instant::now(),
             peers: Atomic::new(0),
             max_peers,
-        };
-        Ok(Arc::new(common, mem::sleeping()?)?)
+        });
+        Arc::try_pin_init(common, mem::sleeping()?)
     }
 
     pub(crate) fn now(&self) -> Millis {
@@ -75,6 +84,11 @@ impl Common {
     }
 }
 
+/// How many forgotten peers of a namespace keep a tombstone.
+const MAX_TOMBSTONES: usize = 4096;
+
+type TombstoneSlots = KVVec<Slot<(Address, Key)>>;
+
 type Hosts = RBTree<Address, Arc<Host>>;
 
 /// The addresses of one namespace that have a port bound, or a peer.
@@ -90,12 +104,17 @@ pub(crate) struct Directory {
     hosts: Mutex<Option<Hosts>>,
     #[pin]
     pub(super) idle: Mutex<Idle>,
+    #[pin]
+    pub(super) tombstones: Mutex<Tombstones<TombstoneSlots>>,
     /// How many of its peers are sending echoes.
     pub(super) scouts: Atomic<u32>,
 }
 
 impl Directory {
     pub(crate) fn new(common: Arc<Common>, net: Net) -> Result<Arc<Self>> {
+        let slots = KVVec::from_elem(None, MAX_TOMBSTONES, mem::charged()?)?;
+        let incarnation = u64::from(kapi::random()) << 32 | u64::from(kapi::random());
+        let tombstones = Tombstones::new(slots, incarnation);
         let directory = pin_init!(Self {
             common,
             net,
@@ -103,6 +122,7 @@ impl Directory {
             devices <- Devices::new(),
             hosts <- new_mutex!(Some(RBTree::new()), "rds_ib_rs::Directory"),
             idle <- new_mutex!(Idle::default(), "rds_ib_rs::Directory::idle"),
+            tombstones <- new_mutex!(tombstones, "rds_ib_rs::Directory::tombstones"),
         });
         Arc::pin_init(directory, mem::charged()?)
     }
@@ -113,8 +133,9 @@ impl Directory {
         name: Name,
         owner: Arc<dyn Port>,
     ) -> Result<(Arc<Host>, u16)> {
+        let node = PortNode::new(mem::charged()?)?;
         self.with_host(name.address, |host| {
-            Ok((host.clone(), host.bind(name.port, owner)?))
+            Ok((host.clone(), host.bind(name.port, owner, node)?))
         })
     }
 
@@ -124,14 +145,21 @@ impl Directory {
         address: Address,
         f: impl FnOnce(&Arc<Host>) -> Result<R>,
     ) -> Result<R> {
-        let mut hosts = self.hosts.lock();
-        let hosts = hosts.as_mut().get_mut().as_mut().ok_or(ENETDOWN)?;
-        if let Some(host) = hosts.get(&address) {
-            return f(host);
+        let mut new: Option<(Arc<Host>, RBTreeNodeReservation<_, _>)> = None;
+        loop {
+            let mut guard = self.hosts.lock();
+            let hosts = guard.as_mut().get_mut().as_mut().ok_or(ENETDOWN)?;
+            if let Some(host) = hosts.get(&address) {
+                return f(host);
+            }
+            if let Some((host, node)) = new {
+                hosts.insert(node.into_node(address, host.clone()));
+                return f(&host).inspect_err(|_| drop(hosts.remove(&address)));
+            }
+            drop(guard);
+            let node = RBTreeNodeReservation::new(mem::charged()?)?;
+            new = Some((Host::create(address, self.clone())?, node));
         }
-        let host = Host::create(address, self.clone())?;
-        hosts.try_create_and_insert(address, host.clone(), mem::charged()?)?;
-        f(&host).inspect_err(|_| drop(hosts.remove(&address)))
     }
 
     /// Forgets `host`, if it has neither a port nor a peer. May sleep.

@@ -3,7 +3,7 @@
 //! One local address: its bound ports, its congestion map and its peers.
 
 use super::{
-    ports::{LastPort, Ports},
+    ports::{LastPort, PortNode, Ports},
     Delivery, Directory, Key, Peer, Port,
 };
 use crate::{
@@ -23,10 +23,10 @@ use crate::{
         dial::Millis,
     },
     recv::Incoming,
+    region::AddressDevice,
 };
 use core::mem::take;
 use kernel::{
-    list::List,
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
     sync::{new_mutex, Arc, Mutex},
@@ -50,6 +50,7 @@ pub(crate) type Host = Job<Local>;
 pub(crate) struct Local {
     pub(crate) address: Address,
     pub(crate) directory: Arc<Directory>,
+    pub(super) device: Arc<AddressDevice>,
     #[pin]
     table: Mutex<Table>,
     #[pin]
@@ -79,17 +80,17 @@ struct News {
 
 impl Host {
     pub(super) fn create(address: Address, directory: Arc<Directory>) -> Result<Arc<Self>> {
+        let (map_len, max_loops) = match address.ip().is_loopback() {
+            true => (0, MAX_LOOPS),
+            false => (MAP_LEN, 0),
+        };
         let table = Table {
             peers: RBTree::new(),
             map: directory.common.empty_map.clone(),
-            loops: KVec::new(),
+            loops: KVec::with_capacity(max_loops, mem::charged()?)?,
             closed: false,
         };
-        let map_len = if address.ip().is_loopback() {
-            0
-        } else {
-            MAP_LEN
-        };
+        let device = AddressDevice::new()?;
         let news = News {
             congested: KVec::from_elem(0, map_len, mem::charged()?)?,
             ..News::default()
@@ -97,6 +98,7 @@ impl Host {
         let local = pin_init!(Local {
             address,
             directory,
+            device,
             table <- new_mutex!(table, "rds_ib_rs::Host::table"),
             ports <- new_bh_lock!(Ports::new(), c"rds_ib_rs::Host::ports"),
             news <- new_bh_lock!(news, c"rds_ib_rs::Host::news"),
@@ -108,14 +110,13 @@ impl Host {
         self.directory.common.now()
     }
 
-    /// Binds `port`, or any free one if it is 0, and returns which. May sleep.
-    pub(super) fn bind(&self, port: u16, owner: Arc<dyn Port>) -> Result<u16> {
+    /// Binds `port`, or any free one if it is 0, and returns which.
+    pub(super) fn bind(&self, port: u16, owner: Arc<dyn Port>, node: PortNode) -> Result<u16> {
         let (first, tries) = match port {
             0 => (kapi::random() as u16, u16::MAX),
             FIRST_PORT.. => (port, 0),
             _ => return Err(EINVAL),
         };
-        let node = RBTreeNodeReservation::new(mem::charged()?)?;
         for port in (0..=tries).map(|step| first.wrapping_add(step)) {
             let mut ports = self.ports.lock();
             if port >= FIRST_PORT && ports.get(port).is_none() {
@@ -134,15 +135,21 @@ impl Host {
         self.directory.retire(self);
     }
 
-    /// Discards what `account` has queued: for `dest`, if that is given. May sleep.
-    pub(crate) fn cancel(&self, account: &Arc<dyn Account>, dest: Option<Name>) {
+    /// Discards what `account` has queued for `why`: for `dest`, if that is given. Returns how many
+    /// messages that was. May sleep.
+    pub(crate) fn cancel(
+        &self,
+        account: &Arc<dyn Account>,
+        dest: Option<Name>,
+        why: Discard,
+    ) -> usize {
+        let mut count = 0;
         self.for_each_peer(|peer| {
             if dest.is_none_or(|dest| dest.address.ip() == peer.remote().ip()) {
-                // They are freed with no spinlock held.
-                let mut cancelled = List::new();
-                peer.cancel(account, dest.map(|dest| dest.port), &mut cancelled);
+                count += peer.cancel(account, dest.map(|dest| dest.port), why);
             }
         });
+        count
     }
 
     /// The [classes](congestion::class) of its bound ports.
@@ -170,11 +177,7 @@ impl Host {
             message.discard(Discard::NoSocket, self.address);
             return Ok(Delivery::Closed);
         };
-        let delivery = port.deliver(message)?;
-        if delivery == Delivery::Closed {
-            message.discard(Discard::ClosingSocket, self.address);
-        }
-        Ok(delivery)
+        port.deliver(message, self.address)
     }
 
     pub(super) fn wake_senders(&self, classes: u64, tos: Option<u8>) {
@@ -226,6 +229,11 @@ impl Host {
 
     /// A new peer does nothing until it is sent to, gets a request, or is reviewed.
     pub(super) fn peer(self: &Arc<Self>, key: Key) -> Result<Arc<Peer>> {
+        if let Some(peer) = self.table.lock().peers.get(&key) {
+            return Ok(peer.clone());
+        }
+        let node = RBTreeNodeReservation::new(mem::charged()?)?;
+        let peer = Peer::create(self.clone(), key)?;
         let mut table = self.table.lock();
         if let Some(peer) = table.peers.get(&key) {
             return Ok(peer.clone());
@@ -233,10 +241,8 @@ impl Host {
         if table.closed {
             return Err(ENETDOWN);
         }
-        let node = RBTreeNodeReservation::new(mem::charged()?)?;
-        let peer = Peer::create(self.clone(), key, table.map.clone())?;
         self.directory.common.count_peer()?;
-        peer.resume_history(&mut self.directory.idle.lock());
+        peer.resume(&table.map);
         table.peers.insert(node.into_node(key, peer.clone()));
         Ok(peer)
     }
@@ -247,17 +253,13 @@ impl Host {
     }
 
     /// Numbers a loopback message to `dest`, or returns 0. The number is only ever shown. May sleep.
-    pub(crate) fn number_loop(&self, dest: Address) -> Result<u64> {
+    pub(crate) fn number_loop(&self, dest: Address) -> u64 {
         let loops = &mut self.table.lock().loops;
         if let Some((_, count)) = loops.iter_mut().find(|(to, _)| *to == dest) {
             *count += 1;
-            return Ok(*count);
+            return *count;
         }
-        if loops.len() == MAX_LOOPS {
-            return Ok(0);
-        }
-        loops.push((dest, 1), mem::charged()?)?;
-        Ok(1)
+        loops.push_within_capacity((dest, 1)).is_ok().into()
     }
 
     /// Calls `f` with each loopback destination, and its last number. May sleep.
@@ -274,8 +276,7 @@ impl Host {
         let mut table = self.table.lock();
         if !table.closed && peer.forget(false) {
             table.peers.remove(&peer.key);
-            let history = peer.state.lock().history;
-            self.directory.idle.lock().remember(history);
+            peer.bequeath();
             self.directory.common.uncount_peer();
             drop(table);
             self.directory.retire(self);

@@ -6,13 +6,13 @@ use super::{ports::LastPort, Delivery, Peer, State, Watch};
 use crate::{
     address::Address,
     cause::{Cause, Reason},
-    cm::{Agent, Link, Owner},
+    cm::{Agent, Link, Links, Owner},
     device::Devices,
     discard::Discard,
     kapi::{
         mem,
         net::Net,
-        rdma::{Atomics, Completions, Received},
+        rdma::{Atomics, Completions, Device, Received},
     },
     message::{Blank, Draft},
     proto::{
@@ -27,10 +27,7 @@ use crate::{
 use core::ops::Range;
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
 };
 
 impl Owner for Peer {
@@ -59,8 +56,13 @@ impl Owner for Peer {
         }
     }
 
-    fn link_count(&self) -> &Atomic<u32> {
-        &self.link_count
+    fn links(&self) -> &Links {
+        &self.links
+    }
+
+    fn resolved_to(&self, device: &Device) {
+        let regions = &self.host.directory.common.regions;
+        regions.address_resolved(&self.host.device, device);
     }
 
     fn with_link<R>(&self, agent: &Agent<Self>, f: impl FnOnce(&mut Link<Self>) -> R) -> Option<R> {
@@ -142,9 +144,8 @@ impl Owner for Peer {
 impl Peer {
     #[cold]
     fn bring_up(self: &Arc<Self>, state: &mut State, agreement: Agreement, atomics: Atomics) {
-        state.session.established(agreement);
+        state.session.established(agreement, &mut state.queue);
         state.queue.atomics = atomics;
-        state.payer = None;
         self.tell_waiters(state);
         let now = self.host.now();
         state.dialer.established(now);
@@ -179,6 +180,9 @@ impl Peer {
             (state.watch.heard, state.watch.unanswered) = (true, false);
             (state.is_streaming, is_alive) = (false, true);
             self.receive(state, frame)?;
+        }
+        if terms.is_iwarp && state.session.is_up() {
+            connection.stage_flush()?;
         }
         // No frame goes during a read on iWARP, so its answer has to show that the link lives.
         if was_reading && connection.room() != 0 {

@@ -2,10 +2,10 @@
 
 //! The bound ports of one local address.
 
-use crate::{proto::congestion, recv::Incoming};
+use crate::{address::Address, proto::congestion, recv::Incoming};
 use kernel::{
     prelude::*,
-    rbtree::{RBTree, RBTreeNode},
+    rbtree::{RBTree, RBTreeNode, RBTreeNodeReservation},
     sync::Arc,
 };
 
@@ -21,8 +21,8 @@ pub(crate) enum Delivery {
 
 /// What is bound to a port. Neither method sleeps.
 pub(crate) trait Port: Send + Sync {
-    /// Takes the payload out of `message`, if it is queued.
-    fn deliver(&self, message: &mut Incoming) -> Result<Delivery>;
+    /// Takes the payload out of `message` if it is queued, and else counts it as dropped at `local`.
+    fn deliver(&self, message: &mut Incoming, local: Address) -> Result<Delivery>;
 
     /// Some port of each of these [classes](congestion::class) may take messages again, from
     /// senders with that type of service, or else from all.
@@ -31,6 +31,9 @@ pub(crate) trait Port: Send + Sync {
 
 /// The owner of the port that a frame last delivered to, to spare its other messages the look-up.
 pub(super) type LastPort = Option<(u16, Arc<dyn Port>)>;
+
+/// The memory for binding a port.
+pub(super) type PortNode = RBTreeNodeReservation<u16, Arc<dyn Port>>;
 
 pub(super) struct Ports {
     owners: RBTree<u16, Arc<dyn Port>>,

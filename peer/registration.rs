@@ -6,11 +6,11 @@
 
 use super::{Host, Peer, State};
 use crate::{
+    cause::Reason,
     cm::Link,
     device::ContextRef,
     kapi::{
         lock::BhBackend,
-        mem::Cgroup,
         pages::UserPages,
         rdma::{self, Mr},
     },
@@ -35,23 +35,23 @@ impl Host {
     /// # Errors
     ///
     /// `ENODEV` if it has no device, or one that does not work; `ERESTARTSYS` on a signal.
-    pub(crate) fn register(
-        self: &Arc<Self>,
-        pages: &Arc<UserPages>,
-        payer: &Arc<Cgroup>,
-    ) -> Result<Registered> {
+    pub(crate) fn register(self: &Arc<Self>, pages: &Arc<UserPages>) -> Result<Registered> {
         let (deadline, mut patience) = (self.now() + LIMIT, 0);
         while self.now() < deadline {
             let peer = self.peer_for_sending(self.address, 0)?;
-            let Some(waiter) = Waiter::new(&peer, payer) else {
+            let Some(waiter) = Waiter::new(&peer) else {
                 continue;
             };
             if let Some((context, epoch)) = waiter.link(self.now() + patience)? {
-                let salt = self.directory.common.regions.salt();
-                let mr = Mr::new(context.pd(), pages.clone(), salt)?;
+                if !self.device.is(context.pd().device()) {
+                    waiter.drop_link(epoch);
+                    continue;
+                }
+                let mr = Mr::new(context.pd(), pages.clone())?;
                 if waiter.register(&mr, epoch, deadline)? {
                     return Ok(Registered {
                         mr,
+                        address: self.device.clone(),
                         _context: context,
                     });
                 }
@@ -69,14 +69,13 @@ struct Waiter<'a>(&'a Arc<Peer>);
 
 impl<'a> Waiter<'a> {
     /// Returns `None` if the peer has been forgotten.
-    fn new(peer: &'a Arc<Peer>, payer: &Arc<Cgroup>) -> Option<Self> {
+    fn new(peer: &'a Arc<Peer>) -> Option<Self> {
         let mut state = peer.state.lock();
         if state.forgotten {
             return None;
         }
         state.waiters += 1;
         if state.link.is_none() {
-            state.payer = Some(payer.clone());
             peer.schedule();
         }
         Some(Self(peer))
@@ -95,6 +94,14 @@ impl<'a> Waiter<'a> {
             if !self.wait(&mut state, deadline)? {
                 return Ok(None);
             }
+        }
+    }
+
+    /// Drops the link of `epoch`, which has yet to notice that its address has left its device.
+    fn drop_link(&self, epoch: u64) {
+        let mut state = self.0.state.lock();
+        if state.epoch == epoch {
+            self.0.lose(&mut state, Reason::AddressMoved.into());
         }
     }
 

@@ -5,20 +5,23 @@
 use super::{Peer, State};
 use crate::{
     cm::Link,
-    kapi::mem::{self, Cgroup},
-    message::{Blank, Draft, Message},
+    discard::Discard,
+    kapi::mem,
+    message::{Blank, Copies, Draft, Message},
     operation::Account,
     proto::{
+        congestion::MAP_LEN,
         extension::{MAX_SPAN, RECORD_LEN},
+        orphan::Filter,
         FRAGMENT_LEN,
     },
-    send,
+    send::{self, Orphaned},
     stats::Counter,
 };
 use kernel::{
     list::{List, ListArc},
     prelude::*,
-    sync::Arc,
+    sync::{Arc, ArcBorrow},
 };
 
 impl Peer {
@@ -27,11 +30,7 @@ impl Peer {
     /// # Errors
     ///
     /// `ENOSPC` if the queue is full.
-    pub(crate) fn send(
-        self: &Arc<Self>,
-        draft: Draft,
-        payer: &Arc<Cgroup>,
-    ) -> Result<Option<Draft>> {
+    pub(crate) fn send(self: &Arc<Self>, draft: Draft) -> Result<Option<Draft>> {
         let mut state = self.state.lock();
         let blank = if let Some(spare) = state.queue.spare.take() {
             spare
@@ -54,7 +53,6 @@ impl Peer {
         let plain_len = message.extras.is_none().then(|| message.len());
         state.enqueue(message);
         if state.link.is_none() && was_idle {
-            state.payer = Some(payer.clone());
             self.schedule();
         }
         let result = match plain_len {
@@ -67,21 +65,50 @@ impl Peer {
         Ok(None)
     }
 
-    /// Moves the messages of `account` to `cancelled`: those for `port`, if that is given.
+    /// Discards the messages of `account` for `why`: those for `port`, if that is given.
     pub(super) fn cancel(
         self: &Arc<Self>,
         account: &Arc<dyn Account>,
         port: Option<u16>,
-        cancelled: &mut List<Message>,
-    ) {
-        let mut state = self.state.lock();
-        // A program that sends and closes must lose nothing for our having held it back.
-        if (state.held != 0 || state.watch.is_beating()) && state.queue.has_waiting(account) {
-            if let Err(error) = state.flush() {
-                self.lose(&mut state, error.into());
-            }
+        why: Discard,
+    ) -> usize {
+        // They are freed with no spinlock held.
+        let mut removed = List::new();
+        let count = self
+            .state
+            .lock()
+            .queue
+            .cancel(account, port, why, &mut removed);
+        if count != 0 {
+            self.review(false);
         }
-        state.queue.cancel(account, port, cancelled);
+        count
+    }
+
+    /// Calls `f` on the messages of `account`, oldest first, under a spinlock.
+    pub(crate) fn for_each_of(
+        &self,
+        account: &Arc<dyn Account>,
+        mut f: impl FnMut(ArcBorrow<'_, Message>),
+    ) {
+        let queue = &self.state.lock().queue;
+        for started in [true, false] {
+            let messages = queue.messages(started).iter();
+            messages.filter(|it| it.is_from(account)).for_each(&mut f);
+        }
+    }
+
+    /// Keeps those messages of a closing socket that can outlive its process, or their `copies`.
+    pub(crate) fn orphan(
+        &self,
+        account: &Arc<dyn Account>,
+        scratch: &mut [u8; MAP_LEN],
+        copies: &mut Copies,
+    ) -> Orphaned {
+        // They are freed with no spinlock held.
+        let mut removed = List::new();
+        let mut state = self.state.lock();
+        (state.queue).orphan(account, Filter::new(scratch), copies, &mut removed)
     }
 
     /// Has what is queued acknowledged as soon as it is sent, for a process that waits for that.

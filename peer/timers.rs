@@ -126,7 +126,7 @@ impl Peer {
 
     fn dial(self: &Arc<Self>, state: &mut State) -> Result<(), Cause> {
         let is_prompted = state.dialer.is_prompted();
-        let link = Link::dial(self, state.payer.clone(), is_prompted);
+        let link = Link::dial(self, is_prompted);
         // Earlier attempts are still stuck in TCP.
         state.link = Some(link.map_err(|error| if error == EBUSY { ETIMEDOUT } else { error })?);
         Counter::Attempt.count();

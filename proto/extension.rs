@@ -8,7 +8,8 @@ use core::ops::Range;
 /// The features. With any of them, the link has credits.
 pub(crate) const PACKS: u8 = 0x01;
 pub(crate) const LARGE_FRAMES: u8 = 0x02;
-const KNOWN: u8 = PACKS | LARGE_FRAMES;
+pub(crate) const CONTROL_FRAMES: u8 = 0x04;
+const KNOWN: u8 = PACKS | LARGE_FRAMES | CONTROL_FRAMES;
 
 /// The C modules send 0 in this byte.
 const MAGIC: u8 = 0x52;
@@ -79,6 +80,7 @@ impl Offer {
         let common = self.features & theirs.features & KNOWN;
         Framing {
             packs: common & PACKS != 0,
+            control: common & CONTROL_FRAMES != 0,
             span: match common & LARGE_FRAMES {
                 0 => 1,
                 _ => self.span.min(theirs.span).into(),
@@ -92,6 +94,8 @@ impl Offer {
 pub(crate) struct Framing {
     /// Whether a frame may carry several messages.
     pub(crate) packs: bool,
+    /// Whether there are [control frames](super::control).
+    pub(crate) control: bool,
     /// The most fragments that a frame carries.
     pub(crate) span: usize,
 }
@@ -101,6 +105,7 @@ impl Default for Framing {
     fn default() -> Self {
         Self {
             packs: false,
+            control: false,
             span: 1,
         }
     }
@@ -109,7 +114,9 @@ impl Default for Framing {
 impl Framing {
     /// The features that it puts to use.
     pub(crate) fn features(self) -> u8 {
-        PACKS * u8::from(self.packs) + LARGE_FRAMES * u8::from(self.span > 1)
+        PACKS * u8::from(self.packs)
+            + LARGE_FRAMES * u8::from(self.span > 1)
+            + CONTROL_FRAMES * u8::from(self.control)
     }
 
     /// The most payload that a frame carries.

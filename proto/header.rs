@@ -2,7 +2,7 @@
 
 //! The header that starts every frame.
 
-use super::{field, marks::Marks, Violation};
+use super::{control::Control, field, marks::Marks, Violation};
 
 /// The length of a header on the wire.
 pub(crate) const HEADER_LEN: usize = 48;
@@ -15,6 +15,8 @@ pub(crate) const ACK_REQUIRED: u8 = 0x02;
 pub(crate) const RETRANSMITTED: u8 = 0x04;
 /// The payload is several messages. It has that meaning only on a link that has agreed on it.
 pub(crate) const PACK: u8 = 0x40;
+/// The frame is a control frame. It has that meaning only on a link that has agreed on those.
+pub(crate) const CONTROL: u8 = 0x80;
 
 /// A frame's header, less its checksum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,6 +38,23 @@ pub(crate) struct Header {
 impl Header {
     /// Lays the header out for the wire, with its checksum.
     pub(crate) fn encode(&self) -> [u8; HEADER_LEN] {
+        self.lay_out(0, &self.marks.encode())
+    }
+
+    /// Lays out a control frame that has this header's ack and credit.
+    pub(crate) fn encode_control(mut self, control: Control) -> [u8; HEADER_LEN] {
+        let (kind, fields) = control.encode();
+        self.flags |= CONTROL;
+        self.lay_out(kind, &fields)
+    }
+
+    /// Reads what a control frame says, unless its type is unknown.
+    pub(crate) fn decode_control(bytes: &[u8]) -> Option<Control> {
+        Control::decode(u8::from_be_bytes(field(bytes, 26)), &field(bytes, 32))
+    }
+
+    #[inline]
+    fn lay_out(&self, kind: u8, tail: &[u8; 16]) -> [u8; HEADER_LEN] {
         let mut bytes = [0; HEADER_LEN];
         bytes[0..8].copy_from_slice(&self.sequence.to_be_bytes());
         bytes[8..16].copy_from_slice(&self.ack.to_be_bytes());
@@ -44,7 +63,8 @@ impl Header {
         bytes[22..24].copy_from_slice(&self.dest_port.to_be_bytes());
         bytes[24] = self.flags;
         bytes[25] = self.credit;
-        bytes[32..].copy_from_slice(&self.marks.encode());
+        bytes[26] = kind;
+        bytes[32..].copy_from_slice(tail);
         let sum = checksum(&bytes);
         bytes[30..32].copy_from_slice(&sum.to_be_bytes());
         bytes

@@ -77,7 +77,7 @@ struct OnLink {
 }
 
 /// The receiving half of a session.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Inbound {
     /// The last message taken on any link. Resent ones up to it are duplicates.
     last_taken: u64,
@@ -85,6 +85,23 @@ pub(super) struct Inbound {
 }
 
 impl Inbound {
+    /// Goes on from an earlier session, which had taken the messages up to `last_taken`.
+    pub(super) fn new(last_taken: u64) -> Self {
+        Self {
+            last_taken,
+            link: OnLink::default(),
+        }
+    }
+
+    /// The other side starts again at its oldest unacknowledged message, as we asked it to.
+    pub(super) fn rewound(&mut self) -> Result<(), Violation> {
+        if self.link.partial.is_some() {
+            return Err(Violation::BadControl);
+        }
+        (self.link.refusing, self.link.last_begun) = (false, self.link.ack);
+        Ok(())
+    }
+
     pub(super) fn link_lost(&mut self) {
         self.link = OnLink::default();
     }
@@ -184,7 +201,7 @@ impl Inbound {
         if header.len as usize > MAX_MESSAGE_LEN {
             return Err(Violation::MessageTooLong);
         }
-        // Gaps are cancelled messages. Only a new link can go back, to resend or after a restart.
+        // Gaps are cancelled messages. Only a new link or a rewind can go back.
         if header.sequence <= self.link.last_begun {
             return Err(Violation::SequenceOrder);
         }

@@ -8,6 +8,7 @@
 
 pub(crate) mod congestion;
 pub(crate) mod connect;
+pub(crate) mod control;
 mod credit;
 pub(crate) mod dial;
 pub(crate) mod extension;
@@ -15,10 +16,13 @@ pub(crate) mod header;
 pub(crate) mod inbound;
 pub(crate) mod marks;
 pub(crate) mod notice;
+pub(crate) mod orphan;
 pub(crate) mod outbound;
 pub(crate) mod pulse;
+pub(crate) mod restart;
 pub(crate) mod scout;
 pub(crate) mod session;
+pub(crate) mod throttle;
 
 /// The pieces that a message is cut into. A plain frame carries one.
 pub(crate) const FRAGMENT_LEN: usize = 4096;
@@ -38,6 +42,7 @@ pub(crate) enum Violation {
     SequenceOrder,
     BadMap,
     BadPack,
+    BadControl,
     AckOfUnsent,
     ShortConnectData,
     Version,
@@ -58,6 +63,7 @@ impl Violation {
             Self::SequenceOrder => "a sequence number is out of order",
             Self::BadMap => "a congestion map is malformed",
             Self::BadPack => "a pack of messages is malformed",
+            Self::BadControl => "a control frame is malformed or out of turn",
             Self::BadOffer => "the offer of extensions is malformed",
             Self::AckOfUnsent => "an ack names a message that was not sent",
             Self::ShortConnectData => "the connect data is too short",

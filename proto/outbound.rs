@@ -7,6 +7,7 @@ use super::{
     extension::{encode_record, Framing, PackRoom, MAX_PACKED, RECORD_LEN},
     header::{Header, ACK_REQUIRED, CONG_BITMAP, PACK, RETRANSMITTED},
     marks::Marks,
+    restart::Incarnation,
     Violation, FRAGMENT_LEN,
 };
 
@@ -63,6 +64,11 @@ pub(crate) trait Store {
     /// Makes all started messages wait again, ahead of the others.
     fn rewind(&mut self);
 
+    /// Discards the waiting messages numbered up to `sequence`, but for those that
+    /// [may repeat](super::restart::may_repeat). They were wholly sent to a host that has restarted
+    /// since, and that could not tell whether it has delivered them.
+    fn discard_sent(&mut self, sequence: u64);
+
     /// Our current congestion map.
     fn map(&self) -> Self::Payload;
 
@@ -100,6 +106,8 @@ struct Current<P> {
 struct OnLink<P> {
     current: Option<Current<P>>,
     map_is_due: bool,
+    /// Whether we know which incarnation of the other side is on this link. Messages wait for that.
+    is_greeted: bool,
     /// The last message of which every fragment has gone out.
     finished: u64,
     /// The last message that asked for an ack.
@@ -119,6 +127,7 @@ impl<P> OnLink<P> {
             current: None,
             // Even an empty map must go: the other side keeps the last one across links.
             map_is_due: true,
+            is_greeted: false,
             finished: 0,
             asked: 0,
             acked: 0,
@@ -144,6 +153,10 @@ pub(super) struct Outbound<P> {
     last_number: u64,
     /// The last message that was started on any link.
     last_started: u64,
+    /// The incarnation that was last on a link; `None` for a host without control frames.
+    receiver: Option<Incarnation>,
+    /// The last message that it was wholly sent, before the current link or the last rewind.
+    last_finished: u64,
     probe_acked: bool,
     /// Whether to ask for an ack with a probe, once no message is waiting.
     wants_ack: bool,
@@ -155,6 +168,8 @@ impl<P: Clone> Outbound<P> {
         Self {
             last_number: PROBE,
             last_started: 0,
+            receiver: None,
+            last_finished: 0,
             probe_acked: false,
             wants_ack: false,
             link: OnLink::new(),
@@ -206,8 +221,30 @@ impl<P: Clone> Outbound<P> {
     }
 
     pub(super) fn link_lost(&mut self, store: &mut impl Store<Payload = P>) {
+        self.rewind(store);
         self.link = OnLink::new();
+    }
+
+    /// Starts again at the oldest unacknowledged message.
+    pub(super) fn rewind(&mut self, store: &mut impl Store<Payload = P>) {
+        self.last_finished = self.last_finished.max(self.link.finished);
+        self.link.finished = self.link.acked;
         store.rewind();
+    }
+
+    /// Learns who is on this link. A host that gains or loses control frames has restarted too.
+    pub(super) fn greeted(
+        &mut self,
+        receiver: Option<Incarnation>,
+        store: &mut impl Store<Payload = P>,
+    ) -> Result<(), Violation> {
+        if core::mem::replace(&mut self.link.is_greeted, true) {
+            return Err(Violation::BadControl);
+        }
+        if core::mem::replace(&mut self.receiver, receiver) != receiver {
+            store.discard_sent(core::mem::take(&mut self.last_finished));
+        }
+        Ok(())
     }
 
     /// Takes the ack field of a frame. Acks may step back, so only the highest counts.
@@ -239,6 +276,8 @@ impl<P: Clone> Outbound<P> {
             Self::start_map(store)
         } else if !self.probe_acked {
             return (self.link.finished != PROBE).then(|| self.probe(PROBE));
+        } else if !self.link.is_greeted {
+            return None;
         } else if let count @ 2.. = packable(store, framing) {
             let header = Header {
                 len: count as u32,

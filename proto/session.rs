@@ -4,15 +4,17 @@
 
 use super::{
     connect::Agreement,
+    control::Control,
     credit::Credits,
     dial::Millis,
     extension::{Framing, Unpacker, RECORD_LEN},
-    header::{Header, HEADER_LEN},
+    header::{Header, CONTROL, HEADER_LEN},
     inbound::{Arrival, Inbound},
     outbound::{Body, Outbound, Store},
+    restart::{Incarnation, Tombstone},
     Violation,
 };
-use core::ops::Range;
+use core::{mem::take, ops::Range};
 
 /// How long a link may be quiet before [`Session::heartbeat`] is due.
 pub(crate) const HEARTBEAT_INTERVAL: Millis = 5000;
@@ -23,6 +25,20 @@ pub(crate) struct Frame<P> {
     pub(crate) header: [u8; HEADER_LEN],
     pub(crate) body: Body<P>,
 }
+
+/// Whether a peer that has no link must be kept, and dialled.
+///
+/// It must while sockets have messages queued for it, even closed ones. While its local address has
+/// a socket, it must also if it has congested a port, or has delivered to a port that is still bound.
+/// `bound` and `delivered_to` are masks of port [classes](super::congestion::class).
+pub(crate) fn is_needed(has_messages: bool, congests: bool, bound: u64, delivered_to: u64) -> bool {
+    has_messages || (congests && bound != 0) || bound & delivered_to != 0
+}
+
+/// The bits of [`Session::due`].
+const HELLO_DUE: u8 = 1;
+const RESEND_DUE: u8 = 2;
+const REWOUND_DUE: u8 = 4;
 
 /// Both directions' sequence numbers, and where the current link stands.
 ///
@@ -36,18 +52,37 @@ pub(crate) struct Session<P> {
     credits: Credits,
     framing: Framing,
     up: bool,
+    incarnation: Incarnation,
+    /// Whether it holds anything that a later session with the same peer has to know.
+    is_used: bool,
+    /// The control frames that are to be sent on this link.
+    due: u8,
+    /// Whether we have asked for refused messages, and the other side has yet to rewind.
+    awaits_rewind: bool,
 }
 
 impl<P: Clone> Session<P> {
-    /// A session with a peer of which nothing is known.
-    pub(crate) fn new() -> Self {
+    /// Starts from what [`super::restart::Tombstones::take`] has for the peer.
+    pub(crate) fn new(earlier: Tombstone) -> Self {
         Self {
             outbound: Outbound::new(),
-            inbound: Inbound::default(),
+            inbound: Inbound::new(earlier.last_taken.unwrap_or(0)),
             credits: Credits::default(),
             framing: Framing::default(),
             up: false,
+            incarnation: earlier.incarnation,
+            is_used: earlier.last_taken.is_some(),
+            due: 0,
+            awaits_rewind: false,
         }
+    }
+
+    /// What must be kept if the peer is forgotten. That is nothing if it never had a link.
+    pub(crate) fn tombstone(&self) -> Option<Tombstone> {
+        self.is_used.then(|| Tombstone {
+            incarnation: self.incarnation,
+            last_taken: Some(self.inbound.last_taken()),
+        })
     }
 
     /// Numbers the message that the caller is about to add to its store.
@@ -65,11 +100,21 @@ impl<P: Clone> Session<P> {
     }
 
     /// The link is up.
-    pub(crate) fn established(&mut self, agreement: Agreement) {
+    pub(crate) fn established(
+        &mut self,
+        agreement: Agreement,
+        store: &mut impl Store<Payload = P>,
+    ) {
         self.credits
             .start(agreement.our_credit, agreement.their_credit);
         self.framing = agreement.framing;
-        self.up = true;
+        (self.up, self.is_used) = (true, true);
+        if self.framing.control {
+            self.due = HELLO_DUE;
+        } else {
+            // Only a second greeting on one link can fail.
+            let _ = self.outbound.greeted(None, store);
+        }
     }
 
     /// Whether there is a link, and it is up.
@@ -94,7 +139,7 @@ impl<P: Clone> Session<P> {
         self.inbound.link_lost();
         self.credits = Credits::default();
         self.framing = Framing::default();
-        self.up = false;
+        (self.up, self.due, self.awaits_rewind) = (false, 0, false);
         progressed
     }
 
@@ -134,7 +179,10 @@ impl<P: Clone> Session<P> {
 
     /// Whether [`Self::next_frame`] has nothing to send unless a message is waiting.
     pub(crate) fn is_idle(&self) -> bool {
-        self.outbound.is_idle() && !self.inbound.ack_is_due() && !self.credits.grant_is_due()
+        self.outbound.is_idle()
+            && self.due == 0
+            && !self.inbound.ack_is_due()
+            && !self.credits.grant_is_due()
     }
 
     /// The next frame to send, if any. Every receive that was handled must be posted again first.
@@ -148,24 +196,47 @@ impl<P: Clone> Session<P> {
         if !self.up || !self.credits.may_send() {
             return None;
         }
+        if self.due != 0 && !self.outbound.is_mid_message() {
+            return Some(self.next_control(store));
+        }
         let (header, body) = self.outbound.next(store, self.framing).or_else(|| {
             let is_due = self.inbound.ack_is_due() || self.credits.grant_is_due();
             (is_due && !is_busy).then(|| (Header::default(), Body::Fixed(&[])))
         })?;
-        let header = self.seal(header);
+        let header = self.seal(header).encode();
         Some(Frame { header, body })
+    }
+
+    /// The first of the control frames that are due.
+    #[cold]
+    fn next_control(&mut self, store: &mut impl Store<Payload = P>) -> Frame<P> {
+        let first = self.due & self.due.wrapping_neg();
+        self.due &= !first;
+        let control = match first {
+            HELLO_DUE => Control::Hello(self.incarnation),
+            RESEND_DUE => Control::Resend,
+            _ => {
+                self.outbound.rewind(store);
+                Control::Rewound
+            }
+        };
+        Frame {
+            header: self.seal(Header::default()).encode_control(control),
+            body: Body::Fixed(&[]),
+        }
     }
 
     /// An ack, if one is due, that may go ahead of a frame which is waiting for its operations.
     pub(crate) fn next_ack(&mut self) -> Option<[u8; HEADER_LEN]> {
-        (self.inbound.ack_is_due() && self.credits.may_send()).then(|| self.seal(Header::default()))
+        (self.inbound.ack_is_due() && self.credits.may_send())
+            .then(|| self.seal(Header::default()).encode())
     }
 
     #[inline]
-    fn seal(&mut self, mut header: Header) -> [u8; HEADER_LEN] {
+    fn seal(&mut self, mut header: Header) -> Header {
         header.ack = self.inbound.take_ack();
         header.credit = self.credits.spend();
-        header.encode()
+        header
     }
 
     /// The next record and payload for the [`Body::Pack`] that was just returned.
@@ -181,17 +252,37 @@ impl<P: Clone> Session<P> {
         self.outbound.is_mid_message()
     }
 
-    /// Takes a frame that has `body_len` bytes after `header`.
+    /// Takes a frame that has `body_len` bytes after `head`.
     pub(crate) fn frame_arrived(
         &mut self,
-        header: &[u8],
+        head: &[u8],
         body_len: usize,
         store: &mut impl Store<Payload = P>,
     ) -> Result<Arrival, Violation> {
-        let header = Header::decode(header)?;
+        let header = Header::decode(head)?;
         self.outbound.ack_arrived(header.ack, store)?;
         self.credits.received(header.credit);
+        if header.flags & CONTROL != 0 && self.framing.control {
+            return self.control_arrived(head, store).map(|()| Arrival::Nothing);
+        }
         self.inbound.frame(&header, body_len, self.framing)
+    }
+
+    /// A later version may add types, and a payload. Both are skipped.
+    #[cold]
+    fn control_arrived(
+        &mut self,
+        head: &[u8],
+        store: &mut impl Store<Payload = P>,
+    ) -> Result<(), Violation> {
+        match Header::decode_control(head) {
+            Some(Control::Hello(theirs)) => return self.outbound.greeted(Some(theirs), store),
+            Some(Control::Resend) => self.due |= REWOUND_DUE,
+            Some(Control::Rewound) if take(&mut self.awaits_rewind) => self.inbound.rewound()?,
+            Some(Control::Rewound) => return Err(Violation::BadControl),
+            None => {}
+        }
+        Ok(())
     }
 
     /// Takes the record at [`Unpacker::next_record`]. Returns what to do, and where its payload is.
@@ -207,12 +298,24 @@ impl<P: Clone> Session<P> {
     /// Says what became of an [`Arrival::Message`] or [`Arrival::Ping`].
     ///
     /// It is `taken` if it was queued or dropped on purpose. If its socket was too full, it and
-    /// all later messages on this link go unacknowledged.
+    /// all later messages go unacknowledged, until [`Self::request_resend`].
     pub(crate) fn settle(&mut self, taken: bool) {
         self.inbound.settle(taken);
     }
 
-    /// Whether messages are being refused. Only a new link brings them again.
+    /// Asks again for any messages that were refused.
+    ///
+    /// Returns false if the link has no control frames for that. The caller then drops the link, as
+    /// only a new one brings the messages again.
+    pub(crate) fn request_resend(&mut self) -> bool {
+        if self.is_refusing() && self.framing.control && !self.awaits_rewind {
+            self.due |= RESEND_DUE;
+            self.awaits_rewind = true;
+        }
+        self.awaits_rewind || !self.is_refusing()
+    }
+
+    /// Whether messages are being refused.
     pub(crate) fn is_refusing(&self) -> bool {
         self.inbound.is_refusing()
     }

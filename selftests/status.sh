@@ -34,7 +34,8 @@ test_a_link_that_is_up() {
 	has 'module="rds_ib_rs"' 'interface="status"' "local=\"$A\"" "remote=\"$B\"" tos=0 \
 		'state="up"' state_seconds=N 'device="rdma0"' down_reason=null failed_attempts=0 \
 		next_attempt_seconds=null give_up_seconds=null reconnects=0 queued_bytes=0 \
-		'extensions=\["packs","large_frames"\]' 'frame_bytes=[1-9][0-9]{3,}' 'flags=\[\]' \
+		'extensions=\["packs","large_frames","control_frames"\]' \
+		'frame_bytes=[1-9][0-9]{3,}' 'flags=\[\]' \
 		'name="rdma0"' 'state="active"' 'protocol="roce"' 'netdevs=\["eth0"\]' links=2
 	never_said "\"remote\":\"$A\""
 	comes_to_show "\"round_trip_seconds\":$NUMBER" $B

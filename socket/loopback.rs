@@ -13,7 +13,7 @@ use crate::kapi::errno::EOPNOTSUPP;
 use crate::{
     address::Name,
     discard::Discard,
-    operation::{Kind, Receipt},
+    operation::{Kind, Receipt, Reporting},
     payload::Payload,
     peer::Delivery,
     proto::marks::Marks,
@@ -37,7 +37,7 @@ impl Sending<'_, '_> {
                 ..
             }) => Some(
                 self.socket
-                    .make_receipt(Kind::ZeroCopy, Some((*cookie).into()))?,
+                    .make_receipt(Kind::Copied, (*cookie).into(), Reporting::All)?,
             ),
             Some(_) => return Err(EOPNOTSUPP),
         };
@@ -47,7 +47,7 @@ impl Sending<'_, '_> {
             source: self.bound.name(),
             dest_port: dest.port,
             tos: self.tos,
-            sequence: host.number_loop(dest.address)?,
+            sequence: host.number_loop(dest.address),
             marks: Marks::default(),
             times: [Tracer::now(); 2],
         };

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is kept for each network namespace, from its first socket until its last is closed.
+//! What is kept for each network namespace, from its first socket until the last is closed and has no orphans.
 //!
 //! Every cm_id pins its namespace, so the namespace's own end could never be what frees them.
 
@@ -18,7 +18,7 @@ use crate::{
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use kernel::{
     prelude::*,
-    rbtree::RBTree,
+    rbtree::{RBTree, RBTreeNode},
     sync::{new_mutex, Arc, Mutex},
     time::{delay::fsleep, Delta},
 };
@@ -45,14 +45,19 @@ impl Namespaces {
 
     /// May sleep.
     pub(crate) fn join(self: &Arc<Self>, net: Net) -> Result<Member> {
-        let (key, mut all) = (net.key(), self.all.lock());
-        let namespace = if let Some((namespace, members)) = all.get_mut(&key) {
-            *members += 1;
-            namespace.clone()
-        } else {
-            let namespace = Namespace::new(Directory::new(self.common.clone(), net)?)?;
-            all.try_create_and_insert(key, (namespace.clone(), 1), mem::charged()?)?;
-            namespace
+        let (key, mut new) = (net.key(), None);
+        let namespace = loop {
+            let mut all = self.all.lock();
+            if let Some(node) = new.take_if(|_| all.get(&key).is_none()) {
+                all.insert(node);
+            }
+            if let Some((namespace, members)) = all.get_mut(&key) {
+                *members += 1;
+                break namespace.clone();
+            }
+            drop(all);
+            let namespace = Namespace::new(Directory::new(self.common.clone(), net.clone())?)?;
+            new = Some(RBTreeNode::new(key, (namespace, 0), mem::charged()?)?);
         };
         Ok(Member {
             namespaces: self.clone(),
@@ -177,10 +182,8 @@ impl Namespace {
     }
 
     pub(super) fn enlist(&self, socket: &Arc<Socket>) -> Result {
-        let (key, flags) = (Arc::as_ptr(socket).addr(), mem::charged()?);
-        self.sockets
-            .lock()
-            .try_create_and_insert(key, socket.clone(), flags)?;
+        let node = RBTreeNode::new(Arc::as_ptr(socket).addr(), socket.clone(), mem::charged()?)?;
+        self.sockets.lock().insert(node);
         Ok(())
     }
 

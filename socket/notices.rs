@@ -7,10 +7,10 @@ use super::{control, send_buffer::Full, Socket, State};
 use crate::{
     address::Address,
     kapi::socket::{abi, RecvMsg},
-    operation::{Account, Charge, Kind, Notice, Receipt},
+    operation::{Account, Charge, Kind, Notice, Receipt, Reporting},
     proto::congestion,
 };
-use core::mem::take;
+use core::mem::{replace, take};
 use kernel::{
     list::{List, ListArc},
     prelude::*,
@@ -19,6 +19,9 @@ use kernel::{
 
 /// The most operations and zero-copy sends that are in flight or unread.
 const MAX_RECEIPTS: usize = 65536;
+
+/// The most unread statuses that the process has not asked for. One `EIO` stands for all further ones.
+const MAX_UNASKED: usize = 4096;
 
 /// The length of `struct rds_rdma_notify`.
 const STATUS_LEN: usize = 16;
@@ -35,6 +38,11 @@ pub(super) struct Notices {
     /// How many operations exist, and how many of them were cancelled.
     operations: usize,
     cancelled: usize,
+    /// How many messages exist that are sent from the pages of the process.
+    zero_copies: usize,
+    /// How many of `statuses` the process has not asked for, and whether any was left out.
+    unasked: usize,
+    has_overflowed: bool,
     /// `RDS_CONG_MONITOR`. Without it `poll` is the only way to tell of `eased`, and as that cannot
     /// name a port, the socket just polls readable until its next send or receive.
     is_monitoring: bool,
@@ -48,6 +56,8 @@ pub(super) enum News {
     Statuses(List<Notice>),
     Completions(List<Notice>),
     Eased(u64),
+    /// An operation has failed, and its status cannot be given.
+    Failure,
 }
 
 impl Notices {
@@ -58,6 +68,9 @@ impl Notices {
             receipts: 0,
             operations: 0,
             cancelled: 0,
+            zero_copies: 0,
+            unasked: 0,
+            has_overflowed: false,
             is_monitoring: false,
             refused: 0,
             eased: 0,
@@ -66,6 +79,20 @@ impl Notices {
 
     pub(super) fn has_operations(&self) -> bool {
         self.operations != 0
+    }
+
+    pub(super) fn zero_copies(&self) -> usize {
+        self.zero_copies
+    }
+
+    /// Whether the device may still use pages of the process.
+    pub(super) fn lends_pages(&self) -> bool {
+        self.operations + self.zero_copies != 0
+    }
+
+    /// Takes out the notices that a closed socket will never give.
+    pub(super) fn take_unread(&mut self) -> [List<Notice>; 2] {
+        [&mut self.statuses, &mut self.completions].map(|list| replace(list, List::new()))
     }
 
     pub(super) fn has_cancelled_operations(&self) -> bool {
@@ -95,7 +122,11 @@ impl Notices {
     pub(super) fn events(&self) -> u32 {
         if self.eased != 0 && !self.is_monitoring {
             abi::POLL_READ | abi::POLL_WRITE_BAND
-        } else if self.eased != 0 || !self.statuses.is_empty() || !self.completions.is_empty() {
+        } else if self.eased != 0
+            || self.has_overflowed
+            || !self.statuses.is_empty()
+            || !self.completions.is_empty()
+        {
             abi::POLL_READ
         } else {
             0
@@ -104,9 +135,18 @@ impl Notices {
 
     /// Takes what comes before any message.
     pub(super) fn take_urgent(&mut self, reply: &RecvMsg<'_>) -> Option<News> {
-        if !self.statuses.is_empty() {
-            let count = reply.control_room(STATUS_LEN).max(1);
-            return Some(News::Statuses(take_first(&mut self.statuses, count)));
+        if let Some(is_unasked) = self.statuses.iter().next().map(|it| it.is_unasked) {
+            let count = reply.control_room(STATUS_LEN);
+            let statuses = take_first(&mut self.statuses, count.max(1));
+            if count != 0 || !is_unasked {
+                return Some(News::Statuses(statuses));
+            }
+            // Without its control message, a status would look like an empty message.
+            (self.receipts, self.unasked) = (self.receipts - 1, self.unasked - 1);
+            return Some(News::Failure);
+        }
+        if take(&mut self.has_overflowed) {
+            return Some(News::Failure);
         }
         (self.is_monitoring && self.eased != 0).then(|| News::Eased(take(&mut self.eased)))
     }
@@ -151,15 +191,17 @@ impl Socket {
     pub(super) fn make_receipt(
         self: &Arc<Self>,
         kind: Kind,
-        token: Option<u64>,
+        token: u64,
+        reporting: Reporting,
     ) -> Result<Receipt> {
-        Receipt::new(self.account(), kind, token, || {
+        Receipt::new(self.account(), kind, token, reporting, || {
             let notices = &mut self.state.lock().notices;
             if notices.receipts >= MAX_RECEIPTS {
                 return Err(ENOSPC);
             }
             notices.receipts += 1;
             notices.operations += usize::from(kind == Kind::Operation);
+            notices.zero_copies += usize::from(kind == Kind::ZeroCopy);
             Ok(())
         })
     }
@@ -173,12 +215,17 @@ impl Socket {
             }
             News::Statuses(list) => put_statuses(list, reply, &mut told),
             News::Completions(list) => put_completions(list, reply, &mut told),
+            News::Failure => return Err(EIO),
         };
 
         let mut state = self.state.lock();
         state.notices.receipts -= told;
+        if let (Ok(()), News::Statuses(list)) = (result, &news) {
+            state.notices.unasked -= list.iter().filter(|it| it.is_unasked).count();
+        }
         if result.is_err() {
             match news {
+                News::Failure => {}
                 News::Eased(classes) => state.notices.eased |= classes,
                 News::Statuses(list) => put_back(&mut state.notices.statuses, list),
                 News::Completions(list) => put_back(&mut state.notices.completions, list),
@@ -221,9 +268,26 @@ impl Account for Socket {
         match state.unacked.refund(charge, limit, metered) {
             Some(Full::Destination) => state.ease(u64::MAX),
             Some(Full::Socket) => state.wake_writers(),
-            None if state.is_closing && state.unacked.total() == 0 => state.wake_writers(),
             None => {}
         }
+        if state.is_closing && state.unacked.total() == 0 {
+            state.wake_closer();
+            state.orphan.iter().for_each(|job| job.schedule());
+        }
+    }
+
+    fn user(&self) -> u32 {
+        self.user
+    }
+
+    fn operation_refused(&self) {
+        let common = &self.namespace.directory.common;
+        common.throttles.refused(self.user, common.now());
+    }
+
+    fn try_succeeded(&self) {
+        let common = &self.namespace.directory.common;
+        common.throttles.succeeded(self.user, common.now());
     }
 
     fn operation_cancelled(&self) {
@@ -234,16 +298,25 @@ impl Account for Socket {
         let mut state = self.state.lock();
         let notices = &mut state.notices;
         notices.operations -= usize::from(kind == Kind::Operation);
+        notices.zero_copies -= usize::from(kind == Kind::ZeroCopy);
         notices.cancelled -= usize::from(was_cancelled);
         let has_news = notice.is_some();
         match (notice, kind) {
-            (Some(notice), Kind::Operation) => notices.statuses.push_back(notice),
-            (Some(notice), Kind::ZeroCopy) => notices.completions.push_back(notice),
+            (Some(notice), _) if notice.is_unasked && notices.unasked >= MAX_UNASKED => {
+                (notices.receipts, notices.has_overflowed) = (notices.receipts - 1, true);
+            }
+            (Some(notice), Kind::Operation) => {
+                notices.unasked += usize::from(notice.is_unasked);
+                notices.statuses.push_back(notice);
+            }
+            (Some(notice), _) => notices.completions.push_back(notice),
             (None, _) => notices.receipts -= 1,
         }
-        if has_news {
+        if state.is_closing {
+            state.wake_closer();
+        } else if has_news {
             state.wake_readers();
-        } else if was_cancelled || state.is_closing {
+        } else if was_cancelled {
             state.wake_writers();
         }
     }

@@ -50,8 +50,8 @@ pub(super) struct Options {
     pub(super) tos: u8,
     /// The type of service cannot change after that, or messages would overtake each other.
     pub(super) has_sent: bool,
-    /// `RDS_RECVERR`.
-    pub(super) reports_failures: bool,
+    /// `RDS_RECVERR`, which counts as on until it is set.
+    pub(super) reports_failures: Option<bool>,
     pub(super) trace_points: TracePoints,
     pub(super) tracer: Option<Tracer>,
 }
@@ -102,7 +102,7 @@ impl Socket {
             },
             RECVERR => {
                 let is_on = int(value)? != 0;
-                self.state.lock().options.reports_failures = is_on;
+                self.state.lock().options.reports_failures = Some(is_on);
             }
             CONG_MONITOR => {
                 let is_on = int(value)? != 0;
@@ -114,6 +114,7 @@ impl Socket {
                 if name == abi::SO_TIMESTAMP_NEW {
                     call.set(Flag::NewTimestamp, true);
                 }
+                call.set(Flag::Nanoseconds, false);
                 call.set(Flag::Timestamp, is_on);
             }
             RXPATH_LATENCY => self.trace(exactly(value, EFAULT)?)?,
@@ -132,7 +133,13 @@ impl Socket {
     pub(super) fn get_rds_option(&self, name: u32, value: UserPtr, len: UserPtr) -> Result<usize> {
         let room: i32 = UserSlice::new(len, size_of::<i32>()).reader().read()?;
         let number = match name {
-            RECVERR => self.state.lock().options.reports_failures.into(),
+            RECVERR => self
+                .state
+                .lock()
+                .options
+                .reports_failures
+                .unwrap_or(true)
+                .into(),
             TRANSPORT => self.transport(),
             DEST_SNDBUF => self.state.lock().unacked.dest_limit.try_into()?,
             info::FIRST..=info::LAST | info::PEER_STATUS | info::SOCKET_STATUS => {

@@ -4,6 +4,7 @@
 
 use super::{control, notices::News, options::TracePoints, Socket};
 use crate::{
+    address::Address,
     discard::Discard,
     kapi::{
         self,
@@ -184,7 +185,7 @@ impl Socket {
             )?;
         }
         if datagram.timestamp != 0 && call.has(Flag::Timestamp) {
-            put_timestamp(datagram.timestamp, call.has(Flag::NewTimestamp), reply)?;
+            put_timestamp(datagram.timestamp, call, reply)?;
         }
         if points.count != 0 {
             put_latencies(datagram, points, reply)?;
@@ -203,15 +204,19 @@ impl Socket {
     }
 }
 
-/// As a `timeval`, whose fields are `long` in the old form.
-fn put_timestamp(nanos: i64, is_new: bool, reply: &mut RecvMsg<'_>) -> Result {
-    let fields = [nanos / 1_000_000_000, nanos % 1_000_000_000 / 1000];
-    if is_new {
+/// As a `timeval` or a `timespec`, whose fields are `long` in the old form.
+fn put_timestamp(nanos: i64, call: &Call<'_>, reply: &mut RecvMsg<'_>) -> Result {
+    let (unit, old, new) = match call.has(Flag::Nanoseconds) {
+        true => (1, abi::SO_TIMESTAMPNS_OLD, abi::SO_TIMESTAMPNS_NEW),
+        false => (1000, abi::SO_TIMESTAMP_OLD, abi::SO_TIMESTAMP_NEW),
+    };
+    let fields = [nanos / 1_000_000_000, nanos % 1_000_000_000 / unit];
+    if call.has(Flag::NewTimestamp) {
         let bytes = fields.map(i64::to_ne_bytes);
-        reply.put_control(abi::SOL_SOCKET, abi::SO_TIMESTAMP_NEW, bytes.as_flattened())
+        reply.put_control(abi::SOL_SOCKET, new, bytes.as_flattened())
     } else {
         let bytes = fields.map(|field| (field as isize).to_ne_bytes());
-        reply.put_control(abi::SOL_SOCKET, abi::SO_TIMESTAMP_OLD, bytes.as_flattened())
+        reply.put_control(abi::SOL_SOCKET, old, bytes.as_flattened())
     }
 }
 
@@ -233,18 +238,23 @@ fn put_latencies(datagram: &Datagram, points: TracePoints, reply: &mut RecvMsg<'
 }
 
 impl Port for Socket {
-    fn deliver(&self, message: &mut Incoming) -> Result<Delivery> {
+    fn deliver(&self, message: &mut Incoming, local: Address) -> Result<Delivery> {
         let state = &mut *self.state.lock();
         let (limit, was_congested) = (state.receive_limit(), state.backlog.is_congested());
         // Until `bind` has returned, the port is not yet the socket's.
         let (Some(sock), Some(bound), false) =
             (&mut state.sock, self.bound.as_ref(), state.is_closing)
         else {
+            message.discard(Discard::ClosingSocket, local);
             return Ok(Delivery::Closed);
         };
+        if self.is_off_device(sock.bound_device(), local) {
+            message.discard(Discard::NoSocket, local);
+            return Ok(Delivery::Closed);
+        }
 
         if !state.backlog.has_room(limit) {
-            message.discard(Discard::SocketFull, bound.host.address);
+            message.discard(Discard::SocketFull, local);
             return Ok(Delivery::Full);
         }
         if state.backlog.memory() > LOOSE_MEMORY {
@@ -262,7 +272,7 @@ impl Port for Socket {
             state.backlog.memory() + memory,
             tunables::RECEIVE_PAGES.get(),
         ) {
-            message.discard(Discard::MemoryFull, bound.host.address);
+            message.discard(Discard::MemoryFull, local);
             bound.host.invite_again_later();
             return Ok(Delivery::Full);
         }

@@ -12,13 +12,14 @@ use crate::{
         mem,
         pages::{self, Access, Range, UserPages},
     },
+    peer::{Directory, Peer},
     proto::MAX_MESSAGE_LEN,
     region::Region,
 };
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
-    rbtree::{Entry, RBTreeNodeReservation},
+    rbtree::{RBTree, RBTreeNodeReservation},
     sync::Arc,
     uaccess::UserSlice,
 };
@@ -26,14 +27,57 @@ use kernel::{
 /// Enough for the longest transfer, wherever in a page it starts.
 pub(super) const MAX_PAGES: usize = MAX_MESSAGE_LEN / PAGE_SIZE + 1;
 
-/// How many keys to try, if the device gives ones that the socket's revoked regions have.
-const KEY_TRIES: usize = 4;
+/// How many keys to try, if the device gives ones that the socket has, or has had lately.
+const KEY_TRIES: usize = 32;
+
+/// How many of a socket's freed keys are not used again. A message that names one may still come,
+/// and must not free a newer region.
+const RECENT_KEYS: usize = 32;
 
 /// A region of a socket.
-pub(super) struct Held {
+struct Held {
+    // Dropped in this order.
     region: Region,
+    _flush: Option<FlushReads>,
+    len: u64,
     /// It is freed by the first message that says it was used.
     use_once: bool,
+}
+
+/// On iWARP a link may keep the memory of a freed region. Dropping this has each link release that.
+struct FlushReads(Arc<Directory>);
+
+impl Drop for FlushReads {
+    fn drop(&mut self) {
+        (self.0).for_each_host(|host| host.for_each_peer(Peer::flush_reads));
+    }
+}
+
+/// The regions of a socket. Dropping one sleeps.
+#[derive(Default)]
+pub(super) struct RegionTable {
+    by_key: RBTree<u32, Held>,
+    /// The keys that were freed last, newest first.
+    recent: [u32; RECENT_KEYS],
+}
+
+impl RegionTable {
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_key.is_empty()
+    }
+
+    /// The region that has the key of `cookie`, and contains its address.
+    fn get(&self, cookie: u64) -> Option<&Held> {
+        let held = self.by_key.get(&(cookie as u32))?;
+        let offset = (cookie >> 32).checked_sub(held.region.cookie() >> 32)?;
+        (offset < held.len).then_some(held)
+    }
+
+    fn remove(&mut self, key: u32) -> Option<Held> {
+        self.recent.rotate_right(1);
+        self.recent[0] = key;
+        self.by_key.remove(&key)
+    }
 }
 
 impl Socket {
@@ -61,12 +105,26 @@ impl Socket {
         for _ in 0..KEY_TRIES {
             let node = RBTreeNodeReservation::new(mem::charged()?)?;
             let place = self.namespace.directory.common.regions.reserve()?;
-            let region = place.fill(bound.host.register(&pages, &self.payer)?, range.pages())?;
-            let (cookie, use_once) = (region.cookie(), args.flags & flag::USE_ONCE != 0);
-            match self.holdings.lock().regions.entry(cookie as u32) {
-                Entry::Vacant(vacant) => vacant.insert(Held { region, use_once }, node),
-                Entry::Occupied(_) => continue,
+            let registered = bound.host.register(&pages)?;
+            let is_iwarp = registered.mr.pd().device().is_iwarp();
+            let region = match place.fill(registered, range.pages()) {
+                Err(error) if error == EAGAIN => continue,
+                result => result?,
             };
+            let (cookie, key) = (region.cookie(), region.cookie() as u32);
+            let held = Held {
+                region,
+                _flush: is_iwarp.then(|| FlushReads(self.namespace.directory.clone())),
+                len: args.len,
+                use_once: args.flags & flag::USE_ONCE != 0,
+            };
+            let mut holdings = self.holdings.lock();
+            let table = &mut holdings.regions;
+            if table.by_key.get(&key).is_some() || table.recent.contains(&key) {
+                continue;
+            }
+            table.by_key.insert(node.into_node(key, held));
+            drop(holdings);
             if let Err(error) = store_cookie(args.cookie_address, cookie) {
                 // Another thread may have freed it already.
                 let _ = self.free_region(cookie);
@@ -79,22 +137,25 @@ impl Socket {
 
     /// Once this returns, nobody can use the region. Sleeps.
     pub(super) fn free_region(&self, cookie: u64) -> Result {
-        let held = self.holdings.lock().regions.remove(&(cookie as u32));
-        held.map(drop).ok_or(EINVAL)
+        let mut holdings = self.holdings.lock();
+        holdings.regions.get(cookie).ok_or(EINVAL)?;
+        let held = holdings.regions.remove(cookie as u32);
+        drop(holdings);
+        held.ok_or(EINVAL)?.region.close()
     }
 
     /// Whether `cookie` names a region of this socket that can still be used.
     pub(super) fn has_region(&self, cookie: u64) -> bool {
         let holdings = self.holdings.lock();
-        let held = holdings.regions.get(&(cookie as u32));
+        let held = holdings.regions.get(cookie);
         held.is_some_and(|held| !held.region.is_revoked())
     }
 
     /// The process is about to get a message that says that `key` was used. Sleeps.
     pub(super) fn region_was_used(&self, key: u32) {
         let mut holdings = self.holdings.lock();
-        match holdings.regions.get(&key) {
-            Some(held) if held.use_once => drop(holdings.regions.remove(&key)),
+        match holdings.regions.by_key.get(&key) {
+            Some(held) if held.use_once => drop(holdings.regions.remove(key)),
             Some(held) => held.region.refresh(),
             None => {}
         }

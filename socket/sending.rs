@@ -5,6 +5,7 @@
 use super::{
     address,
     control::{flag, Control, Offer},
+    obstacle::Obstacle,
     send_buffer::{Full, Meter},
     streak::{Place, Streak},
     Binding, Socket,
@@ -12,16 +13,16 @@ use super::{
 use crate::{
     address::Name,
     kapi::{
-        errno::{ENOBUFS, ENOTCONN, EOPNOTSUPP},
+        errno::{ENETUNREACH, ENOBUFS, ENOTCONN, EOPNOTSUPP},
         mem,
         pages::{Access, Range, UserPages},
         socket::{abi, Call, Flag, SendMsg, Timeout},
     },
     message::{Draft, Extras},
-    operation::{Account, Charge, Kind},
+    operation::{Account, Charge, Kind, Reporting},
     payload::Payload,
     peer::Peer,
-    proto::{FRAGMENT_LEN, MAX_MESSAGE_LEN},
+    proto::{throttle::Admission, FRAGMENT_LEN, MAX_MESSAGE_LEN},
     stats::Counter,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -34,9 +35,6 @@ const FLAGS: u32 = abi::MSG_DONTWAIT
     | abi::MSG_MORE
     | abi::MSG_BATCH
     | abi::MSG_CMSG_COMPAT;
-
-/// How often a blocking send looks whether there is a device for its region.
-const DEVICE_POLL_MILLIS: u32 = 100;
 
 /// One `sendmsg` whose arguments are good.
 pub(super) struct Sending<'a, 'm> {
@@ -73,6 +71,9 @@ impl Socket {
         };
         let bound = self.bound.as_ref().ok_or(ENOTCONN)?;
         address::check_pair(bound.host.address, dest.address)?;
+        if self.is_off_device(call.bound_device(), bound.host.address) {
+            return Err(ENETUNREACH);
+        }
         let control = match request.control().is_empty() && flags & abi::MSG_ZEROCOPY == 0 {
             true => None,
             false => read_control(call, request)?,
@@ -244,7 +245,7 @@ impl Sending<'_, '_> {
             Some(Offer::Existing(_)) => return Err(EINVAL),
             Some(Offer::New(args)) => loop {
                 match self.socket.make_region(args) {
-                    Err(error) if error == ENODEV => self.wait_for_a_device()?,
+                    Err(error) if error == ENODEV => self.wait_out(Obstacle::NoDevice)?,
                     result => break result?,
                 }
             },
@@ -259,36 +260,36 @@ impl Sending<'_, '_> {
         result
     }
 
-    fn wait_for_a_device(&mut self) -> Result {
-        let mut pause = self
-            .timeout
-            .as_mut()
-            .ok_or(EAGAIN)?
-            .split_off(DEVICE_POLL_MILLIS)?;
-        match self.call.wait(&mut pause, || None::<()>) {
-            Err(error) if error == ETIMEDOUT => Ok(()),
-            result => result,
+    fn wait_out(&mut self, obstacle: Obstacle) -> Result {
+        (self.socket).wait_out(obstacle, self.call, self.timeout.as_mut())
+    }
+
+    /// Waits until the user may send an operation. Returns whether that is a slowed user's one try.
+    fn admit_operation(&mut self) -> Result<bool> {
+        let common = &self.socket.namespace.directory.common;
+        loop {
+            match common.throttles.admit(self.socket.user, common.now()) {
+                Admission::Wait => self.wait_out(Obstacle::Slowed)?,
+                admission => return Ok(admission == Admission::Try),
+            }
         }
     }
 
     /// Adds the payload, and all that `control` asks for.
     fn embellish(&mut self, mut draft: Draft, control: &Control, cookie: u64) -> Result<Draft> {
+        let is_try = control.has_operations() && self.admit_operation()?;
         let mut extras = KBox::new(Extras::default(), mem::charged()?)?;
         extras.marks.cookie = cookie;
         extras.marks.used_key = control.operations[0].map(|args| args.cookie as u32);
         for (operation, args) in extras.operations.iter_mut().zip(&control.operations) {
             *operation = args
                 .as_ref()
-                .map(|args| self.socket.make_operation(args))
+                .map(|args| self.socket.make_operation(args, is_try))
                 .transpose()?;
         }
 
         let len = self.request.payload().len();
         if let Some(cookie) = control.zero_copy {
-            extras.zero_copy = Some(
-                self.socket
-                    .make_receipt(Kind::ZeroCopy, Some(cookie.into()))?,
-            );
             // Less than a frame is cheaper to copy, and frames cannot gather many buffers.
             if let Some(start) = self.request.user_address().filter(|_| len >= FRAGMENT_LEN) {
                 let range = Range::new(start as u64, len as u64)?;
@@ -296,6 +297,12 @@ impl Sending<'_, '_> {
                 self.request.payload().advance(len);
                 Counter::ZeroCopy.count();
             }
+            let kind = extras
+                .pages
+                .as_ref()
+                .map_or(Kind::Copied, |_| Kind::ZeroCopy);
+            extras.zero_copy =
+                Some((self.socket).make_receipt(kind, cookie.into(), Reporting::All)?);
         }
         extras.is_silent = len == 0
             && control.has_operations()
@@ -320,7 +327,7 @@ impl Sending<'_, '_> {
         // look-up makes a new one.
         loop {
             if let Some(peer) = known {
-                match peer.send(draft, &self.socket.payer)? {
+                match peer.send(draft)? {
                     None => return Ok(()),
                     Some(returned) => draft = returned,
                 }

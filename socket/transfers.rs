@@ -12,7 +12,7 @@ use crate::{
         pages::{Access, Range, UserPages},
         rdma::{Transfer, Verb},
     },
-    operation::{Kind, Operation},
+    operation::{Kind, Operation, Reporting},
     proto::MAX_MESSAGE_LEN,
 };
 use kernel::{prelude::*, sync::Arc, uaccess::UserSlice};
@@ -70,7 +70,11 @@ fn read_vectors(address: u64, count: usize) -> Result<KVec<Range>> {
 
 impl Socket {
     /// May sleep.
-    pub(super) fn make_operation(self: &Arc<Self>, args: &OperationArgs) -> Result<Arc<Operation>> {
+    pub(super) fn make_operation(
+        self: &Arc<Self>,
+        args: &OperationArgs,
+        is_try: bool,
+    ) -> Result<Arc<Operation>> {
         let transfer = Transfer {
             verb: args.verb,
             pages: args.pin()?,
@@ -78,13 +82,19 @@ impl Socket {
             address: (args.cookie >> 32).wrapping_add(args.offset),
         };
         let reports_success = args.flags & flag::NOTIFY_ME != 0;
-        let reports_failure = reports_success || self.state.lock().options.reports_failures;
-        let receipt = self.make_receipt(Kind::Operation, reports_failure.then_some(args.token))?;
+        let reporting = match self.state.lock().options.reports_failures {
+            _ if reports_success => Reporting::All,
+            Some(true) => Reporting::Failure,
+            Some(false) => Reporting::Nothing,
+            None => Reporting::UnaskedFailure,
+        };
+        let receipt = self.make_receipt(Kind::Operation, args.token, reporting)?;
         Operation::new(
             transfer,
             receipt,
             args.flags & flag::FENCE != 0,
             reports_success,
+            is_try,
         )
     }
 }

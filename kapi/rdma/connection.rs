@@ -121,7 +121,7 @@ struct Parts<H: Handler> {
 /// It may be dropped in any context. A worker then destroys the QP, frees the rings, and only then
 /// lets go of the id and the CQ. Whatever was in flight may or may not have arrived.
 ///
-/// After any error it is of no more use.
+/// After any error it is of no more use. Once a post has failed, it stages and completes no send.
 ///
 /// # Invariants
 ///
@@ -282,7 +282,15 @@ impl<H: Handler> Connection<H> {
         self.rings().send.stage_beat()
     }
 
-    /// Whether such a request has yet to complete.
+    /// On siw, a connection keeps the memory of the regions that were freed while it might have been
+    /// answering a read. If it keeps any, this stages a request whose completion releases that.
+    ///
+    /// The connection must be established.
+    pub(crate) fn stage_flush(&mut self) -> Result {
+        self.rings().send.stage_flush()
+    }
+
+    /// Whether the request of [`Self::stage_beat`] has yet to complete.
     pub(crate) fn is_beating(&mut self) -> bool {
         self.rings().send.is_beating()
     }

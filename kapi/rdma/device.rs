@@ -2,6 +2,7 @@
 
 //! Devices and protection domains.
 
+use super::grace::Grace;
 use crate::kapi::{ffi, hooks, shared::Shared, trace};
 use core::ptr::{self, NonNull};
 use kernel::{error::from_err_ptr, prelude::*, types::Opaque};
@@ -91,6 +92,12 @@ impl Device {
         u32::from(self.node_type()) == ffi::RDMA_NODE_RNIC
     }
 
+    /// Whether it is siw, which keeps using memory for longer than the verbs allow.
+    pub(super) fn is_siw(&self) -> bool {
+        // SAFETY: By the invariant the device is valid.
+        unsafe { ffi::kapi_ib_device_driver_id(self.as_raw()) == ffi::RDMA_DRIVER_SIW }
+    }
+
     /// What it can do.
     pub(crate) fn limits(&self) -> Limits {
         fn count(value: impl TryInto<u32>) -> u32 {
@@ -155,6 +162,8 @@ pub(crate) struct Pd(Shared<RawPd>);
 /// It owns `raw`, a PD of `device`. Whatever uses the PD owns a [`Pd`].
 struct RawPd {
     raw: NonNull<ffi::ib_pd>,
+    /// Only on siw.
+    grace: Option<Grace>,
     device: DeviceRef,
 }
 
@@ -166,13 +175,14 @@ unsafe impl Sync for RawPd {}
 impl Pd {
     /// Allocates a PD that gives no remote access. May sleep.
     pub(crate) fn new(device: &Device) -> Result<Self> {
+        let grace = device.is_siw().then(Grace::new).transpose()?;
         let device = DeviceRef::new(device)?;
         hooks::fallible()?;
         // SAFETY: The reference keeps the device usable.
         let raw = from_err_ptr(unsafe { ffi::kapi_ib_alloc_pd(device.0.as_ptr()) })?;
         let raw = NonNull::new(raw).ok_or(ENOMEM)?;
         // INVARIANT: The PD is new.
-        Ok(Self(Shared::new(RawPd { raw, device })?))
+        Ok(Self(Shared::new(RawPd { raw, grace, device })?))
     }
 
     /// The device that it belongs to.
@@ -183,6 +193,10 @@ impl Pd {
 
     pub(super) fn as_raw(&self) -> *mut ffi::ib_pd {
         self.0.raw.as_ptr()
+    }
+
+    pub(super) fn grace(&self) -> Option<&Grace> {
+        self.0.grace.as_ref()
     }
 
     /// The key for local access to any mapped memory.

@@ -21,6 +21,7 @@ mod cq;
 mod device;
 mod dma;
 mod event;
+mod grace;
 mod id;
 mod listener;
 mod mr;
@@ -30,7 +31,7 @@ mod sink;
 mod transfer;
 
 pub(crate) use client::{Client, Watcher};
-pub(crate) use connection::{Connection, Shape};
+pub(crate) use connection::{Connection, Handshake, Shape};
 pub(crate) use cq::{Completion, Completions, Consumer, Cq, Fault, Room};
 pub(crate) use device::{Atomics, Device, DeviceKey, DeviceName, Pd};
 pub(crate) use event::{Event, Failure, Handler, Removal, Verdict};

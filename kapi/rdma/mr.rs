@@ -4,9 +4,11 @@
 
 use super::{
     dma::{Direction, Mapping},
+    grace::Period,
     Atomics, Pd,
 };
 use crate::kapi::{
+    self,
     errno::EOPNOTSUPP,
     ffi, hooks, mem,
     pages::UserPages,
@@ -72,6 +74,8 @@ struct RawMr {
     // Dropped in this order, after `drop` has taken the pages from the device.
     mappings: KVec<Mapping>,
     backing: Backing,
+    /// The grace period that its end begins, if the PD has those.
+    next_period: Option<Period>,
     pd: Pd,
 }
 
@@ -86,6 +90,11 @@ impl Drop for RawMr {
         // SAFETY: By the invariant the MR is ours. No work request points to it, as a ring keeps a
         // share of it until that has completed or its QP is destroyed.
         unsafe { ffi::kapi_ib_dereg_mr(self.raw.as_ptr()) };
+        if let Some((grace, next)) = self.pd.grace().zip(self.next_period.take()) {
+            self.mappings.clear();
+            let backing = core::mem::replace(&mut self.backing, Backing::Sink(KVec::new()));
+            grace.retire(backing, next);
+        }
     }
 }
 
@@ -97,13 +106,14 @@ pub(crate) struct Mr(Shared<RawMr>);
 impl Mr {
     /// Makes a region of exactly `pages`, which are one writable stretch. May sleep.
     ///
-    /// `salt` is the low byte of its key.
-    pub(crate) fn new(pd: &Pd, pages: Arc<UserPages>, salt: u8) -> Result<Self> {
-        Self::over(pd, Backing::User(pages), salt)
+    /// Its key and its address have as many random bits as the device lets us choose.
+    pub(crate) fn new(pd: &Pd, pages: Arc<UserPages>) -> Result<Self> {
+        Self::over(pd, Backing::User(pages))
     }
 
-    pub(super) fn over(pd: &Pd, mut backing: Backing, salt: u8) -> Result<Self> {
+    pub(super) fn over(pd: &Pd, mut backing: Backing) -> Result<Self> {
         let memory = Vacant::new()?;
+        let next_period = pd.grace().map(|_| Period::new()).transpose()?;
         // SAFETY: Both outlive the mappings, here and in `RawMr`.
         let mappings = unsafe { backing.map(pd) }?;
         let count = u32::try_from(mappings.len())?;
@@ -112,7 +122,8 @@ impl Mr {
             most if count > most => return Err(EMSGSIZE),
             _ => {}
         }
-        let address = mappings.first().ok_or(EINVAL)?.sge(0).addr % PAGE_SIZE as u64;
+        let offset = mappings.first().ok_or(EINVAL)?.sge(0).addr % PAGE_SIZE as u64;
+        let address = u64::from(kapi::random()) & !(PAGE_SIZE as u64 - 1) | offset;
         // SAFETY: It is a generated type.
         let empty: ffi::scatterlist = unsafe { ffi::zeroed() };
         let mut list = KVec::from_elem(empty, mappings.len(), mem::sleeping()?)?;
@@ -135,6 +146,7 @@ impl Mr {
             is_registered: AtomicFlag::new(false),
             mappings,
             backing,
+            next_period,
             pd: pd.clone(),
         };
         let (raw, count) = (this.raw.as_ptr(), count as c_int);
@@ -143,13 +155,13 @@ impl Mr {
         unsafe {
             let list = list.as_mut_ptr();
             if ffi::ib_map_mr_sg(raw, list, count, ptr::null_mut(), PAGE_SIZE as c_uint) != count
-                || (*raw).iova % PAGE_SIZE as u64 != this.address
+                || (*raw).iova % PAGE_SIZE as u64 != offset
             {
                 return Err(EIO);
             }
             // A DMA address is not for others to see.
             (*raw).iova = this.address;
-            ffi::kapi_ib_update_fast_reg_key(raw, salt);
+            ffi::kapi_ib_update_fast_reg_key(raw, kapi::random() as u8);
             this.key = (*raw).rkey;
         }
         Ok(Self(memory.fill(this)))
@@ -160,7 +172,8 @@ impl Mr {
         self.0.key
     }
 
-    /// The address of its first byte, for the other side: that byte's offset in its page.
+    /// The address of its first byte, for the other side. It fits 32 bits: those of the byte's
+    /// offset in its page, and random ones above them.
     pub(crate) fn address(&self) -> u64 {
         self.0.address
     }
@@ -179,9 +192,13 @@ impl Mr {
         self.0.mappings.iter().for_each(Mapping::refresh);
     }
 
-    /// Drops it, and if it is registered, returns only when nobody can use it any more. Sleeps.
-    pub(crate) fn revoke(self) {
-        drop(Shared::try_unwrap(self.0));
+    /// Deregisters it, so that nobody can begin to use it any more. Sleeps.
+    ///
+    /// # Errors
+    ///
+    /// `EBUSY` if a connection still has its registration in flight. It is then deregistered later.
+    pub(crate) fn revoke(self) -> Result {
+        Shared::try_unwrap(self.0).map(drop).map_err(|_| EBUSY)
     }
 
     /// The request that registers it, which is valid while the [`Registration`] exists.

@@ -14,6 +14,7 @@
 use super::{
     cq::Tag,
     dma::{Cells, Direction, Mapping},
+    grace::{Grace, Period},
     mr::Registration,
     sink::Sink,
     Atomics, Fault, Mr, Operation, Pd, Shape, Transfer, Verb,
@@ -62,6 +63,8 @@ enum Loan {
         is_conclusive: bool,
     },
     Region(Registration),
+    /// The grace period in which the request was staged.
+    Flush(Period),
 }
 
 /// Each of these starts with an `ib_send_wr`, whose opcode says which it is.
@@ -168,6 +171,12 @@ pub(super) struct SendRing {
     sink: Option<Sink>,
     /// Whether the last request reads into that.
     is_reading: bool,
+    /// Only on siw: the oldest grace period in which the QP may have begun what it is sending.
+    period: Option<Period>,
+    /// Whether a [`Loan::Flush`] is under way.
+    is_flushing: bool,
+    /// Whether a post has failed. It is then unknown which slots the device has, so none is freed.
+    has_failed: bool,
     tag: Tag,
     /// Dropped after the mappings.
     pd: Pd,
@@ -212,13 +221,16 @@ impl SendRing {
             fence: 0,
             sink: pd.device().is_iwarp().then(|| Sink::new(pd)).transpose()?,
             is_reading: false,
+            period: pd.grace().map(Grace::current),
+            is_flushing: false,
+            has_failed: false,
             tag,
             pd: pd.clone(),
         })
     }
 
     pub(super) fn room(&self) -> usize {
-        match self.is_reading {
+        match self.is_reading || self.has_failed {
             true => 0,
             false => self.slots.len() - self.used,
         }
@@ -273,7 +285,7 @@ impl SendRing {
         slot.loan = Loan::Body {
             _source: source.clone(),
         };
-        let mut count = 1;
+        let (mut count, mut has_pages) = (1, false);
         let mut add = |mapping: Mapping| -> Result {
             *slot.sges.get_mut(count).ok_or(EINVAL)? = mapping.sge(pd.dma_key());
             *slot.mappings.get_mut(count - 1).ok_or(EINVAL)? = Some(mapping);
@@ -289,11 +301,15 @@ impl SendRing {
                 add(unsafe { Mapping::new(pd, start, len, Direction::ToDevice) }?)
             }
             Bytes::User { pages, start, len } => pages.slice(start, len).try_for_each(|piece| {
+                has_pages = true;
                 // SAFETY: The pages are borrowed from `source`, so they stay pinned while the loan
                 // keeps that, and our `pd` outlives the slots.
                 add(unsafe { Mapping::of_page(pd, &piece, Direction::ToDevice) }?)
             }),
         })?;
+        if has_pages {
+            self.forbid_splicing();
+        }
         self.commit(
             ffi::IB_WR_SEND,
             count as c_int,
@@ -345,8 +361,30 @@ impl SendRing {
             index,
             is_conclusive,
         };
+        self.forbid_splicing();
         self.commit(opcode, 1, loan)?;
         self.is_reading = is_sunk;
+        Ok(())
+    }
+
+    /// Keeps siw from reading the pages of the next request after it has completed.
+    ///
+    /// siw lends the pages of an unsignaled request to TCP, and copies those of a signaled one
+    /// (`siw_qp_prepare_tx`).
+    fn forbid_splicing(&mut self) {
+        if self.period.is_some() {
+            self.unsignaled = self.signal_every;
+        }
+    }
+
+    /// If the ring keeps the memory of freed regions, stages a request whose completion releases it.
+    pub(super) fn stage_flush(&mut self) -> Result {
+        let is_due = self.period.as_ref().is_some_and(Period::has_ended) && !self.is_flushing;
+        let Some(grace) = self.pd.grace().filter(|_| is_due && self.room() != 0) else {
+            return Ok(());
+        };
+        self.stage_empty_write(Loan::Flush(grace.current()))?;
+        self.is_flushing = true;
         Ok(())
     }
 
@@ -354,18 +392,25 @@ impl SendRing {
         self.beat.is_some()
     }
 
-    /// Stages a write of no bytes, which names no memory on either side and so needs no key.
     pub(super) fn stage_beat(&mut self) -> Result {
         if self.is_beating() || self.staged != 0 {
             return Err(EINVAL);
         }
-        let (index, awaited) = (self.nth(self.used), self.awaited);
+        let index = self.nth(self.used);
+        self.stage_empty_write(Loan::Nothing)?;
+        self.beat = Some(index);
+        Ok(())
+    }
+
+    /// Stages a signaled write of no bytes, which names no memory on either side and needs no key.
+    fn stage_empty_write(&mut self, loan: Loan) -> Result {
+        let awaited = self.awaited;
         // SAFETY: It is a union of generated types.
         self.next_slot()?.request = unsafe { ffi::zeroed() };
         self.unsignaled = self.signal_every;
-        self.commit(ffi::IB_WR_RDMA_WRITE, 0, Loan::Nothing)?;
+        self.commit(ffi::IB_WR_RDMA_WRITE, 0, loan)?;
         // No message is to wait for it.
-        (self.beat, self.awaited) = (Some(index), awaited);
+        self.awaited = awaited;
         Ok(())
     }
 
@@ -473,10 +518,13 @@ impl SendRing {
                 chain = request;
             }
         }
+        self.has_failed = true;
         hooks::fallible()?;
         // SAFETY: The QP is valid, and the chain names memory that stays mapped and ours until it
         // completes or the QP is destroyed. If posting fails half-way, it all stays so.
-        to_result(unsafe { ffi::kapi_ib_post_send(qp, chain) })
+        to_result(unsafe { ffi::kapi_ib_post_send(qp, chain) })?;
+        self.has_failed = false;
+        Ok(())
     }
 
     /// Frees the slots up to `index`. Sends complete in order.
@@ -487,7 +535,7 @@ impl SendRing {
     pub(super) unsafe fn completed(&mut self, index: usize) -> Result {
         let wrap = self.slots.len() * usize::from(index < self.oldest);
         let done = index + wrap - self.oldest + 1;
-        if done > self.used - self.staged {
+        if done > self.used - self.staged || self.has_failed {
             return Err(EIO);
         }
         for _ in 0..done {
@@ -511,6 +559,9 @@ impl SendRing {
                         }
                     }
                     Loan::Region(registration) => registration.complete(),
+                    Loan::Flush(period) => {
+                        (self.period, self.is_flushing) = (Some(period.clone()), false);
+                    }
                     _ => {}
                 }
                 slot.return_loan();

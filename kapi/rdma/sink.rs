@@ -6,7 +6,7 @@
 //! it must go to a region, and never to the DMA key. Each connection has one page for that.
 
 use super::{mr::Backing, Mr, Pd};
-use crate::kapi::{self, ffi, mem, pages::Piece};
+use crate::kapi::{ffi, mem, pages::Piece};
 use kernel::{alloc::flags::__GFP_ZERO, page::PAGE_SIZE, prelude::*};
 
 /// # Invariants
@@ -24,7 +24,7 @@ impl Sink {
         let bytes = page.as_mut_ptr();
         // INVARIANT: The page was zeroed, and the region takes it.
         Ok(Self {
-            mr: Mr::over(pd, Backing::Sink(page), kapi::random() as u8)?,
+            mr: Mr::over(pd, Backing::Sink(page))?,
             bytes,
         })
     }

@@ -46,6 +46,8 @@ impl<P: Protocol> Ops<P> {
             getname: Some(Self::getname),
             poll: Some(Self::poll),
             ioctl: Some(Self::ioctl),
+            #[cfg(CONFIG_COMPAT)]
+            compat_ioctl: Some(Self::ioctl),
             setsockopt: Some(Self::setsockopt),
             getsockopt: Some(Self::getsockopt),
             sendmsg: Some(Self::sendmsg),
@@ -159,8 +161,8 @@ impl<P: Protocol> Ops<P> {
         len: c_int,
     ) -> c_int {
         // SAFETY: This is a callback, whose address was copied in.
-        let ((this, _), address) = unsafe { (Self::enter(socket), address_bytes(address, len)) };
-        from_result(|| P::bind(&this, address).map(|()| 0))
+        let ((this, call), address) = unsafe { (Self::enter(socket), address_bytes(address, len)) };
+        from_result(|| P::bind(&this, &call, address).map(|()| 0))
     }
 
     /// # Safety

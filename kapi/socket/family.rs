@@ -22,6 +22,9 @@ pub(super) static REGISTERED: Atomic<*mut c_void> = Atomic::new(ptr::null_mut())
 /// The socket layer's own limits on a protocol's memory. [`super::Sock::charge`] is given one.
 static NO_LIMITS: [c_long; 3] = [c_long::MAX; 3];
 
+/// The least buffer sizes, which the socket layer's tracepoint for a refused charge reads.
+static NO_MINIMUM: c_int = 0;
+
 pub(super) struct Tables<P: Protocol> {
     pub(super) proto: Opaque<ffi::proto>,
     pub(super) ops: ffi::proto_ops,
@@ -83,18 +86,14 @@ impl<P: Protocol> Family<P> {
             (*proto).memory_allocated = CHARGED_PAGES.as_ptr().cast();
             (*proto).per_cpu_fw_alloc = ffi::kapi_proto_percpu();
             (*proto).sysctl_mem = NO_LIMITS.as_ptr().cast_mut();
+            (*proto).sysctl_rmem = (&raw const NO_MINIMUM).cast_mut();
+            (*proto).sysctl_wmem = (*proto).sysctl_rmem;
             ffi::proto_register(proto, 0)
         })?;
 
         // SAFETY: `family` is pinned until it is unregistered.
         let register = |()| to_result(unsafe { ffi::sock_register(&tables.family) });
         if let Err(error) = hooks::fallible().and_then(register) {
-            if error == EEXIST {
-                pr_err!(
-                    "another module already holds AF_{}: unload it first\n",
-                    P::NAME
-                );
-            }
             // SAFETY: It was registered above, and no socket can have been made.
             unsafe { ffi::proto_unregister(proto) };
             return Err(error);

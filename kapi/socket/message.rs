@@ -125,12 +125,16 @@ impl<'a> RecvMsg<'a> {
 
     /// How many control messages of `len` bytes would still fit.
     pub(crate) fn control_room(&self, len: usize) -> usize {
-        const WORD: usize = size_of::<usize>();
+        // A header is a length of one word and two `int`s. The flag is 0 without `CONFIG_COMPAT`.
+        let word = match self.flags & ffi::MSG_CMSG_COMPAT {
+            0 => size_of::<usize>(),
+            _ => size_of::<u32>(),
+        };
         // SAFETY: Both fields of the union are pointers.
         if unsafe { self.header.__bindgen_anon_1.msg_control }.is_null() {
             return 0;
         }
-        self.header.msg_controllen / (WORD + 8 + len.next_multiple_of(WORD))
+        self.header.msg_controllen / (word + 8 + len.next_multiple_of(word))
     }
 
     /// Adds a control message. If it does not fit, the caller gets `MSG_CTRUNC`.

@@ -23,7 +23,8 @@ pub(crate) mod abi {
     pub(crate) use super::ffi::{
         AF_RDS, KAPI_SIOCINQ as SIOCINQ, KAPI_SIOCOUTQ as SIOCOUTQ, MSG_BATCH, MSG_CMSG_COMPAT,
         MSG_DONTWAIT, MSG_EOR, MSG_ERRQUEUE, MSG_MORE, MSG_NOSIGNAL, MSG_OOB, MSG_PEEK, MSG_TRUNC,
-        MSG_ZEROCOPY, SOCK_SEQPACKET, SOL_RDS, SOL_SOCKET, SO_TIMESTAMP_NEW, SO_TIMESTAMP_OLD,
+        MSG_ZEROCOPY, SOCK_SEQPACKET, SOL_RDS, SOL_SOCKET, SO_TIMESTAMPNS_NEW, SO_TIMESTAMPNS_OLD,
+        SO_TIMESTAMP_NEW, SO_TIMESTAMP_OLD,
     };
 
     pub(crate) const POLL_READ: u32 = super::ffi::KAPI_EPOLL_READ;
@@ -45,6 +46,9 @@ pub(crate) trait Protocol: Send + Sync + Sized + 'static {
     /// Called at load, before the family is registered.
     fn start() -> Result<Self::Service>;
 
+    /// Called if `start` or the registration fails with `error`, so that it can say why in the log.
+    fn explain(error: Error);
+
     /// `socket(2)`. The module cannot be unloaded until `sock` is dropped.
     fn create(
         service: &Self::Service,
@@ -58,7 +62,7 @@ pub(crate) trait Protocol: Send + Sync + Sized + 'static {
     fn release(this: &Arc<Self>, call: &Call<'_>);
 
     /// `bind(2)`.
-    fn bind(this: &Arc<Self>, address: &[u8]) -> Result;
+    fn bind(this: &Arc<Self>, call: &Call<'_>, address: &[u8]) -> Result;
 
     /// `connect(2)`.
     fn connect(this: &Arc<Self>, address: &[u8]) -> Result;
@@ -85,6 +89,8 @@ pub(crate) trait Protocol: Send + Sync + Sized + 'static {
     ) -> Result<usize>;
 
     /// `ioctl(2)`. `ENOIOCTLCMD` leaves a command to the socket layer.
+    ///
+    /// 32-bit processes come here too, so no argument may depend on the size of a word.
     fn ioctl(this: &Arc<Self>, command: u32, argument: UserPtr) -> Result;
 
     /// `sendmsg(2)`.

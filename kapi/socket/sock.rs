@@ -8,7 +8,7 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
-    task::TASK_INTERRUPTIBLE,
+    task::{TASK_INTERRUPTIBLE, TASK_UNINTERRUPTIBLE},
     time::msecs_to_jiffies,
 };
 
@@ -23,6 +23,8 @@ const SLACK: usize = 4 * PAGE_SIZE;
 #[repr(u32)]
 pub(crate) enum Flag {
     Timestamp = ffi::SOCK_RCVTSTAMP,
+    /// Timestamps have nanoseconds.
+    Nanoseconds = ffi::SOCK_RCVTSTAMPNS,
     /// Timestamps have 64-bit seconds.
     NewTimestamp = ffi::SOCK_TSTAMP_NEW,
     ZeroCopy = ffi::SOCK_ZEROCOPY,
@@ -62,6 +64,12 @@ impl Sock {
         unsafe { ffi::kapi_sock_flag(self.sk.as_ptr(), flag as u32) }
     }
 
+    /// The index of the netdev that `SO_BINDTODEVICE` names, or 0.
+    pub(crate) fn bound_device(&self) -> c_int {
+        // SAFETY: By the invariant the socket is live.
+        unsafe { ffi::kapi_sock_bound_dev_if(self.sk.as_ptr()) }
+    }
+
     /// The number of its inode.
     pub(crate) fn inode(&self) -> u64 {
         // SAFETY: By the invariant the socket is live.
@@ -79,8 +87,8 @@ impl Sock {
         let is_allowed = usize::try_from(CHARGED_PAGES.load(Relaxed)).unwrap_or(0) < most_pages;
         let is_charged = is_allowed
             && c_int::try_from(self.charged + more).is_ok()
-            // SAFETY: By the invariant the socket is live, its protocol has the fields that this
-            // needs, and `&mut self` keeps other charges away.
+            // SAFETY: By the invariant the socket is live, `Family::register` has set each field of
+            // its protocol that this reads, and `&mut self` keeps other charges away.
             && unsafe {
                 ffi::__sk_mem_schedule(self.sk.as_ptr(), more as c_int, ffi::SK_MEM_RECV as c_int)
             } != 0;
@@ -129,6 +137,12 @@ impl Sock {
         // SAFETY: As in `wake_readers`.
         unsafe { ffi::kapi_sk_write_space(self.sk.as_ptr()) }
     }
+
+    /// Wakes even a caller of [`Call::wait_uninterruptible`], which the other two do not.
+    pub(crate) fn wake_all(&self) {
+        // SAFETY: By the invariant the socket is live, and the function copes with a closed one.
+        unsafe { ffi::kapi_sk_wake_all(self.sk.as_ptr()) }
+    }
 }
 
 impl Drop for Sock {
@@ -149,18 +163,8 @@ impl Timeout {
         Self(msecs_to_jiffies(millis).try_into().unwrap_or(c_long::MAX))
     }
 
-    /// Takes up to `millis` out of it.
-    ///
-    /// # Errors
-    ///
-    /// `ETIMEDOUT` if nothing is left.
-    pub(crate) fn split_off(&mut self, millis: u32) -> Result<Self> {
-        let part = Self(self.0).at_most(millis);
-        // The highest value means for ever.
-        if self.0 != c_long::MAX {
-            self.0 -= part.0;
-        }
-        (part.0 != 0).then_some(part).ok_or(ETIMEDOUT)
+    pub(crate) fn is_zero(&self) -> bool {
+        self.0 == 0
     }
 
     /// This, or `millis` if that is shorter.
@@ -194,6 +198,12 @@ impl Call<'_> {
     pub(crate) fn has(&self, flag: Flag) -> bool {
         // SAFETY: By the invariant the socket is live.
         unsafe { ffi::kapi_sock_flag(self.sk.as_ptr(), flag as u32) }
+    }
+
+    /// As [`Sock::bound_device`].
+    pub(crate) fn bound_device(&self) -> c_int {
+        // SAFETY: By the invariant the socket is live.
+        unsafe { ffi::kapi_sock_bound_dev_if(self.sk.as_ptr()) }
     }
 
     /// May sleep.
@@ -244,9 +254,26 @@ impl Call<'_> {
     ///
     /// # Errors
     ///
-    /// `ERESTARTSYS` on a signal, and `ETIMEDOUT` once `timeout` is used up.
+    /// `ETIMEDOUT` once `timeout` is used up. A signal gives `ERESTARTSYS`, or `EINTR` if there is a
+    /// time limit, which would start from the beginning with a restarted call.
     pub(crate) fn wait<T>(
         &self,
+        timeout: &mut Timeout,
+        ready: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
+        self.sleep(TASK_INTERRUPTIBLE, timeout, ready)
+    }
+
+    /// Sleeps for up to `millis` until `is_ready`, whatever signals come. Returns whether it is.
+    pub(crate) fn wait_uninterruptible(&self, millis: u32, is_ready: impl Fn() -> bool) -> bool {
+        let ready = || is_ready().then_some(());
+        self.sleep(TASK_UNINTERRUPTIBLE, &mut Timeout::millis(millis), ready)
+            .is_ok()
+    }
+
+    fn sleep<T>(
+        &self,
+        state: c_int,
         timeout: &mut Timeout,
         mut ready: impl FnMut() -> Option<T>,
     ) -> Result<T> {
@@ -263,13 +290,16 @@ impl Call<'_> {
         let result = loop {
             if let Some(value) = ready() {
                 break Ok(value);
-            } else if current!().signal_pending() {
-                break Err(ERESTARTSYS);
+            } else if state == TASK_INTERRUPTIBLE && current!().signal_pending() {
+                break Err(match timeout.0 {
+                    c_long::MAX => ERESTARTSYS,
+                    _ => EINTR,
+                });
             } else if timeout.0 == 0 {
                 break Err(ETIMEDOUT);
             }
             // SAFETY: `entry` is on a queue, with `woken_wake_function`.
-            timeout.0 = unsafe { ffi::wait_woken(entry, TASK_INTERRUPTIBLE as c_uint, timeout.0) };
+            timeout.0 = unsafe { ffi::wait_woken(entry, state as c_uint, timeout.0) };
         };
         // SAFETY: `entry` was added to `queue` above.
         unsafe { ffi::remove_wait_queue(queue, entry) };

@@ -13,6 +13,7 @@ use crate::proto::{
     inbound::Arrival,
     marks::Marks,
     outbound::{Body, Envelope, Store},
+    restart::{may_repeat, Tombstone},
     session::Session,
     Violation, FRAGMENT_LEN,
 };
@@ -31,6 +32,13 @@ pub(crate) enum Payload {
 }
 
 impl Payload {
+    pub(crate) fn id(self) -> Option<usize> {
+        match self {
+            Self::Data { id, .. } => Some(id),
+            _ => None,
+        }
+    }
+
     pub(crate) fn len(self) -> usize {
         match self {
             Self::Data { len, .. } => len,
@@ -49,6 +57,17 @@ pub(crate) struct Packet {
     pub(crate) piece: Option<(Payload, usize)>,
     /// The messages of a pack.
     pub(crate) packed: Vec<([u8; RECORD_LEN], Payload)>,
+}
+
+impl Packet {
+    /// The payloads whose last bytes it carries.
+    pub(crate) fn finishes(&self) -> impl Iterator<Item = Payload> + '_ {
+        let is_last = |&(payload, index): &(Payload, usize)| {
+            index * FRAGMENT_LEN + self.body_len == payload.len()
+        };
+        let alone = self.piece.filter(is_last).map(|piece| piece.0);
+        alone.into_iter().chain(self.packed.iter().map(|it| it.1))
+    }
 }
 
 /// What a frame completed. `Message` and `Ping` must be settled.
@@ -71,6 +90,7 @@ struct Queue {
     messages: VecDeque<(Envelope, Payload)>,
     started: usize,
     acked: Vec<Payload>,
+    in_doubt: Vec<Payload>,
     map: u8,
 }
 
@@ -101,6 +121,15 @@ impl Store for Queue {
         self.started = 0;
     }
 
+    fn discard_sent(&mut self, sequence: u64) {
+        assert_eq!(self.started, 0, "a message went before their hello");
+        self.messages.retain(|&(envelope, payload)| {
+            let stays = envelope.sequence > sequence || may_repeat(envelope.dest_port);
+            self.in_doubt.extend((!stays).then_some(payload));
+            stays
+        });
+    }
+
     fn map(&self) -> Payload {
         Payload::Map(self.map)
     }
@@ -119,8 +148,12 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn new() -> Self {
+        Self::resume(Tombstone::default())
+    }
+
+    pub(crate) fn resume(earlier: Tombstone) -> Self {
         Self {
-            session: Session::new(),
+            session: Session::new(earlier),
             queue: Queue::default(),
             partial: None,
             pack: None,
@@ -140,26 +173,54 @@ impl Endpoint {
         self.queue.messages.push_back((envelope, payload));
     }
 
-    /// Removes the messages from `port`, and returns how many there were.
-    pub(crate) fn cancel(&mut self, port: u16) -> usize {
-        let queue = &mut self.queue;
-        let stays = |message: &(Envelope, Payload)| message.0.source_port != port;
-        let before = queue.messages.len();
-        queue.started = queue
-            .messages
-            .range(..queue.started)
-            .filter(|m| stays(m))
-            .count();
-        queue.messages.retain(stays);
-        before - queue.messages.len()
+    /// Removes the messages that `is_chosen` picks, oldest first, and returns them.
+    pub(crate) fn remove(
+        &mut self,
+        mut is_chosen: impl FnMut(&Envelope, Payload) -> bool,
+    ) -> Vec<Payload> {
+        let (queue, mut removed) = (&mut self.queue, Vec::new());
+        let (started, mut index) = (queue.started, 0);
+        queue.messages.retain(|&(envelope, payload)| {
+            let goes = is_chosen(&envelope, payload);
+            removed.extend(goes.then_some(payload));
+            queue.started -= usize::from(goes && index < started);
+            index += 1;
+            !goes
+        });
+        removed
     }
 
-    /// The source port and length of each message that is not acknowledged.
-    pub(crate) fn queued(&self) -> impl Iterator<Item = (u16, usize)> + '_ {
-        self.queue
-            .messages
-            .iter()
-            .map(|(envelope, payload)| (envelope.source_port, payload.len()))
+    /// Removes the messages from `port`, and returns how many there were.
+    #[cfg(test)]
+    pub(crate) fn cancel(&mut self, port: u16) -> usize {
+        self.remove(|it, _| it.source_port == port).len()
+    }
+
+    /// The source port and payload of each message that is not acknowledged.
+    pub(crate) fn queued(&self) -> impl Iterator<Item = (u16, Payload)> + '_ {
+        let messages = self.queue.messages.iter();
+        messages.map(|(envelope, payload)| (envelope.source_port, *payload))
+    }
+
+    /// Hands over a message that is not sent again, as its receiver has restarted.
+    pub(crate) fn pop_in_doubt(&mut self) -> Option<Payload> {
+        self.queue.in_doubt.pop()
+    }
+
+    pub(crate) fn tombstone(&self) -> Option<Tombstone> {
+        self.session.tombstone()
+    }
+
+    pub(crate) fn ask_for_ack(&mut self) {
+        self.session.ask_for_ack();
+    }
+
+    pub(crate) fn request_resend(&mut self) -> bool {
+        self.session.request_resend()
+    }
+
+    pub(crate) fn has_control_frames(&self) -> bool {
+        self.session.framing().control
     }
 
     /// Hands over a message that an ack has freed.
@@ -185,7 +246,7 @@ impl Endpoint {
     }
 
     pub(crate) fn agree(&mut self, agreement: Agreement) {
-        self.session.established(agreement);
+        self.session.established(agreement, &mut self.queue);
     }
 
     pub(crate) fn beat(&mut self) {

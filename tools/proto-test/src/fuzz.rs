@@ -89,6 +89,7 @@ pub fn frames(bytes: &[u8]) -> usize {
                 (kept, last) = (0, 0);
                 framing = Framing {
                     packs: choice & 1 == 0,
+                    control: choice & 6 == 0,
                     span: usize::from(choice >> 1) % MAX_SPAN + 1,
                 };
                 endpoint.link_lost();
@@ -110,8 +111,8 @@ pub fn frames(bytes: &[u8]) -> usize {
                 false,
             );
         }
-        // Two fragments for each message and the map, a probe, and an ack.
-        let most = 2 * endpoint.queued().count() + 4;
+        // Two fragments for each message and the map, a probe, an ack, and two control frames.
+        let most = 2 * endpoint.queued().count() + 6;
         for (count, packet) in std::iter::from_fn(|| endpoint.transmit()).enumerate() {
             assert!(count < most && Header::decode(&packet.header).is_ok());
         }

@@ -3,6 +3,7 @@
 //! Making and losing links, through a connection manager that loses and delays its messages.
 
 use super::{
+    ledger::Amnesia,
     peer::PeerId,
     tally::Seen,
     world::{Event, World},
@@ -40,6 +41,8 @@ pub(super) struct End {
     pub(super) peer: PeerId,
     /// Whether the peer holds this end.
     pub(super) held: bool,
+    /// That of its host when the link was dialled.
+    pub(super) amnesia: Amnesia,
     /// The connect data that this end sent.
     hello: Vec<u8>,
     /// Our request, if we made it.
@@ -86,6 +89,7 @@ impl World {
         let ends = [id, id.opposite()].map(|peer| End {
             peer,
             held: peer == id,
+            amnesia: self.ledger.amnesia[peer.host],
             hello: Vec::new(),
             request: None,
             agreement: Agreement::default(),
@@ -108,11 +112,12 @@ impl World {
     }
 
     /// Each link has its own, as if the host had swapped modules with its messages still queued.
-    fn offer(&mut self) -> Option<Offer> {
+    fn offer(&mut self, host: usize) -> Option<Offer> {
         let (features, buffers) = (
             self.rng.pick(&[0, 1, 2, 3, 3]),
             self.rng.pick(&[3, 40, 255]),
         );
+        let features = features | self.hosts[host].control;
         Offer::new(features, buffers, self.rng.pick(&[1, 4, 15]))
     }
 
@@ -124,7 +129,7 @@ impl World {
         }
         let window = self.hosts[id.host].window;
         let request = ConnectData::request(address(id.host), address(id.remote()), 0, window)
-            .offering(self.offer());
+            .offering(self.offer(id.host));
         self.end(link).hello = request.encode().to_vec();
         self.end(link).request = Some(request);
         let now = self.now;
@@ -153,7 +158,7 @@ impl World {
             });
             self.drop_link(id);
         }
-        let reply = request.reply(self.hosts[id.host].window, self.offer());
+        let reply = request.reply(self.hosts[id.host].window, self.offer(id.host));
         let end = self.end(link);
         end.held = true;
         end.hello = reply.encode().to_vec();
@@ -187,6 +192,7 @@ impl World {
         if !peer.endpoint.is_up() {
             peer.endpoint.agree(agreement);
             peer.dialer.established(now);
+            self.note_in_doubt(id);
             self.wake(id);
         }
     }

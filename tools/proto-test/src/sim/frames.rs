@@ -4,6 +4,7 @@
 
 use super::{
     cm::LinkId,
+    ledger::Loss,
     peer::PeerId,
     sockets::Address,
     tally::Seen,
@@ -34,6 +35,10 @@ impl World {
                 }
                 return;
             };
+            let amnesia = self.end(link.other()).amnesia;
+            for id in packet.finishes().filter_map(Payload::id) {
+                self.ledger.transmitted(id, amnesia);
+            }
             if !self.is_dead(link) {
                 self.end(link.other()).incoming.push_back(packet);
                 let delay = 1 + self.rng.below(3);
@@ -99,10 +104,24 @@ impl World {
             }
             unblocks = true;
         }
+        self.note_in_doubt(id);
         if unblocks {
             Address::all(id.host).for_each(|address| self.write(address));
         }
         self.wake(id);
+    }
+
+    /// Records the messages that the peer has dropped as its receiver restarted.
+    pub(super) fn note_in_doubt(&mut self, id: PeerId) {
+        let dropped: Vec<_> =
+            std::iter::from_fn(|| self.peer(id).endpoint.pop_in_doubt()).collect();
+        for message in dropped.iter().filter_map(|payload| payload.id()) {
+            self.saw(Seen::DroppedInDoubt);
+            self.ledger.lost(message, Loss::InDoubt);
+        }
+        if !dropped.is_empty() {
+            Address::all(id.host).for_each(|address| self.write(address));
+        }
     }
 
     /// Returns whether that may let a sender go on.

@@ -2,27 +2,53 @@
 
 //! The judge of delivery, which knows sockets and messages but nothing of the protocol.
 
+use super::{sockets::Address, world::MAX_HOSTS};
+
 /// One socket, from its opening to its closing or its host's restart.
 pub(super) type Life = usize;
+
+/// How often a host has lost what it knew of a peer, by a restart or for want of room.
+pub(super) type Amnesia = u32;
+
+/// The stated reasons for which a message may fail to arrive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Loss {
+    /// No socket had its port.
+    Unbound,
+    /// Its sender discarded it, or its time as an orphan was up.
+    GivenUp,
+    /// Its socket was closed, and it needed the process or followed a message that did.
+    NeededProcess,
+    SenderRestarted,
+    /// Its receiver may have had it, and could no longer tell.
+    InDoubt,
+}
 
 struct Entry {
     host: usize,
     from: Life,
+    dest: Address,
     /// The socket that held the destination port when the message was sent.
     to: Option<Life>,
-    delivered: bool,
+    needs_process: bool,
+    /// Once all of it has gone out: the receiver's amnesia when that link was dialled.
+    transmitted: Option<Amnesia>,
+    /// The receiver's amnesia when it took the message, and whether that link had control frames.
+    delivered: Option<(Amnesia, bool)>,
+    loss: Option<Loss>,
 }
 
 struct SocketRecord {
     open: bool,
     /// For each sending host, the lowest message that may still come.
-    next: [usize; super::world::MAX_HOSTS],
+    next: [usize; MAX_HOSTS],
 }
 
 #[derive(Default)]
 pub(super) struct Ledger {
     sockets: Vec<SocketRecord>,
     messages: Vec<Entry>,
+    pub(super) amnesia: [Amnesia; MAX_HOSTS],
 }
 
 impl Ledger {
@@ -38,19 +64,54 @@ impl Ledger {
         self.sockets[socket].open = false;
     }
 
+    pub(super) fn restarted(&mut self, host: usize) {
+        self.amnesia[host] += 1;
+        for entry in self.messages.iter_mut().filter(|it| it.host == host) {
+            entry.loss.get_or_insert(Loss::SenderRestarted);
+        }
+    }
+
     /// Names a new message. Names rise in the order of sending.
-    pub(super) fn sent(&mut self, host: usize, from: Life, to: Option<Life>) -> usize {
+    pub(super) fn sent(
+        &mut self,
+        (host, from): (usize, Life),
+        (dest, to): (Address, Option<Life>),
+        needs_process: bool,
+    ) -> usize {
         self.messages.push(Entry {
             host,
             from,
+            dest,
             to,
-            delivered: false,
+            needs_process,
+            transmitted: None,
+            delivered: None,
+            loss: None,
         });
         self.messages.len() - 1
     }
 
-    pub(super) fn delivered(&mut self, id: usize, socket: Life) {
-        let entry = &mut self.messages[id];
+    pub(super) fn sender(&self, id: usize) -> Life {
+        self.messages[id].from
+    }
+
+    pub(super) fn is_orphan(&self, id: usize) -> bool {
+        !self.sockets[self.sender(id)].open
+    }
+
+    pub(super) fn needs_process(&self, id: usize) -> bool {
+        self.messages[id].needs_process
+    }
+
+    pub(super) fn transmitted(&mut self, id: usize, amnesia: Amnesia) {
+        self.messages[id].transmitted.get_or_insert(amnesia);
+    }
+
+    /// Returns whether the message had arrived before, as only the plain wire allows.
+    pub(super) fn delivered(&mut self, id: usize, socket: Life, has_control: bool) -> bool {
+        let (earlier, [entry, ..]) = self.messages.split_at_mut(id) else {
+            panic!("message {id} was never sent");
+        };
         let next = &mut self.sockets[socket].next[entry.host];
         assert!(id >= *next, "message {id} came twice or out of order");
         *next = id + 1;
@@ -61,23 +122,63 @@ impl Ledger {
                 "message {id} reached the wrong socket"
             );
         }
-        entry.delivered = true;
+        let is_missing = |other: &Entry| {
+            (other.from, other.dest) == (entry.from, entry.dest)
+                && other.loss == Some(Loss::NeededProcess)
+                && other.transmitted.is_none()
+        };
+        assert!(
+            !earlier.iter().any(is_missing),
+            "message {id} came without the operation before it"
+        );
+
+        let amnesia = self.amnesia[entry.dest.host];
+        let before = entry.delivered.replace((amnesia, has_control));
+        if let Some((then, had_control)) = before {
+            assert!(
+                then != amnesia && !had_control && !has_control,
+                "message {id} was delivered twice"
+            );
+        }
+        before.is_some()
+    }
+
+    pub(super) fn lost(&mut self, id: usize, loss: Loss) {
+        let entry = &self.messages[id];
+        match loss {
+            Loss::InDoubt => {
+                let now = self.amnesia[entry.dest.host];
+                assert!(
+                    entry.transmitted.is_some_and(|then| then != now),
+                    "message {id} was dropped, though it cannot have been delivered and forgotten"
+                );
+            }
+            Loss::NeededProcess => assert!(
+                self.messages[..=id].iter().any(|other| {
+                    (other.from, other.dest) == (entry.from, entry.dest) && other.needs_process
+                }),
+                "message {id} was dropped, though nothing before it needed the process"
+            ),
+            _ => {}
+        }
+        self.messages[id].loss.get_or_insert(loss);
     }
 
     pub(super) fn acknowledged(&self, id: usize) {
         assert!(
-            !self.is_owed(&self.messages[id]),
+            !self.messages[id].is_owed(),
             "message {id} was acknowledged but lost"
         );
     }
 
-    /// The first message between two open sockets that has not arrived.
+    /// The first message that has neither arrived nor been dropped for a stated reason.
     pub(super) fn missing(&self) -> Option<usize> {
-        self.messages.iter().position(|entry| self.is_owed(entry))
+        self.messages.iter().position(Entry::is_owed)
     }
+}
 
-    fn is_owed(&self, entry: &Entry) -> bool {
-        let is_open = |socket: Life| self.sockets[socket].open;
-        !entry.delivered && is_open(entry.from) && entry.to.is_some_and(is_open)
+impl Entry {
+    fn is_owed(&self) -> bool {
+        self.delivered.is_none() && self.loss.is_none()
     }
 }

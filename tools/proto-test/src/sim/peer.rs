@@ -9,7 +9,11 @@ use super::{
 };
 use crate::{
     endpoint::Endpoint,
-    proto::dial::{Action, Dialer, Millis, Role},
+    proto::{
+        congestion::class,
+        dial::{Action, Dialer, Millis, Role},
+        session,
+    },
 };
 
 /// The slot of the end that accepts a host's link to itself. Other slots are remote hosts.
@@ -54,6 +58,8 @@ pub(super) struct Peer {
     pub(super) dialer: Dialer,
     pub(super) link: Option<LinkId>,
     pub(super) remote_map: u8,
+    /// The classes of the ports that it has delivered to.
+    pub(super) delivered_to: u64,
     timer: Option<Millis>,
     woken: bool,
 }
@@ -70,13 +76,14 @@ impl World {
                 PASSIVE => Role::Passive,
                 remote => Role::between(id.host, remote),
             };
-            let mut endpoint = Endpoint::new();
+            let mut endpoint = Endpoint::resume(self.hosts[id.host].tombstones.take(&id.slot));
             endpoint.set_map(self.map(id.host));
             self.hosts[id.host].peers[id.slot] = Some(Peer {
                 endpoint,
                 dialer: Dialer::new(role, self.rng.next() as u32),
                 link: None,
                 remote_map: 0,
+                delivered_to: 0,
                 timer: None,
                 woken: false,
             });
@@ -110,7 +117,13 @@ impl World {
             }
             Action::Forget => {
                 assert!(peer.link.is_none(), "a peer with a link is forgotten");
-                self.hosts[id.host].peers[id.slot] = None;
+                let tombstone = peer.endpoint.tombstone();
+                let host = &mut self.hosts[id.host];
+                host.peers[id.slot] = None;
+                if tombstone.is_some_and(|it| host.tombstones.insert(id.slot, it)) {
+                    self.ledger.amnesia[id.host] += 1;
+                    self.saw(Seen::TombstoneLost);
+                }
                 return self.saw(Seen::Forgotten);
             }
         }
@@ -128,10 +141,9 @@ impl World {
         let Some(peer) = &host.peers[id.slot] else {
             return false;
         };
-        let holds_state = peer.endpoint.queued().next().is_some() || peer.remote_map != 0;
-        host.sockets
-            .iter()
-            .flatten()
-            .any(|socket| holds_state || socket.heard[id.slot])
+        let has_messages = peer.endpoint.queued().any(|(port, _)| port != 0);
+        let sockets = host.sockets.iter().flatten();
+        let bound = sockets.fold(0, |mask, socket| mask | class(socket.port));
+        session::is_needed(has_messages, peer.remote_map != 0, bound, peer.delivered_to)
     }
 }

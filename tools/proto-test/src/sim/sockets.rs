@@ -3,7 +3,7 @@
 //! Sockets, and the programs that write to and read from them.
 
 use super::{
-    ledger::Life,
+    ledger::{Life, Loss},
     peer::{PeerId, PASSIVE, SLOTS},
     tally::Seen,
     world::{Event, World},
@@ -11,8 +11,9 @@ use super::{
 use crate::{
     endpoint::Payload,
     proto::{
-        congestion::{charge, locate, Backlog},
+        congestion::{charge, class, locate, Backlog, MAP_LEN},
         dial::Millis,
+        orphan::Filter,
     },
 };
 use std::collections::VecDeque;
@@ -36,8 +37,6 @@ pub(super) struct Socket {
     life: Life,
     /// What its program has yet to send: where to, and how long.
     pub(super) to_send: VecDeque<(Address, usize)>,
-    /// Which peers have delivered to it.
-    pub(super) heard: [bool; SLOTS],
     refused: [bool; SLOTS],
     awaits_pong: bool,
     send_limit: usize,
@@ -73,7 +72,6 @@ impl World {
             port: address.port,
             life: self.ledger.opened(),
             to_send: VecDeque::new(),
-            heard: [false; SLOTS],
             refused: [false; SLOTS],
             awaits_pong: false,
             send_limit: self.rng.pick(&[2, 10_000, 200_000, 200_000]),
@@ -90,17 +88,53 @@ impl World {
             return;
         };
         self.ledger.closed(socket.life);
+        let discards = self.rng.one_in(4);
         for id in PeerId::all(address.host) {
-            if self
-                .find_peer(id)
-                .is_some_and(|peer| peer.endpoint.cancel(address.port) > 0)
-            {
-                self.saw(Seen::Cancelled);
-            }
+            self.leave_orphans(id, &socket, discards);
             self.wake(id);
         }
         self.renew(address.host, socket.refused, Seen::RenewedByClose);
         self.publish_map(address.host);
+    }
+
+    /// Keeps what can outlive `socket`, unless that `discards` its messages as it closes.
+    fn leave_orphans(&mut self, id: PeerId, socket: &Socket, discards: bool) {
+        let (Some(peer), ledger) = (&mut self.hosts[id.host].peers[id.slot], &self.ledger) else {
+            return;
+        };
+        let mut scratch = [0xff; MAP_LEN];
+        let mut filter = Filter::new(&mut scratch);
+        let removed = peer.endpoint.remove(|envelope, payload| {
+            let own = payload.id().filter(|&it| ledger.sender(it) == socket.life);
+            own.is_some_and(|it| {
+                discards || !filter.keeps(envelope.dest_port, ledger.needs_process(it))
+            })
+        });
+        peer.endpoint.ask_for_ack();
+        match discards {
+            true => self.give_up(removed, Loss::GivenUp, Seen::Cancelled),
+            false => self.give_up(removed, Loss::NeededProcess, Seen::OrphanNeededProcess),
+        }
+    }
+
+    /// The time of the host's orphans is up. After the storm that never happens, so they must arrive.
+    pub(super) fn expire_orphans(&mut self, host: usize) {
+        for id in PeerId::all(host) {
+            if let (Some(peer), ledger) = (&mut self.hosts[host].peers[id.slot], &self.ledger) {
+                let is_orphan =
+                    |payload: Payload| payload.id().is_some_and(|it| ledger.is_orphan(it));
+                let removed = peer.endpoint.remove(|_, payload| is_orphan(payload));
+                self.give_up(removed, Loss::GivenUp, Seen::OrphanExpired);
+                self.wake(id);
+            }
+        }
+    }
+
+    fn give_up(&mut self, removed: Vec<Payload>, loss: Loss, seen: Seen) {
+        for id in removed.into_iter().filter_map(Payload::id) {
+            self.saw(seen);
+            self.ledger.lost(id, loss);
+        }
     }
 
     /// Pings host `to`. If `awaited`, the run fails without an answer.
@@ -132,7 +166,7 @@ impl World {
             }
             // Any room admits a message of any length. If it had to fit, a long one could wait
             // for ever behind short ones that asked for no ack.
-            let unacked = self.unacked(from);
+            let unacked = self.unacked(from.host, life);
             if unacked >= limit {
                 return self.saw(Seen::BlockedBySendBuffer);
             }
@@ -141,7 +175,9 @@ impl World {
             } else {
                 let target = self.socket(to).map(|socket| socket.life);
                 Payload::Data {
-                    id: self.ledger.sent(from.host, life, target),
+                    id: self
+                        .ledger
+                        .sent((from.host, life), (to, target), self.rng.one_in(12)),
                     len,
                 }
             };
@@ -155,19 +191,23 @@ impl World {
         }
     }
 
-    fn unacked(&self, address: Address) -> usize {
-        let peers = self.hosts[address.host].peers.iter().flatten();
+    fn unacked(&self, host: usize, socket: Life) -> usize {
+        let peers = self.hosts[host].peers.iter().flatten();
         peers
             .flat_map(|peer| peer.endpoint.queued())
-            .filter(|&(port, _)| port == address.port)
-            .map(|(_, len)| charge(len))
+            .filter(|(_, payload)| {
+                payload
+                    .id()
+                    .is_some_and(|id| self.ledger.sender(id) == socket)
+            })
+            .map(|(_, payload)| charge(payload.len()))
             .sum()
     }
 
     /// Offers a message to the socket at `to`. Returns whether it was taken.
     pub(super) fn deliver(&mut self, via: PeerId, to: Address, payload: Payload) -> bool {
         let Some(socket) = self.socket(to) else {
-            self.saw(Seen::Unbound);
+            self.give_up(vec![payload], Loss::Unbound, Seen::Unbound);
             return true;
         };
         let len = payload.len();
@@ -179,7 +219,6 @@ impl World {
         socket
             .backlog
             .add(len, len + socket.overhead, socket.receive_limit);
-        socket.heard[via.slot] = true;
         socket.unread.push_back(len);
         socket.awaits_pong &= payload != Payload::Empty;
         let (life, read_time) = (socket.life, socket.read_time);
@@ -187,9 +226,16 @@ impl World {
             self.after(read_time, Event::Read(to));
         }
         self.publish_map(to.host);
+        self.peer(via).delivered_to |= class(to.port);
         match payload {
             Payload::Data { id, .. } => {
-                self.ledger.delivered(id, life);
+                let has_control = self.peer(via).endpoint.has_control_frames();
+                if self.ledger.delivered(id, life, has_control) {
+                    self.saw(Seen::RepeatedOnThePlainWire);
+                }
+                if self.ledger.is_orphan(id) {
+                    self.saw(Seen::OrphanDelivered);
+                }
                 self.count_delivery(via);
             }
             Payload::Empty => self.saw(Seen::Pong),
@@ -232,15 +278,20 @@ impl World {
         }
     }
 
-    /// Drops the links on which a socket refused messages, so that those come again.
+    /// Asks again for the messages that a socket refused.
     fn renew(&mut self, host: usize, refused: [bool; SLOTS], why: Seen) {
         for id in PeerId::all(host).filter(|id| refused[id.slot]) {
             if self
                 .find_peer(id)
                 .is_some_and(|peer| peer.endpoint.is_refusing())
             {
-                self.saw(why);
-                self.lose_link(id);
+                if self.peer(id).endpoint.request_resend() {
+                    self.saw(Seen::ResentOnTheSameLink);
+                    self.wake(id);
+                } else {
+                    self.saw(why);
+                    self.lose_link(id);
+                }
             }
         }
     }

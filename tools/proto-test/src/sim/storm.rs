@@ -6,7 +6,7 @@ use super::{
     peer::PeerId,
     sockets::{Address, PORTS},
     tally::Seen,
-    world::{Event, World},
+    world::{Event, Host, World},
 };
 
 /// Message lengths, around the edges of fragments.
@@ -27,7 +27,7 @@ impl World {
 
     pub(super) fn step(&mut self) {
         let (here, there) = (self.any_address(), self.any_address());
-        match self.rng.below(16) {
+        match self.rng.below(18) {
             0 => self.ping(here, there.host, false),
             1 => self.close(here),
             2 => {
@@ -49,6 +49,11 @@ impl World {
                 self.burst(here, there);
                 self.burst(there, here);
             }
+            9 => {
+                self.burst(here, there);
+                self.close(here);
+            }
+            10 if self.rng.one_in(3) => self.expire_orphans(here.host),
             _ => self.burst(here, there),
         }
         self.last_step = self.now;
@@ -95,8 +100,14 @@ impl World {
             self.hosts[host].peers[id.slot] = None;
         }
         Address::all(host).for_each(|address| self.close(address));
+        self.ledger.restarted(host);
+        let old = &self.hosts[host];
+        self.hosts[host] = Host {
+            unplugged: old.unplugged,
+            restarted: true,
+            ..Host::new(&mut self.rng, old.window)
+        };
         self.open_all(host);
-        self.hosts[host].restarted = true;
     }
 
     fn unplug(&mut self, host: usize) {

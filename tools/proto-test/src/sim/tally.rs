@@ -19,6 +19,12 @@ kinds! {
     DeliveredWithoutCredits,
     Unbound,
     Cancelled,
+    OrphanDelivered,
+    OrphanExpired,
+    OrphanNeededProcess,
+    DroppedInDoubt,
+    RepeatedOnThePlainWire,
+    TombstoneLost,
     Pong,
     Cut,
     LostMidMessage,
@@ -43,6 +49,7 @@ kinds! {
     Refused,
     RenewedByRead,
     RenewedByClose,
+    ResentOnTheSameLink,
 }
 
 /// How often each kind of thing happened.

@@ -10,7 +10,14 @@ use super::{
     tally::{Seen, Tally},
     Options,
 };
-use crate::{proto::dial::Millis, rng::Rng};
+use crate::{
+    proto::{
+        dial::Millis,
+        extension::CONTROL_FRAMES,
+        restart::{Slot, Tombstones},
+    },
+    rng::Rng,
+};
 use std::{cmp::Reverse, collections::BinaryHeap};
 
 pub(super) const MAX_HOSTS: usize = 3;
@@ -37,7 +44,6 @@ pub(super) enum Event {
     Read(Address),
 }
 
-#[derive(Default)]
 pub(super) struct Host {
     pub(super) peers: [Option<Peer>; SLOTS],
     pub(super) sockets: [Option<Socket>; PORTS.len()],
@@ -45,6 +51,24 @@ pub(super) struct Host {
     pub(super) restarted: bool,
     /// How many receives a link posts; 0 on a fabric without credits.
     pub(super) window: u32,
+    pub(super) tombstones: Tombstones<Vec<Slot<usize>>>,
+    /// The bit of control frames, if its module offers them. That changes only with a restart.
+    pub(super) control: u8,
+}
+
+impl Host {
+    /// A host that has just started.
+    pub(super) fn new(rng: &mut Rng, window: u32) -> Self {
+        Self {
+            peers: Default::default(),
+            sockets: Default::default(),
+            unplugged: false,
+            restarted: false,
+            window,
+            tombstones: Tombstones::new(vec![None; rng.pick(&[0, 1, SLOTS])], rng.next()),
+            control: CONTROL_FRAMES * u8::from(!rng.one_in(4)),
+        }
+    }
 }
 
 pub(super) struct World {
@@ -69,13 +93,9 @@ impl World {
         let mut rng = Rng::new(seed);
         let credits = rng.one_in(2);
         let hosts = (0..rng.pick(&[1, 2, 2, 2, 2, MAX_HOSTS]))
-            .map(|_| Host {
-                window: if credits {
-                    rng.pick(&[4, 4, 5, 7, 16, 600])
-                } else {
-                    0
-                },
-                ..Host::default()
+            .map(|_| {
+                let window = u32::from(credits) * rng.pick(&[4, 4, 5, 7, 16, 600]);
+                Host::new(&mut rng, window)
             })
             .collect();
         Self {

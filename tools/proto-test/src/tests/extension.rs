@@ -14,6 +14,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 const HOST: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 const FULL: Framing = Framing {
+    control: true,
     packs: true,
     span: 15,
 };
@@ -56,7 +57,7 @@ fn pack(count: u32) -> Header {
 fn an_offer_matches_known_bytes() {
     let mut expected = request(None);
     expected[13] = 0x52;
-    expected[28..].copy_from_slice(&[1, 3, 15, 17]);
+    expected[28..].copy_from_slice(&[1, 7, 15, 17]);
     assert_eq!(request(Offer::new(u8::MAX, 255, 30)), expected);
     assert_eq!(
         agree(&expected),
@@ -85,15 +86,23 @@ fn only_what_both_have_is_used() {
             .unwrap()
             .framing
     };
-    assert_eq!(framing(PACKS, 255, 30), Framing { span: 1, ..FULL });
+    assert_eq!(
+        framing(PACKS, 255, 30),
+        Framing {
+            span: 1,
+            control: false,
+            ..FULL
+        }
+    );
     assert_eq!(
         framing(LARGE_FRAMES, 255, 4),
         Framing {
+            control: false,
             packs: false,
             span: 4
         }
     );
-    assert_eq!(framing(3, 40, 8), Framing { span: 2, ..FULL });
+    assert_eq!(framing(7, 40, 8), Framing { span: 2, ..FULL });
 }
 
 #[test]

@@ -10,8 +10,10 @@ mod extension;
 mod fuzz;
 mod header;
 mod inbound;
+mod limits;
 mod liveness;
 mod outbound;
+mod restart;
 mod simulation;
 
 use crate::{

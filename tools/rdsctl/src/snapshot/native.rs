@@ -46,7 +46,10 @@ pub fn peer(record: status::Peer) -> Peer {
         unacked_bytes: Some(record.unacked_bytes),
         unacked_messages: Some(record.unacked_messages.into()),
         round_trip_seconds: seconds(record.round_trip),
-        extensions: Some(bits(record.extensions, &["packs", "large_frames"])),
+        extensions: Some(bits(
+            record.extensions,
+            &["packs", "large_frames", "control_frames"],
+        )),
         frame_bytes: Some(record.frame_bytes).filter(|&bytes| bytes != 0),
         flags: Some(bits(record.flags, &["congested", "refusing", "silent"])),
     }

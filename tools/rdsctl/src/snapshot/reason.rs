@@ -5,7 +5,7 @@
 use serde::Serialize;
 
 /// The name, the words and the advice for each value from 1 up.
-const KNOWN: [(&str, &str, &str); 16] = [
+const KNOWN: [(&str, &str, &str); 17] = [
     (
         "no_route",
         "no route through an RDMA device",
@@ -85,6 +85,11 @@ const KNOWN: [(&str, &str, &str); 16] = [
         "wait for the next attempt",
     ),
     ("local_error", "local error", OTHERWISE),
+    (
+        "recalled",
+        "dropped, as it kept the buffers of a closed socket for too long",
+        "check the path for loss",
+    ),
 ];
 
 const OTHERWISE: &str = "read the kernel log (see: dmesg)";

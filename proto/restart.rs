@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What keeps a message from being delivered twice when its receiver restarts or forgets a peer.
+//!
+//! A receiver recognises a resent message by the last sequence number that it took. It keeps that
+//! number in a [`Tombstone`] when it forgets the peer. If it loses the number all the same, it names
+//! another [`Incarnation`] on the next link, and the sender discards what it had wholly sent before.
+
+use core::ops::DerefMut;
+
+/// Whether a message to `dest_port` is sent again even to a new incarnation. A ping is, as no
+/// program receives it.
+pub(crate) fn may_repeat(dest_port: u16) -> bool {
+    dest_port == 0
+}
+
+/// Names what a host remembers of a session. While it is the same, the host knows each duplicate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Incarnation {
+    /// A random number, which changes with a reboot, a reload, or a namespace that is opened anew.
+    pub(crate) id: u64,
+    /// How many tombstones the host had discarded when the session began.
+    pub(crate) generation: u64,
+}
+
+/// What is left of a session whose peer is forgotten, and what the next session starts from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Tombstone {
+    pub(super) incarnation: Incarnation,
+    /// The last sequence number that was taken; `None` if there was no earlier session.
+    pub(super) last_taken: Option<u64>,
+}
+
+/// One entry of [`Tombstones`].
+pub(crate) type Slot<K> = Option<(K, Tombstone)>;
+
+/// The tombstones of the peers that were forgotten last, in a ring of slots that the caller provides.
+pub(crate) struct Tombstones<S> {
+    slots: S,
+    next: usize,
+    /// The incarnation of a session that has no tombstone.
+    current: Incarnation,
+}
+
+impl<K: PartialEq, S: DerefMut<Target = [Slot<K>]>> Tombstones<S> {
+    /// `slots` are all empty, and `id` is random.
+    pub(crate) fn new(slots: S, id: u64) -> Self {
+        Self {
+            slots,
+            next: 0,
+            current: Incarnation { id, generation: 0 },
+        }
+    }
+
+    /// Keeps `tombstone` for the peer named `key`. Returns whether an older one had to make room.
+    pub(crate) fn insert(&mut self, key: K, tombstone: Tombstone) -> bool {
+        let mut order = (self.next..self.slots.len()).chain(0..self.next);
+        let free = order.find(|&index| matches!(self.slots.get(index), Some(None)));
+        let index = free.unwrap_or(self.next);
+        if let Some(slot) = self.slots.get_mut(index) {
+            *slot = Some((key, tombstone));
+            self.next = (index + 1) % self.slots.len();
+        }
+        self.current.generation += u64::from(free.is_none());
+        free.is_none()
+    }
+
+    /// Returns what a new session with the peer named `key` starts from.
+    pub(crate) fn take(&mut self, key: &K) -> Tombstone {
+        let mut slots = self.slots.iter_mut();
+        let found = slots.find_map(|slot| slot.take_if(|(its, _)| its == key));
+        let fresh = Tombstone {
+            incarnation: self.current,
+            last_taken: None,
+        };
+        found.map_or(fresh, |(_, tombstone)| tombstone)
+    }
+}
