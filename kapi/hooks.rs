@@ -29,6 +29,7 @@ pub(crate) enum Point {
     /// Nothing times out and no retry is timed, so that a link stays in the state it is in.
     Timers = 8,
     /// One charged allocation of a process pauses, after `fail_skip` others, as at `memory.high`.
+    #[cfg(test_hooks)]
     Charge = 9,
 }
 

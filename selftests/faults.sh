@@ -175,4 +175,32 @@ test_refill() {
 	expect_balance
 }
 
+_held_or_ended() {
+	logged 'held at Charge' || has_ended "$1"
+}
+
+# A process at its memory.high sleeps in a charged allocation. Each of those of a first message
+# sleeps in turn here, while another process takes the locks that handlers and removals need.
+test_a_throttled_process_holds_no_shared_lock() {
+	local skip held=1 sender
+
+	restore_afterwards
+	follow_log
+	for ((skip = 0; held; skip++)); do
+		mark_log
+		echo "$skip" >"$PARAMETERS/fail_skip"
+		hold Charge
+		rds-cat "$HERE:0" "$THERE:4000" <<<hello >/dev/null &
+		sender=$!
+		wait_for 60 "allocation $skip" _held_or_ended "$sender"
+		logged 'held at Charge' || held=0
+		((!held)) || timeout 20 rdsctl status >/dev/null || (($? == 1)) ||
+			fail "allocation $skip is under a lock"
+		release
+		wait "$sender"
+		reload_module
+	done
+	((skip > 8)) || fail "only $skip allocations were held"
+}
+
 run_cases

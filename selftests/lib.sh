@@ -67,6 +67,16 @@ reload_module() {
 	busybox insmod "$RDS_KO" "$@"
 }
 
+# set_sysctl NAME VALUE: set net.rds.NAME, with slashes for dots, for the rest of the case.
+set_sysctl() {
+	defer _write_sysctl "$1" "$(<"/proc/sys/net/rds/$1")"
+	_write_sysctl "$@"
+}
+
+_write_sysctl() {
+	echo "$2" >"/proc/sys/net/rds/$1"
+}
+
 # wait_for SECONDS DESCRIPTION CMD...: repeat CMD until it succeeds.
 wait_for() {
 	local _deadline=$((SECONDS + $1))

@@ -113,7 +113,8 @@ test_loopback_needs_no_device() {
 add_case memlock staged memlock with_memlock 262144
 add_case no_memlock staged no_memlock with_memlock 0
 add_case queues_are_charged staged queues_are_charged with_memory 64M
-for name in unread_statuses unsent_messages one_peers_queue deaf_socket_with_empty_messages; do
+for name in unread_statuses unread_failures_stop_no_send unsent_messages one_peers_queue \
+	deaf_socket_with_empty_messages; do
 	add_case "$name" staged "$name"
 done
 

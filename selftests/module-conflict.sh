@@ -11,6 +11,9 @@ expect_refusal() {
 	expect_status 1 modprobe rds_ib_rs
 	[[ ! -d /sys/module/rds_ib_rs ]] || fail "it is loaded"
 	expect_match "the log" "$(dmesg)" 'rds_ib_rs: [^'$'\n'']*already holds AF_RDS'
+	# Unloading them could crash the host.
+	expect_match "the advice" "$(dmesg)" 'reboot without them, as "Moving a cluster[^"]*" in install.md'
+	[[ $(dmesg) != *' unload '* ]] || fail "the log advises an unload: $(dmesg)"
 }
 
 test_beside_rds_and_rds_rdma() {

@@ -42,6 +42,7 @@ test_max_peers_refuses_and_reclaims() {
 	follow_log
 	rmmod rds_ib_rs
 	insmod "$RDS_KO" max_peers=2
+	echo 1000 >/proc/sys/net/rds/orphan_timeout_ms
 	for address in 192.0.2.{98,99}; do
 		ip address add "$address/24" dev eth0
 		channel open "$address" "$HERE" "$address"

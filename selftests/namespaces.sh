@@ -68,4 +68,26 @@ test_isolated_and_freed() {
 	wait_for 60 "the namespaces to be freed" are_freed
 }
 
+# The sender's namespace is deleted as well, while the path is still cut.
+test_a_container_delivers_after_its_exit() {
+	local receiver
+
+	ip link add one type veth peer name two
+	make_namespace one 1
+	make_namespace two 2
+	ip netns exec two rds-cat 192.0.2.2:4000 >"$CASE_TMP/received" &
+	receiver=$!
+	wait_for 60 "the receiver" test -s "$CASE_TMP/received"
+	ip -n two neighbour add 192.0.2.1 lladdr 02:00:00:00:00:99 dev two nud permanent
+	ip netns exec one rds-cat 192.0.2.1:0 192.0.2.2:4000 <<<'last words' >/dev/null
+	ip netns delete one
+	ip -n two neighbour delete 192.0.2.1 dev two
+	wait_for 60 "the message" grep -q 'last words' "$CASE_TMP/received"
+
+	wait_for 60 "the sender's namespace to be freed" test ! -e /sys/class/net/canary-one
+	kill "$receiver"
+	ip netns delete two
+	wait_for 60 "the namespaces to be freed" are_freed
+}
+
 run_cases

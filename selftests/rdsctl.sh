@@ -67,6 +67,8 @@ test_ping() {
 	says 0 "from $A.*answer from $B: seq=1 time=.*seq=3 .*3 sent, 3 answered, 0% loss.*rtt min" \
 		ping -c 3 -i 10ms -W 60 -I $A $B
 	says 0 "from $A"$'\n\n---.*20 sent, 20 answered' ping -q -c 20 -i 0 -W 60 $A
+	says 0 '1 sent, 1 answered' ping -c 1 -Q 84 -W 60 -I $A $B
+	says 0 '"tos":84' status --json $B
 }
 
 test_ping_unanswered() {

@@ -8,7 +8,7 @@ source selftests/traffic-lib.sh
 readonly PARAMETERS=/sys/module/rds_ib_rs/parameters
 # The values of kapi::hooks::Point.
 declare -rA POINTS=([Route]=0 [Accept]=1 [Fragment]=2 [Teardown]=3 [Build]=4 [Handshake]=5
-	[Poll]=6 [Retire]=7 [Timers]=8)
+	[Poll]=6 [Retire]=7 [Timers]=8 [Charge]=9)
 # shellcheck disable=SC2034
 declare -rA DRIVERS=([rxe]=rdma_rxe [siw]=siw)
 

@@ -7,6 +7,8 @@
  *   send HEX N     send those bytes and N zeroes
  *   immediate      an empty RDMA write with immediate data
  *   receive        the next frame: "LENGTH HEX" with its first 48 bytes
+ *   read KEY ADDR  start an RDMA read of 1 MiB: "reading" once its first byte has come
+ *   count C        wait for its end, and count its bytes that are C
  *   closed         wait until the other side has closed the link
  *   close          close the link
  */
@@ -17,11 +19,13 @@
 #include <rdma/rdma_verbs.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #define RDS_PORT	18634
 #define HEADER_LEN	48
 #define RECEIVES	16
 #define FRAME_LEN	8192
+#define READ_LEN	(1 << 20)
 #define RESOLVE_MS	30000
 
 static struct sockaddr_in local, remote;
@@ -29,6 +33,7 @@ static struct rdma_cm_id *id;
 static struct ibv_mr *mr;
 /* The last is for sending. */
 static unsigned char frames[RECEIVES + 1][FRAME_LEN];
+static unsigned char sink[READ_LEN];
 
 static void check(int failed, const char *what)
 {
@@ -78,6 +83,7 @@ static void connect_link(const char *hex)
 	struct rdma_conn_param param = {
 		.private_data = data,
 		.private_data_len = from_hex(hex, data),
+		.initiator_depth = 1,
 		.retry_count = 6,
 		.rnr_retry_count = 7,
 	};
@@ -129,6 +135,28 @@ static void receive_frame(void)
 	post_receive((void *)completion.wr_id);
 }
 
+static void start_read(uint32_t key, uint64_t address)
+{
+	struct ibv_mr *sink_mr = rdma_reg_write(id, sink, READ_LEN);
+
+	check(!sink_mr, "register");
+	check(rdma_post_read(id, NULL, sink, READ_LEN, sink_mr, 0, address, key), "read");
+	while (!__atomic_load_n(sink, __ATOMIC_RELAXED))
+		usleep(10000);
+	printf("reading");
+}
+
+static void count_read(char wanted)
+{
+	struct ibv_wc completion;
+	size_t count = 0;
+
+	check(rdma_get_send_comp(id, &completion) != 1, "wait for a read");
+	for (size_t i = 0; i < READ_LEN; i++)
+		count += sink[i] == wanted;
+	printf("%zu", count);
+}
+
 static void wait_until_closed(void)
 {
 	struct rdma_cm_event *event;
@@ -141,8 +169,9 @@ static void wait_until_closed(void)
 
 int main(int argc, char **argv)
 {
-	char line[1024], hex[513];
-	size_t zeroes;
+	char line[1024], hex[513], wanted;
+	size_t zeroes, address;
+	uint32_t key;
 
 	local.sin_family = AF_INET;
 	remote.sin_family = AF_INET;
@@ -160,6 +189,10 @@ int main(int argc, char **argv)
 			post(&(struct ibv_send_wr){ .opcode = IBV_WR_RDMA_WRITE_WITH_IMM });
 		else if (!strcmp(line, "receive\n"))
 			receive_frame();
+		else if (sscanf(line, "read %u %zu", &key, &address) == 2)
+			start_read(key, address);
+		else if (sscanf(line, "count %c", &wanted) == 1)
+			count_read(wanted);
 		else if (!strcmp(line, "closed\n"))
 			wait_until_closed();
 		else if (!strcmp(line, "close\n"))

@@ -33,6 +33,7 @@ const CHUNK: [u8; 8192] = [0; 8192];
 /// Returns a socket whose messages go nowhere.
 fn unheard() -> Result<Socket> {
     let socket = bound(A)?;
+    discard_at_close(&socket)?;
     socket.set_buffer(Buffer::Send, LIMIT)?;
     socket.connect(at(ABSENT, 5000))?;
     Ok(socket)
@@ -104,6 +105,7 @@ fn sndbuf_is_freed_by_acks() -> Result<()> {
 
 fn close_with_unsent() -> Result<()> {
     let socket = full()?;
+    socket.generic().set_linger(None)?;
     let (port, start) = (name(&socket), Instant::now());
     drop(socket);
     assert!(start.elapsed() < PATIENCE / 2, "close waited for the peer");

@@ -71,6 +71,24 @@ pub fn linked(tos: u8) -> Result<(Socket, Socket)> {
     Ok((a, b))
 }
 
+/// Has `close` discard what `socket` has queued.
+pub fn discard_at_close(socket: &Socket) -> Result<()> {
+    socket.generic().set_linger(Some(Duration::ZERO))
+}
+
+/// How far a counter has risen since this was made.
+pub struct Rise(&'static str, u64);
+
+impl Rise {
+    pub fn of(counter: &'static str) -> Result<Self> {
+        Ok(Self(counter, rds::info::counter(counter)?))
+    }
+
+    pub fn so_far(&self) -> u64 {
+        rds::info::counter(self.0).expect(self.0) - self.1
+    }
+}
+
 /// Has a message go each way between two connected sockets.
 #[track_caller]
 pub fn converse(one: &Socket, other: &Socket) -> Result<()> {

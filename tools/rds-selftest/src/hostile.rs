@@ -53,7 +53,7 @@ fn frame(sequence: u64, len: usize, body: usize) -> String {
 }
 
 /// The peer, and what watches the module meanwhile.
-struct Stage {
+pub struct Stage {
     peer: Child,
     answers: Lines<BufReader<ChildStdout>>,
     log: File,
@@ -61,7 +61,7 @@ struct Stage {
 }
 
 impl Stage {
-    fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let mut peer = Command::new("verbs-peer")
             .args([ROGUE, A].map(|ip| ip.to_string()))
             .stdin(Stdio::piped())
@@ -81,7 +81,7 @@ impl Stage {
         })
     }
 
-    fn ask(&mut self, command: &str) -> Result<String> {
+    pub fn ask(&mut self, command: &str) -> Result<String> {
         let input = self.peer.stdin.as_mut().expect("a pipe");
         input.write_all(format!("{command}\n").as_bytes())?;
         self.answers.next().expect("verbs-peer has ended")
@@ -91,7 +91,7 @@ impl Stage {
         self.ask(&format!("connect {data}"))
     }
 
-    fn connect(&mut self) -> Result<String> {
+    pub fn connect(&mut self) -> Result<String> {
         let answer = self.request(&hello(ROGUE, A, "0301"))?;
         assert!(answer.starts_with("up "), "{answer}");
         Ok(answer)
@@ -205,7 +205,7 @@ fn packs() -> Result<()> {
         )
     };
     assert!(
-        stage.request(&offer("01010110"))?.contains("01030f0f"),
+        stage.request(&offer("01010110"))?.contains("01070f0f"),
         "our offer"
     );
     stage.ask(&pack([1, 2]))?;

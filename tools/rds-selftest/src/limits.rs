@@ -44,23 +44,22 @@ fn until_refused<T: std::fmt::Debug>(errno: i32, mut attempt: impl FnMut() -> Re
     count
 }
 
-fn rdma_link(words: &[&str]) -> Result<()> {
-    assert!(
-        std::process::Command::new("rdma")
-            .arg("link")
-            .args(words)
-            .status()?
-            .success()
-    );
+/// Runs a command whose words have no spaces in them.
+pub fn run(command: &str) -> Result<()> {
+    let mut words = command.split(' ');
+    let program = words.next().expect("a program");
+    let status = std::process::Command::new(program).args(words).status()?;
+    assert!(status.success(), "{command}");
     Ok(())
 }
 
 pub fn unplug() -> Result<()> {
-    rdma_link(&["delete", "rdma0"])
+    run("rdma link delete rdma0")
 }
 
 pub fn plug() -> Result<()> {
-    rdma_link(&["add", "rdma0", "type", "rxe", "netdev", "eth0"])
+    let driver = std::env::var("LAB_RDMA").map_err(std::io::Error::other)?;
+    run(&format!("rdma link add rdma0 type {driver} netdev eth0"))
 }
 
 /// Prints how many packs, and how many frames other than acks, a link, a ping and twenty messages took that had all been waiting.
@@ -165,6 +164,7 @@ fn one_peers_queue() -> Result<()> {
     let (mut sockets, nowhere) = (Vec::new(), to(ABSENT, 5000));
     for _ in 0..16 {
         let socket = bound(A)?;
+        discard_at_close(&socket)?;
         until_refused(EAGAIN, || socket.send_to(b"", &nowhere, MSG_DONTWAIT));
         sockets.push(socket);
     }
@@ -177,6 +177,7 @@ fn one_peers_queue() -> Result<()> {
 /// With 2001:db8::1 on the device, and no route to the peers.
 fn all_peers() -> Result<()> {
     let (socket, mut host) = (bound(crate::ipv6::A6)?, 0);
+    discard_at_close(&socket)?;
     let count = until_refused(ENOSPC, || {
         host += 1;
         socket.send_to(
@@ -250,14 +251,16 @@ fn queues_are_charged() -> Result<()> {
     drop(receiver);
     has_mib("sock", 0..1);
 
-    // The two ends of the link have 1 MiB each, of which the one that dialled is charged.
+    // The rings of the link have over 1 MiB at each end, and are charged to nobody.
+    has_mib("kernel", 0..1);
+    discard_at_close(&sender)?;
     sender.set_buffer(Buffer::Send, 8 * MAX_MESSAGE)?;
     until_refused(EAGAIN, || {
         sender.send_to(&bytes, &to(ABSENT, 5000), MSG_DONTWAIT)
     });
-    has_mib("kernel", 9..13);
+    has_mib("kernel", 8..12);
     drop(sender);
-    has_mib("kernel", 1..4);
+    has_mib("kernel", 0..1);
     Ok(())
 }
 

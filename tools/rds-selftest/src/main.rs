@@ -6,8 +6,11 @@
 
 mod addressing;
 mod backpressure;
+mod closing;
 mod congestion;
+mod cookies;
 mod delivery;
+mod failures;
 mod fixture;
 mod hostile;
 mod ipv6;
@@ -16,6 +19,7 @@ mod lists;
 mod loopback;
 mod messages;
 mod options;
+mod orphans;
 mod packing;
 mod redial;
 mod regions;
@@ -54,6 +58,7 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("waiting", waiting::CASES),
     ("delivery", delivery::CASES),
     ("backpressure", backpressure::CASES),
+    ("closing", closing::CASES),
     ("congestion", congestion::CASES),
     ("options", options::CASES),
     ("loopback", loopback::CASES),
@@ -62,6 +67,18 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("zero_copy", zero_copy::CASES),
     ("transfers", transfers::CASES),
     ("regions", regions::CASES),
+];
+
+/// The cases that need a guest set up for them.
+const STAGED: &[&[Case]] = &[
+    cookies::CASES,
+    failures::CASES,
+    hostile::CASES,
+    limits::CASES,
+    orphans::CASES,
+    packing::CASES,
+    redial::CASES,
+    two_hosts::CASES,
 ];
 
 const USAGE: &str = "\
@@ -89,10 +106,7 @@ fn main() -> ExitCode {
         (["--slow-reader", _, _], &[local, peer]) => Some(two_hosts::slow_reader(local, peer)),
         (["--fast-writer", _, _], &[local, peer]) => Some(two_hosts::fast_writer(local, peer)),
         (["--staged", name], _) => {
-            let mut cases = [limits::CASES, hostile::CASES, packing::CASES, redial::CASES]
-                .into_iter()
-                .flatten();
-            let case = cases.find(|case| case.name == *name);
+            let case = STAGED.iter().copied().flatten().find(|it| it.name == *name);
             case.map(|case| passes(case).then_some(()).ok_or(io::Error::other("failed")))
         }
         (["--counter", name], _) => Some(rds::info::counter(name).map(|value| println!("{value}"))),

@@ -22,7 +22,12 @@ crate::cases! {
         tos_is_set_once,
         tos_has_its_own_link,
     ],
-    unlike_c: [bad_control_buffer_keeps_the_message, failed_bind_keeps_the_transport],
+    unlike_c: [
+        bad_control_buffer_keeps_the_message,
+        failed_bind_keeps_the_transport,
+        nanosecond_timestamps,
+        bind_to_device,
+    ],
 }
 
 const SO_TIMESTAMP_NEW: i32 = 63;
@@ -65,6 +70,7 @@ fn bad_option_values() -> Result<()> {
 
 fn recverr_is_kept() -> Result<()> {
     let socket = Socket::new()?;
+    socket.set_int(SOL_RDS, RECVERR, 0)?;
     assert_eq!(socket.get_int(RECVERR)?, 0);
     socket.set_int(SOL_RDS, RECVERR, 7)?;
     assert_eq!(socket.get_int(RECVERR)?, 1);
@@ -127,6 +133,36 @@ fn timestamps() -> Result<()> {
             assert_eq!(receive(&receiver)?.notices, []);
         }
     }
+    Ok(())
+}
+
+fn nanosecond_timestamps() -> Result<()> {
+    let now = || UNIX_EPOCH.elapsed().expect("the clock is set").as_nanos() as u64;
+    let (sender, receiver) = pair(A, B)?;
+    receiver.set_int(SOL_SOCKET, libc::SO_TIMESTAMPNS, 1)?;
+    let before = now();
+    sender.send(b"when", 0)?;
+    let time = only_control(&receiver, (SOL_SOCKET, libc::SO_TIMESTAMPNS))?;
+    let [seconds, nanos] = [0, 8].map(|at| u64::from_ne_bytes(field(&time, at)));
+    assert!((before..=now()).contains(&(seconds * 1_000_000_000 + nanos)));
+    Ok(())
+}
+
+fn bind_to_device() -> Result<()> {
+    let bind_to =
+        |socket: &Socket, netdev: &str| socket.generic().bind_device(Some(netdev.as_bytes()));
+    let unbound = Socket::new()?;
+    bind_to(&unbound, "lo")?;
+    fails(unbound.bind(at(A, 0)), libc::EADDRNOTAVAIL);
+
+    let (socket, other) = pair(A, B)?;
+    bind_to(&socket, "eth0")?;
+    converse(&socket, &other)?;
+    bind_to(&socket, "lo")?;
+    fails(socket.send(b"x", 0), libc::ENETUNREACH);
+    other.send(b"filtered", 0)?;
+    settle(B, A)?;
+    expect_nothing(&socket);
     Ok(())
 }
 

@@ -56,7 +56,9 @@ fn a_hundred_redial() -> Result<()> {
 
 /// Has one message cancelled, and another arrive twice, for a script that traces them.
 fn drops_of_a_lost_link() -> Result<()> {
-    bound(A)?.send_to(b"cancelled", &to(ABSENT, 4000), 0)?;
+    let socket = bound(A)?;
+    socket.send_to(b"cancelled", &to(ABSENT, 4000), 0)?;
+    socket.cancel_sent_to(at(ABSENT, 4000))?;
 
     let (sender, receiver) = linked(0)?;
     let duplicates = counter("recv_drop_old_seq")?;

@@ -23,6 +23,7 @@ crate::cases! {
     unlike_c: [
         get_mr,
         first_map_waits,
+        cookies_are_random,
         freed_region_is_refused,
         region_has_exact_bounds,
         region_survives_a_reconnect,
@@ -83,7 +84,7 @@ fn map_errors() -> Result<()> {
 fn cookie_goes_with_the_message() -> Result<()> {
     let ((owner, user), memory) = (linked(0)?, Memory::new(20000)?);
     let cookie = offer(&owner, &user, memory.span(4096 + 123, 10000), 0)?;
-    assert_eq!(cookie >> 32, 123);
+    assert_eq!((cookie >> 32) % 4096, 123);
     owner.send_with(&payload(0, 9000), &[Control::Offer(cookie)], 0)?;
     for flags in [libc::MSG_PEEK, 0] {
         let got = user.recv_with(&mut [0; 9000], 64, flags)?;
@@ -159,6 +160,19 @@ fn get_mr() -> Result<()> {
     Ok(())
 }
 
+/// The random bits are the low byte of the key, and the address above its offset in the page.
+fn cookies_are_random() -> Result<()> {
+    let (socket, memory) = (bound(A)?, Memory::new(100)?);
+    let cookies = (0..64).map(|_| socket.register(memory.whole(), 0));
+    let cookies = cookies.collect::<Result<Vec<_>>>()?;
+    let steps = cookies.windows(2).map(|two| two[1].wrapping_sub(two[0]));
+    let (any, all) = steps.fold((0, u64::MAX), |(any, all), it| (any | it, all & it));
+    assert_eq!(any & !all & 0xffff_f000_0000_00ff, 0xffff_f000_0000_00ff);
+    // The key alone names no region.
+    fails(socket.free(cookies[0] ^ 1 << 63, 0), EINVAL);
+    Ok(())
+}
+
 /// The C modules give `EAGAIN` until the link is up.
 fn first_map_waits() -> Result<()> {
     let (owner, user) = pair(A, B)?;
@@ -171,7 +185,7 @@ fn region_has_exact_bounds() -> Result<()> {
     let ((owner, user), memory) = (linked(52)?, Memory::new(4096)?);
     let cookie = offer(&owner, &user, memory.span(100, 8), 0)?;
     expect_denied(write(&user, cookie, 8, b"after")?);
-    expect_denied(write(&user, cookie & 0xffff_ffff, 95, b"ahead")?);
+    expect_denied(write(&user, cookie - (100 << 32), 95, b"ahead")?);
     assert!(memory.read(0, 4096) == [0; 4096]);
     Ok(())
 }

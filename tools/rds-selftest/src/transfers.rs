@@ -21,7 +21,13 @@ crate::cases! {
         cancelled_transfer,
         recverr_reports_a_failure,
     ],
-    unlike_c: [silent_write_is_reported, statuses_come_in_order, atomics, masked_atomic_fails_alone],
+    unlike_c: [
+        silent_write_is_reported,
+        statuses_come_in_order,
+        failure_is_reported_by_default,
+        atomics,
+        masked_atomic_fails_alone,
+    ],
 }
 
 const TOKEN: u64 = 0x1122_3344_5566_7788;
@@ -316,6 +322,26 @@ fn recverr_reports_a_failure() -> Result<()> {
     sender.send_with(b"lost", &[Control::transfer(target, &[memory.whole()])], 0)?;
     assert!([REMOTE_ERROR, DROPPED].contains(&status(&sender, TOKEN)));
     converse(&sender, &receiver)
+}
+
+fn failure_is_reported_by_default() -> Result<()> {
+    let (socket, memory, nowhere) = (bound(A)?, Memory::new(8)?, at(ABSENT, 5000));
+    socket.connect(nowhere)?;
+    let fail = || {
+        let local = [memory.whole()];
+        socket.send_with(b"x", &[Control::transfer(target(1, 0, WRITE), &local)], 0)?;
+        socket.cancel_sent_to(nowhere)
+    };
+    assert_eq!(socket.get_int(option::RECVERR)?, 1);
+    fail()?;
+    assert_eq!(status(&socket, TOKEN), CANCELLED);
+    // Without room for a status, it must not look like an empty message.
+    fail()?;
+    fails(socket.recv_from(&mut [0], 0), libc::EIO);
+    socket.set_int(SOL_RDS, option::RECVERR, 0)?;
+    fail()?;
+    expect_nothing(&socket);
+    Ok(())
 }
 
 /// The C modules put the newest first.

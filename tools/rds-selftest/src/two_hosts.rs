@@ -1,13 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Congestion between two hosts, where the maps have to cross the wire.
+//! Cases between two hosts: congestion, where the maps have to cross the wire, and closing.
 
 use crate::congestion::{LIMIT, SIZE, congest};
 use crate::fixture::*;
-use rds::Buffer;
+use rds::control::{Control, SUCCESS, Target, WRITE};
+use rds::{Buffer, Memory, Socket};
 use std::io::Result;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+
+crate::cases! {
+    like_c: [],
+    unlike_c: [failure_at_the_peer, zero_copies_to_the_peer],
+}
 
 /// A port in each of the map's two fragments, on bits that a wrong byte or bit order would move.
 const PORTS: [u16; 2] = [5001, 60003];
@@ -49,5 +55,40 @@ pub fn fast_writer(local: Ipv4Addr, peer: Ipv4Addr) -> Result<()> {
         writer.finish()?;
         expect(&socket, at(peer, port), b"done");
     }
+    Ok(())
+}
+
+/// Returns a socket that is connected to the server of `selftests/restart.sh`.
+fn client() -> Result<Socket> {
+    let socket = bound(A)?;
+    socket.connect(at(Ipv4Addr::new(192, 0, 2, 2), 4000))?;
+    Ok(socket)
+}
+
+/// The peer has no such region, and the write asks for no status.
+fn failure_at_the_peer() -> Result<()> {
+    let (socket, source) = (client()?, Memory::new(8)?);
+    let target = Target {
+        cookie: 0x7654_3210,
+        flags: WRITE,
+        ..Target::default()
+    };
+    socket.generic().set_read_timeout(Some(PATIENCE / 3))?;
+    socket.send_with(b"x", &[Control::transfer(target, &[source.whole()])], 0)?;
+    assert_ne!(status(&socket, 0), SUCCESS);
+    Ok(())
+}
+
+fn zero_copies_to_the_peer() -> Result<()> {
+    let (socket, mut buffer) = (client()?, vec![b'z'; 65536]);
+    socket.set_buffer(Buffer::Send, 8 << 20)?;
+    socket.set_int(libc::SOL_SOCKET, libc::SO_ZEROCOPY, 1)?;
+    for _ in 0..100 {
+        socket.send_with(&buffer, &[Control::ZeroCopy(0)], libc::MSG_ZEROCOPY)?;
+    }
+    socket.send(b"end", 0)?;
+    drop(socket);
+    buffer.fill(b'!');
+    std::hint::black_box(&buffer);
     Ok(())
 }

@@ -19,7 +19,7 @@ crate::cases! {
         poll_follows_queue,
         poll_wakes,
     ],
-    unlike_c: [poll_fresh_socket],
+    unlike_c: [poll_fresh_socket, timed_call_is_not_restarted],
 }
 
 fn recv_nonblocking() -> Result<()> {
@@ -61,13 +61,21 @@ fn recv_interrupted() -> Result<()> {
 fn recv_restarted() -> Result<()> {
     let (sender, receiver) = pair(A, B)?;
     let from = name(&sender);
-    // Unlike other families, RDS restarts a call that has a time-out too.
-    receiver.generic().set_read_timeout(Some(PATIENCE))?;
     let reader = Blocked::on(move || expect(&receiver, from, b"after"));
     reader.interrupt(true)?;
     reader.wait_for_sleep();
     sender.send(b"after", 0)?;
     reader.finish();
+    Ok(())
+}
+
+/// A restart would begin the time-out anew, so that a periodic signal kept it from ever expiring.
+fn timed_call_is_not_restarted() -> Result<()> {
+    let socket = bound(A)?;
+    socket.generic().set_read_timeout(Some(PATIENCE / 6))?;
+    let reader = Blocked::on(move || socket.recv_from(&mut [0], 0));
+    reader.interrupt(true)?;
+    fails(reader.finish(), libc::EINTR);
     Ok(())
 }
 

@@ -38,7 +38,7 @@ pub struct Received {
     pub from: Option<SocketAddr>,
 }
 
-/// An AF_RDS socket. Dropping it discards the messages that the peer has not acknowledged.
+/// An AF_RDS socket. Messages that it has queued are still delivered after it is dropped.
 #[derive(Debug)]
 pub struct Socket(socket2::Socket);
 

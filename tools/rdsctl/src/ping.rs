@@ -12,6 +12,7 @@ use crate::units::{parse_limit, parse_time};
 use anyhow::{Context, Result};
 use rds::{PollFd, Socket};
 use std::io::{self, ErrorKind, Write};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 /// The most pings that wait for an answer at once.
@@ -54,6 +55,9 @@ pub struct Args {
     /// Local address [default: chosen by route]
     #[arg(short = 'I', long, value_name = "ADDRESS")]
     source: Option<String>,
+    /// Type of service, each of which has a link of its own
+    #[arg(short = 'Q', long, default_value = "0")]
+    tos: u8,
     /// Print only the heading and the summary
     #[arg(short, long)]
     quiet: bool,
@@ -102,13 +106,23 @@ struct Pinger<'a> {
     explained: Option<(Instant, String)>,
 }
 
+fn open(local: SocketAddr, tos: u8) -> Result<Socket> {
+    let socket = net::bind(local)?;
+    // A ping that outlived this process would have its host dialled for nothing.
+    socket.generic().set_linger(Some(Duration::ZERO))?;
+    if tos != 0 {
+        (socket.set_tos(tos)).context("cannot set the type of service")?;
+    }
+    Ok(socket)
+}
+
 impl Pinger<'_> {
     fn send(&mut self) -> Result<()> {
         self.sent += 1;
         let socket = self
             .idle
             .pop()
-            .map_or_else(|| net::bind(self.route.local), Ok)?;
+            .map_or_else(|| open(self.route.local, self.args.tos), Ok)?;
         let to = net::with_port(self.route.peer, rds::PING_PORT);
         let sent = Instant::now();
         socket
@@ -227,7 +241,7 @@ pub fn run(args: &Args) -> Result<bool> {
     let mut pinger = Pinger {
         args,
         route,
-        idle: vec![net::bind(route.local)?],
+        idle: vec![open(route.local, args.tos)?],
         outstanding: Vec::new(),
         sent: 0,
         answers: Times::default(),

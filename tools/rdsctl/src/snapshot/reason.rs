@@ -32,7 +32,7 @@ const KNOWN: [(&str, &str, &str); 17] = [
         "timed out: the request to connect got no answer",
         "check that its address is on an active RDMA device, and that no firewall drops RDMA \
          (RoCE uses UDP port 4791); if 'rdma resource show qp' lists an rxe device's GSI as ERR, \
-         delete that device and add it again",
+         delete that device, which cuts off all that use it, and add it again",
     ),
     (
         "silent",

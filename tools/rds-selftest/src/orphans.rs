@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The messages of closed sockets while they cannot be delivered, and peers that are forgotten.
+//! `selftests/orphans.sh` sets the guest up for each case.
+
+use crate::closing::send_close_and_overwrite;
+use crate::fixture::*;
+use crate::limits::{plug, unplug};
+use rds::control::{Control, Target, WRITE};
+use rds::{Memory, info};
+use std::io::Result;
+use std::net::Ipv4Addr;
+
+crate::cases! {
+    like_c: [],
+    unlike_c: [
+        orphans_through_an_unplug,
+        nothing_follows_a_discarded_write,
+        orphans_expire,
+        orphans_beyond_the_limit,
+        short_lived_clients_lose_nothing,
+        forgotten_peer_knows_duplicates,
+    ],
+}
+
+fn orphans_through_an_unplug() -> Result<()> {
+    let ((plain, receiver), zero_copy) = (linked(0)?, bound(A)?);
+    let names = [name(&plain), name(&zero_copy)];
+    zero_copy.connect(name(&receiver))?;
+    unplug()?;
+    plain.send(b"plain", 0)?;
+    drop(plain);
+    let _buffers = send_close_and_overwrite(zero_copy, 3, 9000)?;
+    plug()?;
+    expect(&receiver, names[0], b"plain");
+    (0..3).for_each(|tag| expect(&receiver, names[1], &payload(tag, 9000)));
+    Ok(())
+}
+
+fn nothing_follows_a_discarded_write() -> Result<()> {
+    let ((sender, receiver), other) = (linked(0)?, bound(B)?);
+    let (from, source) = (name(&sender), Memory::new(8)?);
+    let target = Target {
+        cookie: 0x1234,
+        flags: WRITE,
+        ..Target::default()
+    };
+    unplug()?;
+    sender.send(b"before", 0)?;
+    sender.send_with(b"write", &[Control::transfer(target, &[source.whole()])], 0)?;
+    sender.send(b"done", 0)?;
+    sender.send_to(b"elsewhere", &name(&other).into(), 0)?;
+    let dropped = Rise::of("send_drop_orphan")?;
+    drop(sender);
+    assert_eq!(dropped.so_far(), 2);
+    plug()?;
+    expect(&receiver, from, b"before");
+    expect(&other, from, b"elsewhere");
+    expect_nothing(&receiver);
+    Ok(())
+}
+
+fn has_peer(local: Ipv4Addr, remote: Ipv4Addr) -> bool {
+    let ends = [local.octets(), remote.octets()].concat();
+    let peers = info::records(info::CONNECTIONS).expect("the list");
+    peers.iter().any(|record| record[16..24] == ends)
+}
+
+/// With a short `orphan_timeout_ms`.
+fn orphans_expire() -> Result<()> {
+    let dropped = Rise::of("send_drop_orphan")?;
+    bound(A)?.send_to(b"in vain", &to(ABSENT, 5000), 0)?;
+    wait_until("it is given up", || dropped.so_far() == 1);
+    wait_until("the peer is forgotten", || !has_peer(A, ABSENT));
+    Ok(())
+}
+
+/// With a `max_orphan_bytes` of 1 MiB, of which this user has taken nothing yet.
+fn orphans_beyond_the_limit() -> Result<()> {
+    let (kept, dropped) = (Rise::of("sock_orphaned")?, Rise::of("send_drop_orphan")?);
+    for _ in 0..3 {
+        bound(A)?.send_to(&[0; 100_000], &to(ABSENT, 5000), 0)?;
+    }
+    assert_eq!((kept.so_far(), dropped.so_far()), (2, 1));
+    Ok(())
+}
+
+/// With that user's share used up, so that each `close` has to wait for its acknowledgement.
+fn short_lived_clients_lose_nothing() -> Result<()> {
+    let ((_, server), dropped) = (linked(0)?, Rise::of("send_drop_orphan")?);
+    for tag in 0..5 {
+        let client = bound(A)?;
+        let from = name(&client);
+        client.send_to(&payload(tag, 70_000), &name(&server).into(), 0)?;
+        drop(client);
+        expect(&server, from, &payload(tag, 70_000));
+    }
+    assert_eq!(dropped.so_far(), 0);
+    Ok(())
+}
+
+/// Otherwise the message would go to whoever had bound the port next.
+fn forgotten_peer_knows_duplicates() -> Result<()> {
+    let (sender, receiver) = linked(0)?;
+    // It asks for no ack.
+    sender.send(b"once", 0)?;
+    expect(&receiver, name(&sender), b"once");
+    unplug()?;
+    drop(receiver);
+    wait_until("the receiver forgets the peer", || !has_peer(B, A));
+    let (known, taken) = (
+        Rise::of("recv_drop_old_seq")?,
+        Rise::of("recv_drop_no_sock")?,
+    );
+    plug()?;
+    settle(A, B)?;
+    assert_eq!((known.so_far(), taken.so_far()), (1, 0));
+    Ok(())
+}
