@@ -12,7 +12,7 @@ source selftests/status-lib.sh
 # finds STATUS ID=LEVEL... [-- CMD...]: these are all the warnings and problems, and each has a fix.
 finds() {
 	local status=$1 expected='' found='' rest
-	local pattern='"fix":"[^"]+","id":"([a-z_]+)","level":"(warning|problem)"(.*)'
+	local pattern='"fix":"[^{}]+","id":"([a-z_]+)","level":"(warning|problem)"(.*)'
 
 	while shift && (($#)) && [[ $1 != -- ]]; do
 		expected+=" $1"

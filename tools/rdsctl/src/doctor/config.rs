@@ -12,7 +12,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// The C modules, in an order in which they unload.
+/// The C modules.
 pub const C_MODULES: [&str; 3] = ["rds_rdma", "rds_tcp", "rds"];
 
 /// A setting that names a module.

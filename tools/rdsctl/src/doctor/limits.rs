@@ -18,7 +18,7 @@ const COUNTERS: [(&str, &str, &str, &str); 5] = [
         "max_peers_reached",
         "conn_peer_limit",
         "peers were refused for the module's max_peers",
-        "put 'options rds_ib_rs max_peers=N' in /etc/modprobe.d, and load it again",
+        "put 'options rds_ib_rs max_peers=N' in /etc/modprobe.d; it applies from the next boot",
     ),
     (
         "receive_memory_reached",

@@ -23,9 +23,8 @@ pub fn check(config: &Config, findings: &mut Findings) {
             "c_modules_loaded",
             "the C modules hold AF_RDS, so rds_ib_rs cannot load",
             format!(
-                "put 'install rds /bin/false' in /etc/modprobe.d, and reboot. Unloading them \
-                 crashes the kernel if they have a connection; only if rdsctl status shows no \
-                 peer: rmmod {} && modprobe rds_ib_rs",
+                "do not unload them, as that can crash the kernel. Block {} in /etc/modprobe.d, \
+                 and reboot: see \"Moving a cluster from the C modules\" in docs/install.md",
                 config.c_modules.join(" ")
             ),
         ),

@@ -43,7 +43,10 @@ pub fn check(snapshot: &Snapshot, needed: &[Host], findings: &mut Findings) -> R
                 format!("{label} has no netdev in this network namespace"),
                 match port.protocol {
                     "infiniband" => "RDS needs IP addresses: modprobe ib_ipoib",
-                    _ => "move its netdev here, or give a netdev here a device (see: rdma link)",
+                    _ => {
+                        "give a netdev here a device (see: rdma link); or move its netdev here, \
+                         which drops that netdev's addresses, routes and connections"
+                    }
                 },
             ),
             Some(netdev) if !port.is_active() => findings.add(
@@ -93,7 +96,8 @@ pub fn check(snapshot: &Snapshot, needed: &[Host], findings: &mut Findings) -> R
                     Level::Problem,
                     "address_without_device",
                     format!("{found} is not on an active RDMA device"),
-                    "move it to a netdev that has one (see: rdma link)",
+                    "use an address of a netdev that has one (see: rdma link); or move it there, \
+                     which drops the routes that use it and can cut off a login",
                 ),
             },
         }
@@ -121,7 +125,10 @@ fn mtu(port: &Port, findings: &mut Findings) {
                 Level::Note,
                 "small_mtu",
                 format!("{netdev} has an MTU of {mtu}, so each 4 KiB takes several packets"),
-                format!("if every peer and switch can do the same: ip link set {netdev} mtu 4200"),
+                format!(
+                    "if every peer and switch can do the same, and {netdev} can be down for a \
+                     moment: ip link set {netdev} mtu 4200"
+                ),
             );
         }
     }
