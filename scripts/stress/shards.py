@@ -70,6 +70,15 @@ def _simulation(index: int) -> Shard:
     return Shard(f"sim-{index + 1}", command, size, is_simulation=True)
 
 
+def _means(kind: Kind) -> str:
+    if kind.kernel == "stock":
+        return "driver"
+    if kind.wiring == "dummy":
+        return "link,netdev"
+    # rxe can hang when a busy NIC is removed.
+    return "link" if (kind.driver, kind.wiring) == ("rxe", "peer") else "link,pci"
+
+
 def _stress(kind: Kind, index: int) -> Shard:
     stock = kind.kernel == "stock"
     variant = "stock" if stock else kind.wiring + "-smp" * (kind.cpus > 1)
@@ -80,6 +89,7 @@ def _stress(kind: Kind, index: int) -> Shard:
         "guests": 2 if kind.wiring == "peer" else 1,
         "netdev": "dummy" if kind.wiring == "dummy" else "nic",
         "cpus": kind.cpus,
+        "means": _means(kind),
         "count": kind.cycles,
         "seed": zlib.crc32(name.encode()) % 1_000_000,
     }
@@ -88,7 +98,7 @@ def _stress(kind: Kind, index: int) -> Shard:
         options["sockets"] = 16
     command = [str(CHECKOUT / f"scripts/stress-{kind.script}"), "--json"]
     command += [f"--{key}={value}" for key, value in options.items()]
-    return Shard(name, command + ["--means=driver"] * stock, kind.cycles, is_extra=stock)
+    return Shard(name, command, kind.cycles, is_extra=stock)
 
 
 def plan() -> list[Shard]:
