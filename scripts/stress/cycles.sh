@@ -16,36 +16,39 @@ draw() {
 	drawn=$(((random_state >> 8) * $1 >> 23))
 }
 
-# can_disturb_by DISTURBANCE: traffic within one host never meets netem.
+# can_disturb_by DISTURBANCE: or else set $why.
 can_disturb_by() {
 	case $1 in
-	loss | blackout) [[ ${opt[peer]} ]] && can_use_netem ;;
-	reload) [[ ${opt[peer]} ]] ;;
-	rdma) type -P rds-transfers >/dev/null ;;
+	address) why="with a peer, it needs --spare" && [[ ${opt[spare]} || ! ${opt[peer]} ]] ;;
+	loss | blackout)
+		why="an adapter's RDMA traffic never meets netem" && [[ $soft ]] &&
+			why="traffic within one host never meets netem" && [[ ${opt[peer]} ]] &&
+			why="the queueing discipline of $netdev could not be put back" && can_use_netem
+		;;
+	reload) why="it needs a peer" && [[ ${opt[peer]} ]] ;;
+	rdma) why="rds-transfers is not in PATH" && type -P rds-transfers >/dev/null ;;
 	esac
 }
 
-# Set $means and $disturbances to what was asked for, or to all that apply.
+# Set $means and $disturbances to what was asked for, or to the defaults that apply.
 choose_faults() {
-	local name
+	local name why reasons=
 
 	IFS=, read -ra means <<<"${opt[means]}"
 	for name in "${means[@]}"; do
-		can_remove_by "$name" || refuse "${opt[device]} cannot be removed by '$name'"
+		can_remove_by "$name" || refuse "${opt[device]} cannot be removed by '$name': $why"
 	done
 	if [[ ! ${opt[means]} ]]; then
-		for name in "${ALL_MEANS[@]}"; do
-			# rxe can hang when a busy NIC is removed.
-			[[ $name$driver == pcirxe && ${opt[peer]} ]] && continue
-			can_remove_by "$name" && means+=("$name")
+		for name in "${DEFAULT_MEANS[@]}"; do
+			if can_remove_by "$name"; then means+=("$name"); else reasons+=$'\n'"  $name: $why"; fi
 		done
-		((${#means[@]})) || refuse "there is no way to remove ${opt[device]}"
+		((${#means[@]})) ||
+			refuse "no default means can remove ${opt[device]}; see 'On a real host' in docs/stress.md$reasons"
 	fi
 
 	IFS=, read -ra disturbances <<<"${opt[disturb]#none}"
 	for name in "${disturbances[@]}"; do
-		can_disturb_by "$name" ||
-			refuse "'$name' lacks what it needs: a second host, the default qdisc, or rds-transfers"
+		can_disturb_by "$name" || refuse "cannot disturb by '$name': $why"
 	done
 	if [[ ! ${opt[disturb]} ]]; then
 		for name in "${ALL_DISTURBANCES[@]}"; do
@@ -54,6 +57,32 @@ choose_faults() {
 			can_disturb_by "$name" && disturbances+=("$name")
 		done
 	fi
+}
+
+uses_netem() {
+	is_among loss "${disturbances[@]}" || is_among blackout "${disturbances[@]}"
+}
+
+# Say what the run will hit.
+announce() {
+	local name users
+
+	say "seed ${opt[seed]}: $driver on $netdev; means: ${means[*]}; disturbances: ${disturbances[*]}"
+	say "will unload and load rds_ib_rs${opt[peer]:+, here and on ${opt[peer]}}, which resets parameters given by hand"
+	users=$(rdma -b - <<<"$(printf "resource show %s link ${opt[device]}\n" qp cm_id)" |
+		sed -En '/\[(ib_core|rdma_cm|rds_ib_rs)\]/d; s/.* comm \[?([^] ]+).*/\1/p' | sort -u)
+	say "will remove ${opt[device]}, and cut off all that use it${users:+: ${users//$'\n'/, }}"
+	for name in "${means[@]}"; do
+		case $name in
+		driver) say "will unload and load $driver_module" ;;
+		pci) say "will remove the PCI function ${pci##*/}, and rescan the buses" ;;
+		esac
+		destroys_netdev "$name" || continue
+		say "will destroy $netdev, and put back its addresses and routes"
+		[[ $is_dummy ]] || say "will reset what its driver holds, such as ethtool and PFC settings"
+	done
+	[[ ! $spare ]] || say "will add $spare to $netdev, and withdraw it"
+	! uses_netem || say "will drop any packet that leaves by $netdev, a login's too, for seconds at a time"
 }
 
 # plan_cycle NUMBER: set $by and $disturbance. The first cycles take each in turn, so that
@@ -84,10 +113,10 @@ strands_a_connect() {
 disturb() {
 	case $disturbance in
 	address)
-		withdraw_address
+		withdraw_spare
 		draw 1500 && pause_ms "$drawn"
 		mark_stream
-		restore_addresses
+		add_spare
 		wait_for_traffic
 		;;
 	kill) start_victim ;;

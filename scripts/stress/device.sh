@@ -5,17 +5,12 @@
 
 # Whether netem is attached, and whether it is dropping packets.
 has_netem='' netem=''
+# The address that the run adds to the netdev, if any; whether the netdev awaits its settings.
+spare='' is_bare=''
 
-is_loaded() { [[ -d /sys/module/rds_ib_rs ]]; }
 has_device() { [[ -e /sys/class/infiniband/${opt[device]} ]]; }
 has_no_device() { ! has_device; }
 has_netdev() { [[ -e /sys/class/net/$netdev ]]; }
-
-is_unused() {
-	local users
-
-	read -r users </sys/module/rds_ib_rs/refcnt && ((users == 0))
-}
 
 load_module() {
 	if [[ ${opt[module]} ]]; then act insmod "${opt[module]}"; else act modprobe rds_ib_rs; fi
@@ -31,17 +26,37 @@ write() {
 	echo "$1" >"$2"
 }
 
-# Learn what the device is, and all that it takes to bring it back.
+# is_driver_of MODULE DEVICE_PATH: whether that is the RDMA driver of that device.
+is_driver_of() {
+	local bound
+
+	case $(<"$2/node_desc") in
+	rxe) [[ $1 == rdma_rxe ]] ;;
+	'Software iWARP'*) [[ $1 == siw ]] ;;
+	*)
+		[[ -e /sys/module/ib_core/holders/$1 ]] || return 1
+		# It is bound to the adapter or to an auxiliary device of it, or is a client of what is.
+		for bound in "$2"/device/driver/module "$2"/device/*.*.*/driver/module; do
+			[[ ! $bound -ef /sys/module/$1 ]] || return 0
+		done
+		[[ -e $2/device/driver/module/holders/$1 ]]
+		;;
+	esac
+}
+
+# Learn what the device is.
 survey_device() {
-	local path=/sys/class/infiniband/${opt[device]} description other parent
+	local path=/sys/class/infiniband/${opt[device]} named=${opt[driver]//-/_} parent address
 
 	has_device || refuse "there is no RDMA device ${opt[device]}"
-	description=$(<"$path/node_desc")
-	case $description in
-	rxe) soft=1 driver=rxe driver_module=rdma_rxe ;;
-	'Software iWARP'*)soft=1 driver=siw driver_module=siw ;;
-	*) soft='' driver=${opt[driver]:-adapter} driver_module=${opt[driver]} ;;
-	esac
+	if is_driver_of rdma_rxe "$path"; then
+		soft=1 driver=rxe driver_module=rdma_rxe
+	elif is_driver_of siw "$path"; then
+		soft=1 driver=siw driver_module=siw
+	else
+		soft='' driver=${named:-adapter} driver_module=$named
+	fi
+	[[ ! $named ]] || is_driver_of "$named" "$path" || refuse "$named is not the RDMA driver of ${opt[device]}"
 	if [[ $(rdma link show "${opt[device]}/1") =~ \ netdev\ ([^ ]+) ]]; then
 		netdev=${BASH_REMATCH[1]}
 	else
@@ -50,49 +65,53 @@ survey_device() {
 		netdev=${1##*/}
 	fi
 
-	# Under lockdep, the sockets of rxe and siw pin their modules.
-	[[ ! $soft || ! -e /proc/lockdep ]] || driver_module=
-	# Unloading a driver takes all of its devices, and only one was named.
-	for other in /sys/class/infiniband/*; do
-		[[ $other != "$path" ]] || continue
-		if [[ $(<"$other/node_desc") == "$description" || $other/device/driver -ef $path/device/driver ]]; then
-			driver_module=
-		fi
-	done
-
 	pci=
 	parent=/sys/class/net/$netdev/device
 	[[ ! $parent/subsystem -ef /sys/bus/virtio ]] || parent+=/..
 	[[ ! $parent/subsystem -ef /sys/bus/pci ]] || pci=$(readlink -f "$parent")
-	survey_netdev
-}
-
-survey_netdev() {
-	local family address route
-
 	is_dummy=
 	[[ $(ip -details -oneline link show dev "$netdev") != *' dummy '* ]] || is_dummy=1
 	addresses=()
-	link_settings="link set dev $netdev mtu $(<"/sys/class/net/$netdev/mtu") up"
-	address_settings=
-	while read -r _ _ family address _; do
-		[[ $family != inet ]] || addresses+=("$address")
-		address_settings+="address replace $address dev $netdev"$'\n'
-	done < <(ip -oneline address show dev "$netdev" scope global)
-	while read -r route; do
-		[[ $route == *'proto kernel'* ]] || address_settings+="route replace ${route% linkdown} dev $netdev"$'\n'
-	done < <(ip -4 route show dev "$netdev")
-	mac=$(<"/sys/class/net/$netdev/address")
+	while read -r _ _ _ address _; do
+		addresses+=("${address%/*}")
+	done < <(ip -4 -oneline address show dev "$netdev" scope global)
 }
 
-# can_remove_by MEANS
+# destroys_netdev MEANS
+destroys_netdev() {
+	local path=/sys/class/net/$netdev
+
+	case $1 in
+	link) false ;;
+	# Type 32 is IPoIB, whose netdevs belong to the RDMA device.
+	driver) [[ ! $soft && ($(<"$path/type") == 32 || $path/device/driver/module -ef /sys/module/$driver_module) ]] ;;
+	esac
+}
+
+can_unload_driver() {
+	local other
+
+	why="--driver does not name its RDMA driver"
+	[[ $driver_module ]] || return 1
+	why="under lockdep, the sockets of $driver pin its module"
+	[[ ! $soft || ! -e /proc/lockdep ]] || return 1
+	why="$driver_module is not a module that modprobe can load again"
+	[[ -e /sys/module/$driver_module/refcnt ]] && modinfo -n "$driver_module" &>/dev/null || return 1
+	for other in /sys/class/infiniband/*; do
+		why="it would also hit ${other##*/}"
+		[[ ${other##*/} == "${opt[device]}" ]] || ! is_driver_of "$driver_module" "$other" || return 1
+	done
+}
+
+# can_remove_by MEANS: or else set $why.
 can_remove_by() {
 	case $1 in
-	link) [[ $soft ]] ;;
-	netdev) [[ $soft && $is_dummy ]] ;;
-	driver) [[ $driver_module && -e /sys/module/$driver_module/refcnt ]] ;;
-	pci) [[ $pci ]] ;;
-	esac
+	link) why="it is not rxe or siw" && [[ $soft ]] ;;
+	netdev) why="it is not rxe or siw on a dummy netdev" && [[ $soft && $is_dummy ]] ;;
+	driver) can_unload_driver ;;
+	pci) why="$netdev is not on a PCI function that a rescan finds" && [[ $pci && ! -e $pci/physfn ]] ;;
+	esac || return 1
+	! destroys_netdev "$1" || can_destroy_netdev
 }
 
 # start_removal MEANS: as a job, $removal.
@@ -100,7 +119,8 @@ start_removal() {
 	case $1 in
 	link) rdma link delete "${opt[device]}" & ;;
 	netdev) ip link delete dev "$netdev" & ;;
-	driver) modprobe -r "$driver_module" & ;;
+	# `modprobe -r` would go on to the modules that it uses, which drive other cards too.
+	driver) rmmod "$driver_module" & ;;
 	pci) write 1 "$pci/remove" & ;;
 	esac
 	removal=$!
@@ -115,33 +135,41 @@ finish_removal() {
 	tally "$1"
 }
 
-withdraw_address() {
-	address_withdrawn=1
-	act ip address delete "${addresses[0]}" dev "$netdev"
+# As a /32 it has no secondary addresses and no route but its own, so nothing goes with it.
+add_spare() {
+	act ip address replace "$spare/32" dev "$netdev"
 }
 
-restore_addresses() {
-	act ip -batch - <<<"$link_settings"$'\n'"$address_settings"
-	address_withdrawn=
+withdraw_spare() {
+	act ip address delete "$spare/32" dev "$netdev"
+}
+
+has_spare() {
+	[[ $(ip -oneline address show to "$spare") ]]
+}
+
+drop_spare() {
+	! has_spare || withdraw_spare
 }
 
 # Make whatever is missing.
 restore_device() {
-	local is_new=
-
 	if ! has_netdev; then
-		netem='' is_new=1
-		address_withdrawn=1
+		netem='' is_bare=1
 		if [[ $is_dummy ]]; then
-			act ip link add name "$netdev" address "$mac" type dummy
+			act ip link add name "$netdev" type dummy
 		elif [[ $pci && ! -e $pci ]]; then
 			act write 1 /sys/bus/pci/rescan
 		fi
 	fi
 	[[ ! $driver_module || -d /sys/module/$driver_module ]] || act modprobe "$driver_module"
 	await "$netdev to return" has_netdev
-	[[ ! $is_new || ! $has_netem ]] || attach_netem
-	[[ ! ${address_withdrawn-} ]] || restore_addresses
+	if [[ $is_bare ]]; then
+		[[ ! $has_netem ]] || attach_netem
+		act restore_netdev
+		[[ ! $spare ]] || add_spare
+		is_bare=
+	fi
 	[[ ! $soft ]] || has_device || act rdma link add "${opt[device]}" type "$driver" netdev "$netdev"
 	await "${opt[device]} to return" has_device
 }
@@ -159,8 +187,7 @@ attach_netem() {
 
 detach_netem() {
 	# It may have gone with the netdev.
-	[[ ! $has_netem ]] || tc qdisc delete dev "$netdev" root 2>/dev/null
-	has_netem=
+	! has_netdev || can_use_netem || tc qdisc delete dev "$netdev" root
 }
 
 # lose_packets PERCENT

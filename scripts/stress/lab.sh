@@ -13,7 +13,7 @@ run_in_lab() {
 	done
 	if [[ ${opt[guests]} == 2 ]]; then
 		vm+=(--peer rust)
-		command+=(--peer 192.0.2.2 --peer-shell 'bash /src/scripts/stress/lab-shell.sh')
+		command+=(--peer 192.0.2.2 --spare 192.0.2.4 --peer-shell 'bash /src/scripts/stress/lab-shell.sh')
 	fi
 	vm+=(--page-owner --timeout $((opt[time] + 10 * opt[patience])))
 	output=$(setpriv --pdeathsig TERM "$TOP/scripts/vm" "${vm[@]}" -- "${command[@]}" </dev/null) ||

@@ -20,6 +20,10 @@ source "$TOP/scripts/stress/result.sh"
 source "$TOP/scripts/stress/lab.sh"
 # shellcheck source=scripts/stress/steps.sh
 source "$TOP/scripts/stress/steps.sh"
+# shellcheck source=scripts/stress/module.sh
+source "$TOP/scripts/stress/module.sh"
+# shellcheck source=scripts/stress/netdev.sh
+source "$TOP/scripts/stress/netdev.sh"
 # shellcheck source=scripts/stress/device.sh
 source "$TOP/scripts/stress/device.sh"
 # shellcheck source=scripts/stress/traffic.sh
@@ -31,49 +35,50 @@ source "$TOP/scripts/stress/cycles.sh"
 
 set_up() {
 	((EUID == 0)) || refuse "--device needs root"
-	type -P rdsctl rdma ip tc >/dev/null || refuse "rdsctl, rdma, ip and tc must be in PATH"
-	[[ ! -d /sys/module/rds ]] || refuse "the C modules are loaded: unload rds_rdma and rds"
+	type -P rdsctl rdma ip tc ss unshare nsenter >/dev/null ||
+		refuse "rdsctl, rdma, ip, tc, ss, unshare and nsenter must be in PATH"
+	! has_c_modules || refuse "$C_MODULES_ADVICE"
 	survey_device
-	choose_addresses
+	save_netdev
 	choose_faults
-	was_loaded=
-	if is_loaded; then
-		is_unused || refuse "a program has an RDS socket open"
-		was_loaded=1
-	fi
+	choose_addresses
+	! is_loaded || is_unused || refuse "a program has an RDS socket open"
 	# Not to unload what cannot be loaded again.
 	modinfo -n "${opt[module]:-rds_ib_rs}" >/dev/null || refuse "name the module's file with --module"
-	scratch=$(mktemp -d) || exit 2
+	announce
+	[[ ! ${opt[dry-run]} ]] || exit 0
+	scratch=$(mktemp -d) && save_module "$scratch" || exit 2
 }
 
-# However the run ends, leave the machine as it was found.
+# However the run ends, leave the machine as it was found. The network comes first, since the
+# user and the peer may be behind it.
 put_back() {
-	[[ ! $far_running ]] || far stop >/dev/null
-	detach_netem
-	restore_device
-	if [[ $was_loaded ]]; then
-		is_loaded || load_module
-	elif is_loaded; then
-		unload_module
+	if [[ $has_netem ]]; then
+		netem=1
+		attempt "stop dropping packets" lift_netem
 	fi
+	ends_in_time "${killed[@]}" ||
+		say "a step is still blocked in the kernel, and may yet remove ${opt[device]} or the module"
+	attempt "bring back ${opt[device]}" restore_device
+	[[ ! $far_running ]] || attempt "put back the peer" far stop >/dev/null
+	# A link that met either of the next two changes could end rxe's CM.
+	! is_loaded || attempt "unload rds_ib_rs" unload_module
+	[[ ! $has_netem ]] || attempt "take netem off $netdev" detach_netem
+	[[ ! $spare ]] || attempt "take $spare off $netdev" drop_spare
+	attempt "load rds_ib_rs as it was" restore_module "$scratch" load_module
 }
 
 finish() {
 	local status=$?
 
-	trap '' INT TERM HUP
+	trap '' INT TERM HUP PIPE
 	((status == 0)) || : "${error:=ended with status $status}"
 	end_jobs
-	# Whatever hung may hold the locks that putting back needs.
-	if [[ $hung ]]; then
-		say "${opt[device]} is left as it is"
-	elif ! (put_back); then
-		: "${error:=${opt[device]} or the module could not be put back}"
-	fi
+	put_back
 	rm -rf "$scratch"
 	print_result
-	[[ ! $error ]]
-	exit
+	[[ ! $error ]] || exit 1
+	exit 0
 }
 
 run_here() {
@@ -81,15 +86,13 @@ run_here() {
 
 	set_up
 	trap finish EXIT
-	trap 'fail interrupted' INT TERM HUP
+	trap 'fail interrupted' INT TERM HUP PIPE
 	start_watchdog
-	say "seed ${opt[seed]}: $driver on $netdev; means: ${means[*]}; disturbances: ${disturbances[*]}"
 
 	if is_loaded; then unload_module; fi
+	[[ ! $spare ]] || add_spare
 	audit_begin "$scratch" || fail "cannot take the baseline"
-	if is_among loss "${disturbances[@]}" || is_among blackout "${disturbances[@]}"; then
-		attach_netem
-	fi
+	if uses_netem; then attach_netem; fi
 	load_module
 	if [[ ${opt[peer]} ]]; then
 		far_running=1

@@ -4,13 +4,15 @@
 # The command line, which ends up in $kind and $opt.
 
 readonly ALL_MEANS=(link netdev driver pci)
+# PCI removal resets a whole NIC, so it has to be named.
+readonly DEFAULT_MEANS=(link netdev driver)
 readonly ALL_DISTURBANCES=(address kill rdma loss blackout reload)
 
 declare -A opt=(
 	[count]=20 [time]=3600 [seed]=$((SRANDOM % 1000000000)) [means]='' [disturb]='' [json]=''
 	[sockets]='' [rate]='' [window]='' [patience]=180 [tolerance]=''
 	[kernel]='' [rdma]='' [guests]='' [cpus]='' [netdev]='' [in-guest]=''
-	[device]='' [driver]='' [module]='' [peer]='' [peer-shell]=''
+	[device]='' [driver]='' [module]='' [peer]='' [peer-shell]='' [spare]='' [dry-run]=''
 )
 
 usage() {
@@ -27,7 +29,7 @@ usage() {
 		  --count N         cycles (20)
 		  --time SECONDS    start no cycle after this long (3600)
 		  --seed N          repeat an earlier run's choices
-		  --means LIST      of removal: link,netdev,driver,pci (all that apply)
+		  --means LIST      of removal: link,netdev,driver,pci (all that apply, but for pci)
 		  --disturb LIST    address,kill,rdma,loss,blackout,reload, or none (all that apply)
 		  --sockets N       at each end (64; in the lab 4)
 		  --rate N          messages a second from each end (20000; in the lab 4)
@@ -39,12 +41,14 @@ usage() {
 		In the lab:
 		  --kernel debug|stock   --rdma rxe|siw   --guests 1|2   --cpus N   --netdev nic|dummy
 
-		On this machine. THE DEVICE, ITS NETDEV AND ALL THEIR USERS ARE DISRUPTED:
+		On this machine. ALL THAT USE THE DEVICE ARE DISRUPTED:
 		  --device NAME     the RDMA device, as in /sys/class/infiniband
+		  --dry-run         say what the run would hit, and change nothing
 		  --driver MODULE   an adapter's RDMA driver, for the means "driver"
 		  --module FILE     rds_ib_rs.ko, if modprobe does not find it
 		  --peer ADDRESS    a second host, whose module is reloaded too
 		  --peer-shell CMD  runs a command there, as in 'ssh root@host'
+		  --spare ADDRESS   an unused one that the peer can reach, for the disturbance "address"
 
 		Exit status: 0 passed, 1 failed, 2 could not be run.
 	END
@@ -91,7 +95,10 @@ check_value() {
 	means) check_list "$1" "$2" "${ALL_MEANS[@]}" ;;
 	disturb) [[ $2 == none ]] || check_list "$1" "$2" "${ALL_DISTURBANCES[@]}" ;;
 	device | driver) [[ $2 =~ ^[[:alnum:]_][[:alnum:]_.:-]*$ ]] || refuse "--$1: '$2' is no name" ;;
-	peer) [[ $2 =~ ^[0-9]+(\.[0-9]+){3}$ ]] || refuse "--peer needs an IPv4 address, not '$2'" ;;
+	peer | spare)
+		[[ $2. =~ ^((25[0-5]|(2[0-4]|1[0-9]|[1-9])?[0-9])\.){4}$ ]] ||
+			refuse "--$1 needs an IPv4 address, not '$2'"
+		;;
 	kernel) choices=(debug stock) ;;&
 	rdma) choices=(rxe siw) ;;&
 	guests) choices=(1 2) ;;&
@@ -106,7 +113,7 @@ check_combination() {
 	local name
 
 	if [[ ! ${opt[device]} ]]; then
-		for name in driver module peer peer-shell in-guest; do
+		for name in driver module peer peer-shell spare dry-run in-guest; do
 			[[ ! ${opt[$name]} ]] || refuse "--$name needs --device"
 		done
 		[[ ${opt[guests]}${opt[netdev]} != 2dummy ]] || refuse "a dummy netdev reaches no second guest"
@@ -133,8 +140,8 @@ parse_options() {
 			usage
 			exit 0
 			;;
-		--json | --in-guest) value=1 ;;
-		--json=* | --in-guest=*) refuse "--$name takes no value" ;;
+		--json | --dry-run | --in-guest) value=1 ;;
+		--json=* | --dry-run=* | --in-guest=*) refuse "--$name takes no value" ;;
 		--?*=*) value=${1#*=} ;;
 		--?*) value=${2-} && (($# > 1)) && shift ;;
 		*) refuse "unexpected '$1'; see --help" ;;

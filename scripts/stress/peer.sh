@@ -6,8 +6,8 @@
 #   begin    take the baseline, and start the far ends of the stream and of the victim
 #   reload   kill them, reload the module, and start them again
 #   quiet    stop them, so that this host does not dial into the other's unload
-#   end      stop them, and print what audit_end finds
-#   stop     stop them
+#   end      stop them, print what audit_end finds, and leave the module as it was found
+#   stop     the same, without the audit
 
 set -u
 export LC_ALL=C
@@ -16,6 +16,8 @@ TOP=${BASH_SOURCE[0]%/scripts/stress/*}
 source "$TOP/selftests/lib.sh"
 # shellcheck source=scripts/stress/audit.sh
 source "$TOP/scripts/stress/audit.sh"
+# shellcheck source=scripts/stress/module.sh
+source "$TOP/scripts/stress/module.sh"
 
 readonly STATE=/run/rds-stress
 verb=$1 here=$2 there=$3
@@ -49,27 +51,30 @@ kill_ends() {
 	return "$status"
 }
 
-is_unused() {
-	local users
-
-	read -r users </sys/module/rds_ib_rs/refcnt && ((users == 0))
+unload() {
+	is_loaded || return 0
+	wait_for 60 "the peer's sockets to close" is_unused && rmmod rds_ib_rs
 }
 
-unload() {
-	[[ -d /sys/module/rds_ib_rs ]] || return 0
-	wait_for 60 "the peer's sockets to close" is_unused && rmmod rds_ib_rs
+put_back() {
+	unload && restore_module "$STATE" modprobe rds_ib_rs && rm -r "$STATE"
 }
 
 case $verb in
 begin)
-	mkdir -p "$STATE" && modinfo -n rds_ib_rs >/dev/null && unload && audit_begin "$STATE" &&
-		modprobe rds_ib_rs && start_ends
+	# From here on, $STATE exists only if there is something to put back.
+	rm -rf "$STATE"
+	! has_c_modules || fail "on the peer, $C_MODULES_ADVICE"
+	! is_loaded || is_unused || fail "a program on the peer has an RDS socket open"
+	modinfo -n rds_ib_rs >/dev/null && mkdir "$STATE" && save_module "$STATE" && unload &&
+		audit_begin "$STATE" && modprobe rds_ib_rs && start_ends
 	;;
 reload) kill_ends && unload && modprobe rds_ib_rs && start_ends ;;
 quiet) kill_ends && wait_for 60 "the peer's sockets to close" is_unused ;;
-end) kill_ends && unload && audit_end "$STATE" && modprobe rds_ib_rs && rm -r "$STATE" ;;
+end) kill_ends && unload && audit_end "$STATE" && put_back ;;
 stop)
-	[[ ! -d $STATE ]] || kill_ends
-	rm -rf "$STATE"
+	[[ -d $STATE ]] || exit 0
+	kill_ends
+	put_back
 	;;
 esac

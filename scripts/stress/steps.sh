@@ -3,7 +3,6 @@
 #
 # The steps of a run, each under a time limit.
 
-hung=
 current_step=
 
 # One watchdog for all steps, since timeout(1) would double the forks.
@@ -25,7 +24,6 @@ time_is_up() {
 	for task in /proc/[0-9]*; do
 		read -r state <"$task/stat" || continue
 		[[ ${state##*) } == D* ]] || continue
-		hung=1
 		printf '%s is blocked:\n%s\n' "${state%) *})" "$(<"$task/stack")"
 	done >&2 2>/dev/null
 	fail "cycle ${count[cycles]-0}: gave up after ${opt[patience]} s on $current_step"
@@ -55,17 +53,60 @@ await() {
 	done
 }
 
-# End all that the run has started, and the time limits.
-end_jobs() {
-	local pids
+# kill_tree PID...: those processes, and their descendants.
+kill_tree() {
+	local pid children
 
+	for pid; do
+		children=()
+		read -ra children <"/proc/$pid/task/$pid/children"
+		kill -KILL "$pid"
+		kill_tree "${children[@]}"
+	done 2>/dev/null
+}
+
+# is_running PID: within a signal's trap, the shell leaves its dead children as zombies.
+is_running() {
+	local state
+
+	read -r state <"/proc/$1/stat" && [[ ${state##*) } != Z* ]]
+}
+
+# ends_in_time PID...: `wait` has no time limit, and no signal ends a task that the kernel blocks.
+ends_in_time() {
+	local pid deadline=$((SECONDS + opt[patience] + 10))
+
+	for pid; do
+		while is_running "$pid"; do
+			((SECONDS < deadline)) || return 1
+			pause 0.05
+		done
+	done 2>/dev/null
+}
+
+# End the watchdog, and kill all that the run has started. Their ids are left in $killed.
+end_jobs() {
 	trap '' ALRM
 	watchdog=
-	mapfile -t pids < <(jobs -p)
-	{
-		kill -KILL "$watchdog_pid" "${pids[@]}"
-		[[ $hung ]] || wait
-	} 2>/dev/null
+	mapfile -t killed < <(jobs -p)
+	disown -a
+	kill_tree "$watchdog_pid" "${killed[@]}"
+}
+
+# attempt DESCRIPTION CMD...: a step of putting back. If it fails or hangs, the next still runs.
+attempt() {
+	local job
+
+	"${@:2}" &
+	job=$!
+	if ends_in_time "$job"; then
+		wait "$job" && return 0
+	else
+		disown "$job"
+		kill_tree "$job"
+	fi
+	say "could not $1"
+	: "${error:=could not $1}"
 }
 
 # pause_ms MILLISECONDS

@@ -11,10 +11,19 @@ stream=
 victim=
 transfers=
 
+# Reserved for documentation, and used only within this host.
+readonly DEFAULT_SPARE=192.0.2.213
+
 choose_addresses() {
 	((${#addresses[@]})) || refuse "$netdev has no IPv4 address"
-	near_address=${addresses[0]%/*}
-	far_address=${opt[peer]:-${addresses[-1]%/*}}
+	if is_among address "${disturbances[@]}"; then
+		spare=${opt[spare]:-$DEFAULT_SPARE}
+		if [[ $spare == "${opt[peer]}" ]] || has_spare; then
+			refuse "$spare is in use: name another address with --spare"
+		fi
+	fi
+	near_address=${spare:-${addresses[0]}}
+	far_address=${opt[peer]:-${addresses[-1]}}
 	stream_options=(--sockets "${opt[sockets]}" --rate "${opt[rate]}" --window "${opt[window]}"
 		--size '0,64,1-4k,4k-20k' --port 20000 --json)
 	victim_options=(--sockets 1 --rate $((2 * opt[rate])) --window 4 --size 1k-40k --port 19000 --json)
@@ -134,7 +143,7 @@ has_good_rounds() {
 
 start_transfers() {
 	: >"$scratch/transfers"
-	rds-transfers both "$near_address:18000" "${addresses[-1]%/*}:18001" &>>"$scratch/transfers" &
+	rds-transfers both "$near_address:18000" "${addresses[-1]}:18001" &>>"$scratch/transfers" &
 	transfers=$!
 	await "RDMA operations" has_good_rounds 1
 }
