@@ -264,14 +264,14 @@ impl rdma::Operation for Operation {
     }
 
     fn ended(&self, result: Result<(), Fault>) {
-        if result == Err(Fault::Denied) {
+        if matches!(result, Err(Fault::Denied | Fault::Invalid)) {
             self.receipt.account.operation_refused();
         }
         self.decide(match result {
             Ok(()) => Status::Success,
             Err(Fault::Denied) => Status::RemoteError,
             Err(Fault::Lost) => Status::Dropped,
-            Err(Fault::Unreceivable | Fault::Other) => Status::OtherError,
+            Err(Fault::Invalid | Fault::Unreceivable | Fault::Other) => Status::OtherError,
         });
     }
 }

@@ -250,11 +250,13 @@ impl Peer {
     /// Has its link release the memory of freed regions, once it cannot be reading that any more.
     pub(crate) fn flush_reads(self: &Arc<Self>) {
         let state = &mut *self.state.lock();
-        let wired = state.link.as_mut().and_then(Link::wired);
-        if let Some((connection, _)) = wired.filter(|_| state.session.is_up()) {
-            if let Err(error) = connection.stage_flush().and_then(|()| connection.post()) {
-                self.lose(state, error.into());
-            }
+        let Some((connection, _)) = state.link.as_mut().and_then(Link::wired) else {
+            return;
+        };
+        if !state.session.is_up() {
+            connection.release_if_unconnected();
+        } else if let Err(error) = connection.stage_flush().and_then(|()| connection.post()) {
+            self.lose(state, error.into());
         }
     }
 
@@ -336,19 +338,19 @@ impl Peer {
         link
     }
 
-    /// On iWARP the other side refuses an operation by closing the connection, and we are not told
-    /// why. So a link that it closes counts against the user of the oldest operation in flight.
+    /// The other side closes the link when it refuses an operation. That news can overtake the
+    /// operation's own error, and iWARP reports none. So such a link counts as a refusal for the users
+    /// whose operations are in doubt: for the oldest one where they complete in order, and else for all.
     fn suspect_refusal(&self, state: &mut State, now: Millis) {
         let wired = state.link.as_mut().and_then(Link::wired);
-        let is_closed = matches!(
-            state.history.last_reason(),
-            Some(Reason::Broken | Reason::Disconnected)
-        );
-        if is_closed && wired.is_some_and(|(_, terms)| terms.is_iwarp) {
-            if let Some(user) = state.queue.user_in_doubt() {
-                self.host.directory.common.throttles.refused(user, now);
-            }
-        }
+        let is_iwarp = wired.is_some_and(|(_, terms)| terms.is_iwarp);
+        let count = match state.history.last_reason() {
+            Some(Reason::Broken | Reason::Disconnected) if is_iwarp => usize::MAX,
+            Some(Reason::Disconnected) => 1,
+            _ => return,
+        };
+        let throttles = &self.host.directory.common.throttles;
+        throttles.suspect(|| state.queue.users_in_doubt(count), now);
     }
 
     /// Forgets all that belongs to the link. Returns it, and whether it moved any message.

@@ -89,6 +89,8 @@ struct State {
     sock: Option<Sock>,
     /// `close` has begun, so nothing more is received.
     is_closing: bool,
+    /// Whether it has ever sent the cookie of a region.
+    has_offered: bool,
     /// Set while it is closed and its messages are still being delivered.
     orphan: Option<Arc<Job<Orphan>>>,
     /// Set while it does not poll writable for want of something other than room.
@@ -171,6 +173,7 @@ impl Protocol for Socket {
         let state = State {
             sock: Some(sock),
             is_closing: false,
+            has_offered: false,
             orphan: None,
             obstacle: None,
             options: Options::default(),

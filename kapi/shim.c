@@ -342,6 +342,14 @@ int kapi_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 	return ib_req_notify_cq(cq, flags);
 }
 
+bool kapi_ib_qp_is_unconnected(struct ib_qp *qp)
+{
+	struct ib_qp_init_attr init;
+	struct ib_qp_attr attr;
+
+	return !ib_query_qp(qp, &attr, IB_QP_STATE, &init) && attr.qp_state < IB_QPS_RTS;
+}
+
 int kapi_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
 {
 	return ib_post_send(qp, wr, NULL);

@@ -132,6 +132,7 @@ struct ib_cq *kapi_ib_create_cq(struct ib_device *device, ib_comp_handler handle
 void kapi_ib_destroy_cq(struct ib_cq *cq);
 int kapi_ib_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc);
 int kapi_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags);
+bool kapi_ib_qp_is_unconnected(struct ib_qp *qp);
 int kapi_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr);
 int kapi_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr);
 int kapi_ib_dereg_mr(struct ib_mr *mr);

@@ -85,6 +85,19 @@ impl Peer {
         count
     }
 
+    /// Whether it has messages of `account`, and a link that is up or has not failed yet.
+    pub(crate) fn expects_ack_for(&self, account: &Arc<dyn Account>) -> bool {
+        let state = self.state.lock();
+        let has_some = |started| {
+            state
+                .queue
+                .messages(started)
+                .iter()
+                .any(|it| it.is_from(account))
+        };
+        state.history.failed_attempts == 0 && (has_some(true) || has_some(false))
+    }
+
     /// Calls `f` on the messages of `account`, oldest first, under a spinlock.
     pub(crate) fn for_each_of(
         &self,

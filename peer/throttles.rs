@@ -20,6 +20,9 @@ use kernel::{
     sync::atomic::{AtomicFlag, Relaxed},
 };
 
+/// The most users that one lost link counts against.
+const MAX_SUSPECTS: usize = 16;
+
 /// A [`Throttle`] for each such user. No method sleeps.
 #[pin_data]
 pub(crate) struct Throttles {
@@ -59,6 +62,20 @@ impl Throttles {
             kapi::warn_limited(format_args!(
                 "slowing user {user} to one try a second: its RDMA operations keep being refused"
             ));
+        }
+    }
+
+    /// Counts a refusal once against each of `users`, one of whom it belongs to. If some of them are
+    /// slowed already, the others are spared.
+    pub(super) fn suspect<I: Iterator<Item = u32>>(&self, users: impl Fn() -> I, now: Millis) {
+        let spares = users().any(|user| self.is_slowed(user, now));
+        let mut counted = [None; MAX_SUSPECTS];
+        for user in users().filter(|&user| !spares || self.is_slowed(user, now)) {
+            let mut slots = counted.iter_mut();
+            if let Some(slot @ None) = slots.find(|slot| slot.is_none_or(|it| it == user)) {
+                *slot = Some(user);
+                self.refused(user, now);
+            }
         }
     }
 

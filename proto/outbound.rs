@@ -242,6 +242,8 @@ impl<P: Clone> Outbound<P> {
             return Err(Violation::BadControl);
         }
         if core::mem::replace(&mut self.receiver, receiver) != receiver {
+            // Even one that has not restarted may be another host, with higher numbers of ours.
+            self.probe_acked = self.link.acked != 0;
             store.discard_sent(core::mem::take(&mut self.last_finished));
         }
         Ok(())

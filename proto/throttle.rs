@@ -44,10 +44,9 @@ impl Throttle {
         let latest = now + BURST * PENALTY + MAX_SLOWED;
         self.forgiven = (self.forgiven.max(now) + PENALTY).min(latest);
         let begins = !was_slowed && self.is_slowed(now);
-        if begins {
-            // A margin keeps the user slowed until the next try has been refused too.
-            (self.forgiven, self.next_try) = (self.forgiven + PENALTY, now + INTERVAL);
-        }
+        // A margin keeps the user slowed until the next try has been refused too.
+        self.forgiven += PENALTY * Millis::from(begins);
+        self.next_try = now + INTERVAL;
         begins
     }
 

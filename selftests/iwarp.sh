@@ -35,6 +35,27 @@ test_a_guesser_is_slowed_and_named() {
 	expect_match "the log" "$(dmesg)" 'rds_ib_rs: slowing user 65534 '
 }
 
+test_a_stuck_connect_keeps_no_freed_pages() {
+	defer lab-restore
+	defer sysctl -q "net.ipv4.tcp_syn_retries=$(</proc/sys/net/ipv4/tcp_syn_retries)"
+	sysctl -q net.ipv4.tcp_syn_retries=3
+	dial_nobody 192.0.2.90
+	wait_for 60 "the connect" has_connects_in_tcp
+	rds-selftest get_mr
+	wait_for 5 "the pages to be unpinned" nothing_is_pinned
+}
+
+# dial_nobody ADDRESS: leave a message for a host whose SYNs vanish.
+dial_nobody() {
+	ip neighbour replace "$1" lladdr 02:00:00:00:00:99 dev eth0 nud permanent
+	defer ip neighbour delete "$1" dev eth0
+	rds-cat "$HERE:0" "$1:4000" <<<unheard >/dev/null
+}
+
+has_connects_in_tcp() {
+	(($(connects_in_tcp) > 0))
+}
+
 connects_in_tcp() {
 	ss -Htn state syn-sent | wc -l
 }
@@ -54,9 +75,7 @@ test_dead_hosts_leave_room_to_connect() {
 	sysctl -q net.ipv4.tcp_syn_retries=1
 	reload_module max_peers=16
 	for host in 192.0.2.{90..95}; do
-		ip neighbour replace "$host" lladdr 02:00:00:00:00:99 dev eth0 nud permanent
-		defer ip neighbour delete "$host" dev eth0
-		rds-cat "$HERE:0" "$host:4000" <<<unheard >/dev/null
+		dial_nobody "$host"
 	done
 	until has_tried 60; do
 		(($(connects_in_tcp) <= 4)) || fail "too many requests wait: $(ss -tn state syn-sent)"

@@ -80,9 +80,10 @@ pub(crate) struct SendQueue {
     loads: [Load; 2],
     /// How many of all are pongs, which no socket accounts for.
     pongs: usize,
-    /// The last message with an operation that was started on this link, and its user, until that
-    /// message is acknowledged.
-    last_operation: Option<(u64, u32)>,
+    /// The last message with an operation that was started on this link, until it is acknowledged.
+    last_operation: Option<u64>,
+    /// The last such message that left the queue while its operation was in doubt, and its user.
+    withdrawn: Option<(u64, u32)>,
     /// The last message that has left the queue while the link may still use pages of its process.
     last_recalled: Option<u64>,
     /// Left by an acknowledged message, to spare the next an allocation.
@@ -104,6 +105,7 @@ impl SendQueue {
             loads: Default::default(),
             pongs: 0,
             last_operation: None,
+            withdrawn: None,
             last_recalled: None,
             spare: None,
             map,
@@ -201,6 +203,9 @@ impl SendQueue {
                 if message.lends_pages() {
                     self.last_recalled = self.last_recalled.max(Some(message.sequence()));
                 }
+                if message.operations().any(|it| it.is_in_doubt()) {
+                    self.withdrawn = message.user().map(|user| (message.sequence(), user));
+                }
                 removed.push_back(message);
             }
         }
@@ -249,18 +254,22 @@ impl SendQueue {
         Orphaned { bytes, discarded }
     }
 
-    /// The user of the oldest operation that the link has carried without a known result.
-    pub(crate) fn user_in_doubt(&self) -> Option<u32> {
-        let (last, last_user) = self.last_operation?;
-        let mut started = self.started.iter().take_while(|it| it.sequence() <= last);
-        let oldest = started.find(|message| message.operations().any(|it| it.is_in_doubt()));
-        // A message that was cancelled is no longer listed.
-        Some(oldest.and_then(|it| it.user()).unwrap_or(last_user))
+    /// The users of the first `count` operations that the link has carried without a known result,
+    /// and of the last such that was cancelled.
+    pub(crate) fn users_in_doubt(&self, count: usize) -> impl Iterator<Item = u32> + '_ {
+        let last = self.last_operation.unwrap_or(0);
+        let started = self
+            .started
+            .iter()
+            .take_while(move |it| it.sequence() <= last);
+        let in_doubt = started.filter(|message| message.operations().any(|it| it.is_in_doubt()));
+        let users = in_doubt.take(count).filter_map(|message| message.user());
+        Iterator::chain(self.withdrawn.map(|(_, user)| user).into_iter(), users)
     }
 
     /// Abandons the messages whose operations may have been carried out on the link that is gone.
     pub(crate) fn link_lost(&mut self) {
-        if let Some((last, _)) = self.last_operation.take() {
+        if let Some(last) = self.last_operation.take() {
             self.sift(last, &mut List::new(), |message| {
                 match message.operations().any(|it| it.is_in_doubt()) {
                     true => Fate::Discard(Discard::OperationFailed),
@@ -268,15 +277,14 @@ impl SendQueue {
                 }
             });
         }
-        self.last_recalled = None;
+        (self.last_recalled, self.withdrawn) = (None, None);
     }
 
     /// Fails the operations that users had queued before they were slowed. There is no link.
     pub(crate) fn fail_slowed(&mut self, is_slowed: impl Fn(u32) -> bool) {
         self.sift(u64::MAX, &mut List::new(), |message| {
-            let is_untried = message
-                .operations()
-                .any(|it| !it.is_try && !it.is_started());
+            let is_untried =
+                (message.operations().last()).is_some_and(|it| !it.is_try && !it.is_started());
             if !is_untried || !message.user().is_some_and(&is_slowed) {
                 return Fate::Keep;
             }
@@ -304,11 +312,8 @@ impl SendQueue {
             discard(message, Discard::OperationFailed, self.local, self.remote);
             return false;
         }
-        if let Some(user) = message
-            .user()
-            .filter(|_| message.operations().next().is_some())
-        {
-            self.last_operation = self.last_operation.max(Some((message.sequence(), user)));
+        if message.operations().next().is_some() {
+            self.last_operation = self.last_operation.max(Some(message.sequence()));
         }
         true
     }
@@ -353,7 +358,8 @@ impl Store for SendQueue {
     }
 
     fn acknowledge(&mut self, sequence: u64) {
-        self.last_operation.take_if(|(last, _)| *last <= sequence);
+        self.last_operation.take_if(|last| *last <= sequence);
+        self.withdrawn.take_if(|(last, _)| *last <= sequence);
         self.last_recalled.take_if(|last| *last <= sequence);
         // One refund covers a run of messages from one socket.
         let mut earlier = Charge::default();

@@ -127,7 +127,7 @@ impl Socket {
         }
         let result = bytes.and_then(|bytes| self.orphans.adopt(self, bytes));
         if result.is_err() {
-            call.wait_uninterruptible(GRACE_MILLIS, || self.is_acknowledged());
+            self.grant_grace(call, bound);
             self.give_up(Discard::OrphanLimit);
         }
         result.is_ok()
@@ -142,11 +142,22 @@ impl Socket {
         let _ = call.wait(&mut timeout, || self.is_acknowledged().then_some(()));
     }
 
+    /// Waits a moment for messages that are about to be discarded, if their acks can be expected.
+    fn grant_grace(self: &Arc<Self>, call: &Call<'_>, bound: &Binding) {
+        let (account, mut is_expected) = (self.account(), false);
+        (bound.host).for_each_peer(|peer| is_expected |= peer.expects_ack_for(&account));
+        if is_expected && !call.is_in_a_hurry() {
+            call.wait_uninterruptible(GRACE_MILLIS, || self.is_acknowledged());
+        }
+    }
+
     /// Makes the messages independent of the process, and returns the memory that they then hold.
     fn detach_messages(self: &Arc<Self>, call: &Call<'_>, bound: &Binding) -> Result<usize> {
-        let has_regions = !self.holdings.lock().regions.is_empty();
-        if has_regions || self.state.lock().notices.has_operations() {
-            call.wait_uninterruptible(GRACE_MILLIS, || self.is_acknowledged());
+        let state = self.state.lock();
+        let needs_process = state.has_offered || state.notices.has_operations();
+        drop(state);
+        if needs_process {
+            self.grant_grace(call, bound);
         }
 
         let (account, host) = (self.account(), &bound.host);

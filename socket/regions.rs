@@ -62,10 +62,6 @@ pub(super) struct RegionTable {
 }
 
 impl RegionTable {
-    pub(super) fn is_empty(&self) -> bool {
-        self.by_key.is_empty()
-    }
-
     /// The region that has the key of `cookie`, and contains its address.
     fn get(&self, cookie: u64) -> Option<&Held> {
         let held = self.by_key.get(&(cookie as u32))?;

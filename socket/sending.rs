@@ -280,11 +280,24 @@ impl Sending<'_, '_> {
         let is_try = control.has_operations() && self.admit_operation()?;
         let mut extras = KBox::new(Extras::default(), mem::charged()?)?;
         extras.marks.cookie = cookie;
+        if cookie != 0 {
+            self.socket.state.lock().has_offered = true;
+        }
         extras.marks.used_key = control.operations[0].map(|args| args.cookie as u32);
-        for (operation, args) in extras.operations.iter_mut().zip(&control.operations) {
+        // The last operation succeeds only if the one before it has.
+        let last = control.operations.iter().rposition(Option::is_some);
+        for (index, (operation, args)) in extras
+            .operations
+            .iter_mut()
+            .zip(&control.operations)
+            .enumerate()
+        {
             *operation = args
                 .as_ref()
-                .map(|args| self.socket.make_operation(args, is_try))
+                .map(|args| {
+                    self.socket
+                        .make_operation(args, is_try && last == Some(index))
+                })
                 .transpose()?;
         }
 

@@ -27,8 +27,14 @@ impl OperationArgs {
             Local::Vectors { most, .. } if most > MAX_MESSAGE_LEN as u64 => Err(EMSGSIZE),
             Local::Vectors { count: 0, .. } => Err(EINVAL),
             Local::Vectors { count, .. } if count > MAX_VECTORS => Err(EMSGSIZE),
+            // The other side would refuse it, and that would break the link.
+            Local::Word { .. } if self.remote_address() % 8 != 0 => Err(EINVAL),
             _ => Ok(()),
         }
+    }
+
+    fn remote_address(&self) -> u64 {
+        (self.cookie >> 32).wrapping_add(self.offset)
     }
 
     /// The arguments have been [checked](Self::check). May sleep.
@@ -79,7 +85,7 @@ impl Socket {
             verb: args.verb,
             pages: args.pin()?,
             key: args.cookie as u32,
-            address: (args.cookie >> 32).wrapping_add(args.offset),
+            address: args.remote_address(),
         };
         let reports_success = args.flags & flag::NOTIFY_ME != 0;
         let reporting = match self.state.lock().options.reports_failures {

@@ -290,6 +290,14 @@ impl<H: Handler> Connection<H> {
         self.rings().send.stage_flush()
     }
 
+    /// Releases that memory at once, if the QP has never been connected.
+    pub(crate) fn release_if_unconnected(&mut self) {
+        let qp = self.0.wiring.qp.raw.as_ptr();
+        // SAFETY: The QP is valid. Only a ring on siw asks, whose `query_qp` does not sleep.
+        let is_unconnected = || unsafe { ffi::kapi_ib_qp_is_unconnected(qp) };
+        self.rings().send.release_if(is_unconnected);
+    }
+
     /// Whether the request of [`Self::stage_beat`] has yet to complete.
     pub(crate) fn is_beating(&mut self) -> bool {
         self.rings().send.is_beating()

@@ -51,6 +51,8 @@ pub(crate) enum Fault {
     Lost,
     /// The other side does not allow that access with that key.
     Denied,
+    /// The other side found the request invalid, or could not carry it out.
+    Invalid,
     /// The other side sent something that does not fit a receive.
     Unreceivable,
     Other,
@@ -390,6 +392,7 @@ impl Room {
             (false, ffi::IB_WC_SUCCESS) => Outcome::Sent { index },
             (false, ffi::IB_WC_WR_FLUSH_ERR | ffi::IB_WC_RETRY_EXC_ERR) => failed(Fault::Lost),
             (false, ffi::IB_WC_REM_ACCESS_ERR) => failed(Fault::Denied),
+            (false, ffi::IB_WC_REM_INV_REQ_ERR | ffi::IB_WC_REM_OP_ERR) => failed(Fault::Invalid),
             (false, _) => failed(Fault::Other),
         })
     }

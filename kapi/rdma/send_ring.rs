@@ -388,6 +388,19 @@ impl SendRing {
         Ok(())
     }
 
+    /// Releases the memory of freed regions, if `is_unconnected` shows that no read can have begun.
+    pub(super) fn release_if(&mut self, is_unconnected: impl FnOnce() -> bool) {
+        // The period is taken first, so that a read which begins after the question falls into it.
+        if let Some(current) = self
+            .pd
+            .grace()
+            .map(Grace::current)
+            .filter(|_| is_unconnected())
+        {
+            self.period = Some(current);
+        }
+    }
+
     pub(super) fn is_beating(&self) -> bool {
         self.beat.is_some()
     }

@@ -436,6 +436,14 @@ fn atomics() -> Result<()> {
             expected
         );
     }
+    let (atomic, result) = (Atomic::Add(1), memory.span(0, 8));
+    let target = target(cookie, 1, 0);
+    let unaligned = Control::Atomic {
+        target,
+        atomic,
+        result,
+    };
+    fails(user.send_with(b"", &[unaligned], 0), EINVAL);
     converse(&user, &owner)
 }
 

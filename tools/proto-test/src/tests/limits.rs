@@ -37,7 +37,7 @@ fn a_guesser_gets_one_try_a_second() {
             logged += usize::from(throttle.refused(now + 10));
         }
     }
-    assert!((600..=609).contains(&tries), "{tries} tries");
+    assert!((580..=609).contains(&tries), "{tries} tries");
     assert_eq!(logged, 1);
 }
 

@@ -56,6 +56,8 @@ fn only_wholly_sent_messages_are_kept_from_a_new_incarnation() {
     endpoint.enqueue(2, 3, data(5000), false);
     assert_eq!(numbers(&mut endpoint), [0u64; 0], "before their hello");
     control(&mut endpoint, Control::Hello(THEIRS)).unwrap();
+    assert_eq!(numbers(&mut endpoint), [1], "the probe");
+    feed(&mut endpoint, ack(1), 0).unwrap();
     for _ in 0..2 {
         endpoint.transmit().unwrap();
     }
@@ -63,6 +65,8 @@ fn only_wholly_sent_messages_are_kept_from_a_new_incarnation() {
     connect(&mut endpoint);
     control(&mut endpoint, Control::Hello(Incarnation::default())).unwrap();
     assert_eq!(endpoint.pop_in_doubt(), Some(data(1)));
+    assert_eq!(numbers(&mut endpoint), [1], "the probe");
+    feed(&mut endpoint, ack(1), 0).unwrap();
     assert_eq!(numbers(&mut endpoint), [3, 3]);
 }
 
