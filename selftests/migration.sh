@@ -40,7 +40,7 @@ move_the_peer() {
 	seq 3001 3100 >&"$CLIENT"
 	await_line after 3100
 
-	expect_eq "the messages" "$(grep -hv ready "$CASE_TMP"/{before,after})" "$(seq 3100)"
+	expect_count 3100 before after
 	for name in recv_drop_no_sock recv_drop_dead_sock recv_drop_unread; do
 		expect_eq "$name" "$(on_peer rds-selftest --counter "$name")" 0
 	done

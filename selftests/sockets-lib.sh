@@ -7,21 +7,22 @@ source selftests/traffic-lib.sh
 
 readonly HERE=192.0.2.1 THERE=192.0.2.2 PORT=4000
 
-# has_line NAME TEXT: succeed if a socket has printed that line.
-has_line() {
-	[[ $'\n'$(<"$CASE_TMP/$1")$'\n' == *$'\n'"$2"$'\n'* ]]
-}
-
+# await_line NAME TEXT: wait until a server has printed that line.
 await_line() {
-	wait_for 60 "'$2' at $1" has_line "$@"
+	wait_for 60 "'$2' at $1" on_peer grep -qsxF "$2" "/tmp/$1"
 }
 
-# serve NAME: print the messages for the peer's port to a file, with its process in $SERVER.
+# serve NAME: print the messages for the peer's port to /tmp/NAME there, with its process in $SERVER.
 serve() {
-	: >"$CASE_TMP/$1"
-	on_peer rds-cat "$THERE:$PORT" >>"$CASE_TMP/$1" &
+	on_peer rm -f "/tmp/$1"
+	on_peer sh -c "exec rds-cat $THERE:$PORT >/tmp/$1" &
 	SERVER=$!
 	await_line "$1" ready
+}
+
+# expect_count COUNT NAME...: together those servers have had the numbers up to COUNT, once each.
+expect_count() {
+	on_peer bash -ec "cd /tmp; grep -hv ready ${*:2} | cmp - <(seq $1)"
 }
 
 stop_serving() {
@@ -31,7 +32,6 @@ stop_serving() {
 
 # open_client: a socket here that sends each line which is written to $CLIENT.
 open_client() {
-	: >"$CASE_TMP/client"
-	exec {CLIENT}> >(exec rds-cat "$HERE:$PORT" "$THERE:$PORT" >>"$CASE_TMP/client")
-	await_line client ready
+	exec {CLIENT}> >(exec rds-cat "$HERE:$PORT" "$THERE:$PORT" >"$CASE_TMP/client")
+	wait_for 60 "the client" test -s "$CASE_TMP/client"
 }

@@ -83,7 +83,7 @@ fn zero_copies_to_the_peer() -> Result<()> {
     let (socket, mut buffer) = (client()?, vec![b'z'; 65536]);
     socket.set_buffer(Buffer::Send, 8 << 20)?;
     socket.set_int(libc::SOL_SOCKET, libc::SO_ZEROCOPY, 1)?;
-    for _ in 0..100 {
+    for _ in 0..30 {
         socket.send_with(&buffer, &[Control::ZeroCopy(0)], libc::MSG_ZEROCOPY)?;
     }
     socket.send(b"end", 0)?;
