@@ -67,6 +67,8 @@ reasons! {
     Reset = 15, c"reset", "reset by the administrator";
     LocalError = 16, c"local_error", "local error";
     Recalled = 17, c"recalled", "dropped to free the buffers of a closed socket";
+    PortDown = 18, c"port_down", "the local port is down";
+    DeviceFailed = 19, c"device_failed", "the device has had a fatal error";
 }
 
 impl Reason {
@@ -75,8 +77,15 @@ impl Reason {
         use Reason::*;
         matches!(
             self,
-            NoRoute | Unreachable | TimedOut | Silent | NoDevice | AddressMoved | Broken
+            NoRoute | Unreachable | TimedOut | Silent | NoDevice | AddressMoved | Broken | PortDown
         )
+    }
+
+    /// Whether this outage of our own device or port is what is behind `other`.
+    pub(crate) fn explains(self, other: Self) -> bool {
+        use Reason::*;
+        matches!(other, Disconnected | Broken | NoDevice)
+            || (self != DeviceRemoved && matches!(other, NoRoute | Unreachable | TimedOut | Silent))
     }
 }
 

@@ -19,8 +19,8 @@ use crate::{
         module::Queue,
         net::Net,
         rdma::{
-            Atomics, Completions, Connection, Consumer, Device, Event, Handler, Handshake, Id,
-            Removal, Request, Resolved, Shape, Verdict,
+            Completions, Connection, Consumer, Device, DeviceState, Event, Fault, Handler,
+            Handshake, Id, Removal, Request, Resolved, Shape, Verdict,
         },
         work::{Job, Task},
     },
@@ -29,7 +29,7 @@ use crate::{
         connect::{port, Agreement, ConnectData},
         extension::{Offer, MAX_SPAN},
         header::HEADER_LEN,
-        FRAGMENT_LEN,
+        pulse, FRAGMENT_LEN,
     },
     tunables,
 };
@@ -96,7 +96,12 @@ pub(crate) trait Owner: Send + Sync + Sized + 'static {
     fn links(&self) -> &Links;
 
     /// The CM has found our address on `device`, where a link is about to be made. May sleep.
-    fn resolved_to(&self, device: &Device);
+    ///
+    /// Returns the state of the device, unless that cannot be used.
+    fn resolved_to(&self, device: &Device) -> Option<Arc<DeviceState>>;
+
+    /// Whether the other side rejected our last request.
+    fn was_rejected(&self) -> bool;
 
     /// Calls `f` on the link, under the owner's lock.
     fn with_link<R>(&self, agent: &Agent<Self>, f: impl FnOnce(&mut Link<Self>) -> R) -> Option<R>;
@@ -124,7 +129,6 @@ pub(crate) struct Terms {
     /// `None` if we made the request, as then it depends on the reply.
     pub(crate) agreement: Option<Agreement>,
     pub(crate) is_iwarp: bool,
-    pub(crate) atomics: Atomics,
     pub(crate) shape: Shape,
     /// The index of the netdev that had our address.
     pub(crate) netdev: Option<i32>,
@@ -285,9 +289,8 @@ impl<O: Owner> Agent<O> {
         let (local, remote) = self.owner.addresses();
         let (shape, is_iwarp) = (shape_for(id.device()), id.device().is_iwarp());
         let netdev = self.owner.net().netdev_with(local.with_port(0));
-        let atomics = id.device().limits().atomics;
-        self.owner.resolved_to(id.device());
-        let context = self.owner.devices().context(id.device())?;
+        let state = self.owner.resolved_to(id.device()).ok_or(ENODEV)?;
+        let context = self.owner.devices().context(id.device(), state)?;
         let room = context.reserve(shape.completions())?;
         let (mut connection, handshake) = Connection::new(id, self.clone(), context, room, &shape)?;
 
@@ -301,6 +304,7 @@ impl<O: Owner> Agent<O> {
                 let credit = if uses_credits { receives.into() } else { 0 };
                 ConnectData::request(local.ip(), remote.ip(), self.owner.tos(), credit)
                     .offering(offer)
+                    .after_rejection(self.owner.was_rejected())
             }
         };
         let agreement = request.map(|request| ours.agreement(&request));
@@ -311,7 +315,6 @@ impl<O: Owner> Agent<O> {
             ours,
             agreement,
             is_iwarp,
-            atomics,
             shape,
             netdev,
         };
@@ -340,16 +343,19 @@ impl<O: Owner> Agent<O> {
 /// The rings of a link on `device`.
 fn shape_for(device: &Device) -> Shape {
     let limits = device.limits();
-    let most = MAX_SLOTS.min(limits.queue_depth.min(limits.cq_depth / 2) as usize);
+    // The two markers of a drain complete into the CQ too.
+    let per_queue = limits.cq_depth.saturating_sub(2) / 2;
+    let most = MAX_SLOTS.min(limits.queue_depth.min(per_queue) as usize);
     let slots = |wanted: usize| wanted.max(MIN_SLOTS).min(most) as u16;
     Shape {
         sends: slots(tunables::SENDS.get()),
         receives: slots(tunables::RECEIVES.get()),
-        span: (limits.sges.saturating_sub(2) as usize).clamp(1, MAX_SPAN) as u8,
+        span: Shape::max_span(device).min(MAX_SPAN as u8),
         signal_every: tunables::UNSIGNALED.get() as u16,
         copy_len: COPY_LEN,
         head_len: HEADER_LEN,
         body_len: FRAGMENT_LEN,
+        ack_timeout: pulse::ack_timeout(tunables::peer_timeout()),
     }
 }
 
@@ -386,5 +392,9 @@ impl<O: Owner> Handler for Agent<O> {
 impl<O: Owner> Consumer for Agent<O> {
     fn completed(&self, completions: &mut Completions<'_>) {
         O::completed(&self.owner, self, completions);
+    }
+
+    fn failed(&self) {
+        self.close(Fault::Lost.into());
     }
 }

@@ -2,21 +2,22 @@
 
 //! What all links and regions on one device share: the PD with its DMA key, and the CQs with their tasklets.
 
+mod table;
+
+pub(crate) use table::DeviceTable;
+
 use crate::kapi::{
     mem,
-    rdma::{Cq, Device, Pd, Room},
+    rdma::{Cq, Device, DeviceState, Pd, Room},
     shared::{Shared, Weak},
 };
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Mutex},
+    sync::{new_mutex, Arc, Mutex},
 };
 
 /// The entries of a CQ, if the device allows as many. A CQ cannot grow, so a full one gets company.
 const CQ_DEPTH: u32 = 4095;
-
-/// The most links on one CQ.
-const CQ_SEATS: usize = 32;
 
 /// A counted reference to a device's context, which is destroyed with the last one.
 pub(crate) type ContextRef = Shared<Context>;
@@ -28,10 +29,10 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    fn new(device: &Device) -> Result<Self> {
+    fn new(device: &Device, state: Arc<DeviceState>) -> Result<Self> {
         Ok(Self {
             cqs: KBox::pin_init(new_mutex!(KVec::new()), mem::sleeping()?)?,
-            pd: Pd::new(device)?,
+            pd: Pd::new(device, state)?,
         })
     }
 
@@ -45,18 +46,26 @@ impl Context {
     pub(crate) fn reserve(&self, completions: u32) -> Result<Room> {
         let limits = self.pd.device().limits();
         let mut cqs = self.cqs.lock();
+        cqs.retain(|cq| !cq.has_failed());
         let count = u32::try_from(cqs.len())?;
-        let room = cqs
-            .iter()
-            .max_by_key(|cq| cq.unreserved())
-            .filter(|cq| cq.is_unused() || count >= limits.vectors)
-            .and_then(|cq| cq.reserve(completions));
-        if let Some(room) = room {
+        let emptiest = cqs.iter().max_by_key(|cq| cq.unreserved());
+        let shared = emptiest.filter(|cq| cq.is_unused() || count >= limits.vectors);
+        if let Some(room) = shared.and_then(|cq| cq.reserve(completions)) {
             return Ok(room);
         }
 
         let depth = CQ_DEPTH.max(completions).min(limits.cq_depth);
-        let cq = Cq::new(&self.pd, depth, CQ_SEATS, count % limits.vectors)?;
+        let vector = count % limits.vectors;
+        let cq = match Cq::new(&self.pd, depth, vector) {
+            // A driver may get an interrupt only when its vector is first used, and find none left.
+            Err(error) if vector != 0 && error != ENOMEM => {
+                if let Some(room) = emptiest.and_then(|cq| cq.reserve(completions)) {
+                    return Ok(room);
+                }
+                Cq::new(&self.pd, depth, 0)?
+            }
+            result => result?,
+        };
         cqs.push(cq.clone(), mem::sleeping()?)?;
         cq.reserve(completions).ok_or(ENOSPC)
     }
@@ -77,7 +86,7 @@ impl Devices {
     }
 
     /// The context of `device`, made now if no link has one. May sleep.
-    pub(crate) fn context(&self, device: &Device) -> Result<ContextRef> {
+    pub(crate) fn context(&self, device: &Device, state: Arc<DeviceState>) -> Result<ContextRef> {
         let mut contexts = self.contexts.lock();
         contexts.retain(|context| !context.is_dead());
         let mut live = contexts.iter().filter_map(Weak::upgrade);
@@ -85,7 +94,7 @@ impl Devices {
             return Ok(context);
         }
 
-        let context = Shared::new(Context::new(device)?)?;
+        let context = Shared::new(Context::new(device, state)?)?;
         contexts.push(Shared::downgrade(&context), mem::sleeping()?)?;
         Ok(context)
     }

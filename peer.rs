@@ -31,7 +31,7 @@ use crate::{
         self,
         lock::{new_bh_lock, BhLock},
         mem,
-        rdma::{DeviceName, Request},
+        rdma::{DeviceKey, Request},
         work::Job,
     },
     message::Message,
@@ -233,10 +233,18 @@ impl Peer {
         is_kept
     }
 
-    /// Notes the removal of the device with this name, if that is its own. The CM closes the link.
-    pub(crate) fn device_leaving(&self, name: &DeviceName) {
-        let history = &mut self.state.lock().history;
-        history.is_device_gone |= history.device == *name;
+    /// Takes note that `port` of `device`, or all of that, is out of use, if its last link was there.
+    pub(crate) fn note_outage(self: &Arc<Self>, device: DeviceKey, port: Option<u32>, why: Reason) {
+        let state = &mut *self.state.lock();
+        let is_ours = |(key, ours)| key == device && port.is_none_or(|port| port == ours);
+        if !state.history.port.is_some_and(is_ours) {
+            return;
+        }
+        state.history.outage = Some(why);
+        // On a removal the CM's event closes the link, as only that may give up the id.
+        if why != Reason::DeviceRemoved && state.link.as_mut().and_then(Link::wired).is_some() {
+            self.lose(state, why.into());
+        }
     }
 
     /// Drops its link if that may still use pages which a closing socket has recalled.
@@ -247,16 +255,25 @@ impl Peer {
         }
     }
 
-    /// Has its link release the memory of freed regions, once it cannot be reading that any more.
+    /// Has its link release the memory of freed regions, once it cannot be reading that. May sleep.
     pub(crate) fn flush_reads(self: &Arc<Self>) {
-        let state = &mut *self.state.lock();
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
         let Some((connection, _)) = state.link.as_mut().and_then(Link::wired) else {
             return;
         };
-        if !state.session.is_up() {
-            connection.release_if_unconnected();
-        } else if let Err(error) = connection.stage_flush().and_then(|()| connection.post()) {
-            self.lose(state, error.into());
+        if state.session.is_up() {
+            if let Err(error) = connection.stage_flush().and_then(|()| connection.post()) {
+                self.lose(state, error.into());
+            }
+            return;
+        }
+        let query = connection.query();
+        drop(guard);
+        if let Some(answer) = query.and_then(|query| query.ask()) {
+            if let Some((connection, _)) = self.state.lock().link.as_mut().and_then(Link::wired) {
+                connection.release(answer);
+            }
         }
     }
 
@@ -287,7 +304,7 @@ impl Peer {
     pub(crate) fn review(self: &Arc<Self>, path_changed: bool) {
         let mut state = self.state.lock();
         if path_changed {
-            state.history.is_device_gone = false;
+            state.history.outage = None;
             state.dialer.path_changed(self.host.now());
         }
         if state.link.is_none() && !state.forgotten {

@@ -52,8 +52,6 @@ pub(crate) struct Registered {
 }
 
 struct Table {
-    /// The devices that are not being removed.
-    devices: KVec<DeviceKey>,
     live: RBTree<u64, Registered>,
     last_serial: u64,
 }
@@ -71,7 +69,6 @@ pub(crate) struct Regions {
 impl Regions {
     pub(crate) fn new(limit: u32) -> Result<Arc<Self>> {
         let table = Table {
-            devices: KVec::with_capacity(16, mem::sleeping()?)?,
             live: RBTree::new(),
             last_serial: 0,
         };
@@ -99,21 +96,9 @@ impl Regions {
         Ok(place)
     }
 
-    pub(crate) fn device_added(&self, device: &Device) {
-        let devices = &mut self.table.lock().devices;
-        let added = devices
-            .push_within_capacity(device.key())
-            .or_else(|_| -> Result { Ok(devices.push(device.key(), mem::sleeping()?)?) });
-        if added.is_err() {
-            pr_err!("no memory to note a device, which will have no regions\n");
-        }
-    }
-
-    /// Revokes the regions of `device`, and refuses new ones. Waits for nothing but the driver.
-    pub(crate) fn device_leaving(&self, device: &Device) {
-        let mut table = self.table.lock();
-        table.devices.retain(|key| *key != device.key());
-        table.revoke(|region| region.mr.pd().device().is(device));
+    /// Revokes the regions of `device`, which has failed or is going. Waits for nothing but the driver.
+    pub(crate) fn revoke_all(&self, device: &Device) {
+        (self.table.lock()).revoke(|region| region.mr.pd().device().is(device));
     }
 
     /// Notes that `address` is now on `device`, and revokes its regions on any other. May sleep.
@@ -134,22 +119,13 @@ impl Table {
             cursor = if is_chosen(at.current().1) {
                 // That goes on with the next, or at the end with the one before.
                 let (next, node) = at.remove_current();
-                let _ = node.to_key_value().1.revoke();
+                let _ = node.to_key_value().1.mr.revoke();
                 Counter::RegionRevoked.count();
                 next
             } else {
                 at.move_next()
             };
         }
-    }
-}
-
-impl Registered {
-    /// Closes the region, or says in the log that it could not. Sleeps.
-    fn revoke(self) -> Result {
-        self.mr.revoke().inspect_err(|error| {
-            kapi::warn_limited(format_args!("cannot close a region: {error:?}"));
-        })
     }
 }
 
@@ -161,12 +137,12 @@ impl Place {
     ///
     /// # Errors
     ///
-    /// `ENODEV` if its device is being removed, and `EAGAIN` if its address has left that device.
+    /// `ENODEV` if its device has failed or is being removed, and `EAGAIN` if its address has left that device.
     pub(crate) fn fill(self, registered: Registered, pages: usize) -> Result<Region> {
         let node = RBTreeNodeReservation::new(mem::charged()?)?;
         let cookie = u64::from(registered.mr.key()) | registered.mr.address() << 32;
         let mut table = self.0.table.lock();
-        if !table.devices.contains(&registered.mr.pd().device().key()) {
+        if !registered.mr.pd().state().is_present() {
             return Err(ENODEV);
         }
         if !registered.address.is(registered.mr.pd().device()) {
@@ -219,13 +195,13 @@ impl Region {
     /// Closes it, unless it is closed or revoked already. Sleeps.
     pub(crate) fn close(&self) -> Result {
         let registered = self.place.0.table.lock().live.remove(&self.serial);
-        registered.map_or(Ok(()), Registered::revoke)
+        registered.map_or(Ok(()), |registered| registered.mr.revoke())
     }
 
-    /// Shows the CPU what the other side has written.
-    pub(crate) fn refresh(&self) {
+    /// Shows the process and the other side each other's writes, if the device needs that. Sleeps.
+    pub(crate) fn sync(&self) {
         if let Some(registered) = self.place.0.table.lock().live.get(&self.serial) {
-            registered.mr.refresh();
+            registered.mr.sync();
         }
     }
 }

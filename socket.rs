@@ -31,7 +31,6 @@ use crate::{
         lock::{new_bh_lock, BhLock},
         mem,
         net::{self, Net},
-        rdma,
         socket::{abi, Call, OptionValue, Protocol, RecvMsg, SendMsg, Sock},
         work::Job,
     },
@@ -44,7 +43,7 @@ use core::net::SocketAddr;
 use kernel::{
     list::List,
     prelude::*,
-    sync::{new_mutex, Arc, Mutex, SetOnce, UniqueArc},
+    sync::{atomic::AtomicFlag, new_mutex, Arc, Mutex, SetOnce, UniqueArc},
 };
 use namespace::Namespace;
 use notices::Notices;
@@ -64,6 +63,8 @@ pub(crate) struct Socket {
     /// The user who opened it.
     user: u32,
     bound: SetOnce<Binding>,
+    /// Whether it has had a region that [needs a sync](crate::kapi::rdma::Mr::needs_sync).
+    syncs_regions: AtomicFlag,
     /// Also held while binding.
     #[pin]
     holdings: Mutex<Holdings>,
@@ -191,6 +192,7 @@ impl Protocol for Socket {
             orphans: service.orphans.clone(),
             user: kapi::current_user(),
             bound: SetOnce::new(),
+            syncs_regions: AtomicFlag::new(false),
             holdings <- new_mutex!(holdings, "rds_ib_rs::Socket::holdings"),
             state <- new_bh_lock!(state, c"rds_ib_rs::Socket"),
         });
@@ -216,7 +218,7 @@ impl Protocol for Socket {
             return Err(EINVAL);
         }
         let (directory, is_loopback) = (&this.namespace.directory, name.address.ip().is_loopback());
-        if !is_loopback && rdma::has_device(&directory.net, name.into())? {
+        if !is_loopback && directory.has_device(name.address)? {
             this.namespace.listen()?;
         } else if holdings.insists_on_rdma {
             return Err(ENOPROTOOPT);

@@ -112,6 +112,7 @@ counters! {
     "conn_silent" => Silent,
     "recv_drop_unread" => Unread,
     "recv_behind_refused" => BehindRefused,
+    "recv_drop_too_long" => TooLong,
     "send_drop_cancelled" => Cancelled,
     "send_drop_op_failed" => DroppedWithOperation,
     "send_drop_peer_restarted" => DroppedForRestart,

@@ -90,7 +90,7 @@ unsafe impl Allocator for Buffers {
         layout: Layout,
         old_layout: Layout,
         flags: Flags,
-        _node: NumaNode,
+        node: NumaNode,
     ) -> Result<NonNull<[u8]>, AllocError> {
         let raw = match (old.filter(|_| old_layout.size() != 0), layout.size()) {
             (old, 0) => {
@@ -105,11 +105,13 @@ unsafe impl Allocator for Buffers {
                     usize::BITS - ((len.max(layout.align()) - 1) / SHORTEST).leading_zeros();
                 let cache = CACHES.get(class as usize).ok_or(AllocError)?.load(Relaxed);
                 let cache = NonNull::new(cache).ok_or(AllocError)?;
-                // SAFETY: The cache is not destroyed meanwhile, and `Flags` has nothing but a `gfp_t`.
+                // SAFETY: The cache is not destroyed meanwhile. `Flags` has nothing but a `gfp_t`, and
+                // `NumaNode` nothing but the number of a node or `NUMA_NO_NODE`.
                 unsafe {
                     ffi::kapi_kmem_cache_alloc(
                         cache.as_ptr(),
                         core::mem::transmute::<Flags, u32>(flags),
+                        core::mem::transmute::<NumaNode, c_int>(node),
                     )
                 }
                 .cast()
@@ -126,8 +128,14 @@ unsafe impl Allocator for Buffers {
 /// [`ByteBuf::with_capacity`], which is not inlined and would cost more than the allocation.
 #[inline]
 pub(crate) fn with_capacity(len: usize, flags: Flags) -> Result<ByteBuf> {
+    on_node(len, flags, NumaNode::NO_NODE)
+}
+
+/// The same, on `node` if that has memory to spare.
+#[inline]
+pub(super) fn on_node(len: usize, flags: Flags, node: NumaNode) -> Result<ByteBuf> {
     let layout = Layout::array::<u8>(len).map_err(|_| ENOMEM)?;
-    let start = Buffers::alloc(layout, flags, NumaNode::NO_NODE)?;
+    let start = Buffers::alloc(layout, flags, node)?;
     // SAFETY: It came from `Buffers`, for `len` bytes, which `layout` shows not to be too many.
     Ok(unsafe { ByteBuf::from_raw_parts(start.as_ptr().cast(), 0, len) })
 }

@@ -8,7 +8,11 @@ use super::{
     shared::{Shared, Vacant},
 };
 use core::ptr;
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::atomic::{AtomicFlag, Relaxed},
+};
 
 /// How many pages are pinned in one call.
 const BATCH: usize = 32;
@@ -91,6 +95,8 @@ impl Piece {
 struct Pins {
     pieces: KVVec<Piece>,
     is_writable: bool,
+    /// A device may use the pages for ever, so they are never unpinned.
+    is_leaked: AtomicFlag,
 }
 
 // SAFETY: A page may be unpinned by any thread.
@@ -140,6 +146,9 @@ impl Pins {
 
 impl Drop for Pins {
     fn drop(&mut self) {
+        if self.is_leaked.load(Relaxed) {
+            return;
+        }
         for piece in self.pieces.iter_mut() {
             // SAFETY: By the invariant we own this pin.
             unsafe { ffi::unpin_user_pages_dirty_lock(&mut piece.page, 1, self.is_writable) };
@@ -207,6 +216,7 @@ impl UserPages {
         let mut pins = Pins {
             pieces: KVVec::with_capacity(count, mem::charged()?)?,
             is_writable: access != Access::Read,
+            is_leaked: AtomicFlag::new(false),
         };
         let flags = match access {
             Access::Read => 0,
@@ -240,6 +250,11 @@ impl UserPages {
                 out.inc_len(piece.len());
             }
         }
+    }
+
+    /// Keeps the pages pinned for ever, for a device that could not be stopped.
+    pub(super) fn leak(&self) {
+        self.pins.is_leaked.store(true, Relaxed);
     }
 
     pub(super) fn is_writable(&self) -> bool {

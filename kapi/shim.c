@@ -38,9 +38,11 @@ bool kapi_want_init_on_free(void)
 	return want_init_on_free();
 }
 
-void *kapi_kmem_cache_alloc(struct kmem_cache *cache, gfp_t flags)
+void *kapi_kmem_cache_alloc(struct kmem_cache *cache, gfp_t flags, int node)
 {
-	return kmem_cache_alloc(cache, flags);
+	if (node == NUMA_NO_NODE)
+		return kmem_cache_alloc(cache, flags);
+	return kmem_cache_alloc_node(cache, flags, node);
 }
 
 void kapi_spin_lock_bh(spinlock_t *lock)
@@ -195,6 +197,16 @@ uid_t kapi_current_user(void)
 	return __kuid_val(uid);
 }
 
+bool kapi_try_module_get(void)
+{
+	return try_module_get(THIS_MODULE);
+}
+
+void kapi_module_put(void)
+{
+	module_put(THIS_MODULE);
+}
+
 unsigned long kapi_totalram_pages(void)
 {
 	return totalram_pages();
@@ -311,25 +323,53 @@ enum rdma_driver_id kapi_ib_device_driver_id(const struct ib_device *device)
 	return device->ops.driver_id;
 }
 
+int kapi_ibdev_to_node(struct ib_device *device)
+{
+	return ibdev_to_node(device);
+}
+
+unsigned int kapi_ib_device_local_cpus(struct ib_device *device)
+{
+	int node = ibdev_to_node(device);
+
+	return node == NUMA_NO_NODE ? 0 : nr_cpus_node(node);
+}
+
+void kapi_ib_register_event_handler(struct ib_event_handler *handler, struct ib_device *device,
+				    void (*call)(struct ib_event_handler *, struct ib_event *))
+{
+	INIT_IB_EVENT_HANDLER(handler, device, call);
+	ib_register_event_handler(handler);
+}
+
 struct ib_pd *kapi_ib_alloc_pd(struct ib_device *device)
 {
 	return ib_alloc_pd(device, 0);
 }
 
-void kapi_ib_dealloc_pd(struct ib_pd *pd)
+void kapi_ib_dealloc_unused_pd(struct ib_pd *pd)
 {
-	ib_dealloc_pd(pd);
+	if (!atomic_read(&pd->usecnt))
+		ib_dealloc_pd_user(pd, NULL);
 }
 
 struct ib_cq *kapi_ib_create_cq(struct ib_device *device, ib_comp_handler handler,
-				void *context, const struct ib_cq_init_attr *attr)
+				void (*on_event)(struct ib_event *, void *), void *context,
+				const struct ib_cq_init_attr *attr)
 {
-	return ib_create_cq(device, handler, NULL, context, attr);
+	return ib_create_cq(device, handler, on_event, context, attr);
 }
 
-void kapi_ib_destroy_cq(struct ib_cq *cq)
+void *kapi_ib_cq_context(const struct ib_cq *cq)
 {
-	ib_destroy_cq(cq);
+	return READ_ONCE(cq->cq_context);
+}
+
+/* Drivers call a completion handler in an interrupt, or with bottom halves disabled. */
+void kapi_ib_cq_clear_context(struct ib_cq *cq)
+{
+	WRITE_ONCE(cq->cq_context, NULL);
+	synchronize_rcu();
 }
 
 int kapi_ib_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc)
@@ -342,6 +382,48 @@ int kapi_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 	return ib_req_notify_cq(cq, flags);
 }
 
+struct ib_cq *kapi_ib_qp_cq(const struct ib_qp *qp)
+{
+	return qp->send_cq;
+}
+
+int kapi_ib_qp_set_error(struct ib_qp *qp)
+{
+	struct ib_qp_attr attr = { .qp_state = IB_QPS_ERR };
+
+	return ib_modify_qp(qp, &attr, IB_QP_STATE);
+}
+
+int kapi_ib_post_empty_write(struct ib_qp *qp, u64 id)
+{
+	struct ib_rdma_wr request = {
+		.wr = { .wr_id = id, .opcode = IB_WR_RDMA_WRITE, .send_flags = IB_SEND_SIGNALED },
+	};
+
+	return ib_post_send(qp, &request.wr, NULL);
+}
+
+int kapi_ib_post_empty_recv(struct ib_qp *qp, u64 id)
+{
+	struct ib_recv_wr request = { .wr_id = id };
+
+	return ib_post_recv(qp, &request, NULL);
+}
+
+/* rdma_destroy_qp() has no result, but a QP that has survived it is still a tracked resource. */
+bool kapi_rdma_destroy_qp_checked(struct rdma_cm_id *id)
+{
+	struct rdma_restrack_entry *ours = &id->qp->res, *found;
+	u32 number = ours->id;
+
+	rdma_destroy_qp(id);
+	found = rdma_restrack_get_byid(id->device, RDMA_RESTRACK_QP, number);
+	if (IS_ERR(found))
+		return true;
+	rdma_restrack_put(found);
+	return found != ours;
+}
+
 bool kapi_ib_qp_is_unconnected(struct ib_qp *qp)
 {
 	struct ib_qp_init_attr init;
@@ -350,9 +432,10 @@ bool kapi_ib_qp_is_unconnected(struct ib_qp *qp)
 	return !ib_query_qp(qp, &attr, IB_QP_STATE, &init) && attr.qp_state < IB_QPS_RTS;
 }
 
-int kapi_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
+int kapi_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
+		      const struct ib_send_wr **refused)
 {
-	return ib_post_send(qp, wr, NULL);
+	return ib_post_send(qp, wr, refused);
 }
 
 int kapi_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)
@@ -396,6 +479,17 @@ void kapi_ib_dma_unmap_page(struct ib_device *device, u64 addr, size_t len,
 			    enum dma_data_direction direction)
 {
 	ib_dma_unmap_page(device, addr, len, direction);
+}
+
+bool kapi_ib_dma_need_sync(struct ib_device *device, u64 addr)
+{
+	return !ib_uses_virt_dma(device) && dma_need_sync(device->dma_device, addr);
+}
+
+void kapi_ib_dma_unmap_page_unsynced(struct ib_device *device, u64 addr, size_t len,
+				     enum dma_data_direction direction)
+{
+	dma_unmap_page_attrs(device->dma_device, addr, len, direction, DMA_ATTR_SKIP_CPU_SYNC);
 }
 
 int kapi_dma_get_cache_alignment(void)

@@ -13,6 +13,7 @@
 #include <linux/interrupt.h>
 #include <linux/ipv6.h>
 #include <linux/mm.h>
+#include <linux/module.h>
 #include <linux/net.h>
 #include <linux/poll.h>
 #include <linux/random.h>
@@ -65,7 +66,7 @@ bool kapi_ratelimit_quietly(void);
 struct kmem_cache *kapi_create_buffer_cache(const char *name, unsigned int len, unsigned int align,
 					    void (*ctor)(void *));
 bool kapi_want_init_on_free(void);
-void *kapi_kmem_cache_alloc(struct kmem_cache *cache, gfp_t flags);
+void *kapi_kmem_cache_alloc(struct kmem_cache *cache, gfp_t flags, int node);
 
 void kapi_spin_lock_bh(spinlock_t *lock);
 bool kapi_spin_trylock_bh(spinlock_t *lock);
@@ -97,6 +98,8 @@ int kapi_ifindex_with_ipv4(struct net *net, __be32 address);
 int kapi_ifindex_with_ipv6(struct net *net, const u8 *address, int scope);
 
 uid_t kapi_current_user(void);
+bool kapi_try_module_get(void);
+void kapi_module_put(void);
 unsigned long kapi_totalram_pages(void);
 unsigned int kapi_current_flags(void);
 s64 kapi_ktime_get_real(void);
@@ -125,15 +128,27 @@ struct rdma_cm_id *kapi_rdma_create_rc_id(struct net *net, rdma_cm_event_handler
 bool kapi_ib_device_try_get(struct ib_device *device);
 void kapi_ib_device_name(const struct ib_device *device, char *name);
 enum rdma_driver_id kapi_ib_device_driver_id(const struct ib_device *device);
+int kapi_ibdev_to_node(struct ib_device *device);
+unsigned int kapi_ib_device_local_cpus(struct ib_device *device);
+void kapi_ib_register_event_handler(struct ib_event_handler *handler, struct ib_device *device,
+				    void (*call)(struct ib_event_handler *, struct ib_event *));
 struct ib_pd *kapi_ib_alloc_pd(struct ib_device *device);
-void kapi_ib_dealloc_pd(struct ib_pd *pd);
+void kapi_ib_dealloc_unused_pd(struct ib_pd *pd);
 struct ib_cq *kapi_ib_create_cq(struct ib_device *device, ib_comp_handler handler,
-				void *context, const struct ib_cq_init_attr *attr);
-void kapi_ib_destroy_cq(struct ib_cq *cq);
+				void (*on_event)(struct ib_event *, void *), void *context,
+				const struct ib_cq_init_attr *attr);
+void *kapi_ib_cq_context(const struct ib_cq *cq);
+void kapi_ib_cq_clear_context(struct ib_cq *cq);
 int kapi_ib_poll_cq(struct ib_cq *cq, int count, struct ib_wc *wc);
 int kapi_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags);
+struct ib_cq *kapi_ib_qp_cq(const struct ib_qp *qp);
+int kapi_ib_qp_set_error(struct ib_qp *qp);
+int kapi_ib_post_empty_write(struct ib_qp *qp, u64 id);
+int kapi_ib_post_empty_recv(struct ib_qp *qp, u64 id);
+bool kapi_rdma_destroy_qp_checked(struct rdma_cm_id *id);
 bool kapi_ib_qp_is_unconnected(struct ib_qp *qp);
-int kapi_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr);
+int kapi_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
+		      const struct ib_send_wr **refused);
 int kapi_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr);
 int kapi_ib_dereg_mr(struct ib_mr *mr);
 void kapi_ib_update_fast_reg_key(struct ib_mr *mr, u8 key);
@@ -145,6 +160,9 @@ u64 kapi_ib_dma_map_page(struct ib_device *device, struct page *page, unsigned l
 			 size_t len, enum dma_data_direction direction);
 void kapi_ib_dma_unmap_page(struct ib_device *device, u64 addr, size_t len,
 			    enum dma_data_direction direction);
+bool kapi_ib_dma_need_sync(struct ib_device *device, u64 addr);
+void kapi_ib_dma_unmap_page_unsynced(struct ib_device *device, u64 addr, size_t len,
+				     enum dma_data_direction direction);
 int kapi_dma_get_cache_alignment(void);
 u64 kapi_ib_dma_map_single(struct ib_device *device, void *cpu, size_t len,
 			   enum dma_data_direction direction);

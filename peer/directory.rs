@@ -5,13 +5,13 @@
 use super::{history::Idle, ports::PortNode, throttles::Throttles, History, Host, Key, Port};
 use crate::{
     address::{Address, Name},
-    device::Devices,
+    device::{DeviceTable, Devices},
     kapi::{
         self,
         errno::ENETDOWN,
         mem,
         net::Net,
-        rdma::{Acceptor, Request},
+        rdma::{self, Acceptor, Request},
     },
     message::Message,
     proto::{
@@ -38,6 +38,8 @@ use kernel::{
 pub(crate) struct Common {
     #[pin]
     pub(crate) throttles: Throttles,
+    #[pin]
+    pub(crate) devices: DeviceTable,
     pub(crate) regions: Arc<Regions>,
     /// The congestion map that marks no port.
     pub(super) empty_map: Arc<Message>,
@@ -50,6 +52,7 @@ impl Common {
     pub(crate) fn new(max_peers: u32, max_regions: u32) -> Result<Arc<Self>> {
         let common = try_pin_init!(Self {
             throttles <- Throttles::new(),
+            devices <- DeviceTable::new(),
             regions: Regions::new(max_regions)?,
             empty_map: Message::map(&[0; MAP_LEN])?,
             loaded: Instant::now(),
@@ -125,6 +128,12 @@ impl Directory {
             tombstones <- new_mutex!(tombstones, "rds_ib_rs::Directory::tombstones"),
         });
         Arc::pin_init(directory, mem::charged()?)
+    }
+
+    /// Whether `address` is on an RDMA device that can be used. Sleeps.
+    pub(crate) fn has_device(&self, address: Address) -> Result<bool> {
+        let device = rdma::device_of(&self.net, address.with_port(0))?;
+        Ok(device.is_some_and(|key| self.common.devices.usable(key).is_some()))
     }
 
     /// Binds `name`, or any free port if its own is 0. Returns the host and the port. May sleep.

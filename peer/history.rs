@@ -6,7 +6,11 @@ use super::Key;
 use crate::{
     address::Address,
     cause::{Cause, Reason},
-    kapi::{self, hooks, rdma::DeviceName, trace},
+    kapi::{
+        self, hooks,
+        rdma::{DeviceKey, DeviceName},
+        trace,
+    },
     proto::{dial::Millis, notice::Notice},
 };
 use core::fmt;
@@ -50,8 +54,10 @@ pub(crate) struct History {
     /// How many links have come up.
     pub(crate) links: u64,
     pub(crate) device: DeviceName,
-    /// Whether that has been removed, and none has come since.
-    pub(super) is_device_gone: bool,
+    /// That device, and the number of the port.
+    pub(super) port: Option<(DeviceKey, u32)>,
+    /// Why that port is out of use, if no path has come since.
+    pub(super) outage: Option<Reason>,
     notice: Notice,
 }
 
@@ -67,7 +73,8 @@ impl History {
             failed_attempts: 0,
             links: 0,
             device: [0; size_of::<DeviceName>()],
-            is_device_gone: false,
+            port: None,
+            outage: None,
             notice: Notice::default(),
         }
     }
@@ -93,22 +100,18 @@ impl History {
             ));
         }
         (self.is_up, self.since, self.failed_attempts) = (true, now, 0);
-        self.is_device_gone = false;
+        self.outage = None;
         self.links += 1;
     }
 
     /// The link, or the attempt, has ended.
     pub(super) fn failed(&mut self, mut cause: Cause, now: Millis) {
-        // A link may break before it is told of the removal, and then every attempt fails.
-        let reason = cause.reason();
-        self.is_device_gone |= reason == Reason::DeviceRemoved;
-        if self.is_device_gone
-            && matches!(
-                reason,
-                Reason::Disconnected | Reason::Broken | Reason::NoDevice
-            )
-        {
-            cause = Reason::DeviceRemoved.into();
+        // A link may break before it is told of the outage, and then every attempt fails.
+        if cause.reason() == Reason::DeviceRemoved {
+            self.outage = Some(Reason::DeviceRemoved);
+        }
+        if let Some(outage) = self.outage.filter(|it| it.explains(cause.reason())) {
+            cause = outage.into();
         }
         self.failure = Some((cause, now));
         hooks::note(format_args!("{}: down, {cause}", self.ends));

@@ -10,11 +10,11 @@ use crate::{
     device::Devices,
     discard::Discard,
     kapi::{
-        mem,
+        self, mem,
         net::Net,
-        rdma::{Atomics, Completions, Device, Received},
+        rdma::{Completions, Device, DeviceState, Received},
     },
-    message::{Blank, Draft},
+    message::{Blank, Draft, Extras},
     proto::{
         congestion,
         connect::{Agreement, ConnectData},
@@ -60,9 +60,15 @@ impl Owner for Peer {
         &self.links
     }
 
-    fn resolved_to(&self, device: &Device) {
-        let regions = &self.host.directory.common.regions;
-        regions.address_resolved(&self.host.device, device);
+    fn resolved_to(&self, device: &Device) -> Option<Arc<DeviceState>> {
+        let common = &self.host.directory.common;
+        common.regions.address_resolved(&self.host.device, device);
+        common.devices.usable(device.key())
+    }
+
+    fn was_rejected(&self) -> bool {
+        let history = &self.state.lock().history;
+        history.failed_attempts != 0 && history.last_reason() == Some(Reason::Rejected)
     }
 
     fn with_link<R>(&self, agent: &Agent<Self>, f: impl FnOnce(&mut Link<Self>) -> R) -> Option<R> {
@@ -78,6 +84,7 @@ impl Owner for Peer {
         };
         let now = this.host.now();
         state.history.device = connection.device().name();
+        state.history.port = Some((connection.device().key(), connection.port()));
         state.dialer.requesting(now);
         state.scout.restart(now);
         this.set_timer(state, now);
@@ -90,7 +97,7 @@ impl Owner for Peer {
         let Some((connection, terms)) = link.and_then(Link::wired) else {
             return;
         };
-        let (is_iwarp, atomics) = (terms.is_iwarp, terms.atomics);
+        let (is_iwarp, device) = (terms.is_iwarp, connection.home().pd().state().clone());
         let agreement = match terms.agreement {
             // On iWARP the side that accepted may not send first.
             Some(_) if is_iwarp || state.session.is_up() => return,
@@ -106,7 +113,7 @@ impl Owner for Peer {
                 }),
         };
         match agreement {
-            Ok(agreement) => this.bring_up(state, agreement, atomics),
+            Ok(agreement) => this.bring_up(state, agreement, device),
             Err(cause) => return drop(this.lose(state, cause)),
         }
         if is_iwarp {
@@ -143,9 +150,14 @@ impl Owner for Peer {
 
 impl Peer {
     #[cold]
-    fn bring_up(self: &Arc<Self>, state: &mut State, agreement: Agreement, atomics: Atomics) {
+    fn bring_up(
+        self: &Arc<Self>,
+        state: &mut State,
+        agreement: Agreement,
+        device: Arc<DeviceState>,
+    ) {
         state.session.established(agreement, &mut state.queue);
-        state.queue.atomics = atomics;
+        state.queue.device = Some(device);
         self.tell_waiters(state);
         let now = self.host.now();
         state.dialer.established(now);
@@ -168,14 +180,15 @@ impl Peer {
         // On iWARP a send completes once TCP has it, which says nothing of the other side. But
         // no beat can go during a long write, and that soon fills the buffer of a dead connection.
         let mut is_alive = !terms.is_iwarp || state.queue.is_operating();
+        let mut device = (!state.session.is_up()).then(|| connection.home().pd().state().clone());
         while let Some(completion) = completions.take() {
             let Some(frame) = connection.complete(completion)? else {
                 Counter::SendCompletion.count();
                 continue;
             };
             // A frame shows that our reply arrived, even if the CM's confirmation is lost.
-            if let (false, Some(agreement)) = (state.session.is_up(), terms.agreement) {
-                self.bring_up(state, agreement, terms.atomics);
+            if let Some((device, agreement)) = device.take().zip(terms.agreement) {
+                self.bring_up(state, agreement, device);
             }
             (state.watch.heard, state.watch.unanswered) = (true, false);
             (state.is_streaming, is_alive) = (false, true);
@@ -236,6 +249,7 @@ impl Peer {
             Arrival::Nothing | Arrival::Pack(_) => {}
             Arrival::Duplicate(label) => self.discard(Discard::Duplicate, label),
             Arrival::Refused(label) => self.discard(Discard::BehindRefused, label),
+            Arrival::TooLong(label) => self.discard_too_long(label),
             Arrival::Part { total } => {
                 state.assembly.add(body, part, Some(total))?;
             }
@@ -292,13 +306,23 @@ impl Peer {
         );
     }
 
+    #[cold]
+    fn discard_too_long(&self, label: Label) {
+        self.discard(Discard::TooLong, label);
+        let (len, remote) = (label.len, self.key.remote);
+        kapi::warn_limited(format_args!(
+            "discarding a message of {len} bytes from {remote}: it is too long"
+        ));
+    }
+
+    /// Port 0 is the other side's RDS itself, which asks whether we are alive.
     fn answer_ping(&self, state: &mut State, port: u16) -> Result {
         let label = Label {
             source_port: port,
             dest_port: 0,
             len: 0,
         };
-        if tunables::PING_ENABLE.get() == 0 {
+        if tunables::PING_ENABLE.get() == 0 && port != 0 {
             self.discard(Discard::NoSocket, label);
             return Ok(());
         }
@@ -309,6 +333,10 @@ impl Peer {
         }
         let pong = Draft {
             dest_port: port,
+            // This keeps the answer to a heartbeat out of a pack, where a record needs a port.
+            extras: (port == 0)
+                .then(|| -> Result<_> { Ok(KBox::new(Extras::default(), mem::atomic()?)?) })
+                .transpose()?,
             ..Draft::default()
         };
         state.enqueue(Blank::new(mem::atomic()?)?.fill(pong));

@@ -9,11 +9,7 @@ use crate::{
     cause::Reason,
     cm::Link,
     device::ContextRef,
-    kapi::{
-        lock::BhBackend,
-        pages::UserPages,
-        rdma::{self, Mr},
-    },
+    kapi::{lock::BhBackend, pages::UserPages, rdma::Mr},
     proto::dial::Millis,
     region::Registered,
 };
@@ -55,7 +51,7 @@ impl Host {
                         _context: context,
                     });
                 }
-            } else if !rdma::has_device(&self.directory.net, self.address.with_port(0))? {
+            } else if !self.directory.has_device(self.address)? {
                 break;
             }
             patience = PATIENCE;

@@ -22,8 +22,11 @@ pub(crate) fn port(address: IpAddr) -> u16 {
 /// A protocol version: major, minor. No version changes what frames mean.
 type Version = (u8, u8);
 
+/// What we propose. Oracle's kernel logs an error for each link with an older one.
+const NEWEST: Version = (4, 1);
+
 /// What every implementation accepts.
-const PROPOSED: Version = (3, 1);
+const OLDEST: Version = (3, 1);
 
 /// The minor versions of major 4 that we speak, one bit each.
 const MINOR_MASK: u16 = 0b11;
@@ -57,7 +60,7 @@ impl ConnectData {
         Self {
             source: local,
             dest: remote,
-            version: PROPOSED,
+            version: NEWEST,
             minor_mask: MINOR_MASK,
             tos,
             credit,
@@ -68,6 +71,12 @@ impl ConnectData {
     /// Adds an offer of extensions to a request.
     pub(crate) fn offering(self, offer: Option<Offer>) -> Self {
         Self { offer, ..self }
+    }
+
+    /// Has a request propose the oldest version, if the one before it `was_rejected`.
+    pub(crate) fn after_rejection(self, was_rejected: bool) -> Self {
+        let version = if was_rejected { OLDEST } else { self.version };
+        Self { version, ..self }
     }
 
     /// What holds on a link where we sent this, and they sent `theirs`.
@@ -100,7 +109,7 @@ impl ConnectData {
             (0, _) => (4, 0),
             (4, _) if request.minor_mask & 0b10 != 0 => (4, 1),
             (4, _) if request.minor_mask & 0b01 != 0 => (4, 0),
-            PROPOSED => PROPOSED,
+            OLDEST => OLDEST,
             _ => return Err(Violation::Version),
         };
         Ok(request)
@@ -121,7 +130,7 @@ impl ConnectData {
     /// Reads and checks the reply to our request from `local`.
     pub(crate) fn read_reply(bytes: &[u8], local: IpAddr) -> Result<Self, Violation> {
         let reply = Self::decode(bytes, local)?;
-        if reply.version.0 != 0 && reply.version < PROPOSED {
+        if reply.version.0 != 0 && reply.version < OLDEST {
             return Err(Violation::Version);
         }
         Ok(reply)

@@ -13,6 +13,9 @@ pub(crate) const CONG_BITMAP: u8 = 0x01;
 pub(crate) const ACK_REQUIRED: u8 = 0x02;
 /// The message may have been received before.
 pub(crate) const RETRANSMITTED: u8 = 0x04;
+/// An empty message without ports, by which Oracle's kernel asks whether we are alive, and the answer.
+pub(crate) const HEARTBEAT_PING: u8 = 0x08;
+pub(crate) const HEARTBEAT_PONG: u8 = 0x10;
 /// The payload is several messages. It has that meaning only on a link that has agreed on it.
 pub(crate) const PACK: u8 = 0x40;
 /// The frame is a control frame. It has that meaning only on a link that has agreed on those.

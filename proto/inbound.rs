@@ -5,9 +5,11 @@
 use super::{
     congestion::MAP_LEN,
     extension::{Framing, Unpacker},
-    header::{Header, ACK_REQUIRED, CONG_BITMAP, PACK, RETRANSMITTED},
+    header::{
+        Header, ACK_REQUIRED, CONG_BITMAP, HEARTBEAT_PING, HEARTBEAT_PONG, PACK, RETRANSMITTED,
+    },
     marks::Marks,
-    Violation, MAX_MESSAGE_LEN,
+    Violation, MAX_RECEIVED_LEN,
 };
 
 /// What the caller must do with a frame.
@@ -32,7 +34,12 @@ pub(crate) enum Arrival {
     Duplicate(Label),
     /// It ends a message that follows a refused one, and will come again. Nor is this one's.
     Refused(Label),
+    /// It ends a message that is too long to deliver. That is acknowledged, or its sender would
+    /// start every new link with it, and nothing behind it would ever arrive.
+    TooLong(Label),
     /// It ends a ping: queue an empty message from port 0 to `source_port`, then call `settle`.
+    ///
+    /// For a heartbeat that port is 0.
     Ping { source_port: u16 },
 }
 
@@ -52,6 +59,7 @@ enum Kind {
     Probe,
     Duplicate,
     Refused,
+    TooLong,
 }
 
 /// The message or map that is arriving.
@@ -140,7 +148,7 @@ impl Inbound {
         framing: Framing,
     ) -> Result<Arrival, Violation> {
         // An ack may come between the fragments of a message.
-        if header.has_no_ports() && body_len == 0 {
+        if header.has_no_ports() && body_len == 0 && !is_heartbeat(header) {
             return Ok(Arrival::Nothing);
         }
         if framing.packs && header.flags & PACK != 0 {
@@ -198,9 +206,6 @@ impl Inbound {
             let is_map = header.has_no_ports() && header.len as usize == MAP_LEN;
             return is_map.then_some(Kind::Map).ok_or(Violation::BadMap);
         }
-        if header.len as usize > MAX_MESSAGE_LEN {
-            return Err(Violation::MessageTooLong);
-        }
         // Gaps are cancelled messages. Only a new link or a rewind can go back.
         if header.sequence <= self.link.last_begun {
             return Err(Violation::SequenceOrder);
@@ -211,7 +216,9 @@ impl Inbound {
             Kind::Refused
         } else if header.flags & RETRANSMITTED != 0 && header.sequence <= self.last_taken {
             Kind::Duplicate
-        } else if header.has_no_ports() {
+        } else if header.len as usize > MAX_RECEIVED_LEN {
+            Kind::TooLong
+        } else if header.has_no_ports() && header.flags & HEARTBEAT_PING == 0 {
             Kind::Probe
         } else if header.dest_port == 0 {
             Kind::Ping
@@ -250,6 +257,10 @@ impl Inbound {
                 return Arrival::Ping { source_port };
             }
             Kind::Probe => self.take(&header),
+            Kind::TooLong => {
+                self.take(&header);
+                return Arrival::TooLong(label);
+            }
             Kind::Duplicate => {
                 self.acknowledge(&header);
                 return Arrival::Duplicate(label);
@@ -272,6 +283,11 @@ impl Inbound {
         self.link.ack = header.sequence;
         self.link.ack_is_due |= header.flags & ACK_REQUIRED != 0;
     }
+}
+
+/// Whether a frame without ports or payload is a numbered message, and no mere ack.
+fn is_heartbeat(header: &Header) -> bool {
+    header.flags & (HEARTBEAT_PING | HEARTBEAT_PONG) != 0 && header.sequence != 0
 }
 
 fn same_message(a: &Header, b: &Header) -> bool {

@@ -56,14 +56,13 @@ impl Marks {
     }
 }
 
-/// An extension's type implies its length.
+/// An extension's type implies its length. Types 7 and 9 are those of Oracle's kernel.
 fn body_len(kind: u8) -> Option<usize> {
     match kind {
-        END | 16.. => None,
-        1 | RDMA | 6 => Some(4),
-        RDMA_DEST | 4 => Some(8),
+        1 | RDMA | 6 | 7 => Some(4),
+        RDMA_DEST | 4 | 9 => Some(8),
         5 => Some(2),
         8 => Some(1),
-        _ => Some(0),
+        _ => None,
     }
 }

@@ -27,8 +27,11 @@ pub(crate) mod throttle;
 /// The pieces that a message is cut into. A plain frame carries one.
 pub(crate) const FRAGMENT_LEN: usize = 4096;
 
-/// The longest message.
+/// The longest message that we send.
 pub(crate) const MAX_MESSAGE_LEN: usize = 1 << 20;
+
+/// The longest that we deliver. Oracle's kernel sends a page more, and a page may have 64 KiB.
+pub(crate) const MAX_RECEIVED_LEN: usize = MAX_MESSAGE_LEN + (64 << 10);
 
 /// A way in which the other side broke the protocol. It costs that side its link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +39,6 @@ pub(crate) enum Violation {
     ShortHeader,
     Unreceivable,
     Checksum,
-    MessageTooLong,
     FragmentLength,
     ForeignFragment,
     SequenceOrder,
@@ -57,7 +59,6 @@ impl Violation {
             Self::ShortHeader => "a frame is shorter than its header",
             Self::Unreceivable => "a frame is too long, or is not a send",
             Self::Checksum => "a header has the wrong checksum",
-            Self::MessageTooLong => "a message is longer than 1 MiB",
             Self::FragmentLength => "a fragment has the wrong length",
             Self::ForeignFragment => "a fragment belongs to another message",
             Self::SequenceOrder => "a sequence number is out of order",

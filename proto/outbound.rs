@@ -5,7 +5,7 @@
 use super::{
     congestion::MAP_LEN,
     extension::{encode_record, Framing, PackRoom, MAX_PACKED, RECORD_LEN},
-    header::{Header, ACK_REQUIRED, CONG_BITMAP, PACK, RETRANSMITTED},
+    header::{Header, ACK_REQUIRED, CONG_BITMAP, HEARTBEAT_PONG, PACK, RETRANSMITTED},
     marks::Marks,
     restart::Incarnation,
     Violation, FRAGMENT_LEN,
@@ -371,7 +371,12 @@ impl<P: Clone> Outbound<P> {
         link.messages_since_request += 1;
         link.bytes_since_request += envelope.len as usize;
         let mut flags = if resent { RETRANSMITTED } else { 0 };
+        let is_heartbeat = envelope.source_port | envelope.dest_port == 0;
+        if is_heartbeat {
+            flags |= HEARTBEAT_PONG;
+        }
         if resent
+            || is_heartbeat
             || envelope.urgent
             || link.beat_is_due
             || link.messages_since_request > pace.messages

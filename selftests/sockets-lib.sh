@@ -32,6 +32,7 @@ stop_serving() {
 
 # open_client: a socket here that sends each line which is written to $CLIENT.
 open_client() {
+	# shellcheck disable=SC2034 # The cases write to it.
 	exec {CLIENT}> >(exec rds-cat "$HERE:$PORT" "$THERE:$PORT" >"$CASE_TMP/client")
 	wait_for 60 "the client" test -s "$CASE_TMP/client"
 }

@@ -8,7 +8,7 @@ use crate::{
     discard::Discard,
     kapi::{
         self,
-        rdma::{Atomics, Operation as _},
+        rdma::{DeviceState, Operation as _},
     },
     message::{Blank, Copies, Message},
     operation::{Account, Charge, Status},
@@ -90,8 +90,8 @@ pub(crate) struct SendQueue {
     pub(crate) spare: Option<Blank>,
     /// Our congestion map.
     pub(crate) map: Arc<Message>,
-    /// What the device of the current link can do.
-    pub(crate) atomics: Atomics,
+    /// The device of the current link.
+    pub(crate) device: Option<Arc<DeviceState>>,
 }
 
 impl SendQueue {
@@ -109,7 +109,7 @@ impl SendQueue {
             last_recalled: None,
             spare: None,
             map,
-            atomics: Atomics::None,
+            device: None,
         }
     }
 
@@ -305,7 +305,8 @@ impl SendQueue {
     /// Whether the device can carry out the operations of `message`, which is about to be started.
     fn admit(&mut self, message: &Message) -> bool {
         let mut operations = message.operations();
-        if !operations.all(|it| it.is_started() || it.transfer().verb.needs() <= self.atomics) {
+        let takes = |kind| self.device.as_ref().is_some_and(|it| it.takes(kind));
+        if !operations.all(|it| it.is_started() || takes(it.transfer().verb.kind())) {
             message
                 .operations()
                 .for_each(|it| it.decide(Status::OtherError));

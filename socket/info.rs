@@ -17,9 +17,10 @@ use kernel::{page::PAGE_SIZE, prelude::*, uaccess::UserSlice};
 pub(super) const FIRST: u32 = 10000;
 pub(super) const LAST: u32 = 10017;
 
-/// Our own two lists, whose records `status.rs` makes.
+/// Our own lists, whose records `status.rs` makes.
 pub(super) const PEER_STATUS: u32 = 1001;
 pub(super) const SOCKET_STATUS: u32 = 1002;
+pub(super) const DEVICE_STATUS: u32 = 1004;
 
 #[derive(Clone, Copy)]
 enum List {
@@ -32,6 +33,7 @@ enum List {
     Links,
     PeerStatus,
     SocketStatus,
+    DeviceStatus,
 }
 
 /// The list that an option names, whether it is the one for IPv6, and the length of its records.
@@ -52,6 +54,7 @@ fn look_up(option: u32) -> Option<(List, bool, usize)> {
         10017 => (List::Links, true, 92),
         PEER_STATUS => (List::PeerStatus, true, status::PEER_LEN),
         SOCKET_STATUS => (List::SocketStatus, true, status::SOCKET_LEN),
+        DEVICE_STATUS => (List::DeviceStatus, true, status::DEVICE_LEN),
         _ => return None,
     })
 }
@@ -120,6 +123,7 @@ impl Sheet {
     fn fill(&mut self, namespace: &Namespace, list: List) {
         let directory = &namespace.directory;
         match list {
+            List::DeviceStatus => self.device_status(directory),
             List::Counters => {
                 for (name, total) in stats::totals() {
                     self.text::<32>(name).put(&total.to_ne_bytes());

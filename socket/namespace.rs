@@ -6,11 +6,13 @@
 
 use super::Socket;
 use crate::{
+    cause::Reason,
     kapi::{
+        self,
         errno::{EADDRINUSE, EADDRNOTAVAIL},
         mem,
         net::{self, Net},
-        rdma::{Device, Listener, Watcher},
+        rdma::{Device, DeviceEvent, DeviceState, Listener, Watcher},
     },
     peer::{Common, Directory, Peer},
     proto::connect,
@@ -74,15 +76,30 @@ impl Namespaces {
 }
 
 impl Watcher for Namespaces {
-    fn device_added(&self, device: &Device) {
-        self.common.regions.device_added(device);
+    fn device_added(&self, device: &Device, state: &Arc<DeviceState>) -> Result {
+        self.common.devices.add(device, state)?;
         self.for_each_peer(|peer| peer.review(true));
+        Ok(())
     }
 
-    fn device_leaving(&self, device: &Device) {
-        self.common.regions.device_leaving(device);
-        let name = device.name();
-        self.for_each_peer(|peer| peer.device_leaving(&name));
+    fn device_event(&self, device: &Device, event: DeviceEvent) {
+        let (port, reason) = match event {
+            DeviceEvent::Renamed => return self.common.devices.rename(device),
+            DeviceEvent::PortUp => return self.for_each_peer(|peer| peer.review(true)),
+            DeviceEvent::PortDown(port) => (Some(port), Reason::PortDown),
+            DeviceEvent::Failed => {
+                kapi::inform(format_args!("device {device} has had a fatal error"));
+                (None, Reason::DeviceFailed)
+            }
+            DeviceEvent::Leaving => {
+                self.common.devices.remove(device);
+                (None, Reason::DeviceRemoved)
+            }
+        };
+        self.for_each_peer(|peer| peer.note_outage(device.key(), port, reason));
+        if port.is_none() {
+            self.common.regions.revoke_all(device);
+        }
     }
 }
 
@@ -153,7 +170,7 @@ impl Namespace {
         let v6 = match net::has_ipv6().then(|| self.listener(Ipv6Addr::UNSPECIFIED.into())) {
             Some(Err(error)) if error == ENOMEM || error == ERESTARTSYS => return Err(error),
             Some(Err(error)) => {
-                crate::kapi::warn_limited(format_args!("cannot listen for IPv6: {error:?}"));
+                kapi::warn_limited(format_args!("cannot listen for IPv6: {error:?}"));
                 None
             }
             listener => listener.transpose()?,

@@ -9,7 +9,6 @@ use super::Socket;
 use crate::kapi::{
     mem,
     module::Queue,
-    rdma,
     socket::{Call, Timeout},
     work::{Job, Task},
 };
@@ -59,9 +58,10 @@ impl ObstacleWatch {
     fn remains(&self) -> bool {
         let (socket, directory) = (&self.socket, &self.socket.namespace.directory);
         match self.obstacle {
-            Obstacle::NoDevice => socket.bound.as_ref().is_some_and(|bound| {
-                rdma::has_device(&directory.net, bound.name().into()) == Ok(false)
-            }),
+            Obstacle::NoDevice => socket
+                .bound
+                .as_ref()
+                .is_some_and(|bound| directory.has_device(bound.host.address) == Ok(false)),
             Obstacle::Slowed => {
                 let common = &directory.common;
                 common.throttles.must_wait(socket.user, common.now())

@@ -142,7 +142,10 @@ impl Socket {
                 .into(),
             TRANSPORT => self.transport(),
             DEST_SNDBUF => self.state.lock().unacked.dest_limit.try_into()?,
-            info::FIRST..=info::LAST | info::PEER_STATUS | info::SOCKET_STATUS => {
+            info::FIRST..=info::LAST
+            | info::PEER_STATUS
+            | info::SOCKET_STATUS
+            | info::DEVICE_STATUS => {
                 let snapshot = info::take(&self.namespace, name, value, room)?;
                 put(len, i32::try_from(snapshot.total).unwrap_or(i32::MAX))?;
                 return snapshot.record_len.ok_or(ENOSPC);

@@ -176,6 +176,7 @@ impl Socket {
             payload,
             ..
         } = &datagram.message;
+        self.sync_regions();
         let copied = payload.to_user(reply.payload())?;
         if marks.cookie != 0 {
             reply.put_control(

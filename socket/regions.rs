@@ -20,7 +20,7 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
-    sync::Arc,
+    sync::{atomic::Relaxed, Arc},
     uaccess::UserSlice,
 };
 
@@ -42,6 +42,7 @@ struct Held {
     len: u64,
     /// It is freed by the first message that says it was used.
     use_once: bool,
+    needs_sync: bool,
 }
 
 /// On iWARP a link may keep the memory of a freed region. Dropping this has each link release that.
@@ -103,6 +104,10 @@ impl Socket {
             let place = self.namespace.directory.common.regions.reserve()?;
             let registered = bound.host.register(&pages)?;
             let is_iwarp = registered.mr.pd().device().is_iwarp();
+            let needs_sync = registered.mr.needs_sync();
+            if needs_sync {
+                self.syncs_regions.store(true, Relaxed);
+            }
             let region = match place.fill(registered, range.pages()) {
                 Err(error) if error == EAGAIN => continue,
                 result => result?,
@@ -113,6 +118,7 @@ impl Socket {
                 _flush: is_iwarp.then(|| FlushReads(self.namespace.directory.clone())),
                 len: args.len,
                 use_once: args.flags & flag::USE_ONCE != 0,
+                needs_sync,
             };
             let mut holdings = self.holdings.lock();
             let table = &mut holdings.regions;
@@ -140,20 +146,47 @@ impl Socket {
         held.ok_or(EINVAL)?.region.close()
     }
 
-    /// Whether `cookie` names a region of this socket that can still be used.
-    pub(super) fn has_region(&self, cookie: u64) -> bool {
+    /// Readies the region that `cookie` names for the other side. Sleeps.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if the socket has no such region that can still be used.
+    pub(super) fn offer_region(&self, cookie: u64) -> Result {
         let holdings = self.holdings.lock();
         let held = holdings.regions.get(cookie);
-        held.is_some_and(|held| !held.region.is_revoked())
+        let held = held
+            .filter(|held| !held.region.is_revoked())
+            .ok_or(EINVAL)?;
+        if held.needs_sync && held.use_once {
+            held.region.sync();
+        }
+        Ok(())
+    }
+
+    /// Behind bounce buffers, shows the process and other hosts each other's writes. May sleep.
+    ///
+    /// Any message may tell its receiver that a region is ready, without naming it. So each send and
+    /// each receive syncs them all, but for those that only one named use will ever touch.
+    #[inline]
+    pub(super) fn sync_regions(&self) {
+        #[cold]
+        fn sync(socket: &Socket) {
+            let holdings = socket.holdings.lock();
+            let regions = holdings.regions.by_key.values();
+            regions
+                .filter(|held| held.needs_sync && !held.use_once)
+                .for_each(|held| held.region.sync());
+        }
+        if self.syncs_regions.load(Relaxed) {
+            sync(self);
+        }
     }
 
     /// The process is about to get a message that says that `key` was used. Sleeps.
     pub(super) fn region_was_used(&self, key: u32) {
-        let mut holdings = self.holdings.lock();
-        match holdings.regions.by_key.get(&key) {
-            Some(held) if held.use_once => drop(holdings.regions.remove(key)),
-            Some(held) => held.region.refresh(),
-            None => {}
+        let regions = &mut self.holdings.lock().regions;
+        if regions.by_key.get(&key).is_some_and(|held| held.use_once) {
+            regions.remove(key);
         }
     }
 }

@@ -14,6 +14,7 @@ use kernel::prelude::*;
 /// The lengths of the records.
 pub(super) const PEER_LEN: usize = 184;
 pub(super) const SOCKET_LEN: usize = 80;
+pub(super) const DEVICE_LEN: usize = 68;
 
 /// The states of a peer.
 const WAITING: u8 = 0;
@@ -89,6 +90,12 @@ impl Sheet {
             .put(&(unacked.messages as u32).to_ne_bytes())
             .put(&link.map_or(0, |link| link.round_trip).to_ne_bytes())
             .put(&history.device);
+    }
+
+    pub(super) fn device_status(&mut self, directory: &Directory) {
+        directory.common.devices.for_each(|name, usability| {
+            self.put(name).put(&(usability as u32).to_ne_bytes());
+        });
     }
 
     pub(super) fn socket_status(&mut self, namespace: &Namespace) {

@@ -29,6 +29,8 @@ impl OperationArgs {
             Local::Vectors { count, .. } if count > MAX_VECTORS => Err(EMSGSIZE),
             // The other side would refuse it, and that would break the link.
             Local::Word { .. } if self.remote_address() % 8 != 0 => Err(EINVAL),
+            // No region has this key, but some drivers take it to mean all of the host's memory.
+            _ if self.cookie as u32 == 0 => Err(EINVAL),
             _ => Ok(()),
         }
     }

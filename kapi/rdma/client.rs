@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Notice of devices that arrive and leave.
+//! Notice of devices that arrive and leave, and of their ports and fatal errors.
 
-use super::Device;
+use super::{Device, DeviceState};
 use crate::kapi::{ffi, hooks, mem, module::Hold};
 use core::ptr;
 use kernel::{
+    container_of,
     error::to_result,
     prelude::*,
     sync::{
@@ -15,16 +16,35 @@ use kernel::{
     types::Opaque,
 };
 
-/// What a [`Client`] tells.
-pub(crate) trait Watcher: Send + Sync + 'static {
-    /// A device has arrived, and the CM knows it. Runs in process context.
-    fn device_added(&self, device: &Device);
-
-    /// A device is about to be removed, or the client is being dropped. Runs in process context.
+/// What happens to a device that is there.
+#[derive(Clone, Copy)]
+pub(crate) enum DeviceEvent {
+    Renamed,
+    PortDown(u32),
+    PortUp,
+    /// It has had a fatal error, such as a reset of its firmware, and is of no more use.
+    Failed,
+    /// It is about to be removed, or the client is being dropped.
     ///
-    /// This comes before the CM's events, through which each connection learns of a removal, so it
-    /// must not wait for connections.
-    fn device_leaving(&self, device: &Device);
+    /// This comes before the CM's events, through which each connection learns of a removal.
+    Leaving,
+}
+
+/// What a [`Client`] tells. Each method runs in process context, and must not wait for connections.
+pub(crate) trait Watcher: Send + Sync + 'static {
+    /// A device has arrived, and the CM knows it. If this fails, no event of the device follows.
+    fn device_added(&self, device: &Device, state: &Arc<DeviceState>) -> Result;
+
+    fn device_event(&self, device: &Device, event: DeviceEvent);
+}
+
+/// The module's one client, while [`WATCHER`] is set.
+static CLIENT: Atomic<*mut ffi::ib_client> = Atomic::new(ptr::null_mut());
+
+/// The client's data for one device.
+struct Subscription {
+    handler: Opaque<ffi::ib_event_handler>,
+    state: Arc<DeviceState>,
 }
 
 /// The watcher of the module's one client. The callbacks get no argument that leads to it.
@@ -54,6 +74,7 @@ impl<W: Watcher> Client<W> {
             name: name.as_char_ptr(),
             add: Some(Self::add),
             remove: Some(Self::remove),
+            rename: Some(Self::rename),
             // SAFETY: It is a generated type.
             ..unsafe { ffi::zeroed() }
         });
@@ -67,6 +88,7 @@ impl<W: Watcher> Client<W> {
                 Full,
             )
             .map_err(|_| EBUSY)?;
+        CLIENT.store(client.get(), Release);
         // SAFETY: `client` is pinned until it is unregistered.
         to_result(unsafe { ffi::ib_register_client(client.get()) })
             .inspect_err(|_| WATCHER.store(ptr::null_mut(), Release))?;
@@ -80,20 +102,85 @@ impl<W: Watcher> Client<W> {
 
     /// # Safety
     ///
+    /// The caller must be a callback of the registered client, and the result must not outlive it.
+    unsafe fn watcher<'a>() -> &'a W {
+        // SAFETY: While this client is registered, `WATCHER` points to its watcher.
+        unsafe { &*WATCHER.load(Acquire).cast::<W>() }
+    }
+
+    /// # Safety
+    ///
     /// Only the RDMA core may call it, for a registered client.
-    unsafe extern "C" fn add(device: *mut ffi::ib_device) -> c_int {
-        // SAFETY: While this client is registered, `WATCHER` points to its watcher. A removal of
-        // the device waits for this callback.
-        unsafe { (*WATCHER.load(Acquire).cast::<W>()).device_added(Device::from_raw(device)) };
+    unsafe extern "C" fn add(raw: *mut ffi::ib_device) -> c_int {
+        // SAFETY: This is a callback, for which a removal of the device waits.
+        let (watcher, device) = unsafe { (Self::watcher(), Device::from_raw(raw)) };
+        // The core carries on without a client whose `add` fails, so no test makes these fail.
+        let subscribe = || -> Result<KBox<Subscription>> {
+            let subscription = Subscription {
+                handler: Opaque::zeroed(),
+                state: Arc::new(DeviceState::new(device), GFP_KERNEL)?,
+            };
+            let subscription = KBox::new(subscription, GFP_KERNEL)?;
+            watcher.device_added(device, &subscription.state)?;
+            Ok(subscription)
+        };
+        let Ok(subscription) = subscribe().map(KBox::into_raw) else {
+            crate::kapi::inform(format_args!("refusing device {device}: out of memory"));
+            return ENOMEM.to_errno();
+        };
+        // SAFETY: The device and the client are valid. The subscription stays in place until
+        // `remove`, which gets it as its data, has unregistered the handler.
+        unsafe {
+            ffi::ib_set_client_data(raw, CLIENT.load(Acquire), subscription.cast());
+            ffi::kapi_ib_register_event_handler(
+                (*subscription).handler.get(),
+                raw,
+                Some(Self::event),
+            );
+        }
         0
     }
 
     /// # Safety
     ///
+    /// As for [`Self::add`]. `data` is what that stored for the device.
+    unsafe extern "C" fn remove(device: *mut ffi::ib_device, data: *mut c_void) {
+        // SAFETY: This is the last callback for the device. Unregistering the handler waits for its
+        // calls, and after that nothing else refers to the subscription.
+        unsafe {
+            ffi::ib_unregister_event_handler((*data.cast::<Subscription>()).handler.get());
+            KBox::from_raw(data.cast::<Subscription>()).state.leave();
+            Self::watcher().device_event(Device::from_raw(device), DeviceEvent::Leaving);
+        }
+    }
+
+    /// # Safety
+    ///
     /// As for [`Self::add`].
-    unsafe extern "C" fn remove(device: *mut ffi::ib_device, _data: *mut c_void) {
-        // SAFETY: As in `add`.
-        unsafe { (*WATCHER.load(Acquire).cast::<W>()).device_leaving(Device::from_raw(device)) };
+    unsafe extern "C" fn rename(device: *mut ffi::ib_device, _data: *mut c_void) {
+        // SAFETY: This is a callback, for which a removal of the device waits.
+        unsafe { Self::watcher().device_event(Device::from_raw(device), DeviceEvent::Renamed) };
+    }
+
+    /// # Safety
+    ///
+    /// Only the RDMA core may call it, for the handler of a [`Subscription`].
+    unsafe extern "C" fn event(handler: *mut ffi::ib_event_handler, event: *mut ffi::ib_event) {
+        // SAFETY: `remove` waits for this call, so the subscription, the device and the watcher are
+        // valid. An event of a port has that field of the union.
+        unsafe {
+            let subscription = &*container_of!(Opaque::cast_from(handler), Subscription, handler);
+            let what = match (*event).event {
+                ffi::IB_EVENT_PORT_ERR => DeviceEvent::PortDown((*event).element.port_num),
+                ffi::IB_EVENT_PORT_ACTIVE => DeviceEvent::PortUp,
+                ffi::IB_EVENT_DEVICE_FATAL => {
+                    subscription.state.fail();
+                    DeviceEvent::Failed
+                }
+                _ => return,
+            };
+            Self::watcher().device_event(Device::from_raw((*event).device), what);
+        }
     }
 }
 

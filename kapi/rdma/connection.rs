@@ -3,16 +3,22 @@
 //! A reliable connection: a QP, its rings and its id, and the one order in which they go.
 
 use super::{
-    cq::Outcome, id::Offer, recv_ring::RecvRing, send_ring::SendRing, Completion, Consumer, Device,
-    Fault, Handler, Id, Mr, Operation, Received, Removal, Resolved, Room, Source,
+    cq::{Outcome, Queues},
+    grace::Period,
+    id::Offer,
+    qp::Qp,
+    recv_ring::RecvRing,
+    send_ring::SendRing,
+    Completion, Consumer, Device, Fault, Handler, Id, Mr, Operation, Received, Removal, Resolved,
+    Room, Source,
 };
 use crate::kapi::{
-    ffi,
+    self, ffi,
     hooks::{self, Point},
     shared::{Shared, Vacant},
     trace,
 };
-use core::{cell::UnsafeCell, ops::Range, ptr::NonNull};
+use core::{cell::UnsafeCell, ops::Range};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// How often a packet is sent again before the QP fails. `rdma_rxe` takes 7 to mean for ever.
@@ -36,42 +42,35 @@ pub(crate) struct Shape {
     /// Frames that arrive are split into a head of this length and buffers of `body_len`.
     pub(crate) head_len: usize,
     pub(crate) body_len: usize,
+    /// A packet is sent again after 4.096 µs times 2 to this power.
+    pub(crate) ack_timeout: u8,
 }
 
 impl Shape {
     pub(crate) const MAX_SPAN: usize = 15;
+
+    /// The largest span that `device` allows. If that is 0, it cannot carry a frame.
+    pub(crate) fn max_span(device: &Device) -> u8 {
+        let limits = device.limits();
+        let (send, receive) = (limits.send_sges, limits.receive_sges);
+        let span = send.saturating_sub(2).min(receive.saturating_sub(1));
+        span.min(Self::MAX_SPAN as u32) as u8
+    }
 
     /// How many pieces of memory one send can gather.
     pub(crate) fn send_sges(&self) -> u32 {
         u32::from(self.span) + 2
     }
 
-    /// How many completions the connection can cause. When a QP fails, even unsignaled sends do.
-    pub(crate) fn completions(&self) -> u32 {
-        u32::from(self.sends) + u32::from(self.receives)
+    /// How many pieces of memory one receive can scatter to.
+    pub(crate) fn receive_sges(&self) -> u32 {
+        u32::from(self.span) + 1
     }
-}
 
-/// An id's QP. Dropping it sleeps.
-///
-/// # Invariants
-///
-/// `raw` is the QP of `id`, and both are valid.
-struct Qp {
-    raw: NonNull<ffi::ib_qp>,
-    id: *mut ffi::rdma_cm_id,
-}
-
-impl Drop for Qp {
-    fn drop(&mut self) {
-        trace::teardown(c"qp", self.id);
-        // SAFETY: By the invariant the id is valid and has a QP. Neither call waits for the other
-        // side, except for an iWARP handshake that is under way.
-        unsafe {
-            // This fails if there was no connection, which is as good.
-            ffi::rdma_disconnect(self.id);
-            ffi::rdma_destroy_qp(self.id);
-        }
+    /// How many completions the connection can cause. When a QP fails, even unsignaled sends do, and
+    /// each queue is drained with a marker.
+    pub(crate) fn completions(&self) -> u32 {
+        u32::from(self.sends) + u32::from(self.receives) + 2
     }
 }
 
@@ -88,8 +87,8 @@ impl Drop for Rings {
 
 /// All that goes with the QP.
 struct Wiring {
-    // Dropped in this order, after `drop` has silenced the consumer: the device stops using the
-    // rings, then they are freed, then the QP's last completions are discarded.
+    // Dropped in this order, after `drop` has drained the QP: the device stops using the rings,
+    // then they are freed, then the CQ is swept.
     qp: Qp,
     /// Only the [`Connection`] touches them, through `&mut`.
     rings: UnsafeCell<Rings>,
@@ -98,7 +97,7 @@ struct Wiring {
 
 // SAFETY: A QP may be used and destroyed by any thread, and the rings are `Send`.
 unsafe impl Send for Wiring {}
-// SAFETY: A `&Wiring` is shared only with a `Handshake`, which does not touch the rings.
+// SAFETY: A `&Wiring` is shared only with a `Handshake` or a `Query`, which do not touch the rings.
 unsafe impl Sync for Wiring {}
 
 impl Drop for Wiring {
@@ -106,6 +105,24 @@ impl Drop for Wiring {
         hooks::pause(Point::Retire);
         trace::teardown(c"mute", self.qp.id);
         self.room.tell(None);
+        let rings = self.rings.get_mut();
+        let busy = Queues {
+            send: rings.send.is_in_use(),
+            receive: rings.recv.is_open(),
+        };
+        // SAFETY: This is the QP's room, and only the lines below destroy the QP early.
+        if unsafe { self.qp.drain(&self.room, busy) } {
+            return;
+        }
+        self.room.abandon_cq();
+        if !self.qp.destroy_undrained() {
+            rings.send.leak();
+            rings.recv.leak();
+            let device = self.room.pd().device();
+            kapi::warn_limited(format_args!(
+                "device {device} cannot stop a QP, so its buffers are never used again"
+            ));
+        }
     }
 }
 
@@ -118,7 +135,7 @@ struct Parts<H: Handler> {
 
 /// A QP with its rings and its id. `H` gets its events and completions.
 ///
-/// It may be dropped in any context. A worker then destroys the QP, frees the rings, and only then
+/// It may be dropped in any context. A worker then drains and destroys the QP, frees the rings, and only then
 /// lets go of the id and the CQ. Whatever was in flight may or may not have arrived.
 ///
 /// After any error it is of no more use. Once a post has failed, it stages and completes no send.
@@ -144,7 +161,8 @@ impl<H: Handler + Consumer> Connection<H> {
         if !id.device().is(pd.device())
             || room.entries() < shape.completions()
             || u32::from(shape.sends.max(shape.receives)) > limits.queue_depth
-            || limits.sges < shape.send_sges()
+            || limits.send_sges < shape.send_sges()
+            || limits.receive_sges < shape.receive_sges()
         {
             return Err(EINVAL);
         }
@@ -156,7 +174,9 @@ impl<H: Handler + Consumer> Connection<H> {
             send: SendRing::new(pd, tag, shape)?,
             recv: RecvRing::new(pd, tag, shape)?,
         };
-        let qp = Self::create_qp(&id, &room, shape)?;
+        // SAFETY: A resolved id has no QP, its device was checked above, and `Parts` drops the QP
+        // before the room and the id.
+        let qp = unsafe { Qp::new(&id, &room, shape) }?;
         room.tell(Some(consumer));
         // INVARIANT: The parts are new.
         let this = Self(memory.fill(Parts {
@@ -174,35 +194,6 @@ impl<H: Handler + Consumer> Connection<H> {
         };
         Ok((this, handshake))
     }
-
-    /// The result must be dropped before `id` and `room`.
-    fn create_qp(id: &Id<H>, room: &Room, shape: &Shape) -> Result<Qp> {
-        // SAFETY: It is a generated type.
-        let mut attr: ffi::ib_qp_init_attr = unsafe { ffi::zeroed() };
-        attr.send_cq = room.raw_cq();
-        attr.recv_cq = attr.send_cq;
-        attr.cap.max_send_wr = shape.sends.into();
-        attr.cap.max_recv_wr = shape.receives.into();
-        attr.cap.max_send_sge = shape.send_sges();
-        attr.cap.max_recv_sge = u32::from(shape.span) + 1;
-        attr.sq_sig_type = ffi::IB_SIGNAL_REQ_WR;
-        attr.qp_type = ffi::IB_QPT_RC;
-
-        let id = id.as_raw();
-        hooks::fallible()?;
-        // SAFETY: The id, the PD and the CQ are valid and on one device, and the id has no QP.
-        let raw = unsafe {
-            // The default makes a sender that finds no receive wait for 655 ms.
-            to_result(ffi::rdma_set_min_rnr_timer(
-                id,
-                ffi::IB_RNR_TIMER_000_32 as u8,
-            ))?;
-            to_result(ffi::rdma_create_qp(id, room.pd().as_raw(), &mut attr))?;
-            NonNull::new_unchecked((*id).qp)
-        };
-        // INVARIANT: It was just made.
-        Ok(Qp { raw, id })
-    }
 }
 
 impl<H: Handler> Connection<H> {
@@ -218,6 +209,12 @@ impl<H: Handler> Connection<H> {
 
     pub(crate) fn device(&self) -> &Device {
         self.0.wiring.room.pd().device()
+    }
+
+    /// The number of its port on the device.
+    pub(crate) fn port(&self) -> u32 {
+        // SAFETY: The id is valid and resolved, so the field does not change.
+        unsafe { (*self.0.id.as_raw()).port_num }
     }
 
     /// Our GID and theirs.
@@ -290,12 +287,19 @@ impl<H: Handler> Connection<H> {
         self.rings().send.stage_flush()
     }
 
-    /// Releases that memory at once, if the QP has never been connected.
-    pub(crate) fn release_if_unconnected(&mut self) {
-        let qp = self.0.wiring.qp.raw.as_ptr();
-        // SAFETY: The QP is valid. Only a ring on siw asks, whose `query_qp` does not sleep.
-        let is_unconnected = || unsafe { ffi::kapi_ib_qp_is_unconnected(qp) };
-        self.rings().send.release_if(is_unconnected);
+    /// If it keeps such memory at all, the means to ask whether its QP has ever been connected.
+    pub(crate) fn query(&self) -> Option<Query<H>> {
+        // The period is taken first, so that a read which begins after the question falls into it.
+        let period = self.0.wiring.room.pd().grace()?.current();
+        let parts = self.0.clone();
+        Some(Query { parts, period })
+    }
+
+    /// Releases that memory at once. Ignores the answer for another connection.
+    pub(crate) fn release(&mut self, Unconnected(query): Unconnected<H>) {
+        if core::ptr::eq(&*query.parts, &*self.0) {
+            self.rings().send.release_until(query.period);
+        }
     }
 
     /// Whether the request of [`Self::stage_beat`] has yet to complete.
@@ -315,7 +319,7 @@ impl<H: Handler> Connection<H> {
 
     /// Posts the receives that have completed again, and then the staged frames. Does not sleep.
     pub(crate) fn post(&mut self) -> Result {
-        let qp = self.0.wiring.qp.raw.as_ptr();
+        let qp = self.0.wiring.qp.as_raw();
         let rings = self.rings();
         // SAFETY: These are the QP's rings, and `Wiring` drops it before them.
         unsafe {
@@ -355,7 +359,7 @@ impl<H: Handler> Connection<H> {
     /// # Errors
     ///
     /// It is given back, to be dropped, if that would be wrong: the event is another id's, a
-    /// [`Handshake`] still uses the id, or this is iWARP and not yet established, where destroying
+    /// [`Handshake`] or a [`Query`] still uses it, or this is iWARP and not yet established, where destroying
     /// the QP waits for an event that waits for this handler.
     pub(crate) fn destroy_qp(self, removal: &Removal<'_>) -> Result<(Id<H>, H::Home), Self> {
         let parts = &*self.0;
@@ -367,6 +371,25 @@ impl<H: Handler> Connection<H> {
         let Parts { wiring, home, id } = Shared::try_unwrap(self.0).map_err(Self)?;
         drop(wiring);
         Ok((id, home))
+    }
+}
+
+/// A question to the driver about a connection's QP, which is not torn down while it exists.
+pub(crate) struct Query<H: Handler> {
+    parts: Shared<Parts<H>>,
+    period: Period,
+}
+
+/// The answer that the QP had never been connected, and so had answered no read.
+pub(crate) struct Unconnected<H: Handler>(Query<H>);
+
+impl<H: Handler> Query<H> {
+    /// May sleep.
+    pub(crate) fn ask(self) -> Option<Unconnected<H>> {
+        // SAFETY: The QP is valid while we own a share of the parts.
+        let is_unconnected =
+            unsafe { ffi::kapi_ib_qp_is_unconnected(self.parts.wiring.qp.as_raw()) };
+        is_unconnected.then_some(Unconnected(self))
     }
 }
 

@@ -2,20 +2,37 @@
 
 //! Completion queues that many connections share, each polled by a tasklet.
 
-use super::Pd;
+mod completion;
+mod room;
+
+pub(crate) use completion::{Completion, Completions, Fault};
+pub(super) use completion::{Outcome, Queues, Tag};
+pub(crate) use room::Room;
+
+use super::{state::set_bits, Pd};
 use crate::kapi::{
-    ffi,
+    self, ffi,
     hooks::{self, Point},
     lock::{new_bh_lock, BhLock},
     mem,
     shared::Shared,
     trace,
 };
-use core::{
-    marker::PhantomData,
-    ptr::{self, NonNull},
+use completion::seat_of;
+use core::ptr::{self, NonNull};
+use kernel::{
+    container_of,
+    error::from_err_ptr,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, AtomicFlag, Full, Relaxed},
+        rcu, Arc,
+    },
+    types::Opaque,
 };
-use kernel::{container_of, error::from_err_ptr, prelude::*, sync::Arc, types::Opaque};
+
+/// The most connections on one CQ. Each has a bit in [`Poller::failed_seats`].
+const SEATS: usize = u32::BITS as usize;
 
 /// How many completions one poll takes.
 const BATCH: usize = 64;
@@ -27,91 +44,16 @@ const BUDGET: usize = 4;
 pub(crate) trait Consumer: Send + Sync + 'static {
     /// Runs with bottom halves disabled. Each completion is for [`super::Connection::complete`].
     fn completed(&self, completions: &mut Completions<'_>);
-}
 
-/// Proof that a work request has ended. It cannot be copied or kept, so it is used at most once.
-pub(crate) struct Completion<'a> {
-    /// Only `wr_id` and `status` are valid unless it succeeded, and `qp` may dangle.
-    wc: &'a ffi::ib_wc,
-    poller: &'a Poller,
-}
-
-/// What a [`Completion`] says.
-pub(super) enum Outcome {
-    Sent { index: usize },
-    Received { index: usize, len: usize },
-    SendFailed { index: usize, fault: Fault },
-    ReceiveFailed(Fault),
-}
-
-/// Why a work request failed. Its connection is then of no more use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fault {
-    /// The connection broke. The request may or may not have been carried out.
-    Lost,
-    /// The other side does not allow that access with that key.
-    Denied,
-    /// The other side found the request invalid, or could not carry it out.
-    Invalid,
-    /// The other side sent something that does not fit a receive.
-    Unreceivable,
-    Other,
-}
-
-impl From<Fault> for Error {
-    fn from(_: Fault) -> Self {
-        EIO
-    }
-}
-
-/// Which request a `wr_id` names. It is a number, never a pointer: a request's completion can
-/// outlast its QP.
-#[derive(Clone, Copy)]
-pub(super) struct Tag(u64);
-
-impl Tag {
-    const RECEIVE: u64 = 1 << 31;
-
-    pub(super) fn send(self, index: usize) -> u64 {
-        self.0 | index as u64
-    }
-
-    pub(super) fn receive(self, index: usize) -> u64 {
-        self.0 | Self::RECEIVE | index as u64
-    }
-}
-
-fn wr_id(wc: &ffi::ib_wc) -> u64 {
-    // SAFETY: Every request is posted with this field of the union, and every completion has it.
-    unsafe { wc.__bindgen_anon_1.wr_id }
-}
-
-fn seat_of(wc: &ffi::ib_wc) -> usize {
-    (wr_id(wc) >> 32) as usize
-}
-
-/// Consecutive completions of one connection.
-pub(crate) struct Completions<'a> {
-    rest: core::slice::Iter<'a, ffi::ib_wc>,
-    poller: &'a Poller,
-    /// Invariant, so that two of them cannot be swapped.
-    _batch: PhantomData<fn(&'a ()) -> &'a ()>,
-}
-
-impl Completions<'_> {
-    /// The next one. It must be used or dropped before the one after it, so that none can be taken
-    /// for the end of a later request in the same slot.
-    pub(crate) fn take(&mut self) -> Option<Completion<'_>> {
-        let poller = self.poller;
-        self.rest.next().map(|wc| Completion { wc, poller })
-    }
+    /// Its QP or its CQ has failed, perhaps with no completion. Runs with bottom halves disabled.
+    fn failed(&self);
 }
 
 /// One connection's place at a CQ.
 enum Seat {
     Free,
-    /// Taken, but its completions are discarded.
-    Muted,
+    /// Taken, but its completions are discarded. The markers of these queues were among them.
+    Muted(Queues),
     Live(Arc<dyn Consumer>),
 }
 
@@ -119,10 +61,12 @@ enum Seat {
 ///
 /// # Invariants
 ///
-/// `cq`, while it is `Some`, is a valid CQ. It holds no completion of a free seat, and has room for
-/// `unreserved` more than all taken seats can cause.
+/// `cq`, while it is `Some`, is a valid CQ. Unless it `has_failed`, it holds no completion of a free
+/// seat, and has room for `unreserved` more than all taken seats can cause.
 struct Gate {
     cq: Option<NonNull<ffi::ib_cq>>,
+    /// The CQ is then never polled, armed or reserved again.
+    has_failed: bool,
     seats: KVec<Seat>,
     unreserved: u32,
     batch: KVec<ffi::ib_wc>,
@@ -132,11 +76,14 @@ struct Gate {
 unsafe impl Send for Gate {}
 
 #[pin_data(PinnedDrop)]
-struct Poller {
+pub(super) struct Poller {
     #[pin]
     tasklet: Opaque<ffi::tasklet_struct>,
     #[pin]
     gate: BhLock<Gate>,
+    /// What events have reported, for the tasklet to act on: QPs by their seats, and the CQ itself.
+    failed_seats: Atomic<u32>,
+    cq_failed: AtomicFlag,
     depth: u32,
     /// Dropped after the CQ and the tasklet are gone.
     pd: Pd,
@@ -152,20 +99,21 @@ unsafe impl Sync for Poller {}
 pub(crate) struct Cq(Shared<Pin<KBox<Poller>>>);
 
 impl Cq {
-    /// Makes a CQ of `depth` entries for `seats` connections, on interrupt `vector`. May sleep.
-    pub(crate) fn new(pd: &Pd, depth: u32, seats: usize, vector: u32) -> Result<Self> {
+    /// Makes a CQ of `depth` entries, on interrupt `vector`. May sleep.
+    pub(crate) fn new(pd: &Pd, depth: u32, vector: u32) -> Result<Self> {
         let limits = pd.device().limits();
         if depth == 0 || depth > limits.cq_depth || vector >= limits.vectors {
             return Err(EINVAL);
         }
         let mut gate = Gate {
             cq: None,
-            seats: KVec::with_capacity(seats, mem::sleeping()?)?,
+            has_failed: false,
+            seats: KVec::with_capacity(SEATS, mem::sleeping()?)?,
             unreserved: depth,
             // SAFETY: It is a generated type.
             batch: KVec::from_elem(unsafe { ffi::zeroed() }, BATCH, mem::sleeping()?)?,
         };
-        for _ in 0..seats {
+        for _ in 0..SEATS {
             gate.seats.push_within_capacity(Seat::Free)?;
         }
         let poller = KBox::pin_init(
@@ -175,6 +123,8 @@ impl Cq {
                     unsafe { ffi::tasklet_setup(slot, Some(Poller::run)) }
                 }),
                 gate <- new_bh_lock!(gate, c"kapi::Cq"),
+                failed_seats: Atomic::new(0),
+                cq_failed: AtomicFlag::new(false),
                 depth,
                 pd: pd.clone(),
             }),
@@ -190,7 +140,14 @@ impl Cq {
         hooks::fallible()?;
         // SAFETY: The device is valid, and `poller` is pinned and destroys the CQ before it goes.
         let cq = from_err_ptr(unsafe {
-            ffi::kapi_ib_create_cq(pd.device().as_raw(), Some(Poller::notify), context, &attr)
+            let (notify, on_event) = (Poller::notify, Poller::on_cq_event);
+            ffi::kapi_ib_create_cq(
+                pd.device().as_raw(),
+                Some(notify),
+                Some(on_event),
+                context,
+                &attr,
+            )
         })?;
         {
             let mut gate = poller.gate.lock();
@@ -207,6 +164,11 @@ impl Cq {
         self.0.gate.lock().unreserved
     }
 
+    /// Whether it is of no more use.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.0.gate.lock().has_failed || self.0.cq_failed.load(Relaxed)
+    }
+
     /// Whether nothing is reserved.
     pub(crate) fn is_unused(&self) -> bool {
         self.unreserved() == self.0.depth
@@ -215,10 +177,13 @@ impl Cq {
     /// Reserves `entries` for one connection. A CQ that overflows loses everybody's completions.
     pub(crate) fn reserve(&self, entries: u32) -> Option<Room> {
         let mut gate = self.0.gate.lock();
-        let unreserved = gate.unreserved.checked_sub(entries)?;
+        let unreserved = gate
+            .unreserved
+            .checked_sub(entries)
+            .filter(|_| !gate.has_failed)?;
         let mut seats = gate.seats.iter_mut().enumerate();
         let (index, seat) = seats.find(|(_, seat)| matches!(seat, Seat::Free))?;
-        *seat = Seat::Muted;
+        *seat = Seat::Muted(Queues::NONE);
         gate.unreserved = unreserved;
         // INVARIANT: The seat and the entries were just taken.
         Some(Room {
@@ -232,7 +197,9 @@ impl Cq {
 impl Gate {
     /// Asks for an interrupt at the next completion. Returns whether some came in before.
     fn arm(&mut self) -> Result<bool> {
-        let Some(cq) = self.cq else { return Ok(false) };
+        let Some(cq) = self.cq.filter(|_| !self.has_failed) else {
+            return Ok(false);
+        };
         let flags = ffi::IB_CQ_NEXT_COMP | ffi::IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: By the invariant the CQ is valid.
         match unsafe { ffi::kapi_ib_req_notify_cq(cq.as_ptr(), flags) } {
@@ -243,25 +210,46 @@ impl Gate {
 
     /// Polls once, and hands the completions out. Returns whether there may be more.
     fn poll(&mut self, poller: &Poller) -> bool {
-        let Some(cq) = self.cq else { return false };
+        let Some(cq) = self.cq.filter(|_| !self.has_failed) else {
+            return false;
+        };
         // SAFETY: By the invariant the CQ is valid, and `batch` has `BATCH` entries.
         let count =
             unsafe { ffi::kapi_ib_poll_cq(cq.as_ptr(), BATCH as c_int, self.batch.as_mut_ptr()) };
         let polled = usize::try_from(count)
             .ok()
             .and_then(|n| self.batch.get(..n));
-        let polled = polled.unwrap_or_default();
+        let Some(polled) = polled else {
+            self.fail();
+            return false;
+        };
         for run in polled.chunk_by(|a, b| seat_of(a) == seat_of(b)) {
-            let seat = run.first().and_then(|wc| self.seats.get(seat_of(wc)));
-            if let Some(Seat::Live(consumer)) = seat {
-                consumer.completed(&mut Completions {
-                    rest: run.iter(),
-                    poller,
-                    _batch: PhantomData,
-                });
+            match run.first().and_then(|wc| self.seats.get_mut(seat_of(wc))) {
+                Some(Seat::Live(consumer)) => {
+                    consumer.completed(&mut Completions::new(run, poller))
+                }
+                Some(Seat::Muted(marked)) => run.iter().for_each(|wc| marked.note_marker(wc)),
+                _ => {}
             }
         }
         polled.len() == BATCH
+    }
+
+    /// Stops using the CQ, and fails all its connections.
+    #[cold]
+    fn fail(&mut self) {
+        self.has_failed = true;
+        self.tell_failure(u32::MAX);
+    }
+
+    /// Fails the connections of `seats`, which has a bit for each.
+    #[cold]
+    fn tell_failure(&self, seats: u32) {
+        for (index, seat) in self.seats.iter().enumerate() {
+            if let (Seat::Live(consumer), 1) = (seat, seats >> index & 1) {
+                consumer.failed();
+            }
+        }
     }
 }
 
@@ -270,10 +258,55 @@ impl Poller {
     ///
     /// # Safety
     ///
-    /// `context` must be the `Poller` that owns the CQ.
+    /// `context` must be the `Poller` that owns the CQ, or null if that has left the CQ behind.
     unsafe extern "C" fn notify(_cq: *mut ffi::ib_cq, context: *mut c_void) {
-        // SAFETY: A poller destroys its CQ, which ends these calls, before it kills its tasklet.
-        unsafe { &*context.cast::<Self>() }.schedule();
+        // SAFETY: A poller ends these calls before it kills its tasklet.
+        if let Some(this) = unsafe { context.cast::<Self>().as_ref() } {
+            this.schedule();
+        }
+    }
+
+    /// The CQ's handler of events, of which the only one is an error. It may run in any context.
+    ///
+    /// # Safety
+    ///
+    /// `event` must be that of a CQ which a `Poller` has made.
+    unsafe extern "C" fn on_cq_event(event: *mut ffi::ib_event, _context: *mut c_void) {
+        let _guard = rcu::read_lock();
+        // SAFETY: The CQ is valid during its event. Its context is its poller, or null once that
+        // has left it behind, and a poller that does so waits for RCU's readers.
+        let this = unsafe {
+            ffi::kapi_ib_cq_context((*event).element.cq)
+                .cast::<Self>()
+                .as_ref()
+        };
+        if let Some(this) = this {
+            this.cq_failed.store(true, Relaxed);
+            set_bits(&this.failed_seats, u32::MAX);
+            this.schedule();
+        }
+    }
+
+    /// A QP's handler of events. It may run in any context.
+    ///
+    /// # Safety
+    ///
+    /// `event` must be that of a QP whose CQ a `Poller` has made.
+    pub(super) unsafe extern "C" fn on_qp_event(event: *mut ffi::ib_event, seat: *mut c_void) {
+        let _guard = rcu::read_lock();
+        // SAFETY: The QP, and so its CQ, is valid during its event. The rest is as in `on_cq_event`.
+        let (kind, this) = unsafe {
+            let context = ffi::kapi_ib_cq_context(ffi::kapi_ib_qp_cq((*event).element.qp));
+            ((*event).event, context.cast::<Self>().as_ref())
+        };
+        let is_fatal = matches!(
+            kind,
+            ffi::IB_EVENT_QP_FATAL | ffi::IB_EVENT_QP_REQ_ERR | ffi::IB_EVENT_QP_ACCESS_ERR
+        );
+        if let Some(this) = this.filter(|_| is_fatal) {
+            set_bits(&this.failed_seats, 1 << (seat.addr() % SEATS));
+            this.schedule();
+        }
     }
 
     fn schedule(&self) {
@@ -292,9 +325,22 @@ impl Poller {
             return;
         }
         let mut gate = this.gate.lock();
-        // Arming fails only on a device that is dead, and about to be removed.
-        if (0..BUDGET).all(|_| gate.poll(this)) || gate.arm().unwrap_or(false) {
-            this.schedule();
+        let failed_seats = match this.failed_seats.load(Relaxed) {
+            0 => 0,
+            _ => this.failed_seats.xchg(0, Full),
+        };
+        if failed_seats != 0 && this.cq_failed.load(Relaxed) {
+            return gate.fail();
+        }
+        // Completions come first, as they say more than an event does.
+        let has_more = (0..BUDGET).all(|_| gate.poll(this));
+        if failed_seats != 0 {
+            gate.tell_failure(failed_seats);
+        }
+        match if has_more { Ok(true) } else { gate.arm() } {
+            Ok(true) => this.schedule(),
+            Ok(false) => {}
+            Err(_) => gate.fail(),
         }
     }
 }
@@ -307,113 +353,20 @@ impl PinnedDrop for Poller {
         let cq = self.gate.lock().cq.take();
         if let Some(cq) = cq {
             trace::teardown(c"cq", &raw const *self);
-            // SAFETY: The CQ is valid, and nothing can poll it now. It has no QP, as each of those
-            // has a `Room`, which keeps the poller.
-            unsafe { ffi::kapi_ib_destroy_cq(cq.as_ptr()) };
+            // SAFETY: The CQ is valid, and nothing can poll it now. Each of its QPs had a `Room`,
+            // which kept the poller. If the driver has failed to destroy one, this fails too.
+            if unsafe { ffi::ib_destroy_cq_user(cq.as_ptr(), ptr::null_mut()) } != 0 {
+                // SAFETY: The CQ is still valid. This waits for the callbacks that have its context.
+                unsafe { ffi::kapi_ib_cq_clear_context(cq.as_ptr()) };
+                self.pd.state().pin_module();
+                let device = self.pd.device();
+                kapi::warn_limited(format_args!(
+                    "device {device} cannot destroy a CQ or one of its QPs, which are left to it"
+                ));
+            }
         }
         trace::teardown(c"tasklet", &raw const *self);
         // SAFETY: The tasklet is set up, and with the gate closed it does not schedule itself.
         unsafe { ffi::tasklet_kill(self.tasklet.get()) };
-    }
-}
-
-/// Entries of a CQ that are reserved for one connection.
-///
-/// Dropping it polls the CQ, so a [`Consumer`] must not, nor may anyone under a lock that one takes.
-///
-/// # Invariants
-///
-/// It owns `seat`, and `entries` of the CQ.
-pub(crate) struct Room {
-    cq: Cq,
-    seat: usize,
-    entries: u32,
-}
-
-impl Room {
-    pub(super) fn pd(&self) -> &Pd {
-        &self.cq.0.pd
-    }
-
-    pub(super) fn entries(&self) -> u32 {
-        self.entries
-    }
-
-    pub(super) fn raw_cq(&self) -> *mut ffi::ib_cq {
-        self.cq
-            .0
-            .gate
-            .lock()
-            .cq
-            .map_or(ptr::null_mut(), NonNull::as_ptr)
-    }
-
-    pub(super) fn tag(&self) -> Tag {
-        Tag((self.seat as u64) << 32)
-    }
-
-    /// Hands completions to `consumer`, or to nobody. Waits for a poll that is running.
-    pub(super) fn tell(&self, consumer: Option<Arc<dyn Consumer>>) {
-        let new = consumer.map_or(Seat::Muted, Seat::Live);
-        let mut gate = self.cq.0.gate.lock();
-        let old = gate.seats.get_mut(self.seat);
-        let old = old.map(|seat| core::mem::replace(seat, new));
-        drop(gate);
-        drop(old);
-    }
-
-    /// Reads a completion, or returns `None` if it is another connection's.
-    pub(super) fn read(&self, completion: Completion<'_>) -> Option<Outcome> {
-        let Completion { wc, poller } = completion;
-        if !ptr::eq(poller, &**self.cq.0) || seat_of(wc) != self.seat {
-            return None;
-        }
-        let index = (wr_id(wc) & (Tag::RECEIVE - 1)) as usize;
-        let len = wc.byte_len as usize;
-        if wc.status != ffi::IB_WC_SUCCESS {
-            hooks::note(fmt!("completion with status {}", wc.status));
-        }
-        let failed = |fault| Outcome::SendFailed { index, fault };
-        Some(match (wr_id(wc) & Tag::RECEIVE != 0, wc.status) {
-            // An RDMA write with immediate data also uses up a receive, but does not fill it.
-            (true, ffi::IB_WC_SUCCESS) if wc.opcode == ffi::IB_WC_RECV => {
-                Outcome::Received { index, len }
-            }
-            (true, ffi::IB_WC_WR_FLUSH_ERR) => Outcome::ReceiveFailed(Fault::Lost),
-            // rxe gives the last if a frame's later packets do not fit.
-            (
-                true,
-                ffi::IB_WC_SUCCESS
-                | ffi::IB_WC_LOC_LEN_ERR
-                | ffi::IB_WC_REM_INV_REQ_ERR
-                | ffi::IB_WC_LOC_QP_OP_ERR,
-            ) => Outcome::ReceiveFailed(Fault::Unreceivable),
-            (true, _) => Outcome::ReceiveFailed(Fault::Other),
-            (false, ffi::IB_WC_SUCCESS) => Outcome::Sent { index },
-            (false, ffi::IB_WC_WR_FLUSH_ERR | ffi::IB_WC_RETRY_EXC_ERR) => failed(Fault::Lost),
-            (false, ffi::IB_WC_REM_ACCESS_ERR) => failed(Fault::Denied),
-            (false, ffi::IB_WC_REM_INV_REQ_ERR | ffi::IB_WC_REM_OP_ERR) => failed(Fault::Invalid),
-            (false, _) => failed(Fault::Other),
-        })
-    }
-}
-
-impl Drop for Room {
-    fn drop(&mut self) {
-        // Some drivers leave the completions of a destroyed QP in the CQ. They are older than all
-        // that come now, so they are gone once it was empty, or its whole depth has been polled.
-        let poller = &**self.cq.0;
-        trace::teardown(c"drain", poller);
-        for _ in 0..(poller.depth as usize).div_ceil(BATCH) {
-            if !poller.gate.lock().poll(poller) {
-                break;
-            }
-        }
-        let mut gate = poller.gate.lock();
-        if let Some(seat) = gate.seats.get_mut(self.seat) {
-            // INVARIANT: Its completions were just drained.
-            *seat = Seat::Free;
-        }
-        gate.unreserved += self.entries;
     }
 }

@@ -2,10 +2,13 @@
 
 //! Devices and protection domains.
 
-use super::grace::Grace;
+use super::{grace::Grace, DeviceState, RequestKind};
 use crate::kapi::{ffi, hooks, shared::Shared, trace};
-use core::ptr::{self, NonNull};
-use kernel::{error::from_err_ptr, prelude::*, types::Opaque};
+use core::{
+    fmt,
+    ptr::{self, NonNull},
+};
+use kernel::{alloc::NumaNode, error::from_err_ptr, prelude::*, sync::Arc, types::Opaque};
 
 /// A device that is still usable. It is only ever borrowed, from something that delays its removal.
 ///
@@ -26,27 +29,22 @@ pub(crate) struct DeviceKey(usize);
 /// The name of a device, padded with zeroes.
 pub(crate) type DeviceName = [u8; ffi::KAPI_DEVICE_NAME_LEN as usize];
 
-/// Which atomic operations a device has.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Atomics {
-    None,
-    Plain,
-    Masked,
-}
-
 /// What a device can do.
 pub(crate) struct Limits {
     /// Work requests in each queue of a QP.
     pub(crate) queue_depth: u32,
     /// Entries in a CQ.
     pub(crate) cq_depth: u32,
-    /// Interrupts over which CQs can be spread.
+    /// Interrupts over which CQs can be spread. Drivers give the first ones to the CPUs of the
+    /// device's NUMA node (`cpumask_local_spread`), and this counts no more than those.
     pub(crate) vectors: u32,
-    pub(crate) atomics: Atomics,
+    /// The bits of the [`RequestKind`]s that it does not advertise.
+    pub(super) lacks: u32,
     /// Pages in an [`super::Mr`]; 0 if it cannot make one.
     pub(super) region_pages: u32,
-    /// Pieces of memory in one request.
-    pub(crate) sges: u32,
+    /// Pieces of memory in one send, and in one receive.
+    pub(crate) send_sges: u32,
+    pub(crate) receive_sges: u32,
     pub(super) responder_resources: u8,
     pub(super) initiator_depth: u8,
 }
@@ -98,6 +96,15 @@ impl Device {
         unsafe { ffi::kapi_ib_device_driver_id(self.as_raw()) == ffi::RDMA_DRIVER_SIW }
     }
 
+    /// Whether it lets every connected host read and write all memory, with the remote key 0.
+    ///
+    /// No attribute tells that. The drivers on rdmavt do so for any PD of the kernel (`rvt_rkey_ok`).
+    pub(crate) fn opens_key_zero(&self) -> bool {
+        // SAFETY: By the invariant the device is valid.
+        let driver = unsafe { ffi::kapi_ib_device_driver_id(self.as_raw()) };
+        matches!(driver, ffi::RDMA_DRIVER_HFI1 | ffi::RDMA_DRIVER_QIB)
+    }
+
     /// What it can do.
     pub(crate) fn limits(&self) -> Limits {
         fn count(value: impl TryInto<u32>) -> u32 {
@@ -109,20 +116,35 @@ impl Device {
         // SAFETY: By the invariant the device is valid, and these fields do not change.
         let (attrs, vectors) = unsafe { (&(*raw).attrs, (*raw).num_comp_vectors) };
         let has_regions = attrs.device_cap_flags & ffi::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0;
+        let has_atomics = attrs.atomic_cap != ffi::IB_ATOMIC_NONE;
+        let has_masked = has_atomics && attrs.masked_atomic_cap != ffi::IB_ATOMIC_NONE;
+        let unless = |has: bool, kind: RequestKind| kind.bit() * u32::from(!has);
+        // SAFETY: By the invariant the device is valid.
+        let local_cpus = match unsafe { ffi::kapi_ib_device_local_cpus(raw) } {
+            0 => u32::MAX,
+            cpus => cpus,
+        };
         Limits {
-            atomics: match (attrs.atomic_cap, attrs.masked_atomic_cap) {
-                (ffi::IB_ATOMIC_NONE, _) => Atomics::None,
-                (_, ffi::IB_ATOMIC_NONE) => Atomics::Plain,
-                _ => Atomics::Masked,
-            },
+            lacks: unless(has_atomics, RequestKind::Atomic)
+                | unless(has_atomics, RequestKind::AtomicRegistration)
+                | unless(has_masked, RequestKind::MaskedAtomic),
             region_pages: count(attrs.max_fast_reg_page_list_len) * u32::from(has_regions),
             queue_depth: count(attrs.max_qp_wr),
             cq_depth: count(attrs.max_cqe),
-            vectors: count(vectors).max(1),
-            sges: count(attrs.max_send_sge).min(count(attrs.max_recv_sge)),
+            vectors: count(vectors).clamp(1, local_cpus),
+            send_sges: count(attrs.max_send_sge),
+            receive_sges: count(attrs.max_recv_sge),
             responder_resources: byte(attrs.max_qp_rd_atom),
             initiator_depth: byte(attrs.max_qp_init_rd_atom),
         }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.name();
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+        f.write_str(name.to_str().unwrap_or("?"))
     }
 }
 
@@ -164,6 +186,8 @@ struct RawPd {
     raw: NonNull<ffi::ib_pd>,
     /// Only on siw.
     grace: Option<Grace>,
+    state: Arc<DeviceState>,
+    node: NumaNode,
     device: DeviceRef,
 }
 
@@ -174,7 +198,10 @@ unsafe impl Sync for RawPd {}
 
 impl Pd {
     /// Allocates a PD that gives no remote access. May sleep.
-    pub(crate) fn new(device: &Device) -> Result<Self> {
+    pub(crate) fn new(device: &Device, state: Arc<DeviceState>) -> Result<Self> {
+        // SAFETY: By its invariant `device` is valid.
+        let node = NumaNode::new(unsafe { ffi::kapi_ibdev_to_node(device.as_raw()) });
+        let node = node.unwrap_or(NumaNode::NO_NODE);
         let grace = device.is_siw().then(Grace::new).transpose()?;
         let device = DeviceRef::new(device)?;
         hooks::fallible()?;
@@ -182,7 +209,13 @@ impl Pd {
         let raw = from_err_ptr(unsafe { ffi::kapi_ib_alloc_pd(device.0.as_ptr()) })?;
         let raw = NonNull::new(raw).ok_or(ENOMEM)?;
         // INVARIANT: The PD is new.
-        Ok(Self(Shared::new(RawPd { raw, grace, device })?))
+        Ok(Self(Shared::new(RawPd {
+            raw,
+            grace,
+            state,
+            node,
+            device,
+        })?))
     }
 
     /// The device that it belongs to.
@@ -193,6 +226,15 @@ impl Pd {
 
     pub(super) fn as_raw(&self) -> *mut ffi::ib_pd {
         self.0.raw.as_ptr()
+    }
+
+    pub(crate) fn state(&self) -> &Arc<DeviceState> {
+        &self.0.state
+    }
+
+    /// The NUMA node of its device.
+    pub(super) fn node(&self) -> NumaNode {
+        self.0.node
     }
 
     pub(super) fn grace(&self) -> Option<&Grace> {
@@ -209,7 +251,8 @@ impl Pd {
 impl Drop for RawPd {
     fn drop(&mut self) {
         trace::teardown(c"pd", self.raw.as_ptr());
-        // SAFETY: By the invariant the PD is ours and unused, and `device` is released after this.
-        unsafe { ffi::kapi_ib_dealloc_pd(self.raw.as_ptr()) }
+        // SAFETY: By the invariant the PD is ours, and `device` is released after this. If an
+        // object that the driver could not destroy still uses the PD, this leaves it alone.
+        unsafe { ffi::kapi_ib_dealloc_unused_pd(self.raw.as_ptr()) }
     }
 }

@@ -5,8 +5,12 @@
 //! These types do not know when the device is using them. The rings do, and keep them private.
 
 use super::{Device, Pd};
-use crate::kapi::{buffers::ByteBuf, ffi, hooks, mem, pages::Piece};
-use core::{ptr::NonNull, slice};
+use crate::kapi::{
+    buffers::{self, ByteBuf},
+    ffi, hooks, mem,
+    pages::Piece,
+};
+use core::{mem::ManuallyDrop, ops::Range, ptr::NonNull, slice};
 use kernel::{alloc::Flags, prelude::*};
 
 /// Which way data flows through a mapping.
@@ -115,14 +119,51 @@ impl Mapping {
         }
     }
 
-    /// Shows the CPU what the device has written, and leaves the mapping with the device.
-    pub(super) fn refresh(&self) {
-        let (device, direction) = (self.device(), self.direction.raw());
+    /// Whether the device and the CPU see each other's writes only after a sync.
+    pub(super) fn needs_sync(&self) -> bool {
         // SAFETY: By the invariant this is a mapping on a live device.
+        unsafe { ffi::kapi_ib_dma_need_sync(self.device(), self.addr) }
+    }
+
+    /// Shows the CPU what the device has written to `range`, as far as that is mapped.
+    pub(super) fn sync_for_cpu(&self, range: Range<usize>) {
+        let (addr, len) = self.clip(range);
+        // SAFETY: By the invariant this is part of a mapping on a live device.
         unsafe {
-            ffi::kapi_ib_dma_sync_single_for_cpu(device, self.addr, self.len, direction);
-            ffi::kapi_ib_dma_sync_single_for_device(device, self.addr, self.len, direction);
+            ffi::kapi_ib_dma_sync_single_for_cpu(self.device(), addr, len, self.direction.raw())
         }
+    }
+
+    /// Shows the device what the CPU has written to `range`, likewise.
+    pub(super) fn sync_for_device(&self, range: Range<usize>) {
+        let (addr, len) = self.clip(range);
+        // SAFETY: As in `sync_for_cpu`.
+        unsafe {
+            ffi::kapi_ib_dma_sync_single_for_device(self.device(), addr, len, self.direction.raw())
+        }
+    }
+
+    /// Unmaps a page that the device was never told of, and copies no bounce buffer back over it.
+    pub(super) fn discard(self) {
+        if self.is_page && self.needs_sync() {
+            let this = ManuallyDrop::new(self);
+            // SAFETY: By the invariant this is a mapping of a page on a live device, which uses the
+            // DMA API, as it needs a sync. It is not unmapped again.
+            unsafe {
+                ffi::kapi_ib_dma_unmap_page_unsynced(
+                    this.device(),
+                    this.addr,
+                    this.len,
+                    this.direction.raw(),
+                )
+            }
+        }
+    }
+
+    fn clip(&self, range: Range<usize>) -> (u64, usize) {
+        let end = range.end.min(self.len);
+        let start = range.start.min(end);
+        (self.addr + start as u64, end - start)
     }
 
     fn device(&self) -> *mut ffi::ib_device {
@@ -165,7 +206,7 @@ impl Buffer {
         direction: Direction,
         flags: Flags,
     ) -> Result<Self> {
-        let mut bytes = ByteBuf::with_capacity(len, flags)?;
+        let mut bytes = buffers::on_node(len, flags, pd.node())?;
         // SAFETY: A `ByteBuf` is from a slab, and this one is dropped after the mapping.
         let mapping = unsafe { Mapping::new(pd, bytes.as_mut_ptr(), len, direction) }?;
         // INVARIANT: As just made.
@@ -325,6 +366,11 @@ impl Cells {
             shift: stride.trailing_zeros(),
             len,
         })
+    }
+
+    /// Leaves them to the device for ever.
+    pub(super) fn leak(&mut self) {
+        core::mem::forget(core::mem::take(&mut self.sheets));
     }
 
     /// How long each cell is.

@@ -2,7 +2,7 @@
 
 //! CM ids: who owns one, and when it has a device.
 
-use super::{event::Context, Device, Handler, Listener};
+use super::{event::Context, Device, DeviceKey, Handler, Listener};
 use crate::kapi::{
     errno::EADDRNOTAVAIL,
     ffi,
@@ -101,17 +101,17 @@ impl Drop for RawId {
     }
 }
 
-/// Whether `address` is on an RDMA device. Sleeps, and must not be called from a CM handler.
-pub(crate) fn has_device(net: &Net, address: SocketAddr) -> Result<bool> {
+/// The RDMA device that `address` is on, if any. Sleeps, and must not be called from a CM handler.
+pub(crate) fn device_of(net: &Net, address: SocketAddr) -> Result<Option<DeviceKey>> {
     extern "C" fn ignore(_: *mut ffi::rdma_cm_id, _: *mut ffi::rdma_cm_event) -> c_int {
         0
     }
     // SAFETY: `ignore` uses no context.
     let mut id = unsafe { RawId::new(net, Some(ignore), ptr::null_mut()) }?;
     match id.bind(any_port(address), node_type_for(net)) {
-        Ok(()) => Ok(id.device().is_some()),
+        Ok(()) => Ok(id.device().map(Device::key)),
         Err(error) if error == ENOMEM => Err(error),
-        Err(_) => Ok(false),
+        Err(_) => Ok(None),
     }
 }
 

@@ -5,7 +5,8 @@
 use super::{
     dma::{Direction, Mapping},
     grace::Period,
-    Atomics, Pd,
+    shadow::Shadow,
+    Pd, RequestKind,
 };
 use crate::kapi::{
     self,
@@ -17,7 +18,7 @@ use crate::kapi::{
 };
 use core::ptr::{self, NonNull};
 use kernel::{
-    error::from_err_ptr,
+    error::{from_err_ptr, to_result},
     page::PAGE_SIZE,
     prelude::*,
     sync::{
@@ -30,6 +31,8 @@ use kernel::{
 pub(super) enum Backing {
     /// One writable stretch, which the other side may use in any way.
     User(Arc<UserPages>),
+    /// The same, on a device that needs a copy of its own.
+    Shadow(Shadow),
     /// The spare capacity of an empty vector, which it may only write.
     Sink(KVec<u8>),
 }
@@ -39,25 +42,59 @@ impl Backing {
     ///
     /// It, and a clone of `pd`, must outlive the result.
     unsafe fn map(&mut self, pd: &Pd) -> Result<KVec<Mapping>> {
+        // The caller may hold the device, so nothing here may wait for a cgroup.
         let mut mappings = KVec::new();
         match self {
             Self::User(pages) if pages.is_writable() => {
-                mappings.reserve(pages.pieces().len(), mem::charged()?)?;
+                mappings.reserve(pages.pieces().len(), mem::sleeping()?)?;
                 for piece in pages.pieces() {
                     // SAFETY: The pages are writable; the rest is by the safety requirement.
                     let mapping = unsafe { Mapping::of_page(pd, piece, Direction::Both) }?;
+                    if mapping.needs_sync() {
+                        mapping.discard();
+                        mappings.clear();
+                        *self = Self::Shadow(Shadow::new(pages.clone())?);
+                        // SAFETY: By the safety requirement.
+                        return unsafe { self.map(pd) };
+                    }
                     mappings.push_within_capacity(mapping)?;
                 }
             }
             Self::User(_) => return Err(EINVAL),
+            Self::Shadow(shadow) => {
+                // SAFETY: By the safety requirement.
+                mappings = unsafe { shadow.map(pd) }?;
+                shadow.sync(&mappings);
+            }
             Self::Sink(bytes) => {
                 let (start, len) = (bytes.as_mut_ptr(), bytes.capacity());
                 // SAFETY: A `KVec` is from a slab; the rest is by the safety requirement.
                 let mapping = unsafe { Mapping::new(pd, start, len, Direction::FromDevice) }?;
-                mappings.push(mapping, mem::charged()?)?;
+                mappings.push(mapping, mem::sleeping()?)?;
             }
         }
         Ok(mappings)
+    }
+
+    /// The DMA address and the length of the region's bytes in `mapping`, which is number `index`.
+    fn window(&self, index: usize, mapping: &Mapping) -> (u64, u32) {
+        let ffi::ib_sge { addr, length, .. } = mapping.sge(0);
+        let piece = match self {
+            Self::Shadow(shadow) => shadow.pages.pieces().get(index),
+            _ => None,
+        };
+        piece.map_or((addr, length), |it| {
+            (addr + it.offset() as u64, it.len() as u32)
+        })
+    }
+
+    /// Leaves all that the device could reach to it for ever.
+    fn leak(&mut self) {
+        match self {
+            Self::User(pages) => pages.leak(),
+            Self::Shadow(shadow) => shadow.leak(),
+            Self::Sink(bytes) => core::mem::forget(core::mem::take(bytes)),
+        }
     }
 }
 
@@ -65,12 +102,14 @@ impl Backing {
 ///
 /// # Invariants
 ///
-/// It owns `raw`, an MR of `pd` that covers at most `mappings`, which are of `backing`.
+/// Unless `is_closed`, it owns `raw`, an MR of `pd` that covers at most `mappings`, which are of
+/// `backing`.
 struct RawMr {
     raw: NonNull<ffi::ib_mr>,
     key: u32,
     address: u64,
     is_registered: AtomicFlag,
+    is_closed: bool,
     // Dropped in this order, after `drop` has taken the pages from the device.
     mappings: KVec<Mapping>,
     backing: Backing,
@@ -84,17 +123,38 @@ unsafe impl Send for RawMr {}
 // SAFETY: Nothing changes the MR through `&self`.
 unsafe impl Sync for RawMr {}
 
-impl Drop for RawMr {
-    fn drop(&mut self) {
+impl RawMr {
+    /// Deregisters it, unless that has been tried. If the key stays live, so does its memory.
+    fn close(&mut self) -> Result {
+        if core::mem::replace(&mut self.is_closed, true) {
+            return Ok(());
+        }
         trace::teardown(c"mr", self.raw.as_ptr());
-        // SAFETY: By the invariant the MR is ours. No work request points to it, as a ring keeps a
-        // share of it until that has completed or its QP is destroyed.
-        unsafe { ffi::kapi_ib_dereg_mr(self.raw.as_ptr()) };
-        if let Some((grace, next)) = self.pd.grace().zip(self.next_period.take()) {
+        // SAFETY: By the invariant the MR was ours until now. No work request points to it, as a ring
+        // keeps a share of it until that has completed or its QP is destroyed.
+        let result = to_result(unsafe { ffi::kapi_ib_dereg_mr(self.raw.as_ptr()) });
+        if let Backing::Shadow(shadow) = &self.backing {
+            shadow.sync(&self.mappings);
+        }
+        if let Err(error) = result {
+            core::mem::forget(core::mem::take(&mut self.mappings));
+            self.backing.leak();
+            let device = self.pd.device();
+            kapi::warn_limited(format_args!(
+                "device {device} cannot revoke a key ({error:?}), so its pages are never used again"
+            ));
+        } else if let Some((grace, next)) = self.pd.grace().zip(self.next_period.take()) {
             self.mappings.clear();
             let backing = core::mem::replace(&mut self.backing, Backing::Sink(KVec::new()));
             grace.retire(backing, next);
         }
+        result
+    }
+}
+
+impl Drop for RawMr {
+    fn drop(&mut self) {
+        let _ = self.close();
     }
 }
 
@@ -119,18 +179,19 @@ impl Mr {
         let count = u32::try_from(mappings.len())?;
         match pd.device().limits().region_pages {
             0 => return Err(EOPNOTSUPP),
+            _ if !pd.state().takes(RequestKind::Registration) => return Err(EOPNOTSUPP),
             most if count > most => return Err(EMSGSIZE),
             _ => {}
         }
-        let offset = mappings.first().ok_or(EINVAL)?.sge(0).addr % PAGE_SIZE as u64;
+        let offset = backing.window(0, mappings.first().ok_or(EINVAL)?).0 % PAGE_SIZE as u64;
         let address = u64::from(kapi::random()) & !(PAGE_SIZE as u64 - 1) | offset;
         // SAFETY: It is a generated type.
         let empty: ffi::scatterlist = unsafe { ffi::zeroed() };
         let mut list = KVec::from_elem(empty, mappings.len(), mem::sleeping()?)?;
         // SAFETY: The list has `count` entries.
         unsafe { ffi::sg_init_table(list.as_mut_ptr(), count) };
-        for (entry, mapping) in list.iter_mut().zip(&mappings) {
-            let ffi::ib_sge { addr, length, .. } = mapping.sge(0);
+        for (index, (entry, mapping)) in list.iter_mut().zip(&mappings).enumerate() {
+            let (addr, length) = backing.window(index, mapping);
             // SAFETY: The entry is valid.
             unsafe { ffi::kapi_sg_set_dma(entry, addr, length) };
         }
@@ -144,6 +205,7 @@ impl Mr {
             key: 0,
             address,
             is_registered: AtomicFlag::new(false),
+            is_closed: false,
             mappings,
             backing,
             next_period,
@@ -187,9 +249,21 @@ impl Mr {
         self.0.is_registered.load(Acquire)
     }
 
-    /// Shows the CPU what the other side has written.
-    pub(crate) fn refresh(&self) {
-        self.0.mappings.iter().for_each(Mapping::refresh);
+    /// Whether the process and the other side see each other's writes only after [`Self::sync`].
+    pub(crate) fn needs_sync(&self) -> bool {
+        matches!(self.0.backing, Backing::Shadow(_))
+    }
+
+    /// Shows each side what the other has written. It sleeps only if [`Self::needs_sync`].
+    pub(crate) fn sync(&self) {
+        match &self.0.backing {
+            Backing::User(_) => {}
+            Backing::Shadow(shadow) => shadow.sync(&self.0.mappings),
+            Backing::Sink(_) => self.0.mappings.iter().for_each(|mapping| {
+                mapping.sync_for_cpu(0..PAGE_SIZE);
+                mapping.sync_for_device(0..PAGE_SIZE);
+            }),
+        }
     }
 
     /// Deregisters it, so that nobody can begin to use it any more. Sleeps.
@@ -197,16 +271,20 @@ impl Mr {
     /// # Errors
     ///
     /// `EBUSY` if a connection still has its registration in flight. It is then deregistered later.
+    /// Any other error is the driver's: the key stays live, and its memory is never freed.
     pub(crate) fn revoke(self) -> Result {
-        Shared::try_unwrap(self.0).map(drop).map_err(|_| EBUSY)
+        Shared::try_unwrap(self.0).map_err(|_| EBUSY)?.close()
     }
 
     /// The request that registers it, which is valid while the [`Registration`] exists.
     pub(super) fn registration(&self) -> (ffi::ib_reg_wr, Registration) {
-        let more = match (&self.0.backing, self.pd().device().limits().atomics) {
-            (Backing::Sink(_), _) => 0,
-            (_, Atomics::None) => ffi::IB_ACCESS_REMOTE_READ,
-            _ => ffi::IB_ACCESS_REMOTE_READ | ffi::IB_ACCESS_REMOTE_ATOMIC,
+        let (kind, more) = match self.0.backing {
+            Backing::Sink(_) => (RequestKind::Read, 0),
+            _ if self.pd().state().takes(RequestKind::AtomicRegistration) => (
+                RequestKind::AtomicRegistration,
+                ffi::IB_ACCESS_REMOTE_READ | ffi::IB_ACCESS_REMOTE_ATOMIC,
+            ),
+            _ => (RequestKind::Registration, ffi::IB_ACCESS_REMOTE_READ),
         };
         let access = ffi::IB_ACCESS_LOCAL_WRITE | ffi::IB_ACCESS_REMOTE_WRITE | more;
         let request = ffi::ib_reg_wr {
@@ -216,16 +294,26 @@ impl Mr {
             key: self.key(),
             access: access as c_int,
         };
-        (request, Registration(self.0.clone()))
+        (
+            request,
+            Registration {
+                mr: self.0.clone(),
+                kind,
+            },
+        )
     }
 }
 
 /// Keeps an [`Mr`] while a work request points to it.
-pub(super) struct Registration(Shared<RawMr>);
+pub(super) struct Registration {
+    mr: Shared<RawMr>,
+    /// What the device lacks if it refuses the request. A sink serves reads.
+    pub(super) kind: RequestKind,
+}
 
 impl Registration {
     /// The request has completed.
     pub(super) fn complete(&self) {
-        self.0.is_registered.store(true, Release);
+        self.mr.is_registered.store(true, Release);
     }
 }

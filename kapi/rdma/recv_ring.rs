@@ -91,6 +91,17 @@ impl RecvRing {
         Ok(())
     }
 
+    /// Whether receives may have been posted.
+    pub(super) fn is_open(&self) -> bool {
+        self.count != 0
+    }
+
+    /// Leaves its buffers to the device for ever. The ring is then only dropped.
+    pub(super) fn leak(&mut self) {
+        self.heads.leak();
+        core::mem::forget(core::mem::take(&mut self.bodies));
+    }
+
     pub(super) fn has_spent(&self) -> bool {
         self.posted < self.count
     }

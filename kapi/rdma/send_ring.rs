@@ -17,9 +17,9 @@ use super::{
     grace::{Grace, Period},
     mr::Registration,
     sink::Sink,
-    Atomics, Fault, Mr, Operation, Pd, Shape, Transfer, Verb,
+    Fault, Mr, Operation, Pd, RequestKind, Shape, Transfer, Verb,
 };
-use crate::kapi::{ffi, hooks, mem, pages::UserPages, sheet::View};
+use crate::kapi::{errno::EOPNOTSUPP, ffi, hooks, mem, pages::UserPages, sheet::View};
 use core::{ops::Range, ptr};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
@@ -67,6 +67,17 @@ enum Loan {
     Flush(Period),
 }
 
+impl Loan {
+    /// The kind of its request, if a device may refuse that.
+    fn kind(&self) -> Option<RequestKind> {
+        match self {
+            Self::Step { operation, .. } => Some(operation.transfer().verb.kind()),
+            Self::Region(registration) => Some(registration.kind),
+            _ => None,
+        }
+    }
+}
+
 /// Each of these starts with an `ib_send_wr`, whose opcode says which it is.
 #[repr(C)]
 union Request {
@@ -103,7 +114,7 @@ impl Request {
                 rkey,
             },
         };
-        let is_masked = transfer.verb.needs() == Atomics::Masked;
+        let is_masked = transfer.verb.kind() == RequestKind::MaskedAtomic;
         match transfer.verb {
             Verb::Read => (Self { rdma }, ffi::IB_WR_RDMA_READ),
             Verb::Write => (Self { rdma }, ffi::IB_WR_RDMA_WRITE),
@@ -322,10 +333,8 @@ impl SendRing {
         let transfer = operation.transfer();
         let piece = transfer.pages.pieces().get(index).ok_or(EINVAL)?;
         let (device, is_write) = (self.pd.device(), transfer.verb == Verb::Write);
-        let needs = transfer.verb.needs();
-        if !(is_write || transfer.pages.is_writable())
-            || (needs != Atomics::None && (piece.len() != 8 || needs > device.limits().atomics))
-        {
+        let is_atomic = !matches!(transfer.verb, Verb::Read | Verb::Write);
+        if !(is_write || transfer.pages.is_writable()) || (is_atomic && piece.len() != 8) {
             return Err(EINVAL);
         }
         let is_conclusive = index + 1 == transfer.steps() && !(is_write && device.is_iwarp());
@@ -388,16 +397,12 @@ impl SendRing {
         Ok(())
     }
 
-    /// Releases the memory of freed regions, if `is_unconnected` shows that no read can have begun.
-    pub(super) fn release_if(&mut self, is_unconnected: impl FnOnce() -> bool) {
-        // The period is taken first, so that a read which begins after the question falls into it.
-        if let Some(current) = self
-            .pd
-            .grace()
-            .map(Grace::current)
-            .filter(|_| is_unconnected())
-        {
-            self.period = Some(current);
+    /// No read had begun when `period` was the current one, so nothing older is needed.
+    ///
+    /// Once it has ended, whoever ended it asks again, and may have got further already.
+    pub(super) fn release_until(&mut self, period: Period) {
+        if !period.has_ended() {
+            self.period = Some(period);
         }
     }
 
@@ -522,7 +527,11 @@ impl SendRing {
             unsafe {
                 let slot = slots.add(self.nth(n));
                 let request = (&raw mut (*slot).request).cast::<ffi::ib_send_wr>();
-                (*request).sg_list = (&raw mut (*slot).sges).cast();
+                // irdma sends the first SGE of a list even if it is told that there are none.
+                (*request).sg_list = match (*request).num_sge {
+                    0 => ptr::null_mut(),
+                    _ => (&raw mut (*slot).sges).cast(),
+                };
                 (*request).send_flags |= core::mem::take(&mut signal);
                 if (*request).opcode == ffi::IB_WR_SEND {
                     (*request).send_flags |= core::mem::take(&mut solicit);
@@ -533,11 +542,51 @@ impl SendRing {
         }
         self.has_failed = true;
         hooks::fallible()?;
+        let mut refused = ptr::null();
         // SAFETY: The QP is valid, and the chain names memory that stays mapped and ours until it
         // completes or the QP is destroyed. If posting fails half-way, it all stays so.
-        to_result(unsafe { ffi::kapi_ib_post_send(qp, chain) })?;
+        to_result(unsafe { ffi::kapi_ib_post_send(qp, chain, &mut refused) })
+            .inspect_err(|&error| self.note_refusal(refused, error))?;
         self.has_failed = false;
         Ok(())
+    }
+
+    /// A post has stopped at `request`. If that is for its kind, no more of that kind are posted.
+    #[cold]
+    fn note_refusal(&self, request: *const ffi::ib_send_wr, error: Error) {
+        let is_it = |slot: &&Slot| ptr::addr_eq(&raw const slot.request, request);
+        let Some(slot) = self.slots.iter().find(is_it) else {
+            return;
+        };
+        let kind = slot
+            .loan
+            .kind()
+            .filter(|_| error == EINVAL || error == EOPNOTSUPP);
+        if kind.is_some_and(|kind| self.pd.state().note_refused(kind, self.pd.device())) {
+            if let Loan::Step { operation, .. } = &slot.loan {
+                operation.ended(Err(Fault::Other));
+            }
+        }
+    }
+
+    /// Whether any request may be with the device.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.used != 0
+    }
+
+    /// Leaves all that the device could write to it for ever. The ring is then only dropped.
+    pub(super) fn leak(&mut self) {
+        self.cells.leak();
+        for slot in self.slots.iter_mut() {
+            core::mem::forget(core::mem::take(&mut slot.mappings));
+            if let Loan::Step {
+                mapping, operation, ..
+            } = &mut slot.loan
+            {
+                core::mem::forget(mapping.take());
+                operation.transfer().pages.leak();
+            }
+        }
     }
 
     /// Frees the slots up to `index`. Sends complete in order.
@@ -567,11 +616,17 @@ impl SendRing {
                             unsafe { sink.empty_into(piece.ok_or(EIO)?) };
                             self.is_reading = false;
                         }
+                        self.pd
+                            .state()
+                            .note_accepted(operation.transfer().verb.kind());
                         if *is_conclusive {
                             operation.ended(Ok(()));
                         }
                     }
-                    Loan::Region(registration) => registration.complete(),
+                    Loan::Region(registration) => {
+                        self.pd.state().note_accepted(registration.kind);
+                        registration.complete();
+                    }
                     Loan::Flush(period) => {
                         (self.period, self.is_flushing) = (Some(period.clone()), false);
                     }

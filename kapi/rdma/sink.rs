@@ -44,7 +44,7 @@ impl Sink {
     ///
     /// `piece` must be pinned for writing.
     pub(super) unsafe fn empty_into(&self, piece: &Piece) {
-        self.mr.refresh();
+        self.mr.sync();
         // SAFETY: By the invariants both have room for a piece, and by the safety requirement that
         // may be written. No Rust reference to either exists.
         unsafe {

@@ -2,7 +2,7 @@
 
 //! Reads, writes and atomics on the other side's memory.
 
-use super::{Atomics, Fault};
+use super::{Fault, RequestKind};
 use crate::kapi::pages::UserPages;
 
 /// What a [`Transfer`] does.
@@ -25,17 +25,18 @@ pub(crate) enum Verb {
 }
 
 impl Verb {
-    /// What a device must have to do it.
-    pub(crate) fn needs(&self) -> Atomics {
+    /// The kind of request that carries it out.
+    pub(crate) fn kind(&self) -> RequestKind {
         match self {
-            Self::Read | Self::Write => Atomics::None,
+            Self::Read => RequestKind::Read,
+            Self::Write => RequestKind::Write,
             Self::FetchAdd { no_carry: 0, .. }
             | Self::CompareSwap {
                 compare_mask: u64::MAX,
                 swap_mask: u64::MAX,
                 ..
-            } => Atomics::Plain,
-            _ => Atomics::Masked,
+            } => RequestKind::Atomic,
+            _ => RequestKind::MaskedAtomic,
         }
     }
 }

@@ -39,6 +39,8 @@ impl Handler for Quiet {
 
 impl Consumer for Quiet {
     fn completed(&self, _: &mut Completions<'_>) {}
+
+    fn failed(&self) {}
 }
 
 struct Owned(kapi::buffers::ByteBuf);

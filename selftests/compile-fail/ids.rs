@@ -4,10 +4,10 @@
 
 use super::*;
 
-fn give_up_resolving(id: Id<Quiet>) -> Option<Pd> {
+fn give_up_resolving(id: Id<Quiet>, state: Arc<DeviceState>) -> Option<Pd> {
     #[cfg(wrong = "t4_device_while_resolving")] // E0599 no method named `device` found for struct
     let _ = id.device();
-    Pd::new(id.into_resolved().ok()?.device()).ok()
+    Pd::new(id.into_resolved().ok()?.device(), state).ok()
 }
 
 fn make_a_qp(id: Id<Quiet>, quiet: Arc<Quiet>, room: Room, shape: &Shape) -> Result<Conn> {

@@ -26,12 +26,12 @@ fn stop_listening(listener: Listener, child: Resolved<Quiet>) {
     drop(child);
 }
 
-fn allocate_on_the_device(id: Resolved<Quiet>) -> Result<Pd> {
+fn allocate_on_the_device(id: Resolved<Quiet>, state: Arc<DeviceState>) -> Result<Pd> {
     let device = id.device();
     #[cfg(wrong = "t2_device_after_its_id")]
     // E0505 cannot move out of `id` because it is borrowed
     drop(id);
-    Pd::new(device)
+    Pd::new(device, state)
 }
 
 fn keep_the_device(pd: &Pd, kept: &mut Option<&'static Device>) -> Pd {
@@ -43,7 +43,7 @@ fn keep_the_device(pd: &Pd, kept: &mut Option<&'static Device>) -> Pd {
 fn make_a_cq(pd: &Pd) -> Result<Cq> {
     #[cfg(wrong = "t2_verb_without_a_reference")] // E0603 module `ffi` is private
     let _ = kapi::ffi::kapi_ib_create_cq;
-    Cq::new(pd, 1, 1, 0)
+    Cq::new(pd, 1, 0)
 }
 
 fn tear_down(mut connection: Conn, completion: Completion<'_>) -> Result {

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completions, and the `wr_id`s that name their requests.
+
+use super::Poller;
+use crate::kapi::ffi;
+use core::marker::PhantomData;
+use kernel::prelude::*;
+
+/// Proof that a work request has ended. It cannot be copied or kept, so it is used at most once.
+pub(crate) struct Completion<'a> {
+    /// Only `wr_id` and `status` are valid unless it succeeded, and `qp` may dangle.
+    pub(super) wc: &'a ffi::ib_wc,
+    pub(super) poller: &'a Poller,
+}
+
+/// What a [`Completion`] says.
+pub(in crate::kapi::rdma) enum Outcome {
+    Sent { index: usize },
+    Received { index: usize, len: usize },
+    SendFailed { index: usize, fault: Fault },
+    ReceiveFailed(Fault),
+}
+
+/// Why a work request failed. Its connection is then of no more use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// The connection broke. The request may or may not have been carried out.
+    Lost,
+    /// The other side does not allow that access with that key.
+    Denied,
+    /// The other side found the request invalid, or could not carry it out.
+    Invalid,
+    /// The other side sent something that does not fit a receive.
+    Unreceivable,
+    Other,
+}
+
+impl From<Fault> for Error {
+    fn from(_: Fault) -> Self {
+        EIO
+    }
+}
+
+/// Which request a `wr_id` names. It is a number, never a pointer: a request's completion can
+/// outlast its QP.
+#[derive(Clone, Copy)]
+pub(in crate::kapi::rdma) struct Tag(pub(super) u64);
+
+impl Tag {
+    pub(super) const RECEIVE: u64 = 1 << 31;
+
+    /// The index of the last request on a queue that is being drained.
+    const MARKER: u64 = Self::RECEIVE - 1;
+
+    /// The ids of the markers on the send queue and on the receive queue.
+    pub(in crate::kapi::rdma) fn markers(self) -> [u64; 2] {
+        [self.0 | Self::MARKER, self.0 | Self::RECEIVE | Self::MARKER]
+    }
+
+    pub(in crate::kapi::rdma) fn send(self, index: usize) -> u64 {
+        self.0 | index as u64
+    }
+
+    pub(in crate::kapi::rdma) fn receive(self, index: usize) -> u64 {
+        self.0 | Self::RECEIVE | index as u64
+    }
+}
+
+/// Some of the two queues of a QP.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::kapi::rdma) struct Queues {
+    pub(in crate::kapi::rdma) send: bool,
+    pub(in crate::kapi::rdma) receive: bool,
+}
+
+impl Queues {
+    pub(in crate::kapi::rdma) const NONE: Self = Self {
+        send: false,
+        receive: false,
+    };
+
+    /// Adds the queue whose marker `wc` is, if it is one.
+    pub(super) fn note_marker(&mut self, wc: &ffi::ib_wc) {
+        let [send, receive] = Tag(0).markers();
+        let id = wr_id(wc) & u64::from(u32::MAX);
+        self.send |= id == send;
+        self.receive |= id == receive;
+    }
+}
+
+pub(super) fn wr_id(wc: &ffi::ib_wc) -> u64 {
+    // SAFETY: Every request is posted with this field of the union, and every completion has it.
+    unsafe { wc.__bindgen_anon_1.wr_id }
+}
+
+pub(super) fn seat_of(wc: &ffi::ib_wc) -> usize {
+    (wr_id(wc) >> 32) as usize
+}
+
+/// Consecutive completions of one connection.
+pub(crate) struct Completions<'a> {
+    rest: core::slice::Iter<'a, ffi::ib_wc>,
+    poller: &'a Poller,
+    /// Invariant, so that two of them cannot be swapped.
+    _batch: PhantomData<fn(&'a ()) -> &'a ()>,
+}
+
+impl<'a> Completions<'a> {
+    #[inline]
+    pub(super) fn new(run: &'a [ffi::ib_wc], poller: &'a Poller) -> Self {
+        Self {
+            rest: run.iter(),
+            poller,
+            _batch: PhantomData,
+        }
+    }
+
+    /// The next one. It must be used or dropped before the one after it, so that none can be taken
+    /// for the end of a later request in the same slot.
+    pub(crate) fn take(&mut self) -> Option<Completion<'_>> {
+        let poller = self.poller;
+        self.rest.next().map(|wc| Completion { wc, poller })
+    }
+}

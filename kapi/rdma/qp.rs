@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A QP, and how it is drained before it is destroyed.
+
+use super::{
+    cq::{Poller, Queues},
+    Handler, Id, Room, Shape,
+};
+use crate::kapi::{self, ffi, hooks, trace};
+use core::ptr::{self, NonNull};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    time::{delay::fsleep, Delta},
+};
+
+/// How long a QP may take to drain, unless its device is going.
+const DRAIN_MICROS: i64 = 5_000_000;
+
+/// The bounds of the pause between two looks at its CQ, which doubles.
+const FIRST_PAUSE_MICROS: i64 = 50;
+const LONGEST_PAUSE_MICROS: i64 = 10_000;
+
+/// An id's QP. Dropping it sleeps.
+///
+/// # Invariants
+///
+/// `id` is valid. Unless `is_destroyed`, so is `raw`, which is its QP.
+pub(super) struct Qp {
+    raw: NonNull<ffi::ib_qp>,
+    pub(super) id: *mut ffi::rdma_cm_id,
+    is_destroyed: bool,
+}
+
+impl Qp {
+    /// # Safety
+    ///
+    /// `id` must have no QP, and must be on the device of `room`. Both must outlive the result.
+    pub(super) unsafe fn new<H: Handler>(id: &Id<H>, room: &Room, shape: &Shape) -> Result<Self> {
+        // SAFETY: It is a generated type.
+        let mut attr: ffi::ib_qp_init_attr = unsafe { ffi::zeroed() };
+        attr.event_handler = Some(Poller::on_qp_event);
+        attr.qp_context = ptr::without_provenance_mut(room.seat());
+        attr.send_cq = room.raw_cq();
+        attr.recv_cq = attr.send_cq;
+        attr.cap.max_send_wr = shape.sends.into();
+        attr.cap.max_recv_wr = shape.receives.into();
+        attr.cap.max_send_sge = shape.send_sges();
+        attr.cap.max_recv_sge = shape.receive_sges();
+        attr.sq_sig_type = ffi::IB_SIGNAL_REQ_WR;
+        attr.qp_type = ffi::IB_QPT_RC;
+
+        let id = id.as_raw();
+        hooks::fallible()?;
+        // SAFETY: The id, the PD and the CQ are valid and on one device, and the id has no QP.
+        let raw = unsafe {
+            // The default makes a sender that finds no receive wait for 655 ms.
+            to_result(ffi::rdma_set_min_rnr_timer(
+                id,
+                ffi::IB_RNR_TIMER_000_32 as u8,
+            ))?;
+            to_result(ffi::rdma_set_ack_timeout(id, shape.ack_timeout))?;
+            to_result(ffi::rdma_create_qp(id, room.pd().as_raw(), &mut attr))?;
+            NonNull::new_unchecked((*id).qp)
+        };
+        // INVARIANT: It was just made.
+        Ok(Self {
+            raw,
+            id,
+            is_destroyed: false,
+        })
+    }
+
+    /// It is valid until [`Self::destroy_undrained`] or the drop.
+    pub(super) fn as_raw(&self) -> *mut ffi::ib_qp {
+        self.raw.as_ptr()
+    }
+
+    /// Disconnects, and waits until every completion of the `busy` queues has been polled. Sleeps.
+    ///
+    /// In the error state the device flushes a queue by itself, whatever the other side does. A
+    /// marker that is posted last shows where that ends. Returns false if it does not come in time.
+    ///
+    /// # Safety
+    ///
+    /// `room` must be the one that the QP was made with, and the QP must not be destroyed.
+    pub(super) unsafe fn drain(&mut self, room: &Room, busy: Queues) -> bool {
+        trace::teardown(c"flush", self.id);
+        // SAFETY: By the invariant the id is valid. This fails if there was no connection, which is
+        // as good. It waits for the other side only during an iWARP handshake.
+        unsafe { ffi::rdma_disconnect(self.id) };
+        if busy == Queues::NONE {
+            return true;
+        }
+        // SAFETY: By the safety requirement the QP is valid.
+        if unsafe { ffi::kapi_ib_qp_set_error(self.as_raw()) } != 0 {
+            return false;
+        }
+        let (mut unmarked, mut paused, mut pause) = (busy, 0, FIRST_PAUSE_MICROS);
+        while let Some(marked) = room.poll_for_markers() {
+            if marked == busy {
+                return true;
+            }
+            if paused >= DRAIN_MICROS || kapi::steady_clock() > room.pd().state().drain_deadline() {
+                break;
+            }
+            // A queue that is still full refuses its marker, and is asked again.
+            // SAFETY: The QP is valid, and neither request names any memory.
+            unsafe {
+                let (qp, markers) = (self.as_raw(), room.tag().markers());
+                unmarked.send = unmarked.send && ffi::kapi_ib_post_empty_write(qp, markers[0]) != 0;
+                unmarked.receive =
+                    unmarked.receive && ffi::kapi_ib_post_empty_recv(qp, markers[1]) != 0;
+            }
+            fsleep(Delta::from_micros(pause));
+            (paused, pause) = (paused + pause, (2 * pause).min(LONGEST_PAUSE_MICROS));
+        }
+        false
+    }
+
+    /// Destroys it now. Returns false if the driver could not, so that it may still use its memory.
+    pub(super) fn destroy_undrained(&mut self) -> bool {
+        if core::mem::replace(&mut self.is_destroyed, true) {
+            return true;
+        }
+        trace::teardown(c"qp", self.id);
+        // SAFETY: By the invariant the id is valid, and had its QP until now.
+        unsafe { ffi::kapi_rdma_destroy_qp_checked(self.id) }
+    }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        if !self.is_destroyed {
+            trace::teardown(c"qp", self.id);
+            // SAFETY: By the invariant the id is valid and has a QP. If the driver fails to destroy
+            // that, it has nothing posted, and it keeps its CQ from being destroyed.
+            unsafe { ffi::rdma_destroy_qp(self.id) };
+        }
+    }
+}

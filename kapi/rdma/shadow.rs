@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Regions on a device that does not see the CPU's memory directly, as behind bounce buffers.
+//!
+//! A sync there copies in one direction, and would overwrite what the other side has changed. Nothing
+//! says which side that was. So the device gets pages of its own, and each sync compares both sides
+//! with their contents at the last one, and copies only the bytes that have changed.
+
+use super::{
+    dma::{Direction, Mapping},
+    Pd,
+};
+use crate::kapi::{
+    ffi, mem,
+    pages::{Piece, UserPages},
+};
+use core::ops::Range;
+use kernel::{
+    alloc::flags::__GFP_ZERO,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{new_mutex, Arc, Mutex},
+};
+
+/// The device's copy of a region.
+///
+/// # Invariants
+///
+/// `pages` are pinned for writing. `copies` has a zeroed or written page for each of their pieces, as
+/// spare capacity, to which no reference is ever made. The piece has its own offset in that page.
+pub(super) struct Shadow {
+    pub(super) pages: Arc<UserPages>,
+    copies: KVec<KVec<u8>>,
+    state: Pin<KBox<Mutex<State>>>,
+}
+
+struct State {
+    /// The region's bytes at the last sync.
+    last: KVVec<u8>,
+    /// Room for one piece, as the process has it and as the device has it.
+    scratch: KVec<u8>,
+}
+
+impl Shadow {
+    /// The device sees zeroes until the first [`Self::sync`]. May sleep.
+    pub(super) fn new(pages: Arc<UserPages>) -> Result<Self> {
+        if !pages.is_writable() {
+            return Err(EINVAL);
+        }
+        // The caller holds the device, so nothing here may wait for a cgroup. The pins bound it all.
+        let mut copies = KVec::with_capacity(pages.pieces().len(), mem::sleeping()?)?;
+        for _ in pages.pieces() {
+            let page = KVec::with_capacity(PAGE_SIZE, mem::sleeping()? | __GFP_ZERO)?;
+            copies.push_within_capacity(page)?;
+        }
+        let state = State {
+            last: KVVec::from_elem(0, pages.len(), mem::sleeping()?)?,
+            scratch: KVec::from_elem(0, 2 * PAGE_SIZE, mem::sleeping()?)?,
+        };
+        // INVARIANT: As checked and made above.
+        Ok(Self {
+            pages,
+            copies,
+            state: KBox::pin_init(new_mutex!(state, "kapi::Shadow"), mem::sleeping()?)?,
+        })
+    }
+
+    /// Maps each of the device's pages whole, as only that keeps its alignment in a bounce buffer.
+    ///
+    /// # Safety
+    ///
+    /// `self`, and a clone of `pd`, must outlive the result.
+    pub(super) unsafe fn map(&self, pd: &Pd) -> Result<KVec<Mapping>> {
+        let mut mappings = KVec::with_capacity(self.copies.len(), mem::sleeping()?)?;
+        for page in &self.copies {
+            // SAFETY: A `KVec` is from a slab; the rest is by the safety requirement.
+            let mapping = unsafe { Mapping::new(pd, page.as_ptr(), PAGE_SIZE, Direction::Both) }?;
+            mappings.push_within_capacity(mapping)?;
+        }
+        Ok(mappings)
+    }
+
+    /// Gives each side what the other has changed since the last call. May sleep.
+    ///
+    /// If both have changed a byte, the device's stays. `mappings` are those of [`Self::map`].
+    pub(super) fn sync(&self, mappings: &[Mapping]) {
+        let mut state = self.state.lock();
+        let State { last, scratch } = state.as_mut().get_mut();
+        let pieces = self.pages.pieces().iter();
+        for ((piece, copy), mapping) in pieces.zip(&self.copies).zip(mappings) {
+            let last = last.get_mut(piece.position()..piece.position() + piece.len());
+            if let Some((last, scratch)) = last.zip(scratch.get_mut(..2 * piece.len())) {
+                // SAFETY: By the invariant, and both slices were just cut to their lengths.
+                unsafe { merge(piece, copy.as_ptr().cast_mut(), mapping, last, scratch) };
+            }
+        }
+    }
+
+    /// Leaves the device's pages to it for ever.
+    pub(super) fn leak(&mut self) {
+        core::mem::forget(core::mem::take(&mut self.copies));
+    }
+}
+
+/// # Safety
+///
+/// `piece` must be pinned for writing, and `page` must be an initialised page that nothing refers to.
+/// `last` must be as long as the piece, and `scratch` twice as long.
+unsafe fn merge(
+    piece: &Piece,
+    page: *mut u8,
+    mapping: &Mapping,
+    last: &mut [u8],
+    scratch: &mut [u8],
+) {
+    let (offset, len) = (piece.offset(), piece.len());
+    let (ours, theirs) = scratch.split_at_mut(len);
+    mapping.sync_for_cpu(offset..offset + len);
+    // SAFETY: By the safety requirement both sources have the piece, and both halves have its length.
+    unsafe {
+        ffi::kapi_memcpy_from_page(ours.as_mut_ptr().cast(), piece.page(), offset, len);
+        (theirs.as_mut_ptr()).copy_from_nonoverlapping(page.add(offset), len);
+    }
+
+    let mut from = 0;
+    while let Some(run) = next_change(theirs, last, from) {
+        let (bytes, at) = (&theirs[run.clone()], offset + run.start);
+        // SAFETY: The run lies within the piece, which by the safety requirement may be written.
+        unsafe { ffi::kapi_memcpy_to_page(piece.page(), at, bytes.as_ptr().cast(), bytes.len()) };
+        ours[run.clone()].copy_from_slice(bytes);
+        from = run.end;
+    }
+    from = 0;
+    while let Some(run) = next_change(ours, theirs, from) {
+        let (bytes, at) = (&ours[run.clone()], offset + run.start);
+        // SAFETY: The run lies within the piece, and so within `page`.
+        unsafe { (page.add(at)).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        mapping.sync_for_device(at..at + bytes.len());
+        from = run.end;
+    }
+    last.copy_from_slice(ours);
+}
+
+/// The first run of bytes, at or after `from`, in which two slices differ.
+fn next_change(one: &[u8], other: &[u8], from: usize) -> Option<Range<usize>> {
+    if from == 0 && one == other {
+        return None;
+    }
+    let mut differences = one.iter().zip(other).skip(from).map(|(a, b)| a != b);
+    let start = from + differences.position(|differs| differs)?;
+    Some(start..start + 1 + differences.take_while(|&differs| differs).count())
+}
