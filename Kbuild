@@ -24,12 +24,17 @@ $(obj)/crate.o: $(src)/rds_ib_rs.rs $(obj)/kapi/bindings.rs FORCE
 $(obj)/kapi/layout.h: $(obj)/kapi/layout.s FORCE
 	$(call filechk,offsets,__KAPI_LAYOUT_H__)
 
+# Without a target, libclang reads the headers as this machine's. The names are rust/Makefile's.
+kapi_target_x86 := x86_64-linux-gnu
+kapi_target_arm64 := aarch64-linux-gnu
+
 # libclang gets only the flags that decide a layout, as it does not know all of GCC's.
 quiet_cmd_kapi_bindgen = BINDGEN $@
       cmd_kapi_bindgen = $(BINDGEN) $< --rust-target 1.85 --use-core \
 	--ctypes-prefix kernel::ffi --no-layout-tests --no-doc-comments --no-debug '.*' \
 	--no-prepend-enum-name --formatter none \
 	$$(grep -v '^\#' $(src)/kapi/bindgen_parameters) -o $@ -- \
+	$(addprefix --target=,$(kapi_target_$(SRCARCH))) \
 	$(NOSTDINC_FLAGS) $(LINUXINCLUDE) -include $(srctree)/include/linux/compiler_types.h \
 	$(filter -D% -std=% -m64 -fms-% -fshort-wchar -funsigned-char,$(c_flags)) \
 	-include $(obj)/kapi/layout.h -w -fno-builtin -D__BINDGEN__ -DMODULE

@@ -3,7 +3,7 @@
 # To build and install (docs/install.md):
 #
 #   make [KDIR=DIR]      the module and, if there is a cargo, rdsctl
-#   make modules [KDIR=DIR]
+#   make modules [KDIR=DIR] [ARCH=arm64 LLVM=1]
 #   make rdsctl
 #   make install [DESTDIR=DIR] [PREFIX=DIR] [SIGN_KEY=FILE SIGN_CERT=FILE]
 #   make uninstall [DESTDIR=DIR] [PREFIX=DIR]
