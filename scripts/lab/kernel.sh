@@ -79,4 +79,11 @@ build_debug() {
 	cp "$OUT/build/arch/x86/boot/bzImage" "$OUT/vmlinuz"
 }
 
+# prepare_arm64 FRAGMENT
+prepare_arm64() {
+	kmake ARCH=arm64 LLVM=1 KCONFIG_ALLCONFIG="$1" allnoconfig
+	require_options "$1"
+	kmake ARCH=arm64 LLVM=1 modules_prepare
+}
+
 "$@"

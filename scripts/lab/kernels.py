@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The two kernels.
+"""The two kernels, and a tree for cross-builds.
 
-Both entries end up alike: `vmlinuz`, `lib/modules/RELEASE`, and `build`, the tree that
+Both kernels' entries end up alike: `vmlinuz`, `lib/modules/RELEASE`, and `build`, the tree that
 modules are built against.
 """
 
@@ -14,6 +14,7 @@ from .process import step, together
 
 NAMES = ("debug", "stock")
 _DEBUG_CONFIG = LAB / "config/debug.config"
+_ARM64_CONFIG = LAB / "config/arm64.config"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,10 @@ def _fetch(path: Path, what: str, stage: str, packages: list[str]) -> None:
     entry.ensure(build)
 
 
+def _fetch_source() -> None:
+    _fetch(source(), "the kernel's source", "fetch_source", [version.current().source_package])
+
+
 def ensure(name: str) -> Kernel:
     """The kernel, and the root that it runs with, built if need be."""
     kernel = locate(name)
@@ -73,7 +78,7 @@ def ensure(name: str) -> Kernel:
     debs = STORE / f"debs-{_slug()}"
 
     def fetch() -> None:
-        _fetch(source(), "the kernel's source", "fetch_source", [chosen.source_package])
+        _fetch_source()
         if name == "stock":
             _fetch(debs, "Debian's kernel", "fetch_stock", chosen.binary_packages)
 
@@ -88,3 +93,12 @@ def ensure(name: str) -> Kernel:
     together(root.ensure, fetch)
     entry.ensure(build)
     return kernel
+
+
+def ensure_arm64() -> Path:
+    """A tree that modules can be compiled against for arm64. It has no kernel to boot."""
+    entry = Entry(STORE / f"arm64-{_slug()}-{digest(*effective_lines(_ARM64_CONFIG))}")
+    title = "preparing an arm64 tree for Rust modules (about 3 min on two cores)"
+    together(root.ensure, _fetch_source)
+    entry.ensure(lambda: _stage(entry, title, "prepare_arm64", inside(_ARM64_CONFIG)))
+    return entry.path / "build"
