@@ -14,6 +14,17 @@ refuse() {
 	status=1
 }
 
+# Print Debian's name for the architecture of the tree, which need not be this machine's.
+architecture() {
+	if enabled ARM64; then
+		echo arm64
+	elif enabled X86_64; then
+		echo amd64
+	else
+		dpkg --print-architecture 2>/dev/null || echo ARCH
+	fi
+}
+
 check_options() {
 	local option
 
@@ -21,7 +32,7 @@ check_options() {
 		enabled "$option" || refuse "the kernel in $kdir lacks CONFIG_$option"
 	done
 	((status == 0)) || say "it needs Linux 7.2 or 7.3 with Rust and RDMA. Debian 13 has that in its backports:" \
-		"apt install -t trixie-backports linux-image-amd64 linux-headers-amd64"
+		"apt install -t trixie-backports linux-image-$(architecture) linux-headers-$(architecture)"
 }
 
 check_tools() {

@@ -18,12 +18,16 @@ xz --decompress --stdout --threads="$jobs" "$tarball" |
 	tar --extract --no-same-owner --strip-components=1 --wildcards --no-wildcards-match-slash \
 		'*/'{rust,scripts/{generate_rust_target.rs,rust_is_available*},drivers/{base,android}}
 
-"$rustc" --edition=2021 -o generate_rust_target scripts/generate_rust_target.rs
-./generate_rust_target <"$headers/include/config/auto.conf" >scripts/target.json
+# Other architectures use a target that is built into rustc, and the generator refuses them.
+if grep -q '^CONFIG_X86=y' "$headers/include/config/auto.conf"; then
+	"$rustc" --edition=2021 -o generate_rust_target scripts/generate_rust_target.rs
+	./generate_rust_target <"$headers/include/config/auto.conf" >scripts/target.json
+	rm generate_rust_target
+fi
 # The build would ask this of a file that Debian's headers lack.
 libclang=$("$bindgen" scripts/rust_is_available_bindgen_libclang.h 2>&1 |
 	sed -n 's/.*clang version \([0-9]*\).*/\1/p')
-rm generate_rust_target scripts/*rust*
+rm scripts/*rust*
 
 ln -s "$headers"/{.config,.kernelvariables,Module.symvers,arch,include,tools} .
 ln -s "$headers"/scripts/* scripts/
