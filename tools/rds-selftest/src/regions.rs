@@ -30,6 +30,17 @@ crate::cases! {
     ],
 }
 
+/// The size of a page, from the pairs of words that the kernel gives each program.
+fn page_size() -> Result<usize> {
+    let bytes = std::fs::read("/proc/self/auxv")?;
+    let words = bytes.chunks_exact(size_of::<usize>());
+    let word = |bytes: &[u8]| usize::from_ne_bytes(bytes.try_into().unwrap());
+    let words: Vec<_> = words.map(word).collect();
+    let mut pairs = words.chunks_exact(2);
+    let pair = pairs.find(|pair| pair[0] == libc::AT_PAGESZ as usize);
+    Ok(pair.expect("the auxiliary vector has AT_PAGESZ")[1])
+}
+
 /// Each refusal must leave no page pinned, which the end of the boot checks.
 fn expect_refusals(attempt: impl Fn(Span<'_>) -> Result<()>) -> Result<()> {
     fails(attempt(Span::unmapped(u64::MAX)), EINVAL);
@@ -82,9 +93,10 @@ fn map_errors() -> Result<()> {
 }
 
 fn cookie_goes_with_the_message() -> Result<()> {
-    let ((owner, user), memory) = (linked(0)?, Memory::new(20000)?);
-    let cookie = offer(&owner, &user, memory.span(4096 + 123, 10000), 0)?;
-    assert_eq!((cookie >> 32) % 4096, 123);
+    let page = page_size()?;
+    let ((owner, user), memory) = (linked(0)?, Memory::new(5 * page)?);
+    let cookie = offer(&owner, &user, memory.span(page + 123, 2 * page), 0)?;
+    assert_eq!((cookie >> 32) % page as u64, 123);
     owner.send_with(&payload(0, 9000), &[Control::Offer(cookie)], 0)?;
     for flags in [libc::MSG_PEEK, 0] {
         let got = user.recv_with(&mut [0; 9000], 64, flags)?;
@@ -167,9 +179,10 @@ fn cookies_are_random() -> Result<()> {
     let cookies = cookies.collect::<Result<Vec<_>>>()?;
     let steps = cookies.windows(2).map(|two| two[1].wrapping_sub(two[0]));
     let (any, all) = steps.fold((0, u64::MAX), |(any, all), it| (any | it, all & it));
-    assert_eq!(any & !all & 0xffff_f000_0000_00ff, 0xffff_f000_0000_00ff);
+    let random = (!(page_size()? as u64 - 1) << 32) | 0xff;
+    assert_eq!(any & !all & random, random);
     // The key alone names no region.
-    fails(socket.free(cookies[0] ^ 1 << 63, 0), EINVAL);
+    fails(socket.free(cookies[0] ^ (1 << 63), 0), EINVAL);
     Ok(())
 }
 

@@ -6,11 +6,9 @@ use super::{Findings, Level};
 use crate::devices::read;
 use crate::snapshot::Snapshot;
 use crate::units::format_size;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit};
-
-/// The largest region pins 257 pages.
-const REGION_BYTES: u64 = 257 * 4096;
+use nix::unistd::{SysconfVar, sysconf};
 
 /// Counters that should stay 0: the finding's id, the counter, what it counts, and the fix.
 const COUNTERS: [(&str, &str, &str, &str); 5] = [
@@ -65,7 +63,8 @@ pub fn check(snapshot: &Snapshot, findings: &mut Findings) -> Result<()> {
         }
     }
     let (memlock, _) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
-    if memlock < REGION_BYTES {
+    let page = sysconf(SysconfVar::PAGE_SIZE)?.context("the size of a page is not known")?;
+    if memlock < region_bytes(page.try_into()?) {
         findings.add(
             Level::Warning,
             "memlock",
@@ -108,6 +107,22 @@ pub fn check(snapshot: &Snapshot, findings: &mut Findings) -> Result<()> {
     Ok(())
 }
 
+/// What the largest region pins. It need not start where a page does, so it spans one more.
+fn region_bytes(page: u64) -> u64 {
+    (rds::MAX_MESSAGE as u64 / page + 1) * page
+}
+
 fn sysctl(name: &str) -> Option<u64> {
     read(format!("/proc/sys/net/{name}"))?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_region_pins_whole_pages() {
+        assert_eq!(region_bytes(4096), 257 * 4096);
+        assert_eq!(region_bytes(65536), 17 * 65536);
+    }
 }
