@@ -12,6 +12,7 @@ use std::time::Duration;
 pub const PEERS: c_int = 1001;
 pub const SOCKETS: c_int = 1002;
 pub const RESET: c_int = 1003;
+pub const DEVICES: c_int = 1004;
 
 /// A record of [`PEERS`]. States, flags and reasons are raw, as later modules may add values.
 #[derive(Clone, Debug, PartialEq)]
@@ -109,6 +110,36 @@ impl Endpoint {
     }
 }
 
+/// A record of [`DEVICES`]. The state is raw, as later modules may add values.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Device {
+    pub name: String,
+    pub state: u32,
+}
+
+impl Device {
+    pub const USABLE: u32 = 0;
+    /// Refused, as it gathers or scatters too few buffers in one request.
+    pub const TOO_FEW_BUFFERS: u32 = 1;
+    /// Refused, as it lets any host on the fabric reach all memory with remote key 0.
+    pub const EXPOSES_MEMORY: u32 = 2;
+    /// It reported a fatal error, and its driver has not registered it again.
+    pub const FAILED: u32 = 3;
+
+    /// Reads a record, and ignores what later versions have added to it.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let record = Record::new(bytes, 68)?;
+        Ok(Self {
+            name: record.text::<64>(0),
+            state: record.u32(64),
+        })
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.state == Self::USABLE
+    }
+}
+
 impl Socket {
     /// Lists the peers of this socket's namespace.
     pub fn peers(&self) -> Result<Vec<Peer>> {
@@ -118,6 +149,11 @@ impl Socket {
     /// Lists the sockets of this socket's namespace.
     pub fn endpoints(&self) -> Result<Vec<Endpoint>> {
         self.list(SOCKETS, Endpoint::parse)
+    }
+
+    /// Lists the host's RDMA devices. Older builds of the module answer with `ENOPROTOOPT`.
+    pub fn devices(&self) -> Result<Vec<Device>> {
+        self.list(DEVICES, Device::parse)
     }
 
     /// Drops the links to `remote`, and has them dialled again. `None`, or a `scope` of 0, is any.
@@ -158,8 +194,27 @@ mod tests {
             Endpoint::parse(&bytes).unwrap(),
             Endpoint::parse(&bytes[..80]).unwrap()
         );
+        assert_eq!(
+            Device::parse(&bytes).unwrap(),
+            Device::parse(&bytes[..68]).unwrap()
+        );
         assert!(Peer::parse(&bytes[..183]).is_err());
         assert!(Endpoint::parse(&bytes[..79]).is_err());
+        assert!(Device::parse(&bytes[..67]).is_err());
+    }
+
+    #[test]
+    fn a_device_has_a_padded_name_and_a_state() {
+        let mut bytes = [0; 68];
+        bytes[..6].copy_from_slice(b"hfi1_0");
+        assert!(Device::parse(&bytes).unwrap().is_usable());
+        bytes[64..].copy_from_slice(&2u32.to_ne_bytes());
+        let device = Device::parse(&bytes).unwrap();
+        assert_eq!(device.name, "hfi1_0");
+        assert_eq!(device.state, Device::EXPOSES_MEMORY);
+        assert!(!device.is_usable());
+        bytes[..64].fill(b'x');
+        assert_eq!(Device::parse(&bytes).unwrap().name, "x".repeat(64));
     }
 
     #[test]

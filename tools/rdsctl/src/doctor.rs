@@ -7,6 +7,7 @@ mod limits;
 mod loading;
 mod network;
 mod peers;
+mod service;
 
 use crate::net;
 use crate::output::{paragraph, print, print_json};
@@ -134,6 +135,7 @@ pub fn run(args: &Args) -> Result<bool> {
 
     let mut findings = Findings::default();
     loading::check(&config::Config::read(snapshot.module)?, &mut findings);
+    service::check(&snapshot, &mut findings);
     network::check(&snapshot, &needed, &mut findings)?;
     limits::check(&snapshot, &mut findings)?;
     peers::check(&snapshot, &mut findings);

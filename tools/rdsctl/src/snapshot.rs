@@ -25,6 +25,9 @@ pub struct Snapshot {
     pub module: Option<Module>,
     pub interface: Option<Interface>,
     pub devices: Vec<Port>,
+    /// The host's devices as the module sees them. It is empty if the module has no such list.
+    #[serde(skip)]
+    pub module_devices: Vec<rds::status::Device>,
     /// Those in trouble come first, and the idle ones last.
     pub peers: Vec<Peer>,
     pub sockets: Vec<Socket>,
@@ -159,6 +162,7 @@ impl Snapshot {
             module: Module::loaded(),
             interface: None,
             devices: devices::ports()?,
+            module_devices: Vec::new(),
             peers: Vec::new(),
             sockets: Vec::new(),
         };
@@ -187,6 +191,10 @@ impl Snapshot {
         };
         self.interface = Some(interface);
         (self.peers, self.sockets) = lists?;
+        self.module_devices = match socket.devices() {
+            Err(error) if error.raw_os_error() == Some(libc::ENOPROTOOPT) => Vec::new(),
+            list => list?,
+        };
 
         let own = std::fs::File::from(socket.as_fd().try_clone_to_owned()?);
         let own = own.metadata()?.ino();
@@ -225,6 +233,7 @@ pub mod samples {
             module: Some(Module::Ours),
             interface: Some(Interface::Status),
             devices: Vec::new(),
+            module_devices: Vec::new(),
             peers,
             sockets: Vec::new(),
         }

@@ -5,7 +5,7 @@
 use serde::Serialize;
 
 /// The name, the words and the advice for each value from 1 up.
-const KNOWN: [(&str, &str, &str); 17] = [
+const KNOWN: [(&str, &str, &str); 19] = [
     (
         "no_route",
         "no route through an RDMA device",
@@ -89,6 +89,17 @@ const KNOWN: [(&str, &str, &str); 17] = [
         "recalled",
         "dropped, as it kept the buffers of a closed socket for too long",
         "check the path for loss",
+    ),
+    (
+        "port_down",
+        "the local adapter's port is down",
+        "check that its netdev is up, and the cable and the switch's port (see: rdma link)",
+    ),
+    (
+        "device_failed",
+        "the local device reported a fatal error",
+        "read the kernel log (see: dmesg); if the driver does not recover the adapter by itself, \
+         reload the driver, which cuts off all that use its adapters, logins too",
     ),
 ];
 
