@@ -15,7 +15,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from . import clean_root, kernels, module, qemu, root, streams
+from . import clean_root, kernels, model, module, qemu, root, streams
 from .cache import inside
 from .console import Console
 from .options import Setup
@@ -33,6 +33,7 @@ class Guest:
         self.ports: dict[str, socket.socket] = {}
         self._setup = setup
         self._payload = run / "payload"
+        self._model = self._payload / f"{name}-model.ko"
         self._process: subprocess.Popen[bytes] | None = None
         self._path = [f"{inside(self._payload)}/bin", "/src/scripts/lab/guest/bin"]
         if setup.root:
@@ -46,6 +47,8 @@ class Guest:
             self._image = inside(kernel.path / "vmlinuz")
             self._modules = self._lab_modules(kernel)
             self._path += ["/usr/sbin", "/usr/bin"]
+            if setup.model:
+                model.snapshot(kernel, self._model)
 
     def _lab_modules(self, kernel: kernels.Kernel) -> PurePosixPath:
         # A guest with other modules may still swap them for ours.
@@ -62,6 +65,8 @@ class Guest:
             "LAB_RDS": self._setup.rds,
             "LAB_RDMA": self._setup.rdma,
             "LAB_HOOKS": "1" * self._setup.hooks,
+            "LAB_MODEL": self._setup.model or "",
+            "LAB_MODEL_KO": inside(self._model) if self._setup.model else "",
             "LAB_PEER": peer.rds if peer else "",
             "LAB_SHARE": "/mnt/share" * share,
             "LAB_MODULES": self._modules,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import kernels
+from . import kernels, model
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Setup:
     page_owner: bool
     icount: bool
     root: Path | None
+    model: str | None
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ def parser() -> argparse.ArgumentParser:
     add("--kernel", choices=kernels.NAMES, help="default: debug; the C modules always get stock")
     add("--rds", choices=("rust", "c", "none"), default="rust", help="default: rust")
     add("--rdma", choices=("rxe", "siw"), default="rxe", help="default: rxe")
+    add("--model", choices=model.PROFILES, help="put the rules of real adapters on rxe")
     add("--hooks", action="store_true", help="use the module's build with test hooks")
     add("--cpus", type=int, choices=range(1, 9), default=2, metavar="N", help="1 to 8; default: 2")
     add("--memory", type=_mebibytes, default=1536, metavar="MIB", help="default: 1536")
@@ -102,6 +104,8 @@ def parse(argv: Sequence[str]) -> Options:
         parser().error("--icount is for one guest: two would not share a clock")
     if given.root and (given.kernel == "debug" or given.hooks):
         parser().error("--root has its own kernel and module: no --kernel debug, and no --hooks")
+    if given.model and (given.rdma != "rxe" or given.root):
+        parser().error("--model is built on rxe, for the lab's kernels: no siw, and no --root")
 
     def setup(rds: str) -> Setup:
         kernel = "stock" if rds == "c" or given.root else given.kernel or "debug"
@@ -116,6 +120,7 @@ def parse(argv: Sequence[str]) -> Options:
             given.page_owner,
             given.icount,
             given.root,
+            given.model,
         )
 
     return Options(

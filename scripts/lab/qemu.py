@@ -37,9 +37,12 @@ _DEBUG_OPTIONS = [
     # The allocator's per-CPU sheaves keep stale pointers to objects that they gave out, which
     # hides small leaks from kmemleak. A cache with any debugging flag has no sheaves.
     "slab_debug=Z,kmalloc-*,rds*",
-    # rxe and siw never use the DMA API, so its checker would only cost memory.
-    "dma_debug=off",
 ]
+
+# rxe and siw never use the DMA API, so its checker would only cost memory.
+_NO_MODEL_OPTIONS = ["dma_debug=off"]
+# The model's mappings go through 256 MiB of bounce buffers, in slots of 2 KiB.
+_MODEL_OPTIONS = ["swiotlb=131072,force"]
 
 
 def command(
@@ -70,6 +73,7 @@ def command(
     virtme += ["--force-9p", "--disable-microvm", "--disable-monitor"]
     options = [*_KERNEL_OPTIONS, f"lab_settings={inside(settings)}"]
     options += _DEBUG_OPTIONS * (setup.kernel == "debug")
+    options += _MODEL_OPTIONS if setup.model else _NO_MODEL_OPTIONS * (setup.kernel == "debug")
     options += ["page_owner=on"] * setup.page_owner
     if khz := 1_000_000 if setup.icount else host.tsc_khz():
         # A guest that times the counter itself, while the host is busy, can be out tenfold.

@@ -33,6 +33,10 @@ def module() -> list[Path]:
     ]
 
 
+def model() -> list[Path]:
+    return under(CHECKOUT / "selftests/model")
+
+
 def tools() -> list[Path]:
     """The workspace, which also compiles `proto` for the host."""
     return under(CHECKOUT / "tools") + under(CHECKOUT / "proto")

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from functools import partial
 
-from . import host, kernels, lint, module, root, schedule, selftests, tools
+from . import host, kernels, lint, model, module, root, schedule, selftests, tools
 from .ktap import Result, Verdict
 from .process import together
 from .report import LabError, say
@@ -60,6 +60,8 @@ def _build(groups: Sequence[selftests.Group], kernel: str) -> None:
     jobs: list[schedule.Job] = [tools.ensure]
     for name, hooks in sorted(wanted) if module.exists() else ():
         jobs.append(partial(module.ensure, built[name], hooks=hooks))
+    for name in {setup.kernel for group in groups for setup in group.setups if setup.model}:
+        jobs.append(partial(model.ensure, built[name]))
     schedule.in_turn(jobs, schedule.capacity())
 
 

@@ -130,6 +130,8 @@ class Files(unittest.TestCase):
             "INFO: task rmmod:71 blocked for more than 120 seconds.": True,
             "rust_kernel: panicked at cm.rs:1:1:": True,
             "kmemleak: 1 new suspected memory leaks (see /sys/kernel/debug/kmemleak)": True,
+            "DMA-API: cacheline tracking ENOMEM, dma-debug disabled": True,
+            "DMA-API: debugging disabled on kernel command line": False,
             "RETBleed: WARNING: Spectre v2 mitigation leaves CPU vulnerable": False,
             "FAULT_INJECTION: forcing a failure.": False,
             "rds_ib_rs: loading out-of-tree module taints kernel.": False,

@@ -2,6 +2,10 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # What the selftests of one boot must leave behind: a module that unloads, and no leak.
+#
+# A case that forces the module to leak writes the number of pages that stay pinned to
+# /run/forced-leak. kmemleak cannot tell that leak from others, so the case's script
+# looks for those beforehand.
 
 source selftests/lib.sh
 
@@ -14,8 +18,12 @@ test_nothing_is_left() {
 		peer=$!
 	fi
 	[[ ! -d /sys/module/rds_ib_rs ]] || rmmod rds_ib_rs
-	[[ $LAB_RDS == c ]] || expect_eq "pinned pages" "$(pinned_pages)" 0
-	no_leaks
+	if [[ -e /run/forced-leak ]]; then
+		expect_eq "pinned pages" "$(pinned_pages)" "$(</run/forced-leak)"
+	else
+		[[ $LAB_RDS == c ]] || expect_eq "pinned pages" "$(pinned_pages)" 0
+		no_leaks
+	fi
 	[[ ! $peer ]] || wait "$peer"
 }
 
