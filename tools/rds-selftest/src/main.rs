@@ -4,6 +4,7 @@
 //!
 //! A case fails by returning an error, by panicking, or by taking too long.
 
+mod adapters;
 mod addressing;
 mod backpressure;
 mod closing;
@@ -71,6 +72,7 @@ const GROUPS: &[(&str, &[Case])] = &[
 
 /// The cases that need a guest set up for them.
 const STAGED: &[&[Case]] = &[
+    adapters::CASES,
     cookies::CASES,
     failures::CASES,
     hostile::CASES,
