@@ -90,9 +90,10 @@ test_regions_conform_through_bounce_buffers() {
 	conformance
 }
 
+# reads_cross cannot run here: the DMA API's checker loses track of a page that is mapped twice.
 test_regions_conform_without_bounce_buffers() {
 	adapter bounce=0
-	conforms transfers regions
+	conforms "${NEED_COHERENCE[@]}" write_then_message get_mr
 }
 
 test_unplug_under_a_stream() {
@@ -134,7 +135,8 @@ test_beat_carries_no_old_frame() {
 test_qp_is_drained_before_it_is_destroyed() {
 	local stale destroyed
 
-	adapter follow_qp=1
+	# Slow firmware and late interrupts leave no chance that the flushes are polled in time by luck.
+	adapter follow_qp=1 destroy_delay_ms=100 irq_delay_us=30000
 	stale=$(modelled stale_completions)
 	connect first "$A" "$B"
 	destroyed=$(modelled destroy_qp)

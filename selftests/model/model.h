@@ -32,6 +32,7 @@ struct traits {
 struct rules {
 	struct traits traits;
 	unsigned int irq_delay_us;
+	unsigned int destroy_delay_ms;
 	bool poison;
 	bool first_sge;
 	bool follow_qp;

@@ -3,6 +3,8 @@
 
 #include "model.h"
 
+#include <linux/delay.h>
+
 /* The checks of erdma_qp_validate_cap() in hw/erdma/erdma_verbs.c. */
 static bool fits(const struct ib_qp_cap *cap, const struct ib_device_attr *attrs)
 {
@@ -106,6 +108,7 @@ static int model_modify_qp(struct ib_qp *qp, struct ib_qp_attr *attr, int mask,
 static int model_destroy_qp(struct ib_qp *qp, struct ib_udata *udata)
 {
 	struct adapter *adapter = adapter_of(qp->device);
+	unsigned int delay = READ_ONCE(rules.destroy_delay_ms);
 	struct model_qp *model = model_qp_of(qp);
 
 	if (!model)
@@ -119,6 +122,9 @@ static int model_destroy_qp(struct ib_qp *qp, struct ib_udata *udata)
 	scoped_guard(mutex, &adapters_lock)
 		xa_erase(&adapter->qps, (unsigned long)qp);
 	kfree(model);
+	/* An adapter goes on flushing during the command, whereas rxe drops what is left. */
+	if (delay)
+		msleep(delay);
 	return rxe_of(qp->device)->destroy_qp(qp, udata);
 }
 

@@ -30,6 +30,7 @@ TRAIT(max_region_pages, uint);
 TRAIT(vectors, uint);
 TRAIT(ack_delay, uint);
 RULE(irq_delay_us, uint);
+RULE(destroy_delay_ms, uint);
 RULE(poison, bool);
 RULE(first_sge, bool);
 RULE(follow_qp, bool);
