@@ -15,8 +15,8 @@ readonly MODEL=/sys/module/adapter_model/parameters
 readonly DRIVER_ID_HFI1=15
 # The module's limit on silence is 1.8 s. This ack timeout, 0.54 s, is the longest that fits twice.
 readonly LONGEST_ACK_TIMEOUT=17
-# They look at a region before any message has named it, when its bytes are still in a bounce buffer.
-readonly NEED_COHERENCE=(transfers_scatter silent_write atomics)
+# They look at a region before its socket has received a message, when its bytes are still in a bounce buffer.
+readonly NEED_COHERENCE=(transfers_scatter atomics)
 
 # rule NAME=VALUE...: set parameters of the model.
 rule() {
@@ -188,6 +188,7 @@ is_refused() {
 	sync_log
 	expect_match "the log" "$LOG" $'rds_ib_rs: refusing device rdma0: [^\n]'
 	! logged 'refusing device' 2 || fail "it was refused more than once: $LOG"
+	expect_match "what doctor says" "$(rdsctl doctor || :)" 'rds_ib_rs does not use rdma0: '
 }
 
 test_device_with_one_receive_sge_is_refused() {
@@ -258,10 +259,10 @@ note_forced_leak() {
 	pinned_pages >/run/forced-leak
 }
 
-# failing VERB: make an adapter on which VERB always fails.
+# failing VERB [NAME=VALUE...]: make an adapter on which VERB always fails.
 failing() {
 	defer note_forced_leak
-	adapter "fail_$1=1"
+	adapter "fail_$1=1" "${@:2}"
 	FAILED_BEFORE=$(modelled failed_verbs)
 	follow_log
 	mark_log
@@ -280,7 +281,8 @@ test_pages_of_a_live_key_stay_pinned() {
 	local before
 
 	before=$(pinned_pages)
-	failing dereg_mr
+	# Behind bounce buffers the key reaches only copies of the pages.
+	failing dereg_mr bounce=0
 	rds-selftest --staged region_is_freed
 	expect_eq "pages of the region that are pinned" $(($(pinned_pages) - before)) 4
 	expect_failure_is_borne

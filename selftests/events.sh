@@ -35,7 +35,7 @@ test_an_unplug_is_traced_and_logged() {
 	mark
 	rdma link delete rdma0
 	expect_in_order 'event=device removal' 'state=down reason=device_removed' \
-		step={mute,qp,rings,drain,witness,cq,tasklet,pd,device}' '
+		step={mute,flush,qp,rings,drain,witness,cq,tasklet,pd,device}' '
 	expect_in_order "$ends tos=0 state=failed reason="{device_removed,device_removed,device_removed}
 	mark
 	lab-restore --device

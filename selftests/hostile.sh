@@ -14,7 +14,8 @@ staged() {
 }
 
 ip address add 192.0.2.4/24 dev eth0 || exit
-for name in honest_script bad_frames packs bad_requests request_flood ping_flood; do
+for name in honest_script bad_frames packs bad_requests request_flood ping_flood \
+	oracle_{long_messages,heartbeat,checksums}; do
 	add_case "$name" staged "$name"
 done
 

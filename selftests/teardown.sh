@@ -60,10 +60,8 @@ t3_flushed_sends_outlive_the_rings() {
 	capture '^([0-9]+) cm_event_handler .* DEVICE_REMOVAL'
 	worker=$CAPTURED
 	expect_all_before ' note removing' ' unmap'
-	expect_sequence "^$worker destroy_qp " "^$worker unmap" "^$worker polled " \
-		"^$worker cm_event_done .* DEVICE_REMOVAL"
-	# Both ends may share the CQ, and then whichever is first empties it.
-	expect_sequence ' note removing' ' unmap' ' polled count=[1-9]' ' destroy_cq '
+	expect_sequence "^$worker polled count=[1-9]" "^$worker destroy_qp " "^$worker unmap" \
+		"^$worker cm_event_done .* DEVICE_REMOVAL" ' destroy_cq '
 	find_events "^$worker unmap"
 	EVENTS=("${EVENTS[@]:0:FOUND[0]}")
 	expect_events 1 "^$worker destroy_qp "

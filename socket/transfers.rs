@@ -29,8 +29,6 @@ impl OperationArgs {
             Local::Vectors { count, .. } if count > MAX_VECTORS => Err(EMSGSIZE),
             // The other side would refuse it, and that would break the link.
             Local::Word { .. } if self.remote_address() % 8 != 0 => Err(EINVAL),
-            // No region has this key, but some drivers take it to mean all of the host's memory.
-            _ if self.cookie as u32 == 0 => Err(EINVAL),
             _ => Ok(()),
         }
     }
@@ -89,6 +87,10 @@ impl Socket {
             key: args.cookie as u32,
             address: args.remote_address(),
         };
+        // No region has this key, but some drivers take it to mean all of their host's memory.
+        if transfer.key == 0 {
+            return Err(EINVAL);
+        }
         let reports_success = args.flags & flag::NOTIFY_ME != 0;
         let reporting = match self.state.lock().options.reports_failures {
             _ if reports_success => Reporting::All,

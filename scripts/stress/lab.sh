@@ -15,6 +15,7 @@ run_in_lab() {
 		vm+=(--peer rust)
 		command+=(--peer 192.0.2.2 --spare 192.0.2.4 --peer-shell 'bash /src/scripts/stress/lab-shell.sh')
 	fi
+	[[ ! ${opt[model]} ]] || vm+=(--model "${opt[model]}")
 	vm+=(--page-owner --timeout $((opt[time] + 10 * opt[patience])))
 	output=$(setpriv --pdeathsig TERM "$TOP/scripts/vm" "${vm[@]}" -- "${command[@]}" </dev/null) ||
 		status=$?

@@ -11,7 +11,7 @@ readonly ALL_DISTURBANCES=(address kill rdma loss blackout reload)
 declare -A opt=(
 	[count]=20 [time]=3600 [seed]=$((SRANDOM % 1000000000)) [means]='' [disturb]='' [json]=''
 	[sockets]='' [rate]='' [window]='' [patience]=180 [tolerance]=''
-	[kernel]='' [rdma]='' [guests]='' [cpus]='' [netdev]='' [in-guest]=''
+	[kernel]='' [rdma]='' [guests]='' [cpus]='' [netdev]='' [model]='' [in-guest]=''
 	[device]='' [driver]='' [module]='' [peer]='' [peer-shell]='' [spare]='' [dry-run]=''
 )
 
@@ -40,6 +40,7 @@ usage() {
 
 		In the lab:
 		  --kernel debug|stock   --rdma rxe|siw   --guests 1|2   --cpus N   --netdev nic|dummy
+		  --model strict
 
 		On this machine. ALL THAT USE THE DEVICE ARE DISRUPTED:
 		  --device NAME     the RDMA device, as in /sys/class/infiniband
@@ -119,7 +120,7 @@ check_combination() {
 		[[ ${opt[guests]}${opt[netdev]} != 2dummy ]] || refuse "a dummy netdev reaches no second guest"
 		[[ ${opt[kernel]}${opt[rdma]} != stocksiw ]] || refuse "the stock kernel has no siw"
 	elif [[ ! ${opt[in-guest]} ]]; then
-		for name in kernel rdma guests cpus netdev; do
+		for name in kernel rdma guests cpus netdev model; do
 			[[ ! ${opt[$name]} ]] || refuse "--$name is for the lab, and --device for this machine"
 		done
 	fi

@@ -363,6 +363,7 @@ impl Endpoint {
     fn assemble(&mut self, arrival: Result<Arrival, Violation>, packet: &Packet) -> Received {
         match arrival {
             Err(violation) => panic!("between honest hosts, {}", violation.describe()),
+            Ok(Arrival::TooLong(label)) => panic!("an honest host has sent {label:?}"),
             Ok(
                 Arrival::Nothing | Arrival::Duplicate(_) | Arrival::Refused(_) | Arrival::Pack(_),
             ) => Received::Nothing,

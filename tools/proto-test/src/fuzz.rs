@@ -9,7 +9,7 @@ use crate::{
         extension::{Framing, Offer, MAX_SPAN},
         header::{Header, HEADER_LEN},
         inbound::Arrival,
-        MAX_MESSAGE_LEN,
+        MAX_RECEIVED_LEN,
     },
 };
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -68,7 +68,12 @@ pub fn frames(bytes: &[u8]) -> usize {
             }),
         };
         match arrival {
-            Ok(Arrival::Nothing | Arrival::Duplicate(_) | Arrival::Refused(_)) => {}
+            Ok(
+                Arrival::Nothing
+                | Arrival::Duplicate(_)
+                | Arrival::Refused(_)
+                | Arrival::TooLong(_),
+            ) => {}
             Ok(Arrival::Ping { .. }) => endpoint.settle(true),
             Ok(Arrival::Pack(_)) => {
                 assert!(framing.packs && kept == 0 && len <= framing.frame_len());
@@ -76,7 +81,7 @@ pub fn frames(bytes: &[u8]) -> usize {
             }
             Ok(Arrival::Part { .. }) => {
                 kept += len;
-                assert!(kept < total && total <= MAX_MESSAGE_LEN);
+                assert!(kept < total && total <= MAX_RECEIVED_LEN);
             }
             Ok(Arrival::Map) => assert_eq!(std::mem::take(&mut kept) + len, total),
             Ok(Arrival::Message { sequence, .. }) => {

@@ -71,7 +71,8 @@ fn writes_under_resets() -> Result<()> {
 
 /// With so little memory for receive queues that messages are refused long before they congest.
 fn refused_writes_are_kept() -> Result<()> {
-    const COUNT: u64 = 40;
+    // The kernel counts that memory up to 1 MiB late on each CPU.
+    const COUNT: u64 = 110;
     let ((owner, user), memory) = (linked(0)?, Memory::new(8)?);
     let (cookie, source) = (owner.register(memory.whole(), 0)?, Memory::new(8)?);
     owner.set_buffer(Buffer::Receive, 64 * MAX_MESSAGE)?;

@@ -17,18 +17,18 @@ crate::cases! {
     unlike_c: [bad_frames, packs, bad_requests, request_flood, ping_flood, honest_script],
 }
 
-const ROGUE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 4);
+pub const ROGUE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 4);
 /// The counters of which a violation raises one.
 const COUNTERS: [&str; 3] = [
     "recv_bad_frame",
     "recv_drop_bad_checksum",
     "conn_bad_request",
 ];
-const VICTIM: u16 = 5000;
+pub const VICTIM: u16 = 5000;
 const MAP: u8 = 1;
-const ACK_REQUIRED: u8 = 2;
+pub const ACK_REQUIRED: u8 = 2;
 
-fn hello(source: Ipv4Addr, dest: Ipv4Addr, version: &str) -> String {
+pub fn hello(source: Ipv4Addr, dest: Ipv4Addr, version: &str) -> String {
     format!(
         "{:08x}{:08x}{version}0003",
         source.to_bits(),
@@ -37,7 +37,7 @@ fn hello(source: Ipv4Addr, dest: Ipv4Addr, version: &str) -> String {
 }
 
 /// A header that has no checksum.
-fn header(sequence: u64, ack: u64, len: usize, ports: [u16; 2], flags: u8) -> String {
+pub fn header(sequence: u64, ack: u64, len: usize, ports: [u16; 2], flags: u8) -> String {
     let [source, dest] = ports;
     format!(
         "{sequence:016x}{ack:016x}{len:08x}{source:04x}{dest:04x}{flags:02x}{:046}",
@@ -87,18 +87,19 @@ impl Stage {
         self.answers.next().expect("verbs-peer has ended")
     }
 
-    fn request(&mut self, data: &str) -> Result<String> {
+    pub fn request(&mut self, data: &str) -> Result<String> {
         self.ask(&format!("connect {data}"))
     }
 
+    /// InfiniBand pads the private data, but iWARP does not.
     pub fn connect(&mut self) -> Result<String> {
-        let answer = self.request(&hello(ROGUE, A, "0301"))?;
+        let answer = self.request(&format!("{:0<64}", hello(ROGUE, A, "0301")))?;
         assert!(answer.starts_with("up "), "{answer}");
         Ok(answer)
     }
 
     /// The module's lines since the last call, but for those that tell of a link's return.
-    fn logged(&mut self) -> Vec<String> {
+    pub fn logged(&mut self) -> Vec<String> {
         let mut record = [0; 2048];
         let next = || {
             let len = self.log.read(&mut record).ok()?;
@@ -146,7 +147,7 @@ impl Drop for Stage {
     }
 }
 
-/// There are ten, which is as many lines as the log takes at once.
+/// The log takes ten lines at once, so there are no more than that.
 fn bad_frames() -> Result<()> {
     let (mut stage, victim) = (Stage::new()?, bound_to(at(A, VICTIM))?);
     let bare = |header: String| format!("send {header} 0");
@@ -158,7 +159,6 @@ fn bad_frames() -> Result<()> {
         ("too long", vec![frame(1, 4097, 4097)]),
         ("not a send", vec!["immediate".into()]),
         ("checksum", vec![bare(damaged)]),
-        ("longer than 1 MiB", vec![frame(1, (1 << 20) + 1, 4096)]),
         (
             "wrong length",
             vec![frame(1, 5000, 4096), frame(1, 5000, 903)],

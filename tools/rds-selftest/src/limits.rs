@@ -107,8 +107,12 @@ fn memlock() -> Result<()> {
     let (local, nowhere) = ([memory.whole()], at(ABSENT, 5000));
     socket.connect(nowhere)?;
     socket.set_int(libc::SOL_SOCKET, libc::SO_ZEROCOPY, 1)?;
+    let target = Target {
+        cookie: 0x1234,
+        ..Target::default()
+    };
     for (control, payload, flags) in [
-        (Control::transfer(Target::default(), &local), &[][..], 0),
+        (Control::transfer(target, &local), &[][..], 0),
         (Control::ZeroCopy(1), &bytes, libc::MSG_ZEROCOPY),
     ] {
         let count = until_refused(ENOMEM, || socket.send_with(payload, &[control], flags));
@@ -131,6 +135,7 @@ fn unread_statuses() -> Result<()> {
     let (local, mut count) = ([memory.whole()], 0);
     let control = [Control::transfer(
         Target {
+            cookie: 0x1234,
             flags: NOTIFY_ME,
             ..Target::default()
         },

@@ -20,6 +20,7 @@ mod lists;
 mod loopback;
 mod messages;
 mod options;
+mod oracle;
 mod orphans;
 mod packing;
 mod redial;
@@ -77,6 +78,7 @@ const STAGED: &[&[Case]] = &[
     failures::CASES,
     hostile::CASES,
     limits::CASES,
+    oracle::CASES,
     orphans::CASES,
     packing::CASES,
     redial::CASES,

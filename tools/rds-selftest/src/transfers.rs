@@ -255,6 +255,7 @@ fn largest_transfer() -> Result<()> {
     let cookie = offer(&owner, &user, memory.span(start, MAX_MESSAGE), 0)?;
     let bytes = payload(4, MAX_MESSAGE);
     assert_eq!(write(&user, cookie, 0, &bytes)?, SUCCESS);
+    receive(&owner)?;
     assert!(memory.read(start, MAX_MESSAGE) == bytes);
     assert!(read(&user, cookie, 0, MAX_MESSAGE)? == Ok(bytes));
     Ok(())

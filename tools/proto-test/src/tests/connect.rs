@@ -35,7 +35,7 @@ fn read_reply(bytes: &[u8]) -> Result<ConnectData, Violation> {
 fn ipv6_has_its_own_port_and_layout_and_the_reply_keeps_the_tos() {
     let [from, to] = [1, 2].map(|host| Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, host));
     let mut tail = [0; 24];
-    tail[..5].copy_from_slice(&[3, 1, 0, 3, 40]);
+    tail[..5].copy_from_slice(&[4, 1, 0, 3, 40]);
     let request = ConnectData::request(from.into(), to.into(), 40, 0).encode();
     assert_eq!(*request, [&from.octets()[..], &to.octets(), &tail].concat());
     let read = |bytes| ConnectData::read_request(bytes, to.into(), from.into());
@@ -48,7 +48,7 @@ fn ipv6_has_its_own_port_and_layout_and_the_reply_keeps_the_tos() {
 #[test]
 fn request_and_reply_match_known_bytes() {
     let mut expected = [0; CONNECT_DATA_LEN];
-    expected[..12].copy_from_slice(&[192, 0, 2, 1, 192, 0, 2, 2, 3, 1, 0, 3]);
+    expected[..12].copy_from_slice(&[192, 0, 2, 1, 192, 0, 2, 2, 4, 1, 0, 3]);
     expected[26..28].copy_from_slice(&[1, 2]);
     let request = ConnectData::request(DIALLER, ACCEPTOR, 0, 0x102)
         .encode()
@@ -59,6 +59,13 @@ fn request_and_reply_match_known_bytes() {
     expected[26..28].copy_from_slice(&[0, 64]);
     assert_eq!(answer(&request), Ok(expected.to_vec()));
     assert_eq!(read_reply(&expected).unwrap().credit, 64);
+}
+
+#[test]
+fn a_rejection_is_followed_by_the_oldest_version() {
+    let request = ConnectData::request(DIALLER, ACCEPTOR, 0, 0);
+    assert_eq!(request.after_rejection(false).encode()[8..10], [4, 1]);
+    assert_eq!(request.after_rejection(true).encode()[8..10], [3, 1]);
 }
 
 #[test]

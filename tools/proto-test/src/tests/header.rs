@@ -114,13 +114,19 @@ fn extensions_match_known_bytes() {
         marks_of(&[2, 0, 0, 1, 2, 4, 0, 0, 16, 0, 1]),
         (0, Some(0x102))
     );
-    // After a version, and a type without a body.
-    assert_eq!(marks_of(&[1, 3, 3, 3, 3, 7, 2, 0, 0, 0, 9]), (0, Some(9)));
+    // After a version, and after the capabilities and the checksum of Oracle's kernel.
+    for before in [
+        &[1, 3, 3, 3, 3][..],
+        &[7, 3, 3, 3, 3],
+        &[9, 3, 3, 3, 3, 3, 3, 3, 3],
+    ] {
+        assert_eq!(marks_of(&[before, &[2, 0, 0, 0, 9]].concat()), (0, Some(9)));
+    }
 }
 
 #[test]
 fn extensions_end_at_one_that_is_unknown_or_cut_off() {
-    assert_eq!(marks_of(&[16, 2, 0, 0, 0, 9]), (0, None));
+    assert_eq!(marks_of(&[10, 2, 0, 0, 0, 9]), (0, None));
     assert_eq!(marks_of(&[0, 2, 0, 0, 0, 9]), (0, None));
-    assert_eq!(marks_of(&[2, 0, 0, 0, 9, 7, 7, 7, 3, 1, 1]), (0, Some(9)));
+    assert_eq!(marks_of(&[2, 0, 0, 0, 9, 5, 7, 7, 3, 1, 1]), (0, Some(9)));
 }

@@ -4,10 +4,12 @@ use super::{ack, data, feed, for_seeds, message, ready, reconnect, sent};
 use crate::{
     endpoint::Endpoint,
     proto::{
-        header::{Header, ACK_REQUIRED, CONG_BITMAP, RETRANSMITTED},
+        header::{
+            Header, ACK_REQUIRED, CONG_BITMAP, HEARTBEAT_PING, HEARTBEAT_PONG, RETRANSMITTED,
+        },
         inbound::Arrival,
         marks::Marks,
-        Violation, FRAGMENT_LEN, MAX_MESSAGE_LEN,
+        Violation, FRAGMENT_LEN, MAX_RECEIVED_LEN,
     },
 };
 
@@ -117,6 +119,39 @@ fn a_message_to_port_0_is_a_ping() {
 }
 
 #[test]
+fn a_message_that_is_too_long_is_discarded_and_the_link_goes_on() {
+    let mut endpoint = ready();
+    let header = message(1, MAX_RECEIVED_LEN as u32 + 1, ACK_REQUIRED);
+    for _ in 0..MAX_RECEIVED_LEN / FRAGMENT_LEN {
+        assert_eq!(feed(&mut endpoint, header, 4096), Ok(Arrival::Nothing));
+    }
+    let last = feed(&mut endpoint, header, 1);
+    assert!(matches!(last, Ok(Arrival::TooLong(_))), "{last:?}");
+    assert_eq!(sent(&mut endpoint).len(), 1, "it is acknowledged");
+    assert!(is_delivered(&mut endpoint, 2, 0));
+}
+
+#[test]
+fn a_heartbeat_is_a_numbered_message() {
+    for (flags, arrival) in [
+        (HEARTBEAT_PING, Arrival::Ping { source_port: 0 }),
+        (HEARTBEAT_PONG, Arrival::Nothing),
+    ] {
+        let mut endpoint = ready();
+        assert!(is_delivered(&mut endpoint, 9, 0));
+        reconnect(&mut endpoint);
+        let heartbeat = Header {
+            sequence: 1,
+            flags,
+            ..Header::default()
+        };
+        assert_eq!(feed(&mut endpoint, heartbeat, 0), Ok(arrival));
+        endpoint.settle(true);
+        assert!(is_delivered(&mut endpoint, 2, RESENT));
+    }
+}
+
+#[test]
 fn after_a_refusal_only_acks_and_maps_count() {
     let mut endpoint = ready();
     endpoint.enqueue(2, 3, data(1), false);
@@ -149,11 +184,7 @@ fn after_a_refusal_only_acks_and_maps_count() {
 #[test]
 fn each_bad_frame_is_its_violation() {
     let long = message(1, 5000, 0);
-    let cases: [(&[(Header, usize)], Violation); 13] = [
-        (
-            &[(message(1, (1 << 20) + 1, 0), 4096)],
-            Violation::MessageTooLong,
-        ),
+    let cases: [(&[(Header, usize)], Violation); 12] = [
         (&[(message(1, 5, 0), 4)], Violation::FragmentLength),
         (&[(message(1, 5, 0), 6)], Violation::FragmentLength),
         (&[(long, 5000)], Violation::FragmentLength),
@@ -254,12 +285,17 @@ fn any_frames_give_only_messages_of_the_announced_length() {
                 fitting
             };
             match endpoint.classify(&bytes, len) {
-                Ok(Arrival::Nothing | Arrival::Duplicate(_) | Arrival::Refused(_)) => {}
+                Ok(
+                    Arrival::Nothing
+                    | Arrival::Duplicate(_)
+                    | Arrival::Refused(_)
+                    | Arrival::TooLong(_),
+                ) => {}
                 Ok(Arrival::Pack(_)) => panic!("packs were not agreed"),
                 Ok(Arrival::Ping { .. }) => endpoint.settle(true),
                 Ok(Arrival::Part { total }) => {
                     kept += len;
-                    assert!(kept < total && total <= MAX_MESSAGE_LEN);
+                    assert!(kept < total && total <= MAX_RECEIVED_LEN);
                 }
                 Ok(Arrival::Map | Arrival::Message { .. }) => {
                     assert_eq!(std::mem::take(&mut kept) + len, header.len as usize);

@@ -2,7 +2,7 @@
 
 use crate::proto::dial::Millis;
 use crate::proto::notice::Notice;
-use crate::proto::pulse::{Finding, Leniency, Pulse, DEFAULT_TIMEOUT};
+use crate::proto::pulse::{ack_timeout, Finding, Leniency, Pulse, DEFAULT_TIMEOUT};
 use crate::proto::scout::Scout;
 
 /// When a link whose last sign of life is at `last` is given up.
@@ -131,4 +131,13 @@ fn a_flapping_link_gets_a_burst_of_lines_and_then_one_pair_a_minute() {
     assert!(outage(&mut notice, 600_000, 1));
     assert!(!outage(&mut notice, 600_100, 9000));
     assert!(outage(&mut notice, 610_000, 10_000));
+}
+
+#[test]
+fn an_adapter_resends_before_the_link_is_given_up() {
+    for timeout in [1000, DEFAULT_TIMEOUT, 10_000, 3_600_000] {
+        let slowest = 4 * (4096_u64 << ack_timeout(timeout)) / 1_000_000;
+        assert!(slowest < timeout, "{slowest} ms for {timeout}");
+    }
+    assert_eq!([100, DEFAULT_TIMEOUT, 0].map(ack_timeout), [14, 17, 17]);
 }
