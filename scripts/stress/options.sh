@@ -104,7 +104,8 @@ check_value() {
 	rdma) choices=(rxe siw) ;;&
 	guests) choices=(1 2) ;;&
 	netdev) choices=(nic dummy) ;;&
-	kernel | rdma | guests | netdev)
+	model) choices=(strict) ;;&
+	kernel | rdma | guests | netdev | model)
 		is_among "$2" "${choices[@]}" || refuse "--$1 takes one of: ${choices[*]}"
 		;;
 	esac

@@ -23,6 +23,8 @@ class Kind(NamedTuple):
     cycles: int
     shards: int
     kernel: str = "debug"
+    # The profile of the adapter model, if the device follows one.
+    model: str | None = None
 
 
 # Every shard draws from all the means and disturbances that its wiring allows. Under emulation
@@ -40,6 +42,7 @@ _KINDS = (
     Kind("unload", "rxe", "dummy", 1, 12, 1),
     Kind("unload", "siw", "nic", 2, 12, 1),
     Kind("hotplug", "siw", "dummy", 2, 50, 1),
+    Kind("hotplug", "rxe", "dummy", 1, 50, 2, model="strict"),
     # Beyond the goals: only a kernel without lockdep lets a driver be unloaded while in use.
     Kind("hotplug", "rxe", "dummy", 2, 20, 1, kernel="stock"),
     Kind("unload", "rxe", "dummy", 2, 16, 1, kernel="stock"),
@@ -81,7 +84,7 @@ def _means(kind: Kind) -> str:
 
 def _stress(kind: Kind, index: int) -> Shard:
     stock = kind.kernel == "stock"
-    variant = "stock" if stock else kind.wiring + "-smp" * (kind.cpus > 1)
+    variant = "stock" if stock else kind.model or kind.wiring + "-smp" * (kind.cpus > 1)
     name = f"{kind.script}-{kind.driver}-{variant}-{index + 1}"
     options = {
         "kernel": kind.kernel,
@@ -93,6 +96,8 @@ def _stress(kind: Kind, index: int) -> Shard:
         "count": kind.cycles,
         "seed": zlib.crc32(name.encode()) % 1_000_000,
     }
+    if kind.model:
+        options["model"] = kind.model
     if kind.script == "hotplug":
         # An unload has to open and close them all in each cycle.
         options["sockets"] = 16
