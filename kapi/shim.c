@@ -3,6 +3,8 @@
 
 #include "shim.h"
 
+#include <linux/dma-map-ops.h>
+
 bool kapi_ratelimit(void)
 {
 	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
@@ -335,6 +337,11 @@ unsigned int kapi_ib_device_local_cpus(struct ib_device *device)
 	return node == NUMA_NO_NODE ? 0 : nr_cpus_node(node);
 }
 
+bool kapi_ib_device_is_coherent(struct ib_device *device)
+{
+	return ib_uses_virt_dma(device) || dev_is_dma_coherent(device->dma_device);
+}
+
 void kapi_ib_register_event_handler(struct ib_event_handler *handler, struct ib_device *device,
 				    void (*call)(struct ib_event_handler *, struct ib_event *))
 {
@@ -365,7 +372,6 @@ void *kapi_ib_cq_context(const struct ib_cq *cq)
 	return READ_ONCE(cq->cq_context);
 }
 
-/* Drivers call a completion handler in an interrupt, or with bottom halves disabled. */
 void kapi_ib_cq_clear_context(struct ib_cq *cq)
 {
 	WRITE_ONCE(cq->cq_context, NULL);

@@ -130,6 +130,7 @@ void kapi_ib_device_name(const struct ib_device *device, char *name);
 enum rdma_driver_id kapi_ib_device_driver_id(const struct ib_device *device);
 int kapi_ibdev_to_node(struct ib_device *device);
 unsigned int kapi_ib_device_local_cpus(struct ib_device *device);
+bool kapi_ib_device_is_coherent(struct ib_device *device);
 void kapi_ib_register_event_handler(struct ib_event_handler *handler, struct ib_device *device,
 				    void (*call)(struct ib_event_handler *, struct ib_event *));
 struct ib_pd *kapi_ib_alloc_pd(struct ib_device *device);

@@ -113,7 +113,7 @@ test_connect() {
 	done
 	unload
 	_log_start=0
-	expect_sites id.rs:4 event.rs:2 device.rs:4 cq.rs:5 connection.rs:2 send_ring.rs:1 \
+	expect_sites id.rs:4 event.rs:2 device.rs:4 cq.rs:5 connection.rs:1 qp.rs:1 send_ring.rs:1 \
 		recv_ring.rs:3 dma.rs:2
 	expect_balance
 }
@@ -144,7 +144,7 @@ test_accept() {
 	done
 	unload
 	_log_start=0
-	expect_sites peer.rs:1 cm.rs:1 id.rs:3 connection.rs:3 send_ring.rs:2 recv_ring.rs:3
+	expect_sites peer.rs:1 cm.rs:1 id.rs:3 connection.rs:2 qp.rs:1 send_ring.rs:2 recv_ring.rs:3
 	expect_balance
 }
 

@@ -34,6 +34,7 @@ t3_flushed_sends_outlive_the_rings() {
 	local worker
 	# In a completion: wr_id, whose bit 31 marks a receive, and status, where 5 means flushed.
 	local flushed=' completion index=0x[0-7]?[0-9a-f]{1,7} status=5'
+	local send_unmapped='unmap direction=1$'
 
 	restore_afterwards
 	follow_log
@@ -44,7 +45,7 @@ t3_flushed_sends_outlive_the_rings() {
 	ip address delete 192.0.2.5/24 dev eth0
 	start_trace "p:rds/completion rxe_cq_post index=+0(\$arg2):x32 status=+8(\$arg2):u32" \
 		"r:rds/polled rxe_poll_cq count=\$retval:s32" \
-		"p:rds/unmap rds_ib_rs:kapi_ib_dma_unmap_single" \
+		"p:rds/unmap rds_ib_rs:kapi_ib_dma_unmap_single direction=\$arg4:u32" \
 		"p:rds/send rxe_post_send flags=+32(\$arg2):x32"
 	hold Poll
 	channel send a 1 100000
@@ -60,9 +61,10 @@ t3_flushed_sends_outlive_the_rings() {
 	capture '^([0-9]+) cm_event_handler .* DEVICE_REMOVAL'
 	worker=$CAPTURED
 	expect_all_before ' note removing' ' unmap'
-	expect_sequence "^$worker polled count=[1-9]" "^$worker destroy_qp " "^$worker unmap" \
+	# The drain also polls for the other end, which may share the CQ, and unmaps what it receives.
+	expect_sequence "^$worker polled count=[1-9]" "^$worker destroy_qp " "^$worker $send_unmapped" \
 		"^$worker cm_event_done .* DEVICE_REMOVAL" ' destroy_cq '
-	find_events "^$worker unmap"
+	find_events "^$worker $send_unmapped"
 	EVENTS=("${EVENTS[@]:0:FOUND[0]}")
 	expect_events 1 "^$worker destroy_qp "
 	! logged 'completion with status' || fail "a completion reached the link: $LOG"

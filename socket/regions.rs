@@ -146,27 +146,17 @@ impl Socket {
         held.ok_or(EINVAL)?.region.close()
     }
 
-    /// Readies the region that `cookie` names for the other side. Sleeps.
-    ///
-    /// # Errors
-    ///
-    /// `EINVAL` if the socket has no such region that can still be used.
-    pub(super) fn offer_region(&self, cookie: u64) -> Result {
+    /// Whether `cookie` names a region of this socket that can still be used.
+    pub(super) fn has_region(&self, cookie: u64) -> bool {
         let holdings = self.holdings.lock();
         let held = holdings.regions.get(cookie);
-        let held = held
-            .filter(|held| !held.region.is_revoked())
-            .ok_or(EINVAL)?;
-        if held.needs_sync && held.use_once {
-            held.region.sync();
-        }
-        Ok(())
+        held.is_some_and(|held| !held.region.is_revoked())
     }
 
     /// Behind bounce buffers, shows the process and other hosts each other's writes. May sleep.
     ///
     /// Any message may tell its receiver that a region is ready, without naming it. So each send and
-    /// each receive syncs them all, but for those that only one named use will ever touch.
+    /// each receive syncs them all.
     #[inline]
     pub(super) fn sync_regions(&self) {
         #[cold]
@@ -174,7 +164,7 @@ impl Socket {
             let holdings = socket.holdings.lock();
             let regions = holdings.regions.by_key.values();
             regions
-                .filter(|held| held.needs_sync && !held.use_once)
+                .filter(|held| held.needs_sync)
                 .for_each(|held| held.region.sync());
         }
         if self.syncs_regions.load(Relaxed) {

@@ -242,7 +242,8 @@ impl Sending<'_, '_> {
     fn queue_with(&mut self, peer: Option<Arc<Peer>>, draft: Draft, control: &Control) -> Result {
         let cookie = match &control.offer {
             None => 0,
-            Some(Offer::Existing(cookie)) => self.socket.offer_region(*cookie).map(|()| *cookie)?,
+            Some(Offer::Existing(cookie)) if self.socket.has_region(*cookie) => *cookie,
+            Some(Offer::Existing(_)) => return Err(EINVAL),
             Some(Offer::New(args)) => loop {
                 match self.socket.make_region(args) {
                     Err(error) if error == ENODEV => self.wait_out(Obstacle::NoDevice)?,

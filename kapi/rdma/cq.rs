@@ -254,15 +254,27 @@ impl Gate {
 }
 
 impl Poller {
-    /// The CQ's callback. It may run in a hard interrupt, or under the CQ's own lock.
+    /// The CQ's callback. It may run in any context, and under the CQ's own lock.
     ///
     /// # Safety
     ///
-    /// `context` must be the `Poller` that owns the CQ, or null if that has left the CQ behind.
-    unsafe extern "C" fn notify(_cq: *mut ffi::ib_cq, context: *mut c_void) {
-        // SAFETY: A poller ends these calls before it kills its tasklet.
-        if let Some(this) = unsafe { context.cast::<Self>().as_ref() } {
-            this.schedule();
+    /// `cq` must be one that a `Poller` has made.
+    unsafe extern "C" fn notify(cq: *mut ffi::ib_cq, _context: *mut c_void) {
+        // SAFETY: The CQ is valid during its callback. The rest is by the safety requirement.
+        unsafe { Self::with_owner(cq, Self::schedule) }
+    }
+
+    /// Calls `f` on the poller of `cq`, unless that has left the CQ behind.
+    ///
+    /// # Safety
+    ///
+    /// `cq` must be one that a `Poller` has made, and the caller a callback of it or of one of its QPs.
+    unsafe fn with_owner(cq: *const ffi::ib_cq, f: impl FnOnce(&Self)) {
+        let _guard = rcu::read_lock();
+        // SAFETY: The context is the poller, whose destruction of the CQ waits for callbacks. If that
+        // fails, the poller clears the context and waits for RCU's readers.
+        if let Some(this) = unsafe { ffi::kapi_ib_cq_context(cq).cast::<Self>().as_ref() } {
+            f(this);
         }
     }
 
@@ -272,19 +284,13 @@ impl Poller {
     ///
     /// `event` must be that of a CQ which a `Poller` has made.
     unsafe extern "C" fn on_cq_event(event: *mut ffi::ib_event, _context: *mut c_void) {
-        let _guard = rcu::read_lock();
-        // SAFETY: The CQ is valid during its event. Its context is its poller, or null once that
-        // has left it behind, and a poller that does so waits for RCU's readers.
-        let this = unsafe {
-            ffi::kapi_ib_cq_context((*event).element.cq)
-                .cast::<Self>()
-                .as_ref()
-        };
-        if let Some(this) = this {
+        let fail = |this: &Self| {
             this.cq_failed.store(true, Relaxed);
             set_bits(&this.failed_seats, u32::MAX);
             this.schedule();
-        }
+        };
+        // SAFETY: By the safety requirement, and the event of a CQ has that field of the union.
+        unsafe { Self::with_owner((*event).element.cq, fail) }
     }
 
     /// A QP's handler of events. It may run in any context.
@@ -293,19 +299,18 @@ impl Poller {
     ///
     /// `event` must be that of a QP whose CQ a `Poller` has made.
     pub(super) unsafe extern "C" fn on_qp_event(event: *mut ffi::ib_event, seat: *mut c_void) {
-        let _guard = rcu::read_lock();
-        // SAFETY: The QP, and so its CQ, is valid during its event. The rest is as in `on_cq_event`.
-        let (kind, this) = unsafe {
-            let context = ffi::kapi_ib_cq_context(ffi::kapi_ib_qp_cq((*event).element.qp));
-            ((*event).event, context.cast::<Self>().as_ref())
-        };
-        let is_fatal = matches!(
-            kind,
-            ffi::IB_EVENT_QP_FATAL | ffi::IB_EVENT_QP_REQ_ERR | ffi::IB_EVENT_QP_ACCESS_ERR
-        );
-        if let Some(this) = this.filter(|_| is_fatal) {
+        let fail = |this: &Self| {
             set_bits(&this.failed_seats, 1 << (seat.addr() % SEATS));
             this.schedule();
+        };
+        // SAFETY: By the safety requirement. The event of a QP has that field of the union, and the
+        // QP keeps its CQ.
+        unsafe {
+            if let ffi::IB_EVENT_QP_FATAL | ffi::IB_EVENT_QP_REQ_ERR | ffi::IB_EVENT_QP_ACCESS_ERR =
+                (*event).event
+            {
+                Self::with_owner(ffi::kapi_ib_qp_cq((*event).element.qp), fail);
+            }
         }
     }
 

@@ -96,6 +96,12 @@ impl Device {
         unsafe { ffi::kapi_ib_device_driver_id(self.as_raw()) == ffi::RDMA_DRIVER_SIW }
     }
 
+    /// Whether its DMA sees what is in the CPU's caches.
+    pub(super) fn is_coherent(&self) -> bool {
+        // SAFETY: By the invariant the device is valid.
+        unsafe { ffi::kapi_ib_device_is_coherent(self.as_raw()) }
+    }
+
     /// Whether it lets every connected host read and write all memory, with the remote key 0.
     ///
     /// No attribute tells that. The drivers on rdmavt do so for any PD of the kernel (`rvt_rkey_ok`).

@@ -45,6 +45,8 @@ impl Backing {
         // The caller may hold the device, so nothing here may wait for a cgroup.
         let mut mappings = KVec::new();
         match self {
+            // Writing a cache line back would undo what the other side has written to the rest of it.
+            Self::User(_) if !pd.device().is_coherent() => return Err(EOPNOTSUPP),
             Self::User(pages) if pages.is_writable() => {
                 mappings.reserve(pages.pieces().len(), mem::sleeping()?)?;
                 for piece in pages.pieces() {

@@ -79,38 +79,49 @@ impl Qp {
     /// Disconnects, and waits until every completion of the `busy` queues has been polled. Sleeps.
     ///
     /// In the error state the device flushes a queue by itself, whatever the other side does. A
-    /// marker that is posted last shows where that ends. Returns false if it does not come in time.
+    /// marker that is posted last shows where that ends. Returns false if a completion may still come.
     ///
     /// # Safety
     ///
     /// `room` must be the one that the QP was made with, and the QP must not be destroyed.
     pub(super) unsafe fn drain(&mut self, room: &Room, busy: Queues) -> bool {
         trace::teardown(c"flush", self.id);
+        let (qp, device) = (self.as_raw(), room.pd().device());
+        // SAFETY: By the safety requirement the QP is valid.
+        let set_error = || unsafe { ffi::kapi_ib_qp_set_error(qp) } == 0;
+        let is_busy = busy != Queues::NONE;
+        // SAFETY: By the safety requirement the QP is valid.
+        let is_connected = is_busy && !unsafe { ffi::kapi_ib_qp_is_unconnected(qp) };
+        // Once qedr has begun a graceful close, it flushes nothing until the other side answers.
+        let is_abrupt = is_connected && device.is_iwarp() && !device.is_siw();
+        let mut is_flushing = is_abrupt && set_error();
         // SAFETY: By the invariant the id is valid. This fails if there was no connection, which is
         // as good. It waits for the other side only during an iWARP handshake.
         unsafe { ffi::rdma_disconnect(self.id) };
-        if busy == Queues::NONE {
+        if !is_busy {
             return true;
         }
-        // SAFETY: By the safety requirement the QP is valid.
-        if unsafe { ffi::kapi_ib_qp_set_error(self.as_raw()) } != 0 {
-            return false;
-        }
+
         let (mut unmarked, mut paused, mut pause) = (busy, 0, FIRST_PAUSE_MICROS);
         while let Some(marked) = room.poll_for_markers() {
             if marked == busy {
                 return true;
             }
             if paused >= DRAIN_MICROS || kapi::steady_clock() > room.pd().state().drain_deadline() {
-                break;
+                // qedr never flushes a QP that its firmware has not been told to connect.
+                return is_flushing && !is_connected;
             }
-            // A queue that is still full refuses its marker, and is asked again.
-            // SAFETY: The QP is valid, and neither request names any memory.
-            unsafe {
-                let (qp, markers) = (self.as_raw(), room.tag().markers());
-                unmarked.send = unmarked.send && ffi::kapi_ib_post_empty_write(qp, markers[0]) != 0;
-                unmarked.receive =
-                    unmarked.receive && ffi::kapi_ib_post_empty_recv(qp, markers[1]) != 0;
+            // cxgb4 refuses the error state while it terminates a connection, and a queue that is
+            // still full refuses its marker. Both are asked again.
+            is_flushing = is_flushing || set_error();
+            if is_flushing {
+                let [send, receive] = room.tag().markers();
+                // SAFETY: The QP is valid, and neither request names any memory.
+                unsafe {
+                    unmarked.send = unmarked.send && ffi::kapi_ib_post_empty_write(qp, send) != 0;
+                    unmarked.receive =
+                        unmarked.receive && ffi::kapi_ib_post_empty_recv(qp, receive) != 0;
+                }
             }
             fsleep(Delta::from_micros(pause));
             (paused, pause) = (paused + pause, (2 * pause).min(LONGEST_PAUSE_MICROS));

@@ -4,7 +4,7 @@
 //! the device alive.
 
 use super::{Device, DeviceKey};
-use crate::kapi::{self, ffi};
+use crate::kapi::{self, ffi, module::Hold};
 use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
 
 /// How long all the QPs of a device that is being removed may take to drain, together.
@@ -116,16 +116,16 @@ impl DeviceState {
         }
     }
 
-    /// Keeps the module loaded until the device is removed, unless either is going already.
+    /// Keeps the module's code until the device is removed, unless that has begun.
+    ///
+    /// If the module is being unloaded, no removal would be heard of, so the unload never ends.
     pub(super) fn pin_module(&self) {
-        // SAFETY: A reference is put only if it was just taken, and the module's exit waits for the
-        // caller, which owns a PD.
-        unsafe {
-            if ffi::kapi_try_module_get()
-                && self.module_pin.cmpxchg(UNPINNED, PINNED, Full).is_err()
-            {
-                ffi::kapi_module_put();
-            }
+        // SAFETY: The module's exit waits for the caller, which owns a PD.
+        if !unsafe { ffi::kapi_try_module_get() } {
+            core::mem::forget(Hold::new());
+        } else if self.module_pin.cmpxchg(UNPINNED, PINNED, Full).is_err() {
+            // SAFETY: The reference was just taken.
+            unsafe { ffi::kapi_module_put() };
         }
     }
 }
