@@ -13,7 +13,7 @@ is_drained() {
 	local status
 
 	status=$("$@" rdsctl status --json) || return
-	[[ ! $status =~ \"(queued_messages|unacked_messages|unread_bytes)\":[1-9] ]]
+	[[ ! $status =~ \"(queued|unacked|unread)_bytes\":[1-9] ]]
 }
 
 # move_the_peer: the messages before and after the move each arrive once.
@@ -25,8 +25,8 @@ move_the_peer() {
 	seq 3000 >&"$CLIENT"
 	# Step 1: the other node stops sending. Step 2: both drain.
 	wait_for 60 "the client to send them all" has_queued 3000
-	rdsctl ping --count 1 --timeout 60 "$THERE" >/dev/null
 	on_peer rdsctl ping --count 1 --timeout 60 "$HERE" >/dev/null
+	rdsctl ping --count 1 --timeout 60 "$THERE" >/dev/null
 	wait_for 60 "the moving node to drain" is_drained on_peer
 	# Steps 3 to 5.
 	stop_serving
@@ -57,10 +57,8 @@ test_beside_a_node_that_has_moved() {
 }
 
 unload_c() {
-	exec {CLIENT}>&-
 	rdma link delete rdma0
-	wait_for 60 "the client to let the C modules go" rmmod rds_rdma
-	rmmod rds
+	rmmod rds_rdma rds
 }
 
 test_beside_a_node_with_the_c_modules() {

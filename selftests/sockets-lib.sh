@@ -34,5 +34,11 @@ stop_serving() {
 open_client() {
 	# shellcheck disable=SC2034 # The cases write to it.
 	exec {CLIENT}> >(exec rds-cat "$HERE:$PORT" "$THERE:$PORT" >"$CASE_TMP/client")
+	defer _close_client $!
 	wait_for 60 "the client" test -s "$CASE_TMP/client"
+}
+
+_close_client() {
+	kill "$1"
+	wait "$1" || true
 }

@@ -246,6 +246,13 @@ fn bounced_region_is_offered_again() -> Result<()> {
     }
     owner.free(cookie, 0)?;
     assert!(memory.read(0, 8192) == payload(2, 8192), "once it is freed");
+
+    // A cookie can also travel in a payload, where the module does not see it.
+    let cookie = owner.register(memory.whole(), USE_ONCE)?;
+    memory.write(0, &payload(3, 8192));
+    owner.send(&cookie.to_ne_bytes(), 0)?;
+    receive(&user)?;
+    assert!(read(&user, cookie, 0, 8192)? == Ok(payload(3, 8192)));
     Ok(())
 }
 

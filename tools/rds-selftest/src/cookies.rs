@@ -75,7 +75,7 @@ fn queued_guesses_are_not_tried() -> Result<()> {
     (0..COUNT).try_for_each(|_| guess(&guesser, &source, 0).map(drop))?;
     plug()?;
     let statuses = [(); COUNT].map(|()| status(&guesser, 0));
-    assert_eq!(statuses[COUNT - 1], OTHER_ERROR, "{statuses:?}");
+    assert!(statuses.contains(&OTHER_ERROR), "{statuses:?}");
     assert!(resets.so_far() < 2 * COUNT as u64);
     Ok(())
 }

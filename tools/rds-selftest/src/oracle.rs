@@ -83,12 +83,15 @@ fn oracle_heartbeat() -> Result<()> {
     let pong = header(2, 71, 0, [0, 0], PONG | ACK_REQUIRED);
     assert_eq!(next_header(&mut stage)?, pong);
 
-    // After a reboot the heartbeat has a low number, and the first message is already a resent one.
+    // With no socket the peer is forgotten, and not dialled. Its last number is kept.
+    drop(socket);
     stage.ask("close")?;
-    wait_until("the link is down", || {
-        let is_up = |it: &Vec<u8>| it[20..24] == ROGUE.octets() && it[40] & 4 != 0;
-        rds::info::records(rds::info::CONNECTIONS).is_ok_and(|all| !all.iter().any(is_up))
+    wait_until("the peer is forgotten", || {
+        let is_known = |it: &Vec<u8>| it[20..24] == ROGUE.octets();
+        rds::info::records(rds::info::CONNECTIONS).is_ok_and(|all| !all.iter().any(is_known))
     });
+    // After a reboot the heartbeat has a low number, and the first message is already a resent one.
+    let socket = bound_to(at(A, VICTIM))?;
     stage.connect()?;
     send(&mut stage, header(1, 0, 0, [0, 0], PING), "", 0)?;
     send(&mut stage, header(2, 0, 2, PORTS, RETRANSMITTED), "", 2)?;
