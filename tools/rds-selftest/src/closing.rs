@@ -10,8 +10,18 @@ use std::io::Result;
 use std::time::Duration;
 
 crate::cases! {
-    like_c: [],
+    like_c: [received_message_outlives_its_sender],
     unlike_c: [close_delivers, close_discards_with_linger_0, zero_copy_is_not_read_after_close],
+}
+
+fn received_message_outlives_its_sender() -> Result<()> {
+    let (sender, receiver) = linked(0)?;
+    let from = name(&sender);
+    sender.send(b"last", 0)?;
+    assert_ne!(receiver.poll(libc::POLLIN, PATIENCE)?, 0);
+    drop(sender);
+    expect(&receiver, from, b"last");
+    Ok(())
 }
 
 fn close_delivers() -> Result<()> {

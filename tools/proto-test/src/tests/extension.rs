@@ -38,7 +38,10 @@ fn extended() -> Endpoint {
     let mut endpoint = ready();
     endpoint.link_lost();
     endpoint.agree(Agreement {
-        framing: FULL,
+        framing: Framing {
+            control: false,
+            ..FULL
+        },
         ..Agreement::default()
     });
     assert_eq!(sent(&mut endpoint).len(), 1, "the map is one frame");
