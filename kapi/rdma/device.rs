@@ -96,6 +96,12 @@ impl Device {
         unsafe { ffi::kapi_ib_device_driver_id(self.as_raw()) == ffi::RDMA_DRIVER_SIW }
     }
 
+    /// Whether it is qedr, which does not flush every QP.
+    pub(super) fn is_qedr(&self) -> bool {
+        // SAFETY: By the invariant the device is valid.
+        unsafe { ffi::kapi_ib_device_driver_id(self.as_raw()) == ffi::RDMA_DRIVER_QEDR }
+    }
+
     /// Whether its DMA sees what is in the CPU's caches.
     pub(super) fn is_coherent(&self) -> bool {
         // SAFETY: By the invariant the device is valid.

@@ -91,9 +91,12 @@ impl Qp {
         let set_error = || unsafe { ffi::kapi_ib_qp_set_error(qp) } == 0;
         let is_busy = busy != Queues::NONE;
         // SAFETY: By the safety requirement the QP is valid.
-        let is_connected = is_busy && !unsafe { ffi::kapi_ib_qp_is_unconnected(qp) };
-        // Once qedr has begun a graceful close, it flushes nothing until the other side answers.
-        let is_abrupt = is_connected && device.is_iwarp() && !device.is_siw();
+        let is_unconnected = || unsafe { ffi::kapi_ib_qp_is_unconnected(qp) };
+        // On RoCE, qedr never flushes a QP that its firmware has not been told to connect. Nothing
+        // connects one now, as a `Handshake` would have kept it.
+        let never_flushes = is_busy && device.is_qedr() && !device.is_iwarp() && is_unconnected();
+        // On iWARP, once qedr has begun a graceful close, it flushes only when the other side answers.
+        let is_abrupt = is_busy && device.is_iwarp() && !device.is_siw() && !is_unconnected();
         let mut is_flushing = is_abrupt && set_error();
         // SAFETY: By the invariant the id is valid. This fails if there was no connection, which is
         // as good. It waits for the other side only during an iWARP handshake.
@@ -108,8 +111,7 @@ impl Qp {
                 return true;
             }
             if paused >= DRAIN_MICROS || kapi::steady_clock() > room.pd().state().drain_deadline() {
-                // qedr never flushes a QP that its firmware has not been told to connect.
-                return is_flushing && !is_connected;
+                return never_flushes;
             }
             // cxgb4 refuses the error state while it terminates a connection, and a queue that is
             // still full refuses its marker. Both are asked again.
@@ -145,7 +147,8 @@ impl Drop for Qp {
         if !self.is_destroyed {
             trace::teardown(c"qp", self.id);
             // SAFETY: By the invariant the id is valid and has a QP. If the driver fails to destroy
-            // that, it has nothing posted, and it keeps its CQ from being destroyed.
+            // that, the device has no request of it left to carry out, and the QP keeps its CQ
+            // from being destroyed.
             unsafe { ffi::rdma_destroy_qp(self.id) };
         }
     }

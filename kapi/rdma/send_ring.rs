@@ -574,7 +574,7 @@ impl SendRing {
         self.used != 0
     }
 
-    /// Leaves all that the device could still read or write to it for ever. The ring is then only dropped.
+    /// Leaves all that the device could write to it for ever. The ring is then only dropped.
     pub(super) fn leak(&mut self) {
         self.cells.leak();
         for slot in self.slots.iter_mut() {
@@ -585,8 +585,6 @@ impl SendRing {
             {
                 core::mem::forget(mapping.take());
                 operation.transfer().pages.leak();
-            } else if let Loan::Body { .. } = slot.loan {
-                core::mem::forget(core::mem::replace(&mut slot.loan, Loan::Nothing));
             }
         }
     }

@@ -151,7 +151,7 @@ impl Socket {
         self.list(SOCKETS, Endpoint::parse)
     }
 
-    /// Lists the host's RDMA devices. Older builds of the module answer with `ENOPROTOOPT`.
+    /// Lists the host's RDMA devices.
     pub fn devices(&self) -> Result<Vec<Device>> {
         self.list(DEVICES, Device::parse)
     }
