@@ -15,7 +15,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// The unconfirmed bytes that the lanes of an end share between them, and the least for each.
 const TOTAL_ROOM: usize = 4 << 20;
@@ -202,6 +202,10 @@ impl End {
 fn open(common: &Common, local: SocketAddr) -> Result<(Socket, u64)> {
     let args = &common.args;
     let socket = net::bind(local)?;
+    // A message that outlived this run would have its host dialled, and could reach a later run.
+    socket
+        .generic()
+        .set_linger(Some(Duration::ZERO))?;
     let room = (TOTAL_ROOM / usize::from(args.sockets)).max(LEAST_ROOM);
     // The last message of a window may overshoot it.
     let ample = 2 * (room + rds::MAX_MESSAGE);
