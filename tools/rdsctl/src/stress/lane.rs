@@ -203,9 +203,7 @@ fn open(common: &Common, local: SocketAddr) -> Result<(Socket, u64)> {
     let args = &common.args;
     let socket = net::bind(local)?;
     // A message that outlived this run would have its host dialled, and could reach a later run.
-    socket
-        .generic()
-        .set_linger(Some(Duration::ZERO))?;
+    socket.generic().set_linger(Some(Duration::ZERO))?;
     let room = (TOTAL_ROOM / usize::from(args.sockets)).max(LEAST_ROOM);
     // The last message of a window may overshoot it.
     let ample = 2 * (room + rds::MAX_MESSAGE);
