@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 */
+/*
+ * The socket options that rds_ib_rs adds to those of <linux/rds.h>, at level SOL_RDS.
+ * The C modules answer each of them with ENOPROTOOPT.
+ *
+ * Integers are in the host's byte order, ports too. An IPv4 address is mapped into IPv6.
+ * A later version may add fields at the end of a record, and values to states, flags and reasons.
+ */
+#ifndef RDS_IB_RS_H
+#define RDS_IB_RS_H
+
+#include <linux/types.h>
+
+#define RDS_DEST_SNDBUF		1000	/* int: the send limit for each destination; 0 for none */
+#define RDS_PEER_STATUS		1001	/* get: a list of struct rds_peer_status */
+#define RDS_SOCKET_STATUS	1002	/* get: a list of struct rds_socket_status */
+#define RDS_PEER_RESET		1003	/* set: struct rds_peer_reset */
+#define RDS_DEVICE_STATUS	1004	/* get: a list of struct rds_device_status */
+
+#define RDS_DEVICE_NAME_LEN	64
+
+/* rds_peer_status.state */
+#define RDS_PEER_WAITING	0	/* for the next attempt to connect */
+#define RDS_PEER_CONNECTING	1
+#define RDS_PEER_UP		2
+#define RDS_PEER_IDLE		3	/* it has no link, and nothing needs one */
+
+/* rds_peer_status.flags */
+#define RDS_PEER_CONGESTED	0x01	/* a port of the remote host is congested */
+#define RDS_PEER_REFUSING	0x02	/* this host refuses its messages, as a socket is full */
+#define RDS_PEER_SUSPECT	0x04	/* the link is up, but has been silent for a while */
+
+/* rds_peer_status.extensions */
+#define RDS_EXTENSION_PACKS		0x01
+#define RDS_EXTENSION_LARGE_FRAMES	0x02
+#define RDS_EXTENSION_CONTROL_FRAMES	0x04
+
+/* Why a link, or an attempt to connect, has ended. */
+#define RDS_REASON_NONE			0
+#define RDS_REASON_NO_ROUTE		1
+#define RDS_REASON_UNREACHABLE		2
+#define RDS_REASON_NOT_LISTENING	3
+#define RDS_REASON_REJECTED		4
+#define RDS_REASON_TIMED_OUT		5
+#define RDS_REASON_SILENT		6
+#define RDS_REASON_DEVICE_REMOVED	7
+#define RDS_REASON_NO_DEVICE		8
+#define RDS_REASON_ADDRESS_MOVED	9
+#define RDS_REASON_DISCONNECTED		10
+#define RDS_REASON_BROKEN		11
+#define RDS_REASON_VIOLATION		12
+#define RDS_REASON_DENIED		13
+#define RDS_REASON_RENEWED		14
+#define RDS_REASON_RESET		15
+#define RDS_REASON_LOCAL_ERROR		16
+#define RDS_REASON_RECALLED		17
+#define RDS_REASON_PORT_DOWN		18
+#define RDS_REASON_DEVICE_FAILED	19
+
+/* A time in milliseconds has all bits set if there is none. */
+struct rds_peer_status {
+	__u8	local_addr[16];
+	__u8	remote_addr[16];
+	__u32	scope_id;		/* the netdev of link-local addresses; else 0 */
+	__u8	tos;
+	__u8	state;
+	__u8	flags;
+	__u8	extensions;		/* those that the link uses */
+	__u32	frame_len;		/* the most bytes in a frame; 0 unless the link is up */
+	__u16	down_reason;		/* why the last link that was up went down */
+	__u16	failure_reason;		/* of the last failure, of a link or of an attempt */
+	__u32	failure_errno;
+	__u32	failed_attempts;	/* since a link was last up */
+	__u64	state_age_ms;		/* since it came up, went down, or was first needed */
+	__u64	failure_age_ms;
+	__u64	next_attempt_ms;	/* while connecting: until this attempt is given up */
+	__u64	reconnects;		/* links that came up, after the first */
+	__u64	queued_bytes;		/* not yet sent */
+	__u64	unacked_bytes;		/* sent, and not yet acknowledged */
+	__u32	queued_messages;
+	__u32	unacked_messages;
+	__u64	round_trip_ns;		/* of the link's last keepalive; 0 if there was none */
+	__u8	device[RDS_DEVICE_NAME_LEN];	/* of the last link or attempt */
+};
+
+/* rds_socket_status.flags */
+#define RDS_SOCKET_CONGESTED	0x01
+
+struct rds_socket_status {
+	__u8	bound_addr[16];		/* zeroes if the socket is not bound */
+	__u8	connected_addr[16];	/* zeroes if connect() was not called */
+	__u32	scope_id;		/* the netdev of a link-local bound address; else 0 */
+	__u16	bound_port;
+	__u16	connected_port;
+	__u64	inode;
+	__u64	unacked_bytes;
+	__u64	unread_bytes;
+	__u32	send_limit;
+	__u32	receive_limit;
+	__u8	tos;
+	__u8	flags;
+	__u8	reserved[6];
+};
+
+struct rds_peer_reset {
+	__u8	local_addr[16];		/* zeroes for any */
+	__u8	remote_addr[16];
+	__u32	scope_id;		/* the netdev of a link-local address; 0 for any */
+	__s32	tos;			/* -1 for any */
+};
+
+/* rds_device_status.state. A reader takes a state that it does not know for a refusal. */
+#define RDS_DEVICE_USABLE		0
+#define RDS_DEVICE_TOO_FEW_SGES		1	/* refused: it cannot gather a frame */
+#define RDS_DEVICE_OPENS_KEY_ZERO	2	/* refused: remote key 0 reaches all memory */
+#define RDS_DEVICE_FAILED		3	/* it has reported a fatal error */
+
+struct rds_device_status {
+	__u8	name[RDS_DEVICE_NAME_LEN];
+	__u32	state;
+};
+
+#endif /* RDS_IB_RS_H */
