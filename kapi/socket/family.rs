@@ -4,7 +4,6 @@
 
 use super::{
     calls::{Ops, RustSock},
-    sock::CHARGED_PAGES,
     Protocol,
 };
 use crate::kapi::{ffi, hooks, mem};
@@ -21,6 +20,9 @@ pub(super) static REGISTERED: Atomic<*mut c_void> = Atomic::new(ptr::null_mut())
 
 /// The socket layer's own limits on a protocol's memory. [`super::Sock::charge`] is given one.
 static NO_LIMITS: [c_long; 3] = [c_long::MAX; 3];
+
+/// The socket layer's count of the protocol's pages, which it shows in `/proc/net/protocols`.
+static MEMORY_ALLOCATED: Atomic<isize> = Atomic::new(0);
 
 /// The least buffer sizes, which the socket layer's tracepoint for a refused charge reads.
 static NO_MINIMUM: c_int = 0;
@@ -83,7 +85,7 @@ impl<P: Protocol> Family<P> {
                 .for_each(|(to, from)| *to = *from);
             (*proto).owner = owner;
             (*proto).obj_size = size_of::<RustSock<P>>() as c_uint;
-            (*proto).memory_allocated = CHARGED_PAGES.as_ptr().cast();
+            (*proto).memory_allocated = MEMORY_ALLOCATED.as_ptr().cast();
             (*proto).per_cpu_fw_alloc = ffi::kapi_proto_percpu();
             (*proto).sysctl_mem = NO_LIMITS.as_ptr().cast_mut();
             (*proto).sysctl_rmem = (&raw const NO_MINIMUM).cast_mut();

@@ -12,8 +12,11 @@ use kernel::{
     time::msecs_to_jiffies,
 };
 
-/// About how many pages all sockets are charged for. The socket layer keeps it.
-pub(super) static CHARGED_PAGES: Atomic<isize> = Atomic::new(0);
+/// How many pages all sockets are charged for.
+///
+/// The socket layer's own count lags by up to 1 MiB on each CPU. It could stay above a small limit
+/// for ever, although every queue is empty.
+static CHARGED_PAGES: Atomic<usize> = Atomic::new(0);
 
 /// How much more than it needs a socket may stay charged for, to spare the next charge.
 const SLACK: usize = 4 * PAGE_SIZE;
@@ -84,16 +87,18 @@ impl Sock {
             return true;
         };
         let more = missing.next_multiple_of(PAGE_SIZE);
-        let is_allowed = usize::try_from(CHARGED_PAGES.load(Relaxed)).unwrap_or(0) < most_pages;
-        let is_charged = is_allowed
+        let is_charged = CHARGED_PAGES.load(Relaxed) < most_pages
             && c_int::try_from(self.charged + more).is_ok()
             // SAFETY: By the invariant the socket is live, `Family::register` has set each field of
             // its protocol that this reads, and `&mut self` keeps other charges away.
             && unsafe {
                 ffi::__sk_mem_schedule(self.sk.as_ptr(), more as c_int, ffi::SK_MEM_RECV as c_int)
             } != 0;
-        // INVARIANT: It grows by what was charged.
-        self.charged += more * usize::from(is_charged);
+        if is_charged {
+            CHARGED_PAGES.add(more / PAGE_SIZE, Relaxed);
+            // INVARIANT: `charged` grows by what was charged.
+            self.charged += more;
+        }
         is_charged
     }
 
@@ -109,6 +114,7 @@ impl Sock {
     fn give_back(&mut self, bytes: usize) {
         // SAFETY: As in `charge`, which also keeps the amount within an `int`.
         unsafe { ffi::__sk_mem_reclaim(self.sk.as_ptr(), bytes as c_int) };
+        CHARGED_PAGES.fetch_sub(bytes / PAGE_SIZE, Relaxed);
         // INVARIANT: It shrinks by what was given back.
         self.charged -= bytes;
     }

@@ -71,14 +71,17 @@ fn writes_under_resets() -> Result<()> {
 
 /// With so little memory for receive queues that messages are refused long before they congest.
 fn refused_writes_are_kept() -> Result<()> {
-    // The kernel counts that memory up to 1 MiB late on each CPU.
     const COUNT: u64 = 110;
     let ((owner, user), memory) = (linked(0)?, Memory::new(8)?);
     let (cookie, source) = (owner.register(memory.whole(), 0)?, Memory::new(8)?);
     owner.set_buffer(Buffer::Receive, 64 * MAX_MESSAGE)?;
     let (refused, resets) = (Rise::of("ib_rx_alloc_limit")?, Rise::of("conn_reset")?);
+    let queued = Rise::of("recv_queued")?;
     (0..COUNT).try_for_each(|token| write(&user, cookie, &source, token, 32768))?;
     wait_until("a message is refused twice", || refused.so_far() >= 2);
+    // The limit is 256 KiB, and the message that crosses it is still taken.
+    let queued = queued.so_far();
+    assert!(queued <= 8, "{queued} messages of 32 KiB were queued");
     owner.generic().set_read_timeout(Some(PATIENCE))?;
     for token in 0..COUNT {
         assert_eq!(take_token(&owner)?, token);
