@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m := rds_ib_rs.o
-rds_ib_rs-y := crate.o kapi/shim.o kapi/trace.o
+rds_ib_rs-y := crate.o kapi/bindings_inline.o kapi/trace.o
+
+# bindgen writes the wrappers of inline functions, and gives them no prototypes.
+CFLAGS_REMOVE_kapi/bindings_inline.o := -Wmissing-prototypes -Wmissing-declarations
 
 # define_trace.h includes kapi/trace.h again.
 CFLAGS_kapi/trace.o := -I$(src)
@@ -12,13 +15,22 @@ rds_ib_rs-y += kapi/hooks.o
 rustflags-y += --cfg test_hooks
 endif
 
-targets += kapi/layout.s kapi/bindings.rs
-clean-files += kapi/layout.h
+bindings := kapi/bindings.rs kapi/bindings_uapi.rs
+targets += kapi/layout.s $(bindings)
+clean-files += kapi/layout.h kapi/bindings_inline.c doc/
 
 # A module cannot share its name with one of its objects.
-$(obj)/crate.o: export KAPI_BINDINGS := $(abspath $(obj))/kapi/bindings.rs
-$(obj)/crate.o: $(src)/rds_ib_rs.rs $(obj)/kapi/bindings.rs FORCE
+$(obj)/crate.o $(obj)/doc: export KAPI_OBJECTS := $(abspath $(obj))/kapi
+$(obj)/crate.o: $(src)/rds_ib_rs.rs $(addprefix $(obj)/,$(bindings)) FORCE
 	+$(call if_changed_rule,rustc_o_rs)
+
+# With RDS_IB_RS_DOCS=y, rustdoc writes the documentation of the code to doc/.
+always-$(RDS_IB_RS_DOCS) += doc
+$(obj)/doc: $(src)/rds_ib_rs.rs $(addprefix $(obj)/,$(bindings)) FORCE
+	$(Q)RUST_MODFILE=$(modfile) $(RUSTDOC) $(filter-out --remap-path-%,$(rust_flags)) \
+		-Zunstable-options -Zcrate-attr=no_std -Zcrate-attr='feature($(rust_allowed_features))' \
+		$(addprefix --extern ,kernel pin_init zerocopy zerocopy_derive) -L $(objtree)/rust \
+		--sysroot=/dev/null --document-private-items --output $@ $<
 
 # The layouts as the kernel's own compiler sees them, for kapi/ffi.rs to check bindgen's against.
 $(obj)/kapi/layout.h: $(obj)/kapi/layout.s FORCE
@@ -30,15 +42,23 @@ kapi_target_arm64 := aarch64-linux-gnu
 
 # libclang gets only the flags that decide a layout, as it does not know all of GCC's.
 quiet_cmd_kapi_bindgen = BINDGEN $@
-      cmd_kapi_bindgen = $(BINDGEN) $< --rust-target 1.85 --use-core \
+      cmd_kapi_bindgen = $(BINDGEN) $(abspath $<) --rust-target 1.85 --use-core \
 	--ctypes-prefix kernel::ffi --no-layout-tests --no-doc-comments --no-debug '.*' \
 	--no-prepend-enum-name --formatter none \
-	$$(grep -v '^\#' $(src)/kapi/bindgen_parameters) -o $@ -- \
+	$$(grep -v '^\#' $(word 2,$^)) $(kapi_bindgen_flags) -o $@ -- \
 	$(addprefix --target=,$(kapi_target_$(SRCARCH))) \
 	$(NOSTDINC_FLAGS) $(LINUXINCLUDE) -include $(srctree)/include/linux/compiler_types.h \
 	$(filter -D% -std=% -m64 -fms-% -fshort-wchar -funsigned-char,$(c_flags)) \
 	-include $(obj)/kapi/layout.h -w -fno-builtin -D__BINDGEN__ -DMODULE
 
-$(obj)/kapi/bindings.rs: $(src)/kapi/shim.h $(src)/kapi/bindgen_parameters \
+$(obj)/kapi/bindings.rs: private kapi_bindgen_flags := \
+	--wrap-static-fns --wrap-static-fns-path $(obj)/kapi/bindings_inline
+$(obj)/kapi/bindings.rs: $(src)/kapi/helpers.h $(src)/kapi/bindgen_parameters $(src)/kapi/trace.h \
 		$(obj)/kapi/layout.h $(obj)/kapi/layout.s FORCE
+	$(call if_changed,kapi_bindgen)
+
+$(obj)/kapi/bindings_inline.c: $(obj)/kapi/bindings.rs ;
+
+$(obj)/kapi/bindings_uapi.rs: $(src)/kapi/uapi.h $(src)/kapi/uapi_parameters \
+		$(src)/include/rds_ib_rs.h $(obj)/kapi/layout.h $(obj)/kapi/layout.s FORCE
 	$(call if_changed,kapi_bindgen)

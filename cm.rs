@@ -3,38 +3,44 @@
 //! Links: a cm_id and a QP, from the first step of connecting to the removal of their device.
 //!
 //! A [`Link`] lives under its owner's lock, and **dropping it is the only way to close it**. The
-//! steps that sleep are taken by its [`Agent`], a job that takes the id out of the link, works on it
-//! with no lock held, and puts it back. Whoever has the id owns it, so the agent, a handler and the
-//! owner never wait for each other.
+//! steps that sleep are taken by its [`ConnectWork`], which takes the id out of the link, works on
+//! it with no lock held, and puts it back. Whoever has the id owns it, so the work, a CM handler and
+//! the owner never wait for each other.
+//!
+//! The DEVICE_REMOVAL handler is at the end of this file.
 
-mod connect;
+mod iwarp;
+pub(crate) mod listen;
 
 use crate::{
-    address::Address,
-    cause::{Cause, Reason},
-    device::{ContextRef, Devices},
+    device::{
+        caps::{max_frags, qp_caps},
+        ContextRef,
+    },
+    diag::sysctl::{self, Parameters},
     kapi::{
         hooks::{self, Point},
         mem,
-        module::Queue,
         net::Net,
         rdma::{
-            Completions, Connection, Consumer, Device, DeviceState, Event, Fault, Handler,
-            Handshake, Id, Removal, Request, Resolved, Shape, Verdict,
+            Completions, ConnectRequest, Connection, Consumer, Device, Event, Fault, Handler,
+            Handshake, Id, QpCaps, Removal, Resolved, Route, Verdict,
         },
-        work::{Job, Task},
+        runtime::{UnloadGuard, WorkQueue},
+        work::{impl_task, Task},
     },
-    module_parameters,
     proto::{
-        connect::{port, Agreement, ConnectData},
-        extension::{Offer, MAX_SPAN},
-        header::HEADER_LEN,
-        pulse, FRAGMENT_LEN,
+        cause::{Cause, Reason},
+        path::PathHistory,
+        wire::{
+            connect::{cm_port, service_level, Agreement, ConnectData, LinkEnd, PrivateData},
+            extension::Offer,
+        },
     },
-    tunables,
+    types::address::Ends,
 };
-use connect::Connect;
-use core::mem::replace;
+use core::{mem::replace, ops::Deref, ptr};
+use iwarp::ConnectPermit;
 use kernel::{
     alloc::Flags,
     prelude::*,
@@ -42,34 +48,29 @@ use kernel::{
         atomic::{Atomic, AtomicFlag, Relaxed},
         Arc,
     },
+    workqueue::{new_delayed_work, DelayedWork},
 };
 
-/// The fewest and the most slots in a ring, whatever the tunables say.
-const MIN_SLOTS: usize = 4;
-const MAX_SLOTS: usize = 4095;
-
-kernel::static_assert!(MAX_SPAN <= Shape::MAX_SPAN);
-
-/// The longest frame that is copied to be sent.
-const COPY_LEN: usize = 512;
-
-/// The most links of one owner, counting those that are being torn down. Without it, a flood of
-/// requests could make them faster than they are freed.
+/// The most links of one owner, counting those that are being torn down. Without this limit, a flood
+/// of requests could make links faster than they are freed.
 const MAX_LINKS: u32 = 5;
 
-/// Dialling stops sooner, so that attempts that are stuck in TCP leave room for requests, and for
-/// one more attempt once the path is known to be back.
-const MAX_LINKS_TO_DIAL: u32 = 3;
+/// Our own attempts stop sooner. Those that are stuck in TCP then leave room for the remote host's
+/// requests, and for one more attempt once the path is known to be back.
+const MAX_LINKS_TO_CONNECT: u32 = 3;
+
+/// How long the CM may take to resolve a route, in milliseconds.
+const ROUTE_TIMEOUT: u32 = 5000;
 
 /// What all the links of one owner share.
-pub(crate) struct Links {
-    /// How many there are, counting those that are being torn down.
+pub(crate) struct LinkGroup {
+    /// How many links there are, counting those that are being torn down.
     count: Atomic<u32>,
-    /// On iWARP: whether the last request is still waiting for TCP, or waited in vain.
+    /// Whether the last request on iWARP is still waiting for TCP, or has waited in vain.
     is_unanswered: AtomicFlag,
 }
 
-impl Links {
+impl LinkGroup {
     pub(crate) fn new() -> Self {
         Self {
             count: Atomic::new(0),
@@ -78,195 +79,222 @@ impl Links {
     }
 }
 
-/// Whose link it is. Each method does nothing if `agent`'s link is no longer the owner's.
-pub(crate) trait Owner: Send + Sync + Sized + 'static {
-    /// Our address and theirs.
-    fn addresses(&self) -> (Address, Address);
-
-    /// The type of service.
-    fn tos(&self) -> u8;
+/// The peer that a link belongs to.
+///
+/// A method that is given a `work` does nothing if the link of that work is no longer the owner's.
+pub(crate) trait LinkOwner: Send + Sync + Sized + 'static {
+    fn ends(&self) -> Ends;
 
     fn net(&self) -> &Net;
 
-    fn devices(&self) -> &Devices;
+    fn parameters(&self) -> Parameters;
 
-    /// How long to wait for their address to answer.
-    fn resolve_millis(&self) -> u32;
+    /// How the earlier attempts have fared.
+    fn history(&self) -> PathHistory;
 
-    fn links(&self) -> &Links;
+    fn link_group(&self) -> &LinkGroup;
 
-    /// The CM has found our address on `device`, where a link is about to be made. May sleep.
-    ///
-    /// Returns the state of the device, unless that cannot be used.
-    fn resolved_to(&self, device: &Device) -> Option<Arc<DeviceState>>;
-
-    /// Whether the other side rejected our last request.
-    fn was_rejected(&self) -> bool;
+    /// The CM has found our address on `device`. Returns the context for a link there. May sleep.
+    fn resolved_to(&self, device: &Device) -> Result<ContextRef>;
 
     /// Calls `f` on the link, under the owner's lock.
-    fn with_link<R>(&self, agent: &Agent<Self>, f: impl FnOnce(&mut Link<Self>) -> R) -> Option<R>;
+    fn with_link<R>(
+        &self,
+        work: &ConnectWork<Self>,
+        f: impl FnOnce(&mut Link<Self>) -> R,
+    ) -> Option<R>;
 
-    /// Our request or our reply is about to go out. Returns whether the link is still wanted.
-    fn handshaking(this: &Arc<Self>, agent: &Agent<Self>) -> bool;
+    /// Our request or our reply is about to be sent. Returns whether the link is still wanted.
+    fn handshaking(this: &Arc<Self>, work: &ConnectWork<Self>) -> bool;
 
     /// The CM reports the link as established, with this private data.
-    fn established(this: &Arc<Self>, agent: &Agent<Self>, data: &[u8]);
+    fn established(this: &Arc<Self>, work: &ConnectWork<Self>, data: &[u8]);
 
     /// The link has completions. Runs with bottom halves disabled.
-    fn completed(this: &Arc<Self>, agent: &Agent<Self>, completions: &mut Completions<'_>);
+    fn completed(this: &Arc<Self>, work: &ConnectWork<Self>, completions: &mut Completions<'_>);
 
     /// Gives the link up, and returns it.
-    fn detach(this: &Arc<Self>, agent: &Agent<Self>, cause: Cause) -> Option<Link<Self>>;
+    fn detach(this: &Arc<Self>, work: &ConnectWork<Self>, cause: Cause) -> Option<Link<Self>>;
 }
 
-/// Takes a link's sleeping steps, and gets its events and completions.
-pub(crate) type Agent<O> = Job<Steps<O>>;
-
-/// What was fixed as the link was made.
-pub(crate) struct Terms {
+/// What was fixed when the QP of a link was created.
+pub(crate) struct ConnParams {
     /// Our request, or our reply.
-    pub(crate) ours: ConnectData,
-    /// `None` if we made the request, as then it depends on the reply.
+    ours: ConnectData,
+    /// What both sides have agreed, if we accepted the link. Otherwise it depends on the reply.
     pub(crate) agreement: Option<Agreement>,
-    pub(crate) is_iwarp: bool,
-    pub(crate) shape: Shape,
+    pub(crate) caps: QpCaps,
     /// The index of the netdev that had our address.
     pub(crate) netdev: Option<i32>,
 }
 
-enum Stage<O: Owner> {
+enum Stage<O: LinkOwner> {
     /// There is no id yet.
-    Dialing,
-    Resolving(Id<Agent<O>>),
-    Requested(Resolved<Agent<O>>, ConnectData),
-    /// The agent, or the listener's handler, owns the id.
+    Starting,
+    Resolving(Id<ConnectWork<O>>),
+    Requested(Resolved<ConnectWork<O>>, ConnectData),
+    /// The work, or the listener's handler, owns the id.
     Lent,
-    Wired(Connection<Agent<O>>, Terms),
+    QpReady(Connection<ConnectWork<O>>, ConnParams),
 }
 
-/// One attempt to be connected, and then the connection.
-pub(crate) struct Link<O: Owner> {
-    agent: Arc<Agent<O>>,
-    /// Boxed, as the link is moved out and back for each batch of completions.
-    stage: KBox<Stage<O>>,
+/// One attempt to connect, and then the connection.
+pub(crate) struct Link<O: LinkOwner> {
+    work: Arc<ConnectWork<O>>,
+    stage: Stage<O>,
 }
 
-impl<O: Owner> Link<O> {
+impl<O: LinkOwner> Link<O> {
     /// Starts connecting. The owner calls this under its lock, and stores the link before unlocking.
-    pub(crate) fn dial(owner: &Arc<O>, is_prompted: bool) -> Result<Self> {
+    pub(crate) fn connect(owner: &Arc<O>, is_prompted: bool) -> Result<Self> {
         if is_prompted {
-            owner.links().is_unanswered.store(false, Relaxed);
+            owner.link_group().is_unanswered.store(false, Relaxed);
         }
-        let most = MAX_LINKS_TO_DIAL + u32::from(is_prompted);
-        let agent = Steps::agent(owner, most, mem::atomic()?)?;
-        let stage = KBox::new(Stage::Dialing, mem::atomic()?)?;
-        agent.schedule();
-        Ok(Self { agent, stage })
+        let most = MAX_LINKS_TO_CONNECT + u32::from(is_prompted);
+        let (work, stage) = (
+            ConnectWork::new(owner, most, mem::atomic()?)?,
+            Stage::Starting,
+        );
+        work.schedule();
+        Ok(Self { work, stage })
     }
 
     /// Accepts `request`, if `install` agrees and makes the link the owner's. May sleep.
     pub(crate) fn accept(
         owner: &Arc<O>,
-        request: Request<'_>,
+        request: ConnectRequest<'_>,
         data: ConnectData,
         install: impl FnOnce(Self) -> bool,
     ) -> Result {
-        let agent = Steps::agent(owner, MAX_LINKS, mem::sleeping()?)?;
+        let work = ConnectWork::new(owner, MAX_LINKS, mem::sleeping()?)?;
         let link = Self {
-            agent: agent.clone(),
-            stage: KBox::new(Stage::Lent, mem::sleeping()?)?,
+            work: work.clone(),
+            stage: Stage::Lent,
         };
         if !install(link) {
             return Ok(());
         }
-        match request.adopt(agent.clone()) {
+        match request.adopt(work.clone()) {
             Ok(id) => {
-                if agent.put(Stage::Requested(id, data)) && !hooks::is_held(Point::Accept) {
-                    agent.schedule();
+                if work.put_back(Stage::Requested(id, data)) && !hooks::is_held(Point::Accept) {
+                    work.schedule();
                 }
             }
-            Err(error) => agent.close(error.into()),
+            Err(error) => work.close(error.into()),
         }
         Ok(())
     }
 
-    pub(crate) fn is(&self, agent: &Agent<O>) -> bool {
-        core::ptr::eq(&*self.agent, agent)
+    /// Whether `work` is the work of this link.
+    #[inline]
+    pub(crate) fn is(&self, work: &ConnectWork<O>) -> bool {
+        ptr::eq(&*self.work, work)
     }
 
-    /// Its QP and terms, once it has them.
-    pub(crate) fn wired(&mut self) -> Option<(&mut Connection<Agent<O>>, &Terms)> {
-        match &mut *self.stage {
-            Stage::Wired(connection, terms) => Some((connection, terms)),
+    /// The QP and its parameters, once the link has them.
+    #[inline]
+    pub(crate) fn qp(&mut self) -> Option<(&mut Connection<ConnectWork<O>>, &ConnParams)> {
+        match &mut self.stage {
+            Stage::QpReady(connection, params) => Some((connection, params)),
             _ => None,
         }
     }
 
-    /// Takes the id out, if the agent has something to do with it.
+    /// Returns what both sides have agreed, given the private data of the CM's ESTABLISHED event.
+    ///
+    /// If we sent the request, this posts the receives, as only the reply says how large they are.
+    pub(crate) fn agree(&mut self, data: &[u8]) -> Result<Agreement, Cause> {
+        let local = self.work.owner.ends().local;
+        let (connection, params) = self.qp().ok_or(EINVAL)?;
+        if let Some(agreement) = params.agreement {
+            return Ok(agreement);
+        }
+        let reply = ConnectData::read_reply(data, local.ip())?;
+        let agreement = (params.ours).agreement(&reply, connection.device().is_iwarp());
+        connection.open(agreement.framing.frags)?;
+        Ok(agreement)
+    }
+
+    /// Takes the id out, if the work has something to do with it.
     fn next_step(&mut self) -> Option<Step<O>> {
-        let (stage, step) = match replace(&mut *self.stage, Stage::Lent) {
-            Stage::Dialing => (Stage::Lent, Some(Step::Resolve)),
-            Stage::Requested(id, data) => (Stage::Lent, Some(Step::Wire(id, Some(data)))),
+        let (stage, step) = match replace(&mut self.stage, Stage::Lent) {
+            Stage::Starting => (Stage::Lent, Some(Step::Resolve)),
+            Stage::Requested(id, data) => (Stage::Lent, Some(Step::CreateQp(id, Some(data)))),
             Stage::Resolving(id) => match id.into_resolved() {
-                Ok(id) => (Stage::Lent, Some(Step::Wire(id, None))),
+                Ok(id) => (Stage::Lent, Some(Step::CreateQp(id, None))),
                 Err(id) => (Stage::Resolving(id), None),
             },
             other => (other, None),
         };
-        *self.stage = stage;
+        self.stage = stage;
         step
     }
 }
 
-enum Step<O: Owner> {
+enum Step<O: LinkOwner> {
     Resolve,
-    /// Make the QP; then accept this request, or make one.
-    Wire(Resolved<Agent<O>>, Option<ConnectData>),
+    /// Create the QP. Then accept this request, or else send one.
+    CreateQp(Resolved<ConnectWork<O>>, Option<ConnectData>),
 }
 
-/// The task of an [`Agent`]. It lives until the link's id is freed.
-pub(crate) struct Steps<O: Owner> {
-    owner: Arc<O>,
+/// The owner of a link, whose [`LinkGroup`] counts the link for as long as this exists.
+struct CountedOwner<O: LinkOwner>(Arc<O>);
+
+impl<O: LinkOwner> Deref for CountedOwner<O> {
+    type Target = Arc<O>;
+
+    fn deref(&self) -> &Arc<O> {
+        &self.0
+    }
 }
 
-impl<O: Owner> Steps<O> {
-    fn agent(owner: &Arc<O>, most: u32, flags: Flags) -> Result<Arc<Agent<O>>> {
-        let earlier = owner.links().count.fetch_add(1, Relaxed);
-        let steps = Self {
-            owner: owner.clone(),
-        };
+impl<O: LinkOwner> Drop for CountedOwner<O> {
+    fn drop(&mut self) {
+        self.link_group().count.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Takes the steps of a link that sleep, and gets its events. It lives until the link's id is freed.
+#[pin_data]
+pub(crate) struct ConnectWork<O: LinkOwner> {
+    owner: CountedOwner<O>,
+    #[pin]
+    work: DelayedWork<Self>,
+    unload_guard: UnloadGuard,
+}
+
+impl_task!({O: LinkOwner} ConnectWork<O>, WorkQueue::Device);
+
+impl<O: LinkOwner> ConnectWork<O> {
+    /// Makes the work of a new link. Fails with `EBUSY` if the owner has `most` links already.
+    fn new(owner: &Arc<O>, most: u32, flags: Flags) -> Result<Arc<Self>> {
+        let earlier = owner.link_group().count.fetch_add(1, Relaxed);
+        let owner = CountedOwner(owner.clone());
         if earlier >= most {
             return Err(EBUSY);
         }
-        Job::new(steps, flags)
+        let work = try_pin_init!(Self {
+            owner,
+            work <- new_delayed_work!("rds_ib_rs::ConnectWork"),
+            unload_guard: UnloadGuard::new()?,
+        });
+        Arc::try_pin_init(work, flags)
     }
-}
 
-impl<O: Owner> Drop for Steps<O> {
-    fn drop(&mut self) {
-        self.owner.links().count.fetch_sub(1, Relaxed);
-    }
-}
-
-impl<O: Owner> Task for Steps<O> {
-    const QUEUE: Queue = Queue::Dial;
-
-    fn run(agent: &Arc<Agent<O>>) {
-        let result = match agent.owner.with_link(agent, Link::next_step).flatten() {
-            Some(Step::Resolve) => agent.resolve(),
-            Some(Step::Wire(id, request)) => agent.wire(id, request),
+    fn run(self: &Arc<Self>) {
+        let result = match self.owner.with_link(self, Link::next_step).flatten() {
+            Some(Step::Resolve) => self.resolve(),
+            Some(Step::CreateQp(id, request)) => self.create_qp(id, request),
             None => Ok(()),
         };
         if let Err(error) = result {
-            agent.close(error.into());
+            self.close(error.into());
         }
     }
-}
 
-impl<O: Owner> Agent<O> {
-    /// Puts the id back. If the link was closed meanwhile, drops it and returns false.
-    fn put(&self, stage: Stage<O>) -> bool {
-        let put = self.owner.with_link(self, |link| *link.stage = stage);
+    /// Puts the id back into the link. If that was closed meanwhile, drops the id and returns false.
+    fn put_back(&self, stage: Stage<O>) -> bool {
+        let put = self.owner.with_link(self, |link| link.stage = stage);
         put.is_some()
     }
 
@@ -275,50 +303,53 @@ impl<O: Owner> Agent<O> {
     }
 
     fn resolve(self: &Arc<Self>) -> Result {
-        let (local, remote) = self.owner.addresses();
-        let (from, to) = (local.with_port(0), remote.with_port(port(remote.ip())));
-        let (tos, millis) = (self.owner.tos(), self.owner.resolve_millis());
-        let id = Id::resolve(self.clone(), self.owner.net(), from, to, tos, millis)?;
-        self.put(Stage::Resolving(id));
+        let Ends { local, remote, tos } = self.owner.ends();
+        let route = Route {
+            local: local.with_port(0),
+            remote: remote.with_port(cm_port(remote.ip())),
+            tos,
+            service_level: service_level(tos),
+            address_timeout_ms: self.owner.history().resolve_timeout() as u32,
+            route_timeout_ms: ROUTE_TIMEOUT,
+        };
+        let id = Id::resolve(self.clone(), self.owner.net(), &route)?;
+        self.put_back(Stage::Resolving(id));
         hooks::note(format_args!("{local} to {remote}: resolving"));
         Ok(())
     }
 
-    fn wire(self: &Arc<Self>, id: Resolved<Self>, request: Option<ConnectData>) -> Result {
+    fn create_qp(self: &Arc<Self>, id: Resolved<Self>, request: Option<ConnectData>) -> Result {
         hooks::pause(Point::Build);
-        let (local, remote) = self.owner.addresses();
-        let (shape, is_iwarp) = (shape_for(id.device()), id.device().is_iwarp());
-        let netdev = self.owner.net().netdev_with(local.with_port(0));
-        let state = self.owner.resolved_to(id.device()).ok_or(ENODEV)?;
-        let context = self.owner.devices().context(id.device(), state)?;
-        let room = context.reserve(shape.completions())?;
-        let (mut connection, handshake) = Connection::new(id, self.clone(), context, room, &shape)?;
-
-        let features = crate::kapi::module::parameter(&module_parameters::extensions);
-        let receives = shape.receives;
-        let offer = Offer::new(features, receives.into(), shape.span.into());
-        let ours = match request {
-            Some(request) => request.reply(receives.into(), offer),
-            None => {
-                let uses_credits = is_iwarp || tunables::FLOW_CONTROL.get() != 0;
-                let credit = if uses_credits { receives.into() } else { 0 };
-                ConnectData::request(local.ip(), remote.ip(), self.owner.tos(), credit)
-                    .offering(offer)
-                    .after_rejection(self.owner.was_rejected())
-            }
+        let (Ends { local, remote, tos }, device) = (self.owner.ends(), id.device());
+        let (caps, is_iwarp) = (qp_caps(device), device.is_iwarp());
+        let extensions = self.owner.parameters().extensions;
+        let end = LinkEnd {
+            receives: caps.receives.into(),
+            offer: Offer::new(extensions, caps.receives.into(), max_frags(device) as usize),
+            is_iwarp,
+            wants_credits: sysctl::FLOW_CONTROL.get() != 0,
         };
-        let agreement = request.map(|request| ours.agreement(&request));
+        let netdev = self.owner.net().netdev_with(local.with_port(0));
+        let context = self.owner.resolved_to(device)?;
+        let cq = context.reserve(caps.completions())?;
+        let (mut connection, handshake) = Connection::new(id, self.clone(), context, cq, &caps)?;
+
+        let ours = match request {
+            Some(request) => request.reply(end),
+            None => ConnectData::request(local.ip(), remote.ip(), tos, end)
+                .after_rejection(self.owner.history().was_rejected()),
+        };
+        let agreement = request.map(|request| ours.agreement(&request, is_iwarp));
         if let Some(agreement) = agreement {
-            connection.open(agreement.framing.span)?;
+            connection.open(agreement.framing.frags)?;
         }
-        let terms = Terms {
+        let params = ConnParams {
             ours,
             agreement,
-            is_iwarp,
-            shape,
+            caps,
             netdev,
         };
-        if !self.put(Stage::Wired(connection, terms)) {
+        if !self.put_back(Stage::QpReady(connection, params)) {
             return Ok(());
         }
         hooks::pause(Point::Handshake);
@@ -327,74 +358,69 @@ impl<O: Owner> Agent<O> {
         }
         match request {
             Some(_) => self.send(handshake, &ours.encode(), "accepted"),
-            None if is_iwarp => Connect::start(self, handshake, ours.encode()),
+            None if is_iwarp => self.request_on_iwarp(handshake, ours.encode()),
             None => self.send(handshake, &ours.encode(), "requested"),
         }
     }
 
+    fn request_on_iwarp(self: &Arc<Self>, handshake: Handshake<Self>, data: PrivateData) -> Result {
+        let (this, max_peers) = (self.clone(), self.owner.parameters().max_peers);
+        let was_unanswered = self.owner.link_group().is_unanswered.load(Relaxed);
+        iwarp::spawn(ConnectPermit::take(max_peers, was_unanswered)?, move || {
+            let is_unanswered = &this.owner.link_group().is_unanswered;
+            is_unanswered.store(true, Relaxed);
+            let result = this.send(handshake, &data, "requested");
+            is_unanswered.store(result == Err(ETIMEDOUT), Relaxed);
+            if let Err(error) = result {
+                this.close(error.into());
+            }
+        })
+    }
+
     fn send(&self, handshake: Handshake<Self>, data: &[u8], what: &str) -> Result {
         handshake.send(data)?;
-        let (local, remote) = self.owner.addresses();
+        let Ends { local, remote, .. } = self.owner.ends();
         hooks::note(format_args!("{local} to {remote}: {what}"));
         Ok(())
     }
 }
 
-/// The rings of a link on `device`.
-fn shape_for(device: &Device) -> Shape {
-    let limits = device.limits();
-    // The two markers of a drain complete into the CQ too.
-    let per_queue = limits.cq_depth.saturating_sub(2) / 2;
-    let most = MAX_SLOTS.min(limits.queue_depth.min(per_queue) as usize);
-    let slots = |wanted: usize| wanted.max(MIN_SLOTS).min(most) as u16;
-    Shape {
-        sends: slots(tunables::SENDS.get()),
-        receives: slots(tunables::RECEIVES.get()),
-        span: Shape::max_span(device).min(MAX_SPAN as u8),
-        signal_every: tunables::UNSIGNALED.get() as u16,
-        copy_len: COPY_LEN,
-        head_len: HEADER_LEN,
-        body_len: FRAGMENT_LEN,
-        ack_timeout: pulse::ack_timeout(tunables::peer_timeout()),
-    }
-}
-
-impl<O: Owner> Handler for Agent<O> {
-    type Home = ContextRef;
-
-    fn event(agent: &Arc<Self>, event: Event<'_>) {
-        match event {
-            Event::Resolved => agent.schedule(),
-            Event::Established(data) => O::established(&agent.owner, agent, data),
-            Event::Failed(failure) => agent.close(Cause::Cm(failure)),
-        }
-    }
-
-    /// Destroys the QP, drops the device reference and returns nonzero, so that the CM frees the id.
-    fn removal<'e>(agent: &Arc<Self>, removal: Removal<'e>) -> Verdict<'e> {
-        let link = O::detach(&agent.owner, agent, Reason::DeviceRemoved.into());
-        match link.map(|link| KBox::into_inner(link.stage)) {
-            Some(Stage::Wired(connection, _)) => match connection.destroy_qp(&removal) {
-                Ok((id, context)) => {
-                    drop(context);
-                    removal.surrender(id)
-                }
-                Err(_connection) => removal.leave_to_owner(),
-            },
-            Some(Stage::Resolving(id)) => removal.surrender(id),
-            Some(Stage::Requested(id, _)) => removal.surrender(id.into_id()),
-            // Another thread owns the id, and drops it on finding the link gone.
-            Some(Stage::Dialing | Stage::Lent) | None => removal.leave_to_owner(),
-        }
-    }
-}
-
-impl<O: Owner> Consumer for Agent<O> {
+impl<O: LinkOwner> Consumer for ConnectWork<O> {
     fn completed(&self, completions: &mut Completions<'_>) {
         O::completed(&self.owner, self, completions);
     }
 
     fn failed(&self) {
         self.close(Fault::Lost.into());
+    }
+}
+
+impl<O: LinkOwner> Handler for ConnectWork<O> {
+    type Context = ContextRef;
+
+    fn event(work: &Arc<Self>, event: Event<'_>) {
+        match event {
+            Event::Resolved => work.schedule(),
+            Event::Established(data) => O::established(&work.owner, work, data),
+            Event::Failed(failure) => work.close(Reason::from(failure).into()),
+        }
+    }
+
+    /// Destroys the QP, drops the device reference and returns nonzero, so that the CM frees the id.
+    fn removal<'e>(work: &Arc<Self>, removal: Removal<'e>) -> Verdict<'e> {
+        let link = O::detach(&work.owner, work, Reason::DeviceRemoved.into());
+        match link.map(|link| link.stage) {
+            Some(Stage::QpReady(connection, _)) => match connection.destroy_qp(&removal) {
+                Ok((id, context)) => {
+                    drop(context);
+                    removal.release_to_cm(id)
+                }
+                Err(_connection) => removal.leave_to_owner(),
+            },
+            Some(Stage::Resolving(id)) => removal.release_to_cm(id),
+            Some(Stage::Requested(id, _)) => removal.release_to_cm(id.into_id()),
+            // Another thread owns the id, and drops it on finding the link gone.
+            Some(Stage::Starting | Stage::Lent) | None => removal.leave_to_owner(),
+        }
     }
 }

@@ -1,34 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What all links and regions on one device share: the PD with its DMA key, and the CQs with their tasklets.
+//! What all links and regions on one device share: the PD, and the CQs with their tasklets.
 
-mod table;
-
-pub(crate) use table::DeviceTable;
+pub(crate) mod caps;
+pub(crate) mod client;
+pub(crate) mod regions;
+pub(crate) mod table;
 
 use crate::kapi::{
+    deferred_arc::{DeferredArc, DeferredWeak},
     mem,
-    rdma::{Cq, Device, DeviceState, Pd, Room},
-    shared::{Shared, Weak},
+    rdma::{Cq, CqReservation, Device, DeviceState, Pd},
 };
 use kernel::{
     prelude::*,
     sync::{new_mutex, Arc, Mutex},
 };
 
-/// The entries of a CQ, if the device allows as many. A CQ cannot grow, so a full one gets company.
+/// The entries of a CQ, if the device allows as many. A CQ cannot grow, so more CQs are
+/// made when one is full.
 const CQ_DEPTH: u32 = 4095;
 
 /// A counted reference to a device's context, which is destroyed with the last one.
-pub(crate) type ContextRef = Shared<Context>;
+pub(crate) type ContextRef = DeferredArc<DeviceContext>;
 
 /// The resources of one device. Its removal waits until they are gone.
-pub(crate) struct Context {
+pub(crate) struct DeviceContext {
     cqs: Pin<KBox<Mutex<KVec<Cq>>>>,
     pd: Pd,
 }
 
-impl Context {
+impl DeviceContext {
     fn new(device: &Device, state: Arc<DeviceState>) -> Result<Self> {
         Ok(Self {
             cqs: KBox::pin_init(new_mutex!(KVec::new()), mem::sleeping()?)?,
@@ -43,15 +45,15 @@ impl Context {
     /// Finds room on a CQ for a link's `completions`. May sleep.
     ///
     /// Links spread over the device's interrupts before they share a CQ.
-    pub(crate) fn reserve(&self, completions: u32) -> Result<Room> {
+    pub(crate) fn reserve(&self, completions: u32) -> Result<CqReservation> {
         let limits = self.pd.device().limits();
         let mut cqs = self.cqs.lock();
         cqs.retain(|cq| !cq.has_failed());
         let count = u32::try_from(cqs.len())?;
         let emptiest = cqs.iter().max_by_key(|cq| cq.unreserved());
         let shared = emptiest.filter(|cq| cq.is_unused() || count >= limits.vectors);
-        if let Some(room) = shared.and_then(|cq| cq.reserve(completions)) {
-            return Ok(room);
+        if let Some(reservation) = shared.and_then(|cq| cq.reserve(completions)) {
+            return Ok(reservation);
         }
 
         let depth = CQ_DEPTH.max(completions).min(limits.cq_depth);
@@ -59,8 +61,8 @@ impl Context {
         let cq = match Cq::new(&self.pd, depth, vector) {
             // A driver may get an interrupt only when its vector is first used, and find none left.
             Err(error) if vector != 0 && error != ENOMEM => {
-                if let Some(room) = emptiest.and_then(|cq| cq.reserve(completions)) {
-                    return Ok(room);
+                if let Some(reservation) = emptiest.and_then(|cq| cq.reserve(completions)) {
+                    return Ok(reservation);
                 }
                 Cq::new(&self.pd, depth, 0)?
             }
@@ -73,12 +75,12 @@ impl Context {
 
 /// Finds the context of a device. It keeps none alive.
 #[pin_data]
-pub(crate) struct Devices {
+pub(crate) struct DeviceContexts {
     #[pin]
-    contexts: Mutex<KVec<Weak<Context>>>,
+    contexts: Mutex<KVec<DeferredWeak<DeviceContext>>>,
 }
 
-impl Devices {
+impl DeviceContexts {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             contexts <- new_mutex!(KVec::new()),
@@ -86,16 +88,16 @@ impl Devices {
     }
 
     /// The context of `device`, made now if no link has one. May sleep.
-    pub(crate) fn context(&self, device: &Device, state: Arc<DeviceState>) -> Result<ContextRef> {
+    pub(crate) fn get(&self, device: &Device, state: Arc<DeviceState>) -> Result<ContextRef> {
         let mut contexts = self.contexts.lock();
         contexts.retain(|context| !context.is_dead());
-        let mut live = contexts.iter().filter_map(Weak::upgrade);
+        let mut live = contexts.iter().filter_map(DeferredWeak::upgrade);
         if let Some(context) = live.find(|context| context.pd.device().is(device)) {
             return Ok(context);
         }
 
-        let context = Shared::new(Context::new(device, state)?)?;
-        contexts.push(Shared::downgrade(&context), mem::sleeping()?)?;
+        let context = DeferredArc::new(DeviceContext::new(device, state)?)?;
+        contexts.push(DeferredArc::downgrade(&context), mem::sleeping()?)?;
         Ok(context)
     }
 }

@@ -2,31 +2,33 @@
 
 //! Reliable Datagram Sockets over RDMA.
 //!
-//! `docs/architecture.md` shows the layers, and who owns what.
+//! Each layer uses only those that follow it here. Events come back up through traits that the
+//! lower layer defines. `docs/architecture.md` shows who owns what, and follows one message.
+//!
+//! | Layer | Job |
+//! |---|---|
+//! | [`socket`] | the AF_RDS calls |
+//! | [`peer`] | peers, local addresses and namespaces, which carry out what the protocol decides |
+//! | [`recv`] | the receive path, from a completion to the queue of a socket |
+//! | [`send`] | the send path, from the queue of a peer to work requests |
+//! | [`cm`] | links: connecting, listening, and the removal of their device |
+//! | [`device`] | what the links and regions on one device share |
+//! | [`diag`] | events, counters, sysctls and lists |
+//! | [`types`] | addresses and payloads |
+//! | [`proto`] | the wire formats and every protocol decision, with no kernel, I/O or clock |
+//! | [`kapi`] | safe wrappers for the kernel's RDMA and socket interfaces |
 
 // Only `kapi` may lift this. `forbid` on each other module keeps that one from doing so itself.
 #![deny(unsafe_code)]
 
 #[forbid(unsafe_code)]
-mod address;
-#[forbid(unsafe_code)]
-mod cause;
-#[forbid(unsafe_code)]
 mod cm;
 #[forbid(unsafe_code)]
 mod device;
 #[forbid(unsafe_code)]
-mod discard;
+mod diag;
 #[allow(unsafe_code)]
 mod kapi;
-#[forbid(unsafe_code)]
-mod message;
-#[forbid(unsafe_code)]
-mod operation;
-#[forbid(unsafe_code)]
-mod pack;
-#[forbid(unsafe_code)]
-mod payload;
 #[forbid(unsafe_code)]
 mod peer;
 #[forbid(unsafe_code)]
@@ -34,24 +36,26 @@ mod proto;
 #[forbid(unsafe_code)]
 mod recv;
 #[forbid(unsafe_code)]
-mod region;
-#[forbid(unsafe_code)]
 mod send;
 #[forbid(unsafe_code)]
 mod socket;
 #[forbid(unsafe_code)]
-mod stats;
-#[forbid(unsafe_code)]
-mod tunables;
+mod types;
 
-use kapi::{net::Net, rdma::Client, sysctl::Sysctls};
-use kernel::{prelude::*, sync::Arc};
-use peer::Common;
-use socket::{Member, Namespaces, Orphans};
+use crate::{
+    diag::{event::RdmaTracepoints, sysctl::Parameters},
+    kapi::{
+        errno::EADDRINUSE,
+        module::{parameter, Module, Startup},
+        rdma::observer,
+    },
+    socket::{family::Service, Socket},
+};
+use kernel::prelude::*;
 
-/// Starts a [`Service`] and then registers AF_RDS. The unload does the reverse, and then waits until
-/// every link and device context is gone.
-type RdsIbRs = kapi::module::Module<socket::Socket>;
+/// Starts the [`Service`] and then registers AF_RDS. The unload does the reverse, and then waits
+/// until every link and device context is gone.
+type RdsIbRs = Module<Rds>;
 
 module! {
     type: RdsIbRs,
@@ -75,38 +79,30 @@ module! {
     },
 }
 
-/// What runs for as long as the module is loaded.
-struct Service {
-    // Dropped in this order.
-    _sysctls: [Sysctls; 2],
-    _client: Client<Namespaces>,
-    /// The first namespace answers pings even while it has no socket.
-    _initial: Member,
-    namespaces: Arc<Namespaces>,
-    orphans: Arc<Orphans>,
-}
+struct Rds;
 
-impl Drop for Service {
-    fn drop(&mut self) {
-        self.orphans.drain();
-    }
-}
+impl Startup for Rds {
+    const NAME: &'static str = "rds_ib_rs";
 
-impl Service {
-    fn start() -> Result<Self> {
-        let common = Common::new(
-            kapi::module::parameter(&module_parameters::max_peers),
-            kapi::module::parameter(&module_parameters::max_regions),
-        )?;
-        let namespaces = Namespaces::new(common)?;
-        let initial = namespaces.join(Net::initial())?;
-        initial.namespace().listen()?;
-        Ok(Self {
-            _sysctls: tunables::register()?,
-            _client: Client::new(c"rds_ib_rs", namespaces.clone())?,
-            _initial: initial,
-            namespaces,
-            orphans: Orphans::new()?,
+    type Socket = Socket;
+
+    fn start() -> Result<Service> {
+        observer::set(&RdmaTracepoints);
+        Service::start(Parameters {
+            extensions: parameter(&module_parameters::extensions),
+            max_peers: parameter(&module_parameters::max_peers),
+            max_regions: parameter(&module_parameters::max_regions),
         })
+    }
+
+    fn explain(error: Error) {
+        // The C modules hold the RDMA port, the sysctls and the family.
+        if error == EADDRINUSE || error == EEXIST {
+            pr_err!(
+                "rds.ko or another module already holds AF_RDS or its RDMA port. Unloading the C \
+                 modules can crash the host: reboot without them, as \"Moving a cluster from the C \
+                 modules\" in install.md describes\n"
+            );
+        }
     }
 }

@@ -1,32 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a peer's messages become work requests.
+//! The send path: how the messages on a peer's queue become work requests.
+//!
+//! `sendmsg` puts a [`message::Message`] on the peer's [`queue::SendQueue`]. The protocol decides
+//! which frame is next and when it is posted, and a [`Transmitter`] posts it. The message stays on
+//! the queue until the remote host's RDS acknowledges it, as the adapter's own ack does not mean that
+//! the message was delivered.
 
-mod queue;
-
-pub(crate) use queue::{Load, Orphaned, SendQueue};
+pub(crate) mod coalescer;
+pub(crate) mod message;
+pub(crate) mod owner;
+mod pack;
+pub(crate) mod queue;
+pub(crate) mod rdma_op;
 
 use crate::{
+    diag::stats::Counter,
     kapi::{
         hooks::{self, Point},
-        rdma::{Connection, Handler, Operation as _},
+        rdma::{Connection, Handler, TransferOwner},
     },
-    message::Message,
-    pack::Pack,
     proto::{
-        header::HEADER_LEN,
-        outbound::{Body, Store},
-        session::Session,
+        link::{ActiveLink, Posting},
+        sender::FrameBody,
+        time::Timestamp,
+        wire::header::HEADER_LEN,
     },
-    stats::Counter,
 };
 use kernel::{prelude::*, sync::Arc};
+use message::Message;
+use pack::Pack;
+use queue::SendQueue;
 
 /// The slots that messages leave free, so that a busy link can still register a region.
 const SPARE_SLOTS: usize = 1;
 
-/// A message's first frame, which waits until the operations before it are staged.
-struct Prelude {
+/// The first frame of a message, which waits until the message's operations are staged.
+pub(crate) struct PendingOps {
     header: [u8; HEADER_LEN],
     message: Arc<Message>,
     fragments: usize,
@@ -35,14 +45,12 @@ struct Prelude {
     step: usize,
 }
 
-impl Prelude {
+impl PendingOps {
     /// Stages one more request. Returns whether that was the frame, which comes last.
     fn advance<H: Handler>(&mut self, connection: &mut Connection<H>) -> Result<bool> {
         while let Some(operation) = self.message.operations().nth(self.operation) {
-            // When a message is sent again, its operations are not. Each has succeeded on an earlier
-            // link, or is ahead of the message on this one.
-            let is_repeat = self.step == 0 && operation.is_started();
-            if self.step < operation.transfer().steps() && !is_repeat {
+            let is_due = self.step != 0 || operation.progress().must_post();
+            if is_due && self.step < operation.transfer().steps() {
                 if self.step == 0 {
                     operation.start();
                 }
@@ -60,89 +68,127 @@ impl Prelude {
     }
 }
 
-/// Posts a beat, and returns whether it did. A ring without room has completions coming anyway.
-pub(crate) fn beat<H: Handler>(connection: &mut Connection<H>) -> Result<bool> {
-    connection.post()?;
-    if connection.room() <= SPARE_SLOTS {
-        return Ok(false);
+/// Posts the frames of a link that is up. No method sleeps, and after an error the link is dropped.
+///
+/// Requests are first *staged* in the QP's send ring, and then posted together as one chain.
+pub(crate) struct Transmitter<'a, H: Handler> {
+    pub(crate) connection: &'a mut Connection<H>,
+    pub(crate) link: ActiveLink<'a, SendQueue>,
+    pub(crate) pending: &'a mut Option<PendingOps>,
+}
+
+impl<H: Handler> Transmitter<'_, H> {
+    /// Posts the message that was just queued, unless the protocol holds it back.
+    ///
+    /// The message has `plain_len` bytes, if it has nothing but a payload.
+    #[inline]
+    pub(crate) fn message_queued(
+        &mut self,
+        plain_len: Option<usize>,
+        clock: impl FnOnce() -> Timestamp,
+    ) -> Result {
+        let posting = (self.link).message_queued(plain_len, self.connection.is_busy(), clock);
+        if posting == Posting::Hold {
+            return Ok(());
+        }
+        self.stage()?;
+        if posting == Posting::PostSignaled {
+            self.connection.signal();
+        }
+        self.connection.post()
     }
-    connection.stage_beat()?;
-    connection.post().map(|()| true)
-}
 
-/// Whether [`stage`] may have something to do.
-#[inline]
-pub(crate) fn is_due(session: &Session<Arc<Message>>, queue: &SendQueue) -> bool {
-    queue.has_waiting() || queue.prelude.is_some() || !session.is_idle()
-}
-
-/// Stages as many requests as are due and fit. Does not sleep.
-pub(crate) fn stage<H: Handler>(
-    connection: &mut Connection<H>,
-    session: &mut Session<Arc<Message>>,
-    queue: &mut SendQueue,
-) -> Result {
-    let is_busy = connection.is_busy();
-    while is_due(session, queue) {
-        if connection.room() <= SPARE_SLOTS {
-            Counter::RingFull.count();
-            break;
+    /// Posts the receives that have completed again, and then the frames that are due.
+    #[inline]
+    pub(crate) fn transmit(&mut self, clock: impl FnOnce() -> Timestamp) -> Result {
+        if self.link.may_transmit(clock) && self.is_due() {
+            self.stage()?;
         }
-        if let Some(prelude) = &mut queue.prelude {
-            let is_iwarp = connection.device().is_iwarp();
-            // On iWARP only frames show that we are alive, and a long read or write has none.
-            if let Some(ack) = is_iwarp.then(|| session.next_ack()).flatten() {
-                Counter::AckSent.count();
-                connection.stage_copy(&ack, &[])?;
-            } else if prelude.advance(connection)? {
-                queue.prelude = None;
+        self.connection.post()
+    }
+
+    /// Posts a keepalive, unless the ring is full, in which case completions are coming anyway.
+    pub(crate) fn post_keepalive(&mut self, now: Timestamp) -> Result {
+        self.connection.post()?;
+        if self.connection.free_slots() > SPARE_SLOTS {
+            self.connection.stage_empty_write()?;
+            self.link.keepalive_posted(now);
+        }
+        self.connection.post()
+    }
+
+    #[inline]
+    fn is_due(&self) -> bool {
+        !self.link.is_idle() || self.pending.is_some()
+    }
+
+    /// Stages as many requests as are due and fit.
+    fn stage(&mut self) -> Result {
+        let is_busy = self.connection.is_busy();
+        while self.is_due() {
+            if self.connection.free_slots() <= SPARE_SLOTS {
+                Counter::RingFull.count();
+                break;
             }
-            continue;
-        }
-        if session.is_mid_message() && hooks::is_held(Point::Fragment) {
-            break;
-        }
-        let Some(frame) = session.next_frame(queue, is_busy) else {
-            break;
-        };
-        match frame.body {
-            Body::Fixed(bytes) => {
-                connection.stage_copy(&frame.header, bytes)?;
-                if bytes.is_empty() {
+            if let Some(pending) = self.pending {
+                if let Some(ack) = self.link.next_ack_during_operation() {
                     Counter::AckSent.count();
-                    connection.signal();
+                    self.connection.stage_copy(&ack, &[])?;
+                } else if pending.advance(self.connection)? {
+                    *self.pending = None;
                 }
+                continue;
             }
-            Body::Fragments {
+            if self.link.is_mid_message() && hooks::is_held(Point::Fragment) {
+                break;
+            }
+            let Some(frame) = self.link.next_frame(is_busy) else {
+                break;
+            };
+            let is_signaled = frame.is_signaled();
+            self.stage_frame(&frame.header, frame.body)?;
+            if is_signaled {
+                self.connection.signal();
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn stage_frame(&mut self, header: &[u8; HEADER_LEN], body: FrameBody<Arc<Message>>) -> Result {
+        match body {
+            FrameBody::Fixed(bytes) => {
+                Counter::AckSent.add(bytes.is_empty().into());
+                self.connection.stage_copy(header, bytes)
+            }
+            FrameBody::Fragments {
                 payload,
                 index: 0,
                 count,
             } if payload.operations().next().is_some() => {
-                queue.prelude = Some(Prelude {
-                    header: frame.header,
+                *self.pending = Some(PendingOps {
+                    header: *header,
                     message: payload,
                     fragments: count,
                     operation: 0,
                     step: 0,
                 });
+                Ok(())
             }
-            Body::Fragments {
+            FrameBody::Fragments {
                 payload,
                 index,
                 count,
-            } => {
-                connection.stage_from(&frame.header, payload, index..index + count)?;
-            }
-            Body::Pack { count } => {
-                let len = queue.plain_lens().take(count).sum();
-                let messages = core::iter::from_fn(|| session.next_packed(queue));
+            } => (self.connection).stage_from(header, payload, index..index + count),
+            FrameBody::Pack { count } => {
+                let waiting = self.link.session.queue.messages(false).iter();
+                let len = waiting.take(count).map(|message| message.len()).sum();
+                let messages = core::iter::from_fn(|| self.link.next_packed());
                 let pack = Pack::new(count, len, messages)?;
                 let buffers = 0..Pack::buffers(&pack).count();
                 Counter::PackSent.count();
-                connection.stage_from(&frame.header, pack, buffers)?;
-                connection.signal();
+                self.connection.stage_from(header, pack, buffers)
             }
         }
     }
-    Ok(())
 }

@@ -2,34 +2,28 @@
 
 //! The host's RDMA devices, and which of them the module can serve.
 
+use super::caps::max_frags;
 use crate::kapi::{
-    self,
-    rdma::{Device, DeviceKey, DeviceName, DeviceState, Shape},
+    log, mem,
+    rdma::{Device, DeviceKey, DeviceName, DeviceState},
+    uapi,
 };
 use kernel::{
     prelude::*,
     sync::{new_mutex, Arc, Mutex},
 };
 
-/// Whether a device is used. The values are those of `docs/status-interface.md`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Usability {
-    Usable = 0,
-    TooFewSges = 1,
-    OpensKeyZero = 2,
-    Failed = 3,
-}
-
-struct Entry {
+struct DeviceEntry {
     state: Arc<DeviceState>,
     name: DeviceName,
-    at_arrival: Usability,
+    /// The `RDS_DEVICE_*` state that the device had when it arrived.
+    at_arrival: u32,
 }
 
-impl Entry {
-    fn usability(&self) -> Usability {
+impl DeviceEntry {
+    fn usability(&self) -> u32 {
         match self.state.has_failed() {
-            true => Usability::Failed,
+            true => uapi::RDS_DEVICE_FAILED,
             false => self.at_arrival,
         }
     }
@@ -39,32 +33,33 @@ impl Entry {
 #[pin_data]
 pub(crate) struct DeviceTable {
     #[pin]
-    entries: Mutex<KVec<Entry>>,
+    entries: Mutex<KVec<DeviceEntry>>,
 }
 
 impl DeviceTable {
-    pub(crate) fn new() -> impl PinInit<Self> {
-        pin_init!(Self {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let table = pin_init!(Self {
             entries <- new_mutex!(KVec::new(), "rds_ib_rs::DeviceTable"),
-        })
+        });
+        Arc::pin_init(table, mem::sleeping()?)
     }
 
     /// Lists `device`, and says in the log if it is refused.
     pub(crate) fn add(&self, device: &Device, state: &Arc<DeviceState>) -> Result {
         let refuse = |usability, why| {
-            kapi::inform(format_args!("refusing device {device}: {why}"));
+            log::info(format_args!("refusing device {device}: {why}"));
             usability
         };
         let at_arrival = if device.opens_key_zero() {
             let why = "its driver lets any connected host reach all memory, with remote key 0";
-            refuse(Usability::OpensKeyZero, why)
-        } else if Shape::max_span(device) == 0 {
+            refuse(uapi::RDS_DEVICE_OPENS_KEY_ZERO, why)
+        } else if max_frags(device) == 0 {
             let why = "it cannot gather a header and a fragment in one request, or scatter them";
-            refuse(Usability::TooFewSges, why)
+            refuse(uapi::RDS_DEVICE_TOO_FEW_SGES, why)
         } else {
-            Usability::Usable
+            uapi::RDS_DEVICE_USABLE
         };
-        let entry = Entry {
+        let entry = DeviceEntry {
             state: state.clone(),
             name: device.name(),
             at_arrival,
@@ -87,10 +82,10 @@ impl DeviceTable {
     pub(crate) fn usable(&self, key: DeviceKey) -> Option<Arc<DeviceState>> {
         let entries = self.entries.lock();
         let entry = entries.iter().find(|entry| entry.state.key() == key)?;
-        (entry.usability() == Usability::Usable).then(|| entry.state.clone())
+        (entry.usability() == uapi::RDS_DEVICE_USABLE).then(|| entry.state.clone())
     }
 
-    pub(crate) fn for_each(&self, mut f: impl FnMut(&DeviceName, Usability)) {
+    pub(crate) fn for_each(&self, mut f: impl FnMut(&DeviceName, u32)) {
         for entry in self.entries.lock().iter() {
             f(&entry.name, entry.usability());
         }

@@ -13,6 +13,7 @@ use core::{
 use kernel::{
     alloc::{AllocError, Allocator, Flags, NumaNode},
     prelude::*,
+    str::CString,
     sync::atomic::{Atomic, Relaxed},
 };
 
@@ -22,15 +23,8 @@ pub(crate) type ByteBuf = Vec<u8, Buffers>;
 /// The length of the objects of the first cache. Those of each later one are twice as long.
 const SHORTEST: usize = 64;
 
-const NAMES: [&CStr; 7] = [
-    c"rds_ib_rs-64",
-    c"rds_ib_rs-128",
-    c"rds_ib_rs-256",
-    c"rds_ib_rs-512",
-    c"rds_ib_rs-1k",
-    c"rds_ib_rs-2k",
-    c"rds_ib_rs-4k",
-];
+/// What follows the module's name in the name of each cache.
+const NAMES: [&str; 7] = ["64", "128", "256", "512", "1k", "2k", "4k"];
 
 /// Each is null, or a cache that the module's one [`Caches`] owns.
 static CACHES: [Atomic<*mut ffi::kmem_cache>; NAMES.len()] =
@@ -43,18 +37,19 @@ impl Caches {
     /// # Safety
     ///
     /// It must be called at most once, and no [`ByteBuf`] may be made while the result is dropped.
-    pub(super) unsafe fn new() -> Result<Self> {
+    pub(super) unsafe fn new(module: &str) -> Result<Self> {
         /// The allocator does not clear the objects of a cache that has one.
         extern "C" fn construct(_: *mut c_void) {}
 
         // SAFETY: It only returns a constant of the architecture.
-        let line = unsafe { ffi::kapi_dma_get_cache_alignment() } as c_uint;
+        let line = unsafe { ffi::dma_get_cache_alignment() } as c_uint;
         // SAFETY: It may be called at any time.
-        let wipes = unsafe { ffi::kapi_want_init_on_free() };
+        let wipes = unsafe { ffi::want_init_on_free() };
         // A constructor would also keep freed payloads from being wiped.
         let construct = (!wipes).then_some(construct as unsafe extern "C" fn(_));
         let this = Self(());
         for (class, (slot, name)) in CACHES.iter().zip(NAMES).enumerate() {
+            let name = CString::try_from_fmt(format_args!("{module}-{name}"))?;
             let (name, len) = (name.as_char_ptr(), (SHORTEST << class) as c_uint);
             let align = len.max(line);
             hooks::fallible()?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Raw bindings for what `kernel::bindings` lacks, generated from `shim.h`.
+//! Raw bindings for what `kernel::bindings` lacks, generated from `helpers.h`.
 
 // This module is private, so only what `kapi` exports again can be named outside it.
 pub(crate) use generated::*;
@@ -23,21 +23,19 @@ pub(crate) use generated::*;
     unsafe_op_in_unsafe_fn
 )]
 mod generated {
+    use pin_init::{MaybeZeroable, Zeroable};
+
     type __kernel_size_t = usize;
     type __kernel_ssize_t = isize;
     type __kernel_ptrdiff_t = isize;
 
-    include!(env!("KAPI_BINDINGS"));
-}
+    // SAFETY: The structure has no field but `Storage`.
+    unsafe impl<Storage: Zeroable> Zeroable for __BindgenBitfieldUnit<Storage> {}
 
-/// Returns a C structure with every byte zero, as `= {}` does.
-///
-/// # Safety
-///
-/// All zeroes must be a valid `T`. That holds for every generated type.
-pub(super) const unsafe fn zeroed<T>() -> T {
-    // SAFETY: By the safety requirement.
-    unsafe { core::mem::zeroed() }
+    // SAFETY: The structure has no size.
+    unsafe impl<T> Zeroable for __BindgenUnionField<T> {}
+
+    include!(concat!(env!("KAPI_OBJECTS"), "/bindings.rs"));
 }
 
 /// Checks bindgen's layouts against those of the compiler that built the kernel (`layout.c`).
@@ -87,6 +85,7 @@ assert_layouts! {
     ib_device.num_comp_vectors == KAPI_ib_device_num_comp_vectors,
     ib_mr.iova == KAPI_ib_mr_iova,
     ib_pd.local_dma_lkey == KAPI_ib_pd_local_dma_lkey,
+    ib_qp.send_cq == KAPI_ib_qp_send_cq,
     ib_wc.byte_len == KAPI_ib_wc_byte_len,
     msghdr.msg_flags == KAPI_msghdr_msg_flags,
     proto.obj_size == KAPI_proto_obj_size,

@@ -3,7 +3,7 @@
 
 #include <linux/moduleparam.h>
 
-#include "shim.h"
+#include "helpers.h"
 
 unsigned int kapi_hook_fail_site;
 module_param_named(fail_site, kapi_hook_fail_site, uint, 0644);

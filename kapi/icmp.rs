@@ -3,9 +3,9 @@
 //! A raw ICMP socket of the kernel's own.
 
 use super::{
+    deferred_arc::{DeferredArc, UninitDeferredArc},
     ffi,
     net::{Net, RawAddress},
-    shared::{Shared, Vacant},
 };
 use core::{
     net::SocketAddr,
@@ -14,7 +14,7 @@ use core::{
 use kernel::{error::to_result, prelude::*};
 
 /// Exchanges ICMP packets between two addresses. It may be dropped in any context.
-pub(crate) struct IcmpSocket(Shared<RawSocket>);
+pub(crate) struct IcmpSocket(DeferredArc<RawSocket>);
 
 /// # Invariants
 ///
@@ -44,7 +44,11 @@ impl IcmpSocket {
             SocketAddr::V4(_) => (ffi::AF_INET as c_int, ffi::KAPI_ICMP as c_int),
             SocketAddr::V6(_) => (ffi::AF_INET6 as c_int, ffi::KAPI_ICMPV6 as c_int),
         };
-        let (memory, kind, mut raw) = (Vacant::new()?, ffi::SOCK_RAW as c_int, ptr::null_mut());
+        let (memory, kind, mut raw) = (
+            UninitDeferredArc::new()?,
+            ffi::SOCK_RAW as c_int,
+            ptr::null_mut(),
+        );
         // SAFETY: The namespace is valid, and so is `raw` for a write.
         to_result(unsafe {
             ffi::sock_create_kern(net.as_raw(), family, kind, protocol, &mut raw)
@@ -90,8 +94,7 @@ impl IcmpSocket {
 
 /// The arguments for a call that does not wait, on the `len` bytes at `start`.
 fn describe(start: *mut u8, len: usize) -> (ffi::msghdr, ffi::kvec) {
-    // SAFETY: It is a generated type.
-    let mut header: ffi::msghdr = unsafe { ffi::zeroed() };
+    let mut header: ffi::msghdr = pin_init::zeroed();
     header.msg_flags = ffi::MSG_DONTWAIT;
     let vector = ffi::kvec {
         iov_base: start.cast(),

@@ -3,7 +3,7 @@
 
 #include <linux/kbuild.h>
 
-#include "shim.h"
+#include "helpers.h"
 
 #define SIZE(type) DEFINE(KAPI_SIZE_##type, sizeof(struct type))
 #define FIELD(type, field) OFFSET(KAPI_##type##_##field, type, field)
@@ -46,6 +46,7 @@ static void __used layouts(void)
 	FIELD(ib_device, num_comp_vectors);
 	FIELD(ib_mr, iova);
 	FIELD(ib_pd, local_dma_lkey);
+	FIELD(ib_qp, send_cq);
 	FIELD(ib_wc, byte_len);
 	FIELD(msghdr, msg_flags);
 	FIELD(proto, obj_size);

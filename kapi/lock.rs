@@ -35,17 +35,17 @@ unsafe impl Backend for BhBackend {
 
     unsafe fn lock(ptr: *mut Self::State) {
         // SAFETY: The caller guarantees that the lock is initialised.
-        unsafe { ffi::kapi_spin_lock_bh(ptr.cast()) }
+        unsafe { ffi::spin_lock_bh(ptr.cast()) }
     }
 
     unsafe fn try_lock(ptr: *mut Self::State) -> Option<()> {
         // SAFETY: The caller guarantees that the lock is initialised.
-        unsafe { ffi::kapi_spin_trylock_bh(ptr.cast()) }.then_some(())
+        (unsafe { ffi::spin_trylock_bh(ptr.cast()) } != 0).then_some(())
     }
 
     unsafe fn unlock(ptr: *mut Self::State, (): &()) {
         // SAFETY: The caller guarantees that it holds the lock.
-        unsafe { ffi::kapi_spin_unlock_bh(ptr.cast()) }
+        unsafe { ffi::spin_unlock_bh(ptr.cast()) }
     }
 
     unsafe fn assert_is_held(ptr: *mut Self::State) {

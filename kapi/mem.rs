@@ -34,5 +34,5 @@ pub(crate) fn atomic() -> Result<Flags> {
 /// How many pages of memory the machine has.
 pub(crate) fn total_pages() -> usize {
     // SAFETY: It may be called at any time.
-    unsafe { ffi::kapi_totalram_pages() }
+    unsafe { ffi::totalram_pages() }
 }

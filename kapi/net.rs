@@ -2,8 +2,7 @@
 
 //! Network namespaces, and socket addresses as C has them.
 
-use super::ffi;
-use crate::kapi::errno::EAFNOSUPPORT;
+use super::{errno::EAFNOSUPPORT, ffi};
 use core::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6},
     ptr::{self, NonNull},
@@ -37,7 +36,7 @@ impl Net {
     pub(super) unsafe fn try_get(net: *mut ffi::net) -> Option<Self> {
         // SAFETY: By the safety requirement.
         // INVARIANT: It returns null unless it took a reference.
-        NonNull::new(unsafe { ffi::kapi_maybe_get_net(net) }).map(Self)
+        NonNull::new(unsafe { ffi::maybe_get_net(net) }).map(Self)
     }
 
     pub(crate) fn is_initial(&self) -> bool {
@@ -88,7 +87,7 @@ impl Clone for Net {
 impl Drop for Net {
     fn drop(&mut self) {
         // SAFETY: By the invariant we own a reference.
-        unsafe { ffi::kapi_put_net(self.as_raw()) }
+        unsafe { ffi::put_net(self.as_raw()) }
     }
 }
 
@@ -98,7 +97,7 @@ const AF_INET6: [u8; 2] = (ffi::AF_INET6 as u16).to_ne_bytes();
 /// Whether the kernel has IPv6, and has not been told to do without.
 pub(crate) fn has_ipv6() -> bool {
     // SAFETY: It may be called at any time.
-    unsafe { ffi::kapi_ipv6_mod_enabled() }
+    unsafe { ffi::ipv6_mod_enabled() }
 }
 
 /// The address of all zeroes in the family of `like`.

@@ -4,8 +4,8 @@
 
 use super::{
     buffers::ByteBuf,
+    deferred_arc::{DeferredArc, UninitDeferredArc},
     ffi, hooks, mem,
-    shared::{Shared, Vacant},
 };
 use core::ptr;
 use kernel::{
@@ -19,12 +19,12 @@ const BATCH: usize = 32;
 
 /// A stretch of the calling process's memory. It is not empty, and does not wrap.
 #[derive(Clone, Copy)]
-pub(crate) struct Range {
+pub(crate) struct UserRange {
     start: usize,
     len: u32,
 }
 
-impl Range {
+impl UserRange {
     /// # Errors
     ///
     /// `EINVAL` if it is empty, wraps, or has 4 GiB or more.
@@ -105,7 +105,7 @@ unsafe impl Send for Pins {}
 unsafe impl Sync for Pins {}
 
 impl Pins {
-    fn add(&mut self, range: Range, flags: u32) -> Result {
+    fn add(&mut self, range: UserRange, flags: u32) -> Result {
         let mut position = self
             .pieces
             .last()
@@ -170,8 +170,7 @@ unsafe impl Sync for Quota {}
 
 impl Quota {
     fn take(pages: usize) -> Result<Self> {
-        // SAFETY: It is a generated type.
-        let mut quota = Self(unsafe { ffi::zeroed() });
+        let mut quota = Self(pin_init::zeroed());
         // The kernel adds two pages to this, for the ends of a buffer.
         let bytes = pages.saturating_sub(2).saturating_mul(PAGE_SIZE).max(1);
         // SAFETY: The structure is zeroed, as it must be at first.
@@ -199,7 +198,7 @@ pub(crate) fn may_lock() -> bool {
 ///
 /// No Rust reference to them is ever made, so the process may change them at any time.
 pub(crate) struct UserPages {
-    pins: Shared<Pins>,
+    pins: DeferredArc<Pins>,
     _quota: Quota,
 }
 
@@ -209,10 +208,10 @@ impl UserPages {
     /// # Errors
     ///
     /// `EFAULT` if they do not allow `access`, and `ENOMEM` beyond `RLIMIT_MEMLOCK`.
-    pub(crate) fn pin(ranges: &[Range], access: Access) -> Result<Self> {
-        let count = ranges.iter().map(Range::pages).sum();
+    pub(crate) fn pin(ranges: &[UserRange], access: Access) -> Result<Self> {
+        let count = ranges.iter().map(UserRange::pages).sum();
         let quota = Quota::take(count)?;
-        let memory = Vacant::new()?;
+        let memory = UninitDeferredArc::new()?;
         let mut pins = Pins {
             pieces: KVVec::with_capacity(count, mem::charged()?)?,
             is_writable: access != Access::Read,
@@ -246,7 +245,7 @@ impl UserPages {
             // SAFETY: The piece lies within a page that `self` keeps pinned. All the pieces
             // together fit the spare capacity, and the bytes that `out` gains were just written.
             unsafe {
-                ffi::kapi_memcpy_from_page(to, piece.page(), piece.offset(), piece.len());
+                ffi::memcpy_from_page(to, piece.page(), piece.offset(), piece.len());
                 out.inc_len(piece.len());
             }
         }

@@ -2,7 +2,7 @@
 
 //! Numbers under `/proc/sys` that the administrator may change.
 
-use super::{ffi, hooks, mem, module::Hold};
+use super::{ffi, hooks, mem, runtime::UnloadGuard};
 use core::ptr::{self, NonNull};
 use kernel::{
     prelude::*,
@@ -60,7 +60,7 @@ impl Tunable {
 pub(crate) struct Sysctls {
     header: NonNull<ffi::ctl_table_header>,
     _table: KVec<ffi::ctl_table>,
-    _hold: Hold,
+    _unload_guard: UnloadGuard,
 }
 
 // SAFETY: A table may be unregistered by any thread, and points only to statics.
@@ -75,7 +75,7 @@ impl Sysctls {
     ///
     /// `EEXIST` if the kernel refuses, as it does if one of the files is there already.
     pub(crate) fn new(path: &'static CStr, tunables: &[&'static Tunable]) -> Result<Self> {
-        let hold = Hold::new()?;
+        let guard = UnloadGuard::new()?;
         let mut table = KVec::with_capacity(tunables.len(), mem::sleeping()?)?;
         for tunable in tunables {
             table.push_within_capacity(ffi::ctl_table {
@@ -93,13 +93,18 @@ impl Sysctls {
         // SAFETY: The table stays where it is until it is unregistered, and points to statics. The
         // handler only reads the bounds, and writes a value with one aligned store.
         let header = unsafe {
-            ffi::kapi_register_net_sysctl(path.as_char_ptr(), table.as_mut_ptr(), table.len())
+            ffi::register_net_sysctl_sz(
+                &raw mut ffi::init_net,
+                path.as_char_ptr(),
+                table.as_mut_ptr(),
+                table.len(),
+            )
         };
         // INVARIANT: It was just registered.
         Ok(Self {
             header: NonNull::new(header).ok_or(EEXIST)?,
             _table: table,
-            _hold: hold,
+            _unload_guard: guard,
         })
     }
 }
@@ -107,6 +112,6 @@ impl Sysctls {
 impl Drop for Sysctls {
     fn drop(&mut self) {
         // SAFETY: By the invariant it is registered. This waits for running handlers.
-        unsafe { ffi::kapi_unregister_net_sysctl(self.header.as_ptr()) }
+        unsafe { ffi::unregister_net_sysctl_table(self.header.as_ptr()) }
     }
 }

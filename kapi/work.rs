@@ -1,100 +1,114 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Work on the module's own queue, which the module's exit waits for.
+//! Work on the module's own queues, which the module's exit waits for.
 
 use super::{
     ffi,
-    module::{Hold, Queue},
+    runtime::{UnloadGuard, WorkQueue},
 };
-use core::ptr;
 use kernel::{
+    alloc::Flags,
     prelude::*,
     sync::Arc,
     time::msecs_to_jiffies,
-    workqueue::{impl_has_delayed_work, new_delayed_work, DelayedWork, WorkItem},
+    workqueue::{HasDelayedWork, WorkItem},
 };
 
-/// What a [`Job`] does.
-pub(crate) trait Task: Send + Sync + Sized + 'static {
-    /// Where it runs, which depends on what it may wait for.
-    const QUEUE: Queue = Queue::Jobs;
+/// A structure with a [`DelayedWork`](kernel::workqueue::DelayedWork), which [`impl_task`] declares.
+///
+/// The work keeps its structure alive until it has run or is unscheduled. It runs in process context
+/// and may sleep, and two runs never overlap.
+pub(crate) trait Task:
+    HasDelayedWork<Self> + WorkItem<Pointer = Arc<Self>> + Send + Sync + Sized + 'static
+{
+    /// Where the work runs, which depends on what it may wait for.
+    const QUEUE: WorkQueue;
 
-    /// Runs in process context and may sleep. Two runs of one job never overlap.
-    fn run(job: &Arc<Job<Self>>);
-}
+    /// A guard that lives as long as `self`, so that the queue outlives the work.
+    fn unload_guard(&self) -> &UnloadGuard;
 
-/// A `T` that can be scheduled to run. It lives at least until it has run or is unscheduled.
-#[pin_data]
-pub(crate) struct Job<T: Task> {
-    #[pin]
-    task: T,
-    #[pin]
-    work: DelayedWork<Self>,
-    hold: Hold,
-}
-
-impl_has_delayed_work! {
-    impl{T: Task} HasDelayedWork<Job<T>> for Job<T> { self.work }
-}
-
-impl<T: Task> WorkItem for Job<T> {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        T::run(&this);
-    }
-}
-
-impl<T: Task> Job<T> {
-    /// Allocates a job that is not scheduled.
-    pub(crate) fn new<E>(task: impl PinInit<T, E>, flags: kernel::alloc::Flags) -> Result<Arc<Self>>
-    where
-        Error: From<E>,
-    {
-        Arc::try_pin_init(
-            try_pin_init!(Self {
-                task <- task,
-                work <- new_delayed_work!("kapi::Job"),
-                hold: Hold::new()?,
-            }),
-            flags,
-        )
-    }
-
-    /// Makes it run soon, even if it is running now or was scheduled for later.
+    /// Makes the work run soon, even if it is running now or was scheduled for later.
     ///
-    /// Calls that schedule or unschedule one job must not race, or either may prevail.
-    pub(crate) fn schedule(self: &Arc<Self>) {
+    /// Calls that schedule or unschedule one work must not race, or either may prevail.
+    fn schedule(self: &Arc<Self>) {
         self.schedule_in(0);
     }
 
-    /// Makes it run in `millis`, rather than when it was scheduled to.
-    pub(crate) fn schedule_in(self: &Arc<Self>, millis: u32) {
+    /// Makes the work run in `millis`, rather than when it was scheduled to.
+    fn schedule_in(self: &Arc<Self>, millis: u32) {
         self.unschedule();
-        let delay = msecs_to_jiffies(millis);
-        // If another caller got in between, it is scheduled all the same.
-        let _ = self
-            .hold
-            .queue(T::QUEUE)
-            .enqueue_delayed(self.clone(), delay);
+        let queue = self.unload_guard().queue(Self::QUEUE);
+        // If another caller got in between, the work is scheduled all the same.
+        let _ = queue.enqueue_delayed(self.clone(), msecs_to_jiffies(millis));
     }
 
-    /// Undoes the scheduling, if it has not begun to run. Does not wait.
-    pub(crate) fn unschedule(self: &Arc<Self>) {
-        let work = ptr::from_ref(&self.work).cast_mut().cast();
-        // SAFETY: `DelayedWork` is a transparent wrapper of an initialised `delayed_work`.
-        if unsafe { ffi::cancel_delayed_work(work) } {
-            // SAFETY: `work` is private, so it was queued by `schedule_in`, which passed a reference
-            // through `Arc::into_raw`. The run that would have taken it back will not happen.
-            drop(unsafe { Arc::from_raw(Arc::as_ptr(self)) });
+    /// Undoes the scheduling, if the work has not begun to run. Does not wait.
+    fn unschedule(self: &Arc<Self>) {
+        let this = Arc::as_ptr(self);
+        // SAFETY: `this` is valid. By `HasDelayedWork` its work is the first field of an initialised
+        // `delayed_work`.
+        if unsafe { ffi::cancel_delayed_work(Self::raw_get_work(this.cast_mut()).cast()) } {
+            // SAFETY: The work's pointer type is `Arc`, so whoever queued it passed a reference
+            // through `Arc::into_raw`. The run that would have taken that back will not happen.
+            drop(unsafe { Arc::from_raw(this) });
         }
     }
 }
 
-impl<T: Task> core::ops::Deref for Job<T> {
-    type Target = T;
+/// Implements [`Task`] for a structure with the fields `work` and `unload_guard` and a method `run`.
+///
+/// # Examples
+///
+/// ```
+/// use crate::kapi::{runtime::{UnloadGuard, WorkQueue}, work::{impl_task, Task}};
+/// use kernel::{sync::Arc, workqueue::DelayedWork};
+///
+/// #[pin_data]
+/// struct Ticker {
+///     #[pin]
+///     work: DelayedWork<Self>,
+///     unload_guard: UnloadGuard,
+/// }
+///
+/// impl_task!(Ticker, WorkQueue::Timers);
+///
+/// impl Ticker {
+///     fn run(self: &Arc<Self>) {
+///         self.schedule_in(1000);
+///     }
+/// }
+/// ```
+macro_rules! impl_task {
+    ($({$($generics:tt)*})? $type:path, $queue:expr) => {
+        kernel::impl_has_delayed_work! {
+            impl$({$($generics)*})? HasDelayedWork<$type> for $type { self.work }
+        }
 
-    fn deref(&self) -> &T {
-        &self.task
-    }
+        impl$(<$($generics)*>)? kernel::workqueue::WorkItem for $type {
+            type Pointer = kernel::sync::Arc<Self>;
+
+            fn run(this: Self::Pointer) {
+                <$type>::run(&this);
+            }
+        }
+
+        impl$(<$($generics)*>)? $crate::kapi::work::Task for $type {
+            const QUEUE: $crate::kapi::runtime::WorkQueue = $queue;
+
+            fn unload_guard(&self) -> &$crate::kapi::runtime::UnloadGuard {
+                &self.unload_guard
+            }
+        }
+    };
+}
+pub(crate) use impl_task;
+
+/// Runs `f` once, on `queue`.
+pub(crate) fn spawn(queue: WorkQueue, flags: Flags, f: impl FnOnce() + Send + 'static) -> Result {
+    let (ours, its) = (UnloadGuard::new()?, UnloadGuard::new()?);
+    let guarded = move || {
+        f();
+        drop(its);
+    };
+    Ok(ours.queue(queue).try_spawn(flags, guarded)?)
 }

@@ -1,352 +1,306 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a peer does with its link's events, completions and frames.
+//! How a peer gets a link, what it does with the link's events and completions, and how it loses it.
 
-use super::{ports::LastPort, Delivery, Peer, State, Watch};
+use super::{Peer, PeerInner, PeerLink};
 use crate::{
-    address::Address,
-    cause::{Cause, Reason},
-    cm::{Agent, Link, Links, Owner},
-    device::Devices,
-    discard::Discard,
+    cm::{ConnectWork, Link, LinkGroup, LinkOwner},
+    device::{client::Outage, ContextRef},
+    diag::{
+        stats::Counter,
+        sysctl::{self, Parameters},
+    },
     kapi::{
-        self, mem,
         net::Net,
-        rdma::{Completions, Device, DeviceState, Received},
+        rdma::{Completions, ConnectRequest, Device},
+        work::Task,
     },
-    message::{Blank, Draft, Extras},
     proto::{
-        congestion,
-        connect::{Agreement, ConnectData},
-        inbound::{Arrival, Label},
+        cause::{Cause, LinkEvent, Reason},
+        link::SendProgress,
+        path::PathHistory,
+        peer::RequestAnswer,
+        wire::connect::{Agreement, ConnectData},
     },
-    recv::{Body, Tracer},
-    stats::Counter,
-    tunables,
+    recv::{self, dispatch::Dispatcher, reassembly::Reassembly},
+    send::Transmitter,
+    types::address::Ends,
 };
-use core::ops::Range;
-use kernel::{
-    prelude::*,
-    sync::{atomic::Relaxed, Arc},
-};
+use kernel::{prelude::*, sync::Arc};
 
-impl Owner for Peer {
-    fn addresses(&self) -> (Address, Address) {
-        (self.host.address, self.key.remote)
-    }
-
-    fn tos(&self) -> u8 {
-        self.key.tos
+impl LinkOwner for Peer {
+    fn ends(&self) -> Ends {
+        self.key.ends
     }
 
     fn net(&self) -> &Net {
-        &self.host.directory.net
+        &self.local.net.net
     }
 
-    fn devices(&self) -> &Devices {
-        &self.host.directory.devices
+    fn parameters(&self) -> Parameters {
+        self.local.net.globals.parameters
     }
 
-    /// The RDMA core misses an ARP reply that comes before it has queued its query, and looks again
-    /// only when the time is up. So that time is short, until the address has failed to answer.
-    fn resolve_millis(&self) -> u32 {
-        match self.state.lock().history.last_reason() {
-            Some(Reason::Unreachable) => 5000,
-            _ => 400,
-        }
+    fn history(&self) -> PathHistory {
+        self.inner.lock().state.path.history
     }
 
-    fn links(&self) -> &Links {
-        &self.links
+    fn link_group(&self) -> &LinkGroup {
+        &self.link_group
     }
 
-    fn resolved_to(&self, device: &Device) -> Option<Arc<DeviceState>> {
-        let common = &self.host.directory.common;
-        common.regions.address_resolved(&self.host.device, device);
-        common.devices.usable(device.key())
+    fn resolved_to(&self, device: &Device) -> Result<ContextRef> {
+        let globals = &self.local.net.globals;
+        globals.regions.address_resolved(&self.local.device, device);
+        let state = globals.devices.usable(device.key()).ok_or(ENODEV)?;
+        self.local.net.contexts.get(device, state)
     }
 
-    fn was_rejected(&self) -> bool {
-        let history = &self.state.lock().history;
-        history.failed_attempts != 0 && history.last_reason() == Some(Reason::Rejected)
+    fn with_link<R>(
+        &self,
+        work: &ConnectWork<Self>,
+        f: impl FnOnce(&mut Link<Self>) -> R,
+    ) -> Option<R> {
+        self.inner.lock().link_of(work).map(f)
     }
 
-    fn with_link<R>(&self, agent: &Agent<Self>, f: impl FnOnce(&mut Link<Self>) -> R) -> Option<R> {
-        let mut state = self.state.lock();
-        state.link.as_mut().filter(|link| link.is(agent)).map(f)
-    }
-
-    fn handshaking(this: &Arc<Self>, agent: &Agent<Self>) -> bool {
-        let state = &mut *this.state.lock();
-        let link = state.link.as_mut().filter(|link| link.is(agent));
-        let Some((connection, _)) = link.and_then(Link::wired) else {
+    fn handshaking(this: &Arc<Self>, work: &ConnectWork<Self>) -> bool {
+        let inner = &mut *this.inner.lock();
+        let Some((connection, _)) = inner.link_of(work).and_then(Link::qp) else {
             return false;
         };
-        let now = this.host.now();
-        state.history.device = connection.device().name();
-        state.history.port = Some((connection.device().key(), connection.port()));
-        state.dialer.requesting(now);
-        state.scout.restart(now);
-        this.set_timer(state, now);
+        let (device, now) = (connection.device(), this.now().millis());
+        (inner.device, inner.port) = (device.name(), Some((device.key(), connection.port())));
+        inner.state.handshake_sent(now);
+        this.set_timer(inner, now);
         true
     }
 
-    fn established(this: &Arc<Self>, agent: &Agent<Self>, data: &[u8]) {
-        let state = &mut *this.state.lock();
-        let link = state.link.as_mut().filter(|link| link.is(agent));
-        let Some((connection, terms)) = link.and_then(Link::wired) else {
-            return;
-        };
-        let (is_iwarp, device) = (terms.is_iwarp, connection.home().pd().state().clone());
-        let agreement = match terms.agreement {
-            // On iWARP the side that accepted may not send first.
-            Some(_) if is_iwarp || state.session.is_up() => return,
-            Some(agreement) => Ok(agreement),
-            // Only the reply says how large our receives are to be.
-            None => ConnectData::read_reply(data, this.host.address.ip())
-                .map_err(Cause::Peer)
-                .map(|reply| terms.ours.agreement(&reply))
-                .and_then(|agreement| {
-                    Ok(connection
-                        .open(agreement.framing.span)
-                        .map(|()| agreement)?)
-                }),
-        };
-        match agreement {
-            Ok(agreement) => this.bring_up(state, agreement, device),
-            Err(cause) => return drop(this.lose(state, cause)),
+    fn established(this: &Arc<Self>, work: &ConnectWork<Self>, data: &[u8]) {
+        let inner = &mut *this.inner.lock();
+        match inner.link_of(work).map(|link| link.agree(data)) {
+            Some(Ok(agreement)) => this.bring_up(inner, agreement, false),
+            Some(Err(cause)) => drop(this.lose_link(inner, cause)),
+            None => return,
         }
-        if is_iwarp {
-            state.watch.unanswered = true;
-            this.set_timer(state, this.host.now());
-        }
-        this.pump(state);
+        this.xmit(inner);
     }
 
-    fn completed(this: &Arc<Self>, agent: &Agent<Self>, completions: &mut Completions<'_>) {
-        let state = &mut *this.state.lock();
-        // It is lent out meanwhile, as each frame borrows it.
-        let Some(mut link) = state.link.take_if(|link| link.is(agent)) else {
+    fn completed(this: &Arc<Self>, work: &ConnectWork<Self>, completions: &mut Completions<'_>) {
+        let inner = &mut *this.inner.lock();
+        let is_up = inner.state.link().is_some();
+        let Some((_, params)) = inner.link_of(work).and_then(Link::qp) else {
             return;
         };
         Counter::Batch.count();
-        let result = this.complete(state, &mut link, completions);
-        state.link = Some(link);
-        if let Err(cause) = result {
-            return drop(this.lose(state, cause));
+        if !is_up && completions.starts_with_receive() {
+            if let Some(agreement) = params.agreement {
+                this.bring_up(inner, agreement, true);
+            }
         }
-        this.tell_waiters(state);
-        this.pump(state);
+        match this.process_completions(inner, completions) {
+            Ok(()) => this.tell_waiters(inner),
+            Err(cause) => drop(this.lose_link(inner, cause)),
+        }
     }
 
-    fn detach(this: &Arc<Self>, agent: &Agent<Self>, cause: Cause) -> Option<Link<Self>> {
-        let state = &mut *this.state.lock();
-        state
-            .is_linked_by(agent)
-            .then(|| this.lose(state, cause))
-            .flatten()
+    fn detach(this: &Arc<Self>, work: &ConnectWork<Self>, cause: Cause) -> Option<Link<Self>> {
+        let inner = &mut *this.inner.lock();
+        inner.link_of(work)?;
+        this.lose_link(inner, cause)
+    }
+}
+
+impl PeerInner {
+    /// The link, if it is still the one that `work` belongs to.
+    #[inline]
+    fn link_of(&mut self, work: &ConnectWork<Peer>) -> Option<&mut Link<Peer>> {
+        let link = self.link.as_mut().map(|link| &mut link.cm);
+        link.filter(|link| link.is(work))
     }
 }
 
 impl Peer {
-    #[cold]
-    fn bring_up(
+    /// Decides on a connection request from the remote host. May sleep.
+    pub(super) fn request_arrived(
         self: &Arc<Self>,
-        state: &mut State,
-        agreement: Agreement,
-        device: Arc<DeviceState>,
-    ) {
-        state.session.established(agreement, &mut state.queue);
-        state.queue.device = Some(device);
-        self.tell_waiters(state);
-        let now = self.host.now();
-        state.dialer.established(now);
-        (state.watch, state.echoes) = (Watch::new(now, state.dialer.handshake_age(now)), None);
-        Counter::Established.count();
-        state.history.came_up(now);
-        self.set_timer(state, now);
+        request: ConnectRequest<'_>,
+        data: ConnectData,
+    ) -> Result {
+        Link::accept(self, request, data, |link| {
+            let (inner, now) = (&mut *self.inner.lock(), self.now().millis());
+            if inner.state.link().is_some() {
+                Counter::StaleLink.count();
+            } else if !inner.state.is_down() {
+                Counter::ConnectRace.count();
+            }
+            let answer = (!inner.is_forgotten).then(|| inner.state.request_arrived(now));
+            let Some(RequestAnswer::Accept(replaced)) = answer else {
+                return false;
+            };
+            replaced.inspect(|&event| inner.log.report(event, now));
+            self.release_link(inner, replaced);
+            self.install_link(inner, link, LinkEvent::Accepting);
+            self.schedule();
+            true
+        })
     }
 
-    fn complete(
-        self: &Arc<Self>,
-        state: &mut State,
-        link: &mut Link<Self>,
+    pub(super) fn install_link(&self, inner: &mut PeerInner, link: Link<Self>, event: LinkEvent) {
+        inner.link = Some(PeerLink {
+            cm: link,
+            pending: None,
+            reassembly: Reassembly::new(self.remote(), self.tos()),
+        });
+        inner.log.report(event, self.now().millis());
+    }
+
+    #[cold]
+    fn bring_up(self: &Arc<Self>, inner: &mut PeerInner, agreement: Agreement, has_frame: bool) {
+        let (now, config) = (self.now().millis(), sysctl::peer_config());
+        let Some(event) = inner.state.established(now, agreement, has_frame, config) else {
+            return;
+        };
+        let device = (inner.connection()).map(|it| it.context().pd().state().clone());
+        inner.state.session.queue.link_came_up(device);
+        inner.icmp = None;
+        inner.log.report(event, now);
+        self.tell_waiters(inner);
+        self.set_timer(inner, now);
+    }
+
+    /// Receives the frames among `completions`, and then sends what is due.
+    #[inline]
+    fn process_completions(
+        &self,
+        inner: &mut PeerInner,
         completions: &mut Completions<'_>,
     ) -> Result<(), Cause> {
-        let Some((connection, terms)) = link.wired() else {
-            return Ok(());
+        let link = inner.link.as_mut().ok_or(EINVAL)?;
+        let (connection, _) = link.cm.qp().ok_or(EINVAL)?;
+        let Some(mut active) = inner.state.active_link() else {
+            // Until the link is up, only a failure can complete.
+            connection.complete(completions.take().ok_or(EINVAL)?)?;
+            return Err(Reason::Broken.into());
         };
-        let was_reading = terms.is_iwarp && connection.room() == 0;
-        // On iWARP a send completes once TCP has it, which says nothing of the other side. But
-        // no beat can go during a long write, and that soon fills the buffer of a dead connection.
-        let mut is_alive = !terms.is_iwarp || state.queue.is_operating();
-        let mut device = (!state.session.is_up()).then(|| connection.home().pd().state().clone());
-        while let Some(completion) = completions.take() {
-            let Some(frame) = connection.complete(completion)? else {
-                Counter::SendCompletion.count();
-                continue;
-            };
-            // A frame shows that our reply arrived, even if the CM's confirmation is lost.
-            if let Some((device, agreement)) = device.take().zip(terms.agreement) {
-                self.bring_up(state, agreement, device);
-            }
-            (state.watch.heard, state.watch.unanswered) = (true, false);
-            (state.is_streaming, is_alive) = (false, true);
-            self.receive(state, frame)?;
-        }
-        if terms.is_iwarp && state.session.is_up() {
-            connection.stage_flush()?;
-        }
-        // No frame goes during a read on iWARP, so its answer has to show that the link lives.
-        if was_reading && connection.room() != 0 {
-            (state.watch.heard, is_alive) = (true, true);
-        }
-        if state.watch.is_beating() && !connection.is_beating() && !state.session.is_beating() {
-            state.watch.beat_answered();
-        }
-        if is_alive {
-            state.watch.pulse.felt();
-        }
-        Ok(())
+        let was_blocked = connection.free_slots() == 0;
+        let mut dispatcher = Dispatcher {
+            link: &mut active,
+            reassembly: &mut link.reassembly,
+            ports: &self.local.ports,
+            ends: &self.key.ends,
+            has_congested_ports: &self.has_congested_ports,
+            is_mirror: self.key.is_mirror,
+        };
+        let sends = SendProgress {
+            has_keepalive: recv::process_completions(connection, completions, &mut dispatcher)?,
+            is_unblocked: was_blocked && connection.free_slots() != 0,
+            is_mid_operation: link.pending.is_some(),
+        };
+        active.completions_ended(sends, || self.now());
+        connection.stage_flush()?;
+        let mut transmitter = Transmitter {
+            connection,
+            link: active,
+            pending: &mut link.pending,
+        };
+        Ok(transmitter.transmit(|| self.now())?)
     }
 
-    fn receive(&self, state: &mut State, frame: Received<'_>) -> Result<(), Cause> {
-        let (body_len, seen) = (frame.body_len(), Tracer::now());
-        Counter::ReceiveCompletion.count();
-        let arrival = state
-            .session
-            .frame_arrived(frame.head(), body_len, &mut state.queue)?;
-        let mut port = LastPort::default();
-        let Arrival::Pack(mut pack) = arrival else {
-            if arrival == Arrival::Nothing && body_len == 0 {
-                Counter::AckReceived.count();
-            }
-            let mut body = Body::new(frame, seen, 0);
-            return Ok(self.dispatch(state, arrival, &mut body, 0..body_len, &mut port)?);
-        };
-
-        Counter::PackReceived.count();
-        let mut body = Body::new(frame, seen, pack.next_record().unwrap_or(0));
-        while let Some(offset) = pack.next_record() {
-            let record = body.record(offset)?;
-            let (arrival, part) = state.session.record_arrived(&mut pack, &record)?;
-            self.dispatch(state, arrival, &mut body, part, &mut port)?;
+    /// Takes the link away for `cause`, and has the timer plan the next attempt.
+    #[cold]
+    pub(super) fn lose_link(
+        self: &Arc<Self>,
+        inner: &mut PeerInner,
+        cause: Cause,
+    ) -> Option<Link<Self>> {
+        Counter::LinkLost.count();
+        let now = self.now().millis();
+        if let Some(suspects) = inner.state.suspects(cause) {
+            let users = || inner.state.session.queue.users_in_doubt(suspects);
+            self.local.net.globals.throttles.suspect(users, now);
         }
-        Ok(())
+        let event = inner.state.link_lost(now, cause, sysctl::peer_config());
+        inner.log.report(event, now);
+        self.schedule();
+        self.release_link(inner, Some(event))
     }
 
-    /// Does what the protocol decided with `part` of `body`.
-    #[inline(always)]
-    fn dispatch(
+    /// Takes out the link that the protocol has given up with `event`, and all that belongs to it.
+    pub(super) fn release_link(
         &self,
-        state: &mut State,
-        arrival: Arrival,
-        body: &mut Body<'_>,
-        part: Range<usize>,
-        port: &mut LastPort,
-    ) -> Result {
-        match arrival {
-            Arrival::Nothing | Arrival::Pack(_) => {}
-            Arrival::Duplicate(label) => self.discard(Discard::Duplicate, label),
-            Arrival::Refused(label) => self.discard(Discard::BehindRefused, label),
-            Arrival::TooLong(label) => self.discard_too_long(label),
-            Arrival::Part { total } => {
-                state.assembly.add(body, part, Some(total))?;
-            }
-            Arrival::Map => {
-                state.assembly.add(body, part, None)?;
-                self.map_arrived(state);
-            }
-            Arrival::Message {
-                source_port,
-                dest_port,
-                sequence,
-                marks,
-            } => {
-                let message = state.assembly.add(body, part, None)?;
-                (message.source.port, message.dest_port) = (source_port, dest_port);
-                (message.sequence, message.marks) = (sequence, marks);
-                let delivery = self.host.deliver_by(port, message)?;
-                if delivery != Delivery::Queued {
-                    drop(state.assembly.take());
-                }
-                if delivery != Delivery::Closed {
-                    state.delivered_to |= congestion::class(dest_port);
-                }
-                state.session.settle(delivery != Delivery::Full);
-            }
-            Arrival::Ping { source_port } => {
-                self.answer_ping(state, source_port)?;
-                state.session.settle(true);
-            }
+        inner: &mut PeerInner,
+        event: Option<LinkEvent>,
+    ) -> Option<Link<Self>> {
+        let (throttles, now) = (&self.local.net.globals.throttles, self.now().millis());
+        let queue = &mut inner.state.session.queue;
+        if matches!(event, Some(LinkEvent::Down(_))) && throttles.is_anyone_slowed(now) {
+            queue.fail_slowed(|user| throttles.is_slowed(user, now));
         }
-        Ok(())
+        queue.link_lost();
+        // The device may have been renamed since the link was made.
+        if let Some(connection) = inner.connection() {
+            inner.device = connection.device().name();
+        }
+        self.tell_waiters(inner);
+        inner.link.take().map(|link| link.cm)
     }
 
-    #[cold]
-    fn map_arrived(&self, state: &mut State) {
-        Counter::MapReceived.count();
-        let map = state.assembly.take();
-        let eased = state.their_map.as_ref().map_or(0, |old| old.eased_by(&map));
-        state.their_map = map.marks_any().then_some(map);
-        self.has_map.store(state.their_map.is_some(), Relaxed);
-        // Each link gets the map at its own time, and a sender goes by that of its own link.
-        if eased != 0 && !self.key.mirror {
-            self.host.wake_senders(eased, Some(self.key.tos));
+    fn tell_waiters(&self, inner: &PeerInner) {
+        if inner.waiters != 0 {
+            self.changed.notify_all();
         }
     }
 
-    #[cold]
-    fn discard(&self, why: Discard, label: Label) {
-        let source = self.key.remote.name(label.source_port);
-        why.note(
-            source,
-            self.host.address.name(label.dest_port),
-            label.len as usize,
-        );
-    }
-
-    #[cold]
-    fn discard_too_long(&self, label: Label) {
-        self.discard(Discard::TooLong, label);
-        let (len, remote) = (label.len, self.key.remote);
-        kapi::warn_limited(format_args!(
-            "discarding a message of {len} bytes from {remote}: it is too long"
-        ));
-    }
-
-    /// Port 0 is the other side's RDS itself, which asks whether we are alive.
-    fn answer_ping(&self, state: &mut State, port: u16) -> Result {
-        let label = Label {
-            source_port: port,
-            dest_port: 0,
-            len: 0,
-        };
-        if tunables::PING_ENABLE.get() == 0 && port != 0 {
-            self.discard(Discard::NoSocket, label);
-            return Ok(());
+    /// Drops the link or the attempt, and connects again at once. Returns false if it is forgotten.
+    pub(crate) fn reset(self: &Arc<Self>) -> bool {
+        let mut inner = self.inner.lock();
+        if !inner.state.is_down() {
+            self.lose_link(&mut inner, Reason::Reset.into());
         }
-        Counter::Ping.count();
-        if !state.queue.has_room_for_pong() || state.is_congested(port) {
-            self.discard(Discard::PingUnanswered, label);
-            return Ok(());
-        }
-        let pong = Draft {
-            dest_port: port,
-            // This keeps the answer to a heartbeat out of a pack, where a record needs a port.
-            extras: (port == 0)
-                .then(|| -> Result<_> { Ok(KBox::new(Extras::default(), mem::atomic()?)?) })
-                .transpose()?,
-            ..Draft::default()
-        };
-        state.enqueue(Blank::new(mem::atomic()?)?.fill(pong));
-        Counter::Pong.count();
-        Ok(())
+        let is_kept = !inner.is_forgotten;
+        drop(inner);
+        self.path_changed();
+        is_kept
     }
-}
 
-impl State {
-    fn is_linked_by(&self, agent: &Agent<Peer>) -> bool {
-        self.link.as_ref().is_some_and(|link| link.is(agent))
+    /// Takes note of `outage`, if the last link of the peer was on that port or device.
+    pub(super) fn note_outage(self: &Arc<Self>, outage: Outage) {
+        let inner = &mut *self.inner.lock();
+        let is_ours = |(key, port)| key == outage.device && outage.port.is_none_or(|it| it == port);
+        if !inner.port.is_some_and(is_ours) {
+            return;
+        }
+        inner.state.path.history.outage = Some(outage.reason);
+        // On a removal the CM's event closes the link, as only its handler may give up the id.
+        if outage.reason != Reason::DeviceRemoved && inner.connection().is_some() {
+            self.lose_link(inner, outage.reason.into());
+        }
+    }
+
+    /// Drops the link if it may still use pages that a closing socket has recalled.
+    pub(crate) fn reset_if_lending(self: &Arc<Self>) {
+        let inner = &mut *self.inner.lock();
+        if inner.state.session.queue.is_lending() && inner.state.link().is_some() {
+            self.lose_link(inner, Reason::Recalled.into());
+        }
+    }
+
+    /// Has the link release the memory of freed regions, once it cannot be reading that. May sleep.
+    pub(crate) fn flush_reads(self: &Arc<Self>) {
+        let mut inner = self.inner.lock();
+        if let Some(Transmitter { connection, .. }) = inner.transmitter() {
+            if let Err(error) = connection.stage_flush().and_then(|()| connection.post()) {
+                self.lose_link(&mut inner, error.into());
+            }
+            return;
+        }
+        let query = inner.connection().and_then(|connection| connection.query());
+        drop(inner);
+        if let Some(answer) = query.and_then(|query| query.ask()) {
+            if let Some(connection) = self.inner.lock().connection() {
+                connection.release(answer);
+            }
+        }
     }
 }

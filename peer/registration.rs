@@ -4,14 +4,11 @@
 //!
 //! The link is the one from the region's address to itself, which no other host can stall.
 
-use super::{Host, Peer, State};
+use super::{local_addr::LocalAddr, AddrContext, Peer, PeerInner};
 use crate::{
-    cause::Reason,
-    cm::Link,
-    device::ContextRef,
-    kapi::{lock::BhBackend, pages::UserPages, rdma::Mr},
-    proto::dial::Millis,
-    region::Registered,
+    device::{regions::Registered, ContextRef},
+    kapi::{lock::BhBackend, pages::UserPages, rdma::Mr, work::Task},
+    proto::{cause::Reason, time::Millis},
 };
 use kernel::{
     prelude::*,
@@ -25,33 +22,35 @@ const LIMIT: Millis = 30_000;
 /// How long to wait for the link before looking whether the device is still there.
 const PATIENCE: Millis = 500;
 
-impl Host {
+impl LocalAddr {
     /// Registers `pages` on the device of this address. Sleeps.
     ///
     /// # Errors
     ///
-    /// `ENODEV` if it has no device, or one that does not work; `ERESTARTSYS` on a signal.
+    /// `ENODEV` if the address has no device, or one that does not work; `ERESTARTSYS` on a signal.
     pub(crate) fn register(self: &Arc<Self>, pages: &Arc<UserPages>) -> Result<Registered> {
-        let (deadline, mut patience) = (self.now() + LIMIT, 0);
-        while self.now() < deadline {
-            let peer = self.peer_for_sending(self.address, 0)?;
-            let Some(waiter) = Waiter::new(&peer) else {
+        let AddrContext { net, device, .. } = &self.context;
+        let now = || net.globals.now().millis();
+        let (deadline, mut patience) = (now() + LIMIT, 0);
+        while now() < deadline {
+            let peer = self.peer_for_sending(self.address(), 0)?;
+            let Some(waiter) = LinkWaiter::new(&peer) else {
                 continue;
             };
-            if let Some((context, epoch)) = waiter.link(self.now() + patience)? {
-                if !self.device.is(context.pd().device()) {
-                    waiter.drop_link(epoch);
+            if let Some((context, serial)) = waiter.link(now() + patience)? {
+                if !device.is(context.pd().device()) {
+                    waiter.drop_link(serial);
                     continue;
                 }
                 let mr = Mr::new(context.pd(), pages.clone())?;
-                if waiter.register(&mr, epoch, deadline)? {
+                if waiter.register(&mr, serial, deadline)? {
                     return Ok(Registered {
                         mr,
-                        address: self.device.clone(),
+                        address: device.clone(),
                         _context: context,
                     });
                 }
-            } else if !self.directory.has_device(self.address)? {
+            } else if !net.has_device(self.address())? {
                 break;
             }
             patience = PATIENCE;
@@ -60,84 +59,87 @@ impl Host {
     }
 }
 
-/// Makes a peer want a link, and tell of what happens to it.
-struct Waiter<'a>(&'a Arc<Peer>);
+impl PeerInner {
+    /// The number of the link among all that have come up, if it is up.
+    fn link_serial(&self) -> Option<u64> {
+        self.state.link().map(|_| self.state.path.history.links)
+    }
+}
 
-impl<'a> Waiter<'a> {
+/// Makes a peer want a link, and tell of what happens to that.
+struct LinkWaiter<'a>(&'a Arc<Peer>);
+
+impl<'a> LinkWaiter<'a> {
     /// Returns `None` if the peer has been forgotten.
     fn new(peer: &'a Arc<Peer>) -> Option<Self> {
-        let mut state = peer.state.lock();
-        if state.forgotten {
+        let mut inner = peer.inner.lock();
+        if inner.is_forgotten {
             return None;
         }
-        state.waiters += 1;
-        if state.link.is_none() {
+        inner.waiters += 1;
+        if inner.state.is_down() {
             peer.schedule();
         }
         Some(Self(peer))
     }
 
-    /// Waits until the link is up. Returns its context and its epoch, unless the time ran out.
+    /// Waits until the link is up. Returns its context and its number, unless the time runs out.
     fn link(&self, deadline: Millis) -> Result<Option<(ContextRef, u64)>> {
-        let mut state = self.0.state.lock();
+        let mut inner = self.0.inner.lock();
         loop {
-            let (is_up, epoch) = (state.session.is_up(), state.epoch);
-            if let (true, Some((connection, _))) =
-                (is_up, state.link.as_mut().and_then(Link::wired))
-            {
-                return Ok(Some((connection.home().clone(), epoch)));
+            if let Some((serial, connection)) = inner.link_serial().zip(inner.connection()) {
+                return Ok(Some((connection.context().clone(), serial)));
             }
-            if !self.wait(&mut state, deadline)? {
+            if !self.wait(&mut inner, deadline)? {
                 return Ok(None);
             }
         }
     }
 
-    /// Drops the link of `epoch`, which has yet to notice that its address has left its device.
-    fn drop_link(&self, epoch: u64) {
-        let mut state = self.0.state.lock();
-        if state.epoch == epoch {
-            self.0.lose(&mut state, Reason::AddressMoved.into());
+    /// Drops link number `serial`, which has yet to notice that its address has left its device.
+    fn drop_link(&self, serial: u64) {
+        let mut inner = self.0.inner.lock();
+        if inner.link_serial() == Some(serial) {
+            self.0.lose_link(&mut inner, Reason::AddressMoved.into());
         }
     }
 
-    /// Returns whether `mr` was registered before the link of `epoch` went, or the time ran out.
-    fn register(&self, mr: &Mr, epoch: u64, deadline: Millis) -> Result<bool> {
-        let mut state = self.0.state.lock();
+    /// Returns whether `mr` was registered before link number `serial` went, or the time ran out.
+    fn register(&self, mr: &Mr, serial: u64, deadline: Millis) -> Result<bool> {
+        let mut inner = self.0.inner.lock();
         let mut is_staged = false;
-        while !mr.is_registered() && state.epoch == epoch {
-            let wired = state.link.as_mut().and_then(Link::wired);
-            if let Some((connection, _)) = wired.filter(|_| !is_staged) {
-                if connection.room() != 0 {
+        while !mr.is_registered() && inner.link_serial() == Some(serial) {
+            if let Some(connection) = inner.connection().filter(|_| !is_staged) {
+                if connection.free_slots() != 0 {
                     connection.stage_registration(mr)?;
                     is_staged = true;
-                    self.0.pump(&mut state);
+                    self.0.xmit(&mut inner);
                     continue;
                 }
             }
-            if !self.wait(&mut state, deadline)? {
+            if !self.wait(&mut inner, deadline)? {
                 break;
             }
         }
         Ok(mr.is_registered())
     }
 
-    /// Sleeps until something happens. Returns false if `deadline` has passed.
-    fn wait(&self, state: &mut Guard<'_, State, BhBackend>, deadline: Millis) -> Result<bool> {
-        let Some(left @ 1..) = deadline.checked_sub(self.0.host.now()) else {
+    /// Sleeps until something happens to the link. Returns false if `deadline` has passed.
+    fn wait(&self, inner: &mut Guard<'_, PeerInner, BhBackend>, deadline: Millis) -> Result<bool> {
+        let Some(left @ 1..) = deadline.checked_sub(self.0.now().millis()) else {
             return Ok(false);
         };
         let jiffies = msecs_to_jiffies(left.try_into()?);
-        match self.0.changed.wait_interruptible_timeout(state, jiffies) {
+        match self.0.changed.wait_interruptible_timeout(inner, jiffies) {
             CondVarTimeoutResult::Signal { .. } => Err(ERESTARTSYS),
             _ => Ok(true),
         }
     }
 }
 
-impl Drop for Waiter<'_> {
+impl Drop for LinkWaiter<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().waiters -= 1;
-        self.0.review(false);
+        self.0.inner.lock().waiters -= 1;
+        self.0.review();
     }
 }

@@ -1,209 +1,139 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a peer takes messages, and when it posts them.
+//! How a peer takes messages from sockets, and gives them up when a socket cancels or closes.
 
-use super::{Peer, State};
+use super::{Peer, PeerInner};
 use crate::{
-    cm::Link,
-    discard::Discard,
-    kapi::mem,
-    message::{Blank, Copies, Draft, Message},
-    operation::Account,
-    proto::{
-        congestion::MAP_LEN,
-        extension::{MAX_SPAN, RECORD_LEN},
-        orphan::Filter,
-        FRAGMENT_LEN,
+    diag::{drop::DropReason, stats::Counter},
+    kapi::{mem, work::Task},
+    proto::{link::ActiveLink, orphan::OrphanFilter, wire::cong_map::MAP_LEN},
+    send::{
+        message::{Message, MessageInit, OrphanCopies, UninitMessage},
+        owner::SockOwner,
+        queue::Orphaned,
     },
-    send::{self, Orphaned},
-    stats::Counter,
 };
 use kernel::{
-    list::{List, ListArc},
+    list::List,
     prelude::*,
     sync::{Arc, ArcBorrow},
 };
 
 impl Peer {
-    /// Queues `draft` and sends what it can. Gives it back if the peer has been forgotten. May sleep.
+    /// Queues a message and sends what is due. May sleep.
     ///
-    /// # Errors
-    ///
-    /// `ENOSPC` if the queue is full.
-    pub(crate) fn send(self: &Arc<Self>, draft: Draft) -> Result<Option<Draft>> {
-        let mut state = self.state.lock();
-        let blank = if let Some(spare) = state.queue.spare.take() {
+    /// Gives `init` back if the peer has been forgotten, and fails with `ENOSPC` if its queue is full.
+    pub(crate) fn send(self: &Arc<Self>, init: MessageInit) -> Result<Option<MessageInit>> {
+        let mut inner = self.inner.lock();
+        let memory = if let Some(spare) = inner.state.session.queue.spare.take() {
             spare
         } else {
-            drop(state);
-            // A peer that was made for this message would otherwise stay.
-            let blank = mem::charged().and_then(Blank::new);
-            let blank = blank.inspect_err(|_| self.review(false))?;
-            state = self.state.lock();
-            blank
+            drop(inner);
+            // Without the review, a peer that was made for this message would never be forgotten.
+            let memory = mem::charged().and_then(UninitMessage::new);
+            let memory = memory.inspect_err(|_| self.review())?;
+            inner = self.inner.lock();
+            memory
         };
-        if state.forgotten {
-            return Ok(Some(draft));
+        if inner.is_forgotten {
+            return Ok(Some(init));
         }
-        if state.queue.is_full() {
+        if inner.state.session.queue.is_full() {
             return Err(ENOSPC);
         }
-        let was_idle = !state.queue.has_sockets_waiting();
-        let message = blank.fill(draft);
-        let plain_len = message.extras.is_none().then(|| message.len());
-        state.enqueue(message);
-        if state.link.is_none() && was_idle {
+        if inner.state.is_down() && !inner.state.session.has_messages() {
             self.schedule();
         }
-        let result = match plain_len {
-            Some(len) => state.transmit_plain(len),
-            None => state.transmit(),
-        };
-        if let Err(error) = result {
-            self.lose(&mut state, error.into());
+        let message = memory.fill(init, inner.state.session.number());
+        let plain_len = message.extras.is_none().then(|| message.len());
+        inner.state.session.queue.push(message);
+        if let Some(mut transmitter) = inner.transmitter() {
+            if let Err(error) = transmitter.message_queued(plain_len, || self.now()) {
+                self.lose_link(&mut inner, error.into());
+            }
         }
         Ok(None)
     }
 
-    /// Discards the messages of `account` for `why`: those for `port`, if that is given.
+    /// Sends what is due.
+    pub(super) fn xmit(self: &Arc<Self>, inner: &mut PeerInner) {
+        if let Some(Err(error)) = inner.transmitter().map(|mut it| it.transmit(|| self.now())) {
+            self.lose_link(inner, error.into());
+        }
+    }
+
+    /// Has what is queued acknowledged as soon as it is sent, for a process that waits for that.
+    pub(crate) fn ask_for_ack(self: &Arc<Self>) {
+        let inner = &mut *self.inner.lock();
+        inner.state.session.ask_for_ack();
+        self.xmit(inner);
+    }
+
+    /// Sends our new congestion map.
+    pub(super) fn announce(self: &Arc<Self>, map: &Arc<Message>) {
+        let inner = &mut *self.inner.lock();
+        Counter::MapQueued.count();
+        inner.state.session.queue.map = map.clone();
+        (inner.state.active_link().iter_mut()).for_each(ActiveLink::map_changed);
+        self.xmit(inner);
+    }
+
+    /// Asks the remote host again for the messages that we have refused, if there are any.
+    pub(super) fn request_resend(self: &Arc<Self>) {
+        let inner = &mut *self.inner.lock();
+        match inner
+            .state
+            .active_link()
+            .map(|mut link| link.request_resend())
+        {
+            Some(Err(reason)) => drop(self.lose_link(inner, reason.into())),
+            _ => self.xmit(inner),
+        }
+    }
+
+    /// Discards the messages of `owner`, or those that it has for `port`. Returns how many that was.
     pub(super) fn cancel(
         self: &Arc<Self>,
-        account: &Arc<dyn Account>,
+        owner: &Arc<dyn SockOwner>,
         port: Option<u16>,
-        why: Discard,
+        why: DropReason,
     ) -> usize {
-        // They are freed with no spinlock held.
+        // The messages are freed with no spinlock held.
         let mut removed = List::new();
-        let count = self
-            .state
-            .lock()
-            .queue
-            .cancel(account, port, why, &mut removed);
+        let count = (self.inner.lock().state.session.queue).cancel(owner, port, why, &mut removed);
         if count != 0 {
-            self.review(false);
+            self.review();
         }
         count
     }
 
-    /// Whether it has messages of `account`, and a link that is up or has not failed yet.
-    pub(crate) fn expects_ack_for(&self, account: &Arc<dyn Account>) -> bool {
-        let state = self.state.lock();
-        let has_some = |started| {
-            state
-                .queue
-                .messages(started)
-                .iter()
-                .any(|it| it.is_from(account))
-        };
-        state.history.failed_attempts == 0 && (has_some(true) || has_some(false))
+    /// Whether the peer has messages of `owner`, and a link that is up or has not failed yet.
+    pub(crate) fn expects_ack_for(&self, owner: &Arc<dyn SockOwner>) -> bool {
+        let state = &self.inner.lock().state;
+        let mut messages = state.session.queue.messages_of(owner);
+        state.path.history.failed_attempts == 0 && messages.next().is_some()
     }
 
-    /// Calls `f` on the messages of `account`, oldest first, under a spinlock.
+    /// Calls `f` on the messages of `owner`, oldest first, under a spinlock.
     pub(crate) fn for_each_of(
         &self,
-        account: &Arc<dyn Account>,
-        mut f: impl FnMut(ArcBorrow<'_, Message>),
+        owner: &Arc<dyn SockOwner>,
+        f: impl FnMut(ArcBorrow<'_, Message>),
     ) {
-        let queue = &self.state.lock().queue;
-        for started in [true, false] {
-            let messages = queue.messages(started).iter();
-            messages.filter(|it| it.is_from(account)).for_each(&mut f);
-        }
+        let state = &self.inner.lock().state;
+        state.session.queue.messages_of(owner).for_each(f);
     }
 
     /// Keeps those messages of a closing socket that can outlive its process, or their `copies`.
     pub(crate) fn orphan(
         &self,
-        account: &Arc<dyn Account>,
+        owner: &Arc<dyn SockOwner>,
         scratch: &mut [u8; MAP_LEN],
-        copies: &mut Copies,
+        copies: &mut OrphanCopies,
     ) -> Orphaned {
-        // They are freed with no spinlock held.
+        // The messages are freed with no spinlock held.
         let mut removed = List::new();
-        let mut state = self.state.lock();
-        (state.queue).orphan(account, Filter::new(scratch), copies, &mut removed)
-    }
-
-    /// Has what is queued acknowledged as soon as it is sent, for a process that waits for that.
-    pub(crate) fn ask_for_ack(self: &Arc<Self>) {
-        let mut state = self.state.lock();
-        if !state.queue.is_empty() {
-            state.session.ask_for_ack();
-            self.pump(&mut state);
-        }
-    }
-
-    /// Sends our new congestion map.
-    pub(super) fn announce(self: &Arc<Self>, map: &Arc<Message>) {
-        let mut state = self.state.lock();
-        Counter::MapQueued.count();
-        state.queue.map = map.clone();
-        state.session.map_changed();
-        self.pump(&mut state);
-    }
-
-    /// Sends what is due.
-    pub(super) fn pump(self: &Arc<Self>, state: &mut State) {
-        if let Err(error) = state.transmit() {
-            self.lose(state, error.into());
-        }
-    }
-}
-
-impl State {
-    /// Whether messages and acks are to wait for a beat. Never on iWARP, where a beat is a frame.
-    fn is_stalled(&mut self) -> bool {
-        self.watch.is_overdue()
-            && (self.link.as_mut().and_then(Link::wired))
-                .is_some_and(|(connection, _)| connection.is_beating())
-    }
-
-    /// Posts what is due, in one chain. While stalled, that is only receives and what is already staged.
-    pub(super) fn transmit(&mut self) -> Result {
-        if !self.is_stalled() {
-            return self.flush();
-        }
-        let wired = self.link.as_mut().and_then(Link::wired);
-        wired.map_or(Ok(()), |(connection, _)| connection.post())
-    }
-
-    /// Posts what is due, whatever is under way.
-    pub(super) fn flush(&mut self) -> Result {
-        let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) else {
-            return Ok(());
-        };
-        self.held = 0;
-        if send::is_due(&self.session, &self.queue) {
-            send::stage(connection, &mut self.session, &mut self.queue)?;
-        }
-        connection.post()
-    }
-
-    /// [`Self::transmit`] after a plain message of `len` bytes. That waits for company only behind a send
-    /// that is under way, whose completion sends it, and only while another like it would fit the frame.
-    ///
-    /// A message that follows an answer is not worth a completion. From the second on, they are.
-    fn transmit_plain(&mut self, len: usize) -> Result {
-        if self.is_stalled() {
-            return Ok(());
-        }
-        let Some((connection, _)) = self.link.as_mut().and_then(Link::wired) else {
-            return Ok(());
-        };
-        self.held += RECORD_LEN + len;
-        if connection.is_busy() && self.held + RECORD_LEN + len <= MAX_SPAN * FRAGMENT_LEN {
-            return Ok(());
-        }
-        self.held = 0;
-        send::stage(connection, &mut self.session, &mut self.queue)?;
-        if core::mem::replace(&mut self.is_streaming, true) {
-            connection.signal();
-        }
-        connection.post()
-    }
-
-    pub(super) fn enqueue(&mut self, message: ListArc<Message>) {
-        message.stamp(self.session.number());
-        self.queue.push(message);
+        let mut inner = self.inner.lock();
+        (inner.state.session.queue).orphan(owner, OrphanFilter::new(scratch), copies, &mut removed)
     }
 }

@@ -3,25 +3,21 @@
 //! The users whose RDMA operations have been refused lately.
 
 use crate::{
+    diag::stats::Counter,
     kapi::{
-        self,
         lock::{new_bh_lock, BhLock},
-        mem,
+        log, mem,
     },
     proto::{
-        dial::Millis,
-        throttle::{Admission, Throttle},
+        throttle::{blame_suspects, Admission, Throttle},
+        time::Millis,
     },
-    stats::Counter,
 };
 use kernel::{
     prelude::*,
     rbtree::RBTree,
     sync::atomic::{AtomicFlag, Relaxed},
 };
-
-/// The most users that one lost link counts against.
-const MAX_SUSPECTS: usize = 16;
 
 /// A [`Throttle`] for each such user. No method sleeps.
 #[pin_data]
@@ -59,24 +55,16 @@ impl Throttles {
         self.has_users.store(true, Relaxed);
         if users.get_mut(&user).is_some_and(|it| it.refused(now)) {
             Counter::UserSlowed.count();
-            kapi::warn_limited(format_args!(
+            log::warn_limited(format_args!(
                 "slowing user {user} to one try a second: its RDMA operations keep being refused"
             ));
         }
     }
 
-    /// Counts a refusal once against each of `users`, one of whom it belongs to. If some of them are
-    /// slowed already, the others are spared.
+    /// Counts a refusal against `users`, one of whom has had an operation refused.
     pub(super) fn suspect<I: Iterator<Item = u32>>(&self, users: impl Fn() -> I, now: Millis) {
-        let spares = users().any(|user| self.is_slowed(user, now));
-        let mut counted = [None; MAX_SUSPECTS];
-        for user in users().filter(|&user| !spares || self.is_slowed(user, now)) {
-            let mut slots = counted.iter_mut();
-            if let Some(slot @ None) = slots.find(|slot| slot.is_none_or(|it| it == user)) {
-                *slot = Some(user);
-                self.refused(user, now);
-            }
-        }
+        let is_slowed = |user| self.is_slowed(user, now);
+        blame_suspects(users, is_slowed, |user| self.refused(user, now));
     }
 
     /// Calls `f` on the throttle of `user`, if there is one.

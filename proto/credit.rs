@@ -5,7 +5,7 @@
 //! InfiniBand and RoCE make such a sender wait; iWARP closes the connection.
 
 /// Both directions' credits on one link.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Credits {
     /// How many receives we offered at first; 0 if we offered none.
     window: u32,
@@ -19,10 +19,13 @@ pub(super) struct Credits {
 
 impl Credits {
     /// Starts counting. The C modules may use our offer without making one, so we always honour it.
-    pub(super) fn start(&mut self, ours: u32, theirs: u32) {
-        self.window = ours;
-        self.is_limited = ours != 0 && theirs != 0;
-        self.left = self.left.saturating_add(theirs);
+    pub(super) fn new(ours: u32, theirs: u32) -> Self {
+        Self {
+            window: ours,
+            is_limited: ours != 0 && theirs != 0,
+            left: theirs,
+            ungranted: 0,
+        }
     }
 
     /// Counts a frame that arrived with `grant`. Its receive is posted again before we next send.
@@ -31,14 +34,15 @@ impl Credits {
         self.ungranted = self.ungranted.saturating_add(1);
     }
 
-    /// Whether a frame may go.
+    /// Whether a frame may be sent.
     ///
     /// The last credit is kept for a frame that grants some, or both sides could end with none.
     pub(super) fn may_send(&self) -> bool {
         !self.is_limited || self.left > 1 || (self.left == 1 && self.ungranted > 0)
     }
 
-    /// Whether a grant is worth a frame of its own. One never is, or grants would answer grants.
+    /// Whether a grant is worth a frame of its own. A single credit never is, as grants would
+    /// then answer grants.
     pub(super) fn grant_is_due(&self) -> bool {
         self.window != 0 && self.ungranted >= (self.window / 2).max(2)
     }

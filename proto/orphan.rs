@@ -3,12 +3,12 @@
 //! Orphans: the messages of a closed socket, which are still delivered, as in TCP.
 
 use super::{
-    congestion::{self, MAP_LEN},
-    dial::Millis,
+    time::Millis,
+    wire::cong_map::{self, MAP_LEN},
 };
 
 /// How long the messages of a closed socket are tried, by default.
-pub(crate) const DEFAULT_TIMEOUT: Millis = 60_000;
+pub(crate) const DEFAULT_ORPHAN_TIMEOUT: Millis = 60_000;
 
 /// The most closed sockets that have orphans, on the whole host.
 const MAX_SOCKETS: usize = 16384;
@@ -18,12 +18,12 @@ const USER_SHARE: usize = 4;
 
 /// What the orphans of some closed sockets hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Usage {
+pub(crate) struct OrphanUsage {
     sockets: usize,
     bytes: usize,
 }
 
-impl Usage {
+impl OrphanUsage {
     /// Counts one more socket, whose orphans hold `bytes`, for its `user` and for the `host`.
     ///
     /// Returns false, and counts nothing, if either would have more than its share of `max_bytes`.
@@ -51,14 +51,14 @@ impl Usage {
 ///
 /// An RDMA operation, or the offer of a region, needs the memory of the process, and cannot outlive
 /// the socket. Nor can a later message to the same port, which may say that the operation is done.
-pub(crate) struct Filter<'a> {
+pub(crate) struct OrphanFilter<'a> {
     /// The ports to which a message has been discarded, laid out as a congestion map.
     cut_off: &'a mut [u8; MAP_LEN],
-    /// Whether there is any. Until then, `cut_off` is not initialised.
+    /// Whether any message was discarded. Until then, `cut_off` is not initialised.
     has_cut: bool,
 }
 
-impl<'a> Filter<'a> {
+impl<'a> OrphanFilter<'a> {
     pub(crate) fn new(scratch: &'a mut [u8; MAP_LEN]) -> Self {
         Self {
             cut_off: scratch,
@@ -75,7 +75,7 @@ impl<'a> Filter<'a> {
             self.cut_off.fill(0);
             self.has_cut = true;
         }
-        let (index, bit) = congestion::locate(port);
+        let (index, bit) = cong_map::locate(port);
         self.cut_off.get_mut(index).is_some_and(|byte| {
             *byte |= bit * u8::from(needs_process);
             *byte & bit == 0

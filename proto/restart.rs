@@ -6,21 +6,13 @@
 //! number in a [`Tombstone`] when it forgets the peer. If it loses the number all the same, it names
 //! another [`Incarnation`] on the next link, and the sender discards what it had wholly sent before.
 
+use super::wire::control::Incarnation;
 use core::ops::DerefMut;
 
 /// Whether a message to `dest_port` is sent again even to a new incarnation. A ping is, as no
 /// program receives it.
 pub(crate) fn may_repeat(dest_port: u16) -> bool {
     dest_port == 0
-}
-
-/// Names what a host remembers of a session. While it is the same, the host knows each duplicate.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Incarnation {
-    /// A random number, which changes with a reboot, a reload, or a namespace that is opened anew.
-    pub(crate) id: u64,
-    /// How many tombstones the host had discarded when the session began.
-    pub(crate) generation: u64,
 }
 
 /// What is left of a session whose peer is forgotten, and what the next session starts from.
@@ -32,7 +24,7 @@ pub(crate) struct Tombstone {
 }
 
 /// One entry of [`Tombstones`].
-pub(crate) type Slot<K> = Option<(K, Tombstone)>;
+pub(crate) type TombstoneSlot<K> = Option<(K, Tombstone)>;
 
 /// The tombstones of the peers that were forgotten last, in a ring of slots that the caller provides.
 pub(crate) struct Tombstones<S> {
@@ -42,8 +34,8 @@ pub(crate) struct Tombstones<S> {
     current: Incarnation,
 }
 
-impl<K: PartialEq, S: DerefMut<Target = [Slot<K>]>> Tombstones<S> {
-    /// `slots` are all empty, and `id` is random.
+impl<K: PartialEq, S: DerefMut<Target = [TombstoneSlot<K>]>> Tombstones<S> {
+    /// Makes a ring of `slots`, which are all empty. `id` is a random number.
     pub(crate) fn new(slots: S, id: u64) -> Self {
         Self {
             slots,

@@ -4,7 +4,7 @@
 //!
 //! Each refusal may be a guess at another's cookie, and each breaks a link that others share.
 
-use super::dial::Millis;
+use super::time::Millis;
 
 /// The time between the tries of a user who is slowed.
 const INTERVAL: Millis = 1000;
@@ -17,6 +17,28 @@ const BURST: Millis = 8;
 
 /// The longest that a user stays slowed after the last refusal.
 const MAX_SLOWED: Millis = 30_000;
+
+/// The most users that one lost link counts against.
+const MAX_SUSPECTS: usize = 16;
+
+/// Calls `blame` once for each of `users`, one of whom has had an operation refused.
+///
+/// If some of the users are slowed already, the others are spared.
+pub(crate) fn blame_suspects<I: Iterator<Item = u32>>(
+    users: impl Fn() -> I,
+    is_slowed: impl Fn(u32) -> bool,
+    mut blame: impl FnMut(u32),
+) {
+    let spares = users().any(&is_slowed);
+    let mut blamed = [None; MAX_SUSPECTS];
+    for user in users().filter(|&user| !spares || is_slowed(user)) {
+        let mut slots = blamed.iter_mut();
+        if let Some(slot @ None) = slots.find(|slot| slot.is_none_or(|it| it == user)) {
+            *slot = Some(user);
+            blame(user);
+        }
+    }
+}
 
 /// Whether an operation may be queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

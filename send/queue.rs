@@ -2,31 +2,32 @@
 
 //! A peer's queue of unacknowledged messages, and the ways in which a message leaves it.
 
-use super::Prelude;
+use super::{
+    message::{Message, OrphanCopies, UninitMessage},
+    owner::SockOwner,
+};
 use crate::{
-    address::Address,
-    discard::Discard,
+    diag::{drop::DropReason, snapshot::QueueLoad, stats::Counter, sysctl},
     kapi::{
-        self,
-        rdma::{DeviceState, Operation as _},
+        log,
+        rdma::{DeviceState, TransferOwner},
+        uapi,
     },
-    message::{Blank, Copies, Message},
-    operation::{Account, Charge, Status},
     proto::{
-        orphan::Filter,
-        outbound::{AckPace, Envelope, Store},
-        restart,
+        orphan::OrphanFilter,
+        peer::Suspects,
+        queue::{Abandonment, AckPace, Envelope, MessageQueue},
+        send_buffer::SendCharge,
     },
-    stats::Counter,
-    tunables,
+    types::{
+        address::{Address, Ends},
+        payload::Payload,
+    },
 };
 use kernel::{
     list::{List, ListArc},
     sync::{Arc, ArcBorrow},
 };
-
-/// The most pongs that wait for one peer. Pings beyond go unanswered.
-const MAX_PONGS: usize = 1024;
 
 /// The most messages that wait for one peer, which bounds each walk under its lock.
 const MAX_MESSAGES: usize = 1 << 20;
@@ -35,14 +36,7 @@ const MAX_MESSAGES: usize = 1 << 20;
 const WAITING: usize = 0;
 const STARTED: usize = 1;
 
-/// Some of a peer's messages.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Load {
-    pub(crate) messages: usize,
-    pub(crate) bytes: usize,
-}
-
-impl Load {
+impl QueueLoad {
     fn add(&mut self, message: &Message) {
         self.messages += 1;
         self.bytes += message.len();
@@ -66,82 +60,57 @@ pub(crate) struct Orphaned {
 enum Fate {
     Keep,
     Replace(ListArc<Message>),
-    Discard(Discard),
+    Drop(DropReason),
+}
+
+/// What the current link may still be doing for messages that have left the queue.
+#[derive(Default)]
+struct LinkLoans {
+    /// The device of the link, while the link is up.
+    device: Option<Arc<DeviceState>>,
+    /// The last message that left the queue while an operation of it was in doubt, and its user.
+    withdrawn: Option<(u64, u32)>,
+    /// The last message that left the queue while the link could still use pages of its process.
+    last_recalled: Option<u64>,
 }
 
 /// The messages to one peer that it has not acknowledged, oldest first.
 pub(crate) struct SendQueue {
-    local: Address,
-    remote: Address,
+    ends: Ends,
     started: List<Message>,
     waiting: List<Message>,
-    pub(super) prelude: Option<Prelude>,
     /// Those that are waiting, and those that are started.
-    loads: [Load; 2],
+    loads: [QueueLoad; 2],
     /// How many of all are pongs, which no socket accounts for.
     pongs: usize,
-    /// The last message with an operation that was started on this link, until it is acknowledged.
-    last_operation: Option<u64>,
-    /// The last such message that left the queue while its operation was in doubt, and its user.
-    withdrawn: Option<(u64, u32)>,
-    /// The last message that has left the queue while the link may still use pages of its process.
-    last_recalled: Option<u64>,
+    link: LinkLoans,
     /// Left by an acknowledged message, to spare the next an allocation.
-    pub(crate) spare: Option<Blank>,
+    pub(crate) spare: Option<UninitMessage>,
     /// Our congestion map.
     pub(crate) map: Arc<Message>,
-    /// The device of the current link.
-    pub(crate) device: Option<Arc<DeviceState>>,
 }
 
 impl SendQueue {
-    pub(crate) fn new(local: Address, remote: Address, map: Arc<Message>) -> Self {
+    pub(crate) fn new(ends: Ends, map: Arc<Message>) -> Self {
         Self {
-            local,
-            remote,
+            ends,
             started: List::new(),
             waiting: List::new(),
-            prelude: None,
             loads: Default::default(),
             pongs: 0,
-            last_operation: None,
-            withdrawn: None,
-            last_recalled: None,
+            link: LinkLoans::default(),
             spare: None,
             map,
-            device: None,
         }
     }
 
     /// Of the messages that are waiting, and of those that are started.
-    pub(crate) fn loads(&self) -> [Load; 2] {
+    pub(crate) fn loads(&self) -> [QueueLoad; 2] {
         self.loads
-    }
-
-    fn len(&self) -> usize {
-        self.loads[WAITING].messages + self.loads[STARTED].messages
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// Whether a message is waiting for its operations to be staged.
-    pub(crate) fn is_operating(&self) -> bool {
-        self.prelude.is_some()
     }
 
     pub(crate) fn is_full(&self) -> bool {
         self.len() >= MAX_MESSAGES
-    }
-
-    /// Whether it holds more than pongs, which are not worth a link.
-    pub(crate) fn has_sockets_waiting(&self) -> bool {
-        self.len() > self.pongs
-    }
-
-    pub(crate) fn has_room_for_pong(&self) -> bool {
-        self.pongs < MAX_PONGS
     }
 
     /// Those that have been started on the current link, or the others.
@@ -152,22 +121,26 @@ impl SendQueue {
         }
     }
 
-    pub(crate) fn push(&mut self, message: ListArc<Message>) {
-        Counter::Queued.count();
-        self.loads[WAITING].add(&message);
-        self.pongs += usize::from(message.account.is_none());
-        self.waiting.push_back(message);
+    /// The messages of `owner`, oldest first.
+    pub(crate) fn messages_of<'a>(
+        &'a self,
+        owner: &'a Arc<dyn SockOwner>,
+    ) -> impl Iterator<Item = ArcBorrow<'a, Message>> {
+        Iterator::chain(self.started.iter(), &self.waiting).filter(|it| it.is_from(owner))
     }
 
-    /// Whether a message has yet to be started.
     #[inline]
-    pub(crate) fn has_waiting(&self) -> bool {
-        self.loads[WAITING].messages != 0
+    pub(crate) fn push(&mut self, message: ListArc<Message>) {
+        message.arm();
+        Counter::Queued.count();
+        self.loads[WAITING].add(&message);
+        self.pongs += usize::from(message.owner.is_none());
+        self.waiting.push_back(message);
     }
 
     /// Whether the link may still use the pages of a message that has left the queue.
     pub(crate) fn is_lending(&self) -> bool {
-        self.last_recalled.is_some()
+        self.link.last_recalled.is_some()
     }
 
     /// Applies `fate` to each message numbered up to `last`, oldest first, and moves those that
@@ -192,19 +165,19 @@ impl SendQueue {
                         cursor.insert_prev(copy);
                         message
                     }
-                    Fate::Discard(why) => {
+                    Fate::Drop(why) => {
                         self.loads[index].remove(&next);
-                        self.pongs -= usize::from(next.account.is_none());
-                        discard(&next, why, self.local, self.remote);
+                        self.pongs -= usize::from(next.owner.is_none());
+                        discard(&next, why, self.ends);
                         count += 1;
                         next.remove()
                     }
                 };
                 if message.lends_pages() {
-                    self.last_recalled = self.last_recalled.max(Some(message.sequence()));
+                    self.link.last_recalled = self.link.last_recalled.max(Some(message.sequence()));
                 }
-                if message.operations().any(|it| it.is_in_doubt()) {
-                    self.withdrawn = message.user().map(|user| (message.sequence(), user));
+                if message.envelope().operations().is_in_doubt() {
+                    self.link.withdrawn = message.user().map(|user| (message.sequence(), user));
                 }
                 removed.push_back(message);
             }
@@ -212,40 +185,40 @@ impl SendQueue {
         count
     }
 
-    /// Discards the messages of `account` for `why`: those for `port`, if that is given.
+    /// Discards the messages of `owner` for `why`: those for `port`, if that is given.
     pub(crate) fn cancel(
         &mut self,
-        account: &Arc<dyn Account>,
+        owner: &Arc<dyn SockOwner>,
         port: Option<u16>,
-        why: Discard,
+        why: DropReason,
         removed: &mut List<Message>,
     ) -> usize {
         self.sift(u64::MAX, removed, |message| {
-            if !message.is_from(account) || port.is_some_and(|port| port != message.dest_port) {
+            if !message.is_from(owner) || port.is_some_and(|port| port != message.dest_port) {
                 return Fate::Keep;
             }
             message.operations().for_each(|it| it.cancel());
-            Fate::Discard(why)
+            Fate::Drop(why)
         })
     }
 
-    /// Keeps those messages of `account` that can outlive its process, or their `copies`.
+    /// Keeps those messages of `owner` that can outlive its process, or their `copies`.
     pub(crate) fn orphan(
         &mut self,
-        account: &Arc<dyn Account>,
-        mut filter: Filter<'_>,
-        copies: &mut Copies,
+        owner: &Arc<dyn SockOwner>,
+        mut filter: OrphanFilter<'_>,
+        copies: &mut OrphanCopies,
         removed: &mut List<Message>,
     ) -> Orphaned {
         let (mut bytes, mut previous) = (0, None::<Arc<Message>>);
         let discarded = self.sift(u64::MAX, removed, |message| {
-            if !message.is_from(account) {
+            if !message.is_from(owner) {
                 return Fate::Keep;
             }
             let copy = copies.take(&message);
             let kept = copy.as_ref().map_or(message, ListArc::as_arc_borrow);
             if !filter.keeps(kept.dest_port, kept.lends_pages() || kept.offers_region()) {
-                return Fate::Discard(Discard::OrphanOperation);
+                return Fate::Drop(DropReason::OrphanOperation);
             }
             bytes += kept.footprint(previous.as_deref());
             previous = Some(kept.into());
@@ -254,88 +227,89 @@ impl SendQueue {
         Orphaned { bytes, discarded }
     }
 
-    /// The users of the first `count` operations that the link has carried without a known result,
-    /// and of the last such that was cancelled.
-    pub(crate) fn users_in_doubt(&self, count: usize) -> impl Iterator<Item = u32> + '_ {
-        let last = self.last_operation.unwrap_or(0);
-        let started = self
-            .started
-            .iter()
-            .take_while(move |it| it.sequence() <= last);
-        let in_doubt = started.filter(|message| message.operations().any(|it| it.is_in_doubt()));
-        let users = in_doubt.take(count).filter_map(|message| message.user());
-        Iterator::chain(self.withdrawn.map(|(_, user)| user).into_iter(), users)
+    /// The users whose operations are `suspects`, or were the last in doubt to be cancelled.
+    pub(crate) fn users_in_doubt(&self, suspects: Suspects) -> impl Iterator<Item = u32> + '_ {
+        let started = self.started.iter();
+        let started = started.take_while(move |it| it.sequence() <= suspects.last);
+        let in_doubt = started.filter(|it| it.envelope().operations().is_in_doubt());
+        let users = in_doubt.take(suspects.count).filter_map(|it| it.user());
+        Iterator::chain(self.link.withdrawn.map(|(_, user)| user).into_iter(), users)
     }
 
-    /// Abandons the messages whose operations may have been carried out on the link that is gone.
+    pub(crate) fn link_came_up(&mut self, device: Option<Arc<DeviceState>>) {
+        self.link.device = device;
+    }
+
     pub(crate) fn link_lost(&mut self) {
-        if let Some(last) = self.last_operation.take() {
-            self.sift(last, &mut List::new(), |message| {
-                match message.operations().any(|it| it.is_in_doubt()) {
-                    true => Fate::Discard(Discard::OperationFailed),
-                    false => Fate::Keep,
-                }
-            });
-        }
-        (self.last_recalled, self.withdrawn) = (None, None);
+        self.link = LinkLoans::default();
     }
 
     /// Fails the operations that users had queued before they were slowed. There is no link.
     pub(crate) fn fail_slowed(&mut self, is_slowed: impl Fn(u32) -> bool) {
         self.sift(u64::MAX, &mut List::new(), |message| {
-            let is_untried =
-                (message.operations().last()).is_some_and(|it| !it.is_try && !it.is_started());
+            let is_untried = (message.operations().last())
+                .is_some_and(|it| !it.is_try && it.progress().must_post());
             if !is_untried || !message.user().is_some_and(&is_slowed) {
                 return Fate::Keep;
             }
             message
                 .operations()
-                .for_each(|it| it.decide(Status::OtherError));
-            Fate::Discard(Discard::OperationFailed)
+                .for_each(|it| it.decide(uapi::RDS_RDMA_OTHER_ERROR));
+            Fate::Drop(DropReason::OperationFailed)
         });
-        self.last_recalled = None;
     }
 
     /// Discards the pongs, which are all that is left when a peer is forgotten.
     pub(crate) fn clear(&mut self) {
-        let all = |_: ArcBorrow<'_, Message>| Fate::Discard(Discard::PingUnanswered);
+        let all = |_: ArcBorrow<'_, Message>| Fate::Drop(DropReason::PingUnanswered);
         self.sift(u64::MAX, &mut List::new(), all);
     }
 
     /// Whether the device can carry out the operations of `message`, which is about to be started.
     fn admit(&mut self, message: &Message) -> bool {
         let mut operations = message.operations();
-        let takes = |kind| self.device.as_ref().is_some_and(|it| it.takes(kind));
-        if !operations.all(|it| it.is_started() || takes(it.transfer().verb.kind())) {
+        let takes = |kind| self.link.device.as_ref().is_some_and(|it| it.takes(kind));
+        if !operations.all(|it| !it.progress().must_post() || takes(it.transfer().verb.kind())) {
             message
                 .operations()
-                .for_each(|it| it.decide(Status::OtherError));
-            discard(message, Discard::OperationFailed, self.local, self.remote);
+                .for_each(|it| it.decide(uapi::RDS_RDMA_OTHER_ERROR));
+            discard(message, DropReason::OperationFailed, self.ends);
             return false;
-        }
-        if message.operations().next().is_some() {
-            self.last_operation = self.last_operation.max(Some(message.sequence()));
         }
         true
     }
 }
 
 /// Counts `message` as dropped, and gives its room back to its socket.
-fn discard(message: &Message, why: Discard, local: Address, remote: Address) {
+fn discard(message: &Message, why: DropReason, Ends { local, remote, .. }: Ends) {
     let source = local.name(message.source_port);
     why.note(source, remote.name(message.dest_port), message.len());
-    refund(message, Charge::default(), remote);
+    uncharge(message, SendCharge::default(), remote);
 }
 
-fn refund(message: &Message, earlier: Charge, remote: Address) {
-    if let Some(account) = &message.account {
-        let metered = message.is_metered.then_some(remote);
-        account.refund(earlier.and(message.len()), metered);
+fn uncharge(message: &Message, earlier: SendCharge, remote: Address) {
+    if let Some(owner) = &message.owner {
+        let quota_dest = message.has_dest_quota.then_some(remote);
+        owner.uncharge(earlier.and(message.len()), quota_dest);
     }
 }
 
-impl Store for SendQueue {
+impl MessageQueue for SendQueue {
     type Payload = Arc<Message>;
+    type Map = Payload;
+
+    fn len(&self) -> usize {
+        self.loads[WAITING].messages + self.loads[STARTED].messages
+    }
+
+    fn pongs(&self) -> usize {
+        self.pongs
+    }
+
+    #[inline]
+    fn has_waiting(&self) -> bool {
+        self.loads[WAITING].messages != 0
+    }
 
     fn start_next(&mut self) -> Option<(Envelope, Arc<Message>)> {
         loop {
@@ -350,20 +324,15 @@ impl Store for SendQueue {
         }
     }
 
-    fn plain_lens(&self) -> impl Iterator<Item = usize> {
-        let plain = self
-            .waiting
-            .iter()
-            .take_while(|message| message.extras.is_none());
-        plain.map(|message| message.len())
+    fn waiting(&self) -> impl Iterator<Item = Envelope> {
+        self.waiting.iter().map(|message| message.envelope())
     }
 
     fn acknowledge(&mut self, sequence: u64) {
-        self.last_operation.take_if(|last| *last <= sequence);
-        self.withdrawn.take_if(|(last, _)| *last <= sequence);
-        self.last_recalled.take_if(|last| *last <= sequence);
+        self.link.withdrawn.take_if(|(last, _)| *last <= sequence);
+        self.link.last_recalled.take_if(|last| *last <= sequence);
         // One refund covers a run of messages from one socket.
-        let mut earlier = Charge::default();
+        let mut earlier = SendCharge::default();
         while self
             .started
             .iter()
@@ -376,16 +345,16 @@ impl Store for SendQueue {
             self.loads[STARTED].remove(&message);
             message.operations().for_each(|it| it.acknowledged());
             match self.started.iter().next() {
-                Some(next) if next.sequence() <= sequence && message.is_refunded_with(&next) => {
+                Some(next) if next.sequence() <= sequence && message.is_uncharged_with(&next) => {
                     earlier = earlier.and(message.len());
                 }
                 _ => {
-                    self.pongs -= usize::from(message.account.is_none());
-                    refund(&message, core::mem::take(&mut earlier), self.remote);
+                    self.pongs -= usize::from(message.owner.is_none());
+                    uncharge(&message, core::mem::take(&mut earlier), self.ends.remote);
                 }
             }
             if self.spare.is_none() {
-                self.spare = Blank::salvage(message);
+                self.spare = UninitMessage::salvage(message);
             }
         }
     }
@@ -396,32 +365,33 @@ impl Store for SendQueue {
         self.loads[WAITING].bytes += started.bytes;
         self.started.push_all_back(&mut self.waiting);
         core::mem::swap(&mut self.started, &mut self.waiting);
-        self.prelude = None;
     }
 
-    fn discard_sent(&mut self, sequence: u64) {
-        let count = self.sift(
-            sequence,
-            &mut List::new(),
-            |message| match restart::may_repeat(message.dest_port) {
-                true => Fate::Keep,
-                false => Fate::Discard(Discard::PeerRestarted),
-            },
-        );
-        if count != 0 {
-            let (local, remote) = (self.local, self.remote);
-            kapi::warn_limited(format_args!(
+    fn abandon(&mut self, last: u64, why: Abandonment, is_chosen: impl Fn(&Envelope) -> bool) {
+        let reason = match why {
+            Abandonment::OperationInDoubt => DropReason::OperationFailed,
+            Abandonment::PeerRestarted => DropReason::PeerRestarted,
+        };
+        let count = self.sift(last, &mut List::new(), |message| {
+            match is_chosen(&message.envelope()) {
+                true => Fate::Drop(reason),
+                false => Fate::Keep,
+            }
+        });
+        if count != 0 && why == Abandonment::PeerRestarted {
+            let Ends { local, remote, .. } = self.ends;
+            log::warn_limited(format_args!(
                 "not repeating {count} unacknowledged messages from {local} to {remote}: \
                  that host has restarted, and may have had them before"
             ));
         }
     }
 
-    fn map(&self) -> Arc<Message> {
+    fn local_map(&self) -> Arc<Message> {
         self.map.clone()
     }
 
     fn ack_pace(&self) -> AckPace {
-        tunables::ack_pace()
+        sysctl::ack_pace()
     }
 }

@@ -2,10 +2,12 @@
 
 //! The errors that each call gives for a bad address.
 
-use crate::kapi::errno::{EDESTADDRREQ, EOPNOTSUPP, EPROTOTYPE};
 use crate::{
-    address::{Address, Name},
-    kapi::net,
+    kapi::{
+        errno::{EDESTADDRREQ, EOPNOTSUPP, EPROTOTYPE},
+        net,
+    },
+    types::address::{Address, Name},
 };
 use kernel::prelude::*;
 

@@ -1,80 +1,80 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sending from a loopback address, which needs no device, peer or queue.
+//! SendCall from a loopback address, which needs no device, peer or queue.
 //!
 //! The message goes straight to its socket. That holds the sender back only at its hard limit, as
 //! one thread may well send more than `SO_RCVBUF` to itself before it reads.
 
 use super::{
-    control::{Control, Offer},
-    sending::Sending,
+    cmsg::{RegionOffer, SendControl},
+    sendmsg::SendCall,
 };
-use crate::kapi::errno::EOPNOTSUPP;
 use crate::{
-    address::Name,
-    discard::Discard,
-    operation::{Kind, Receipt, Reporting},
-    payload::Payload,
-    peer::Delivery,
-    proto::marks::Marks,
-    recv::{Incoming, Tracer},
-    stats::Counter,
-    tunables,
+    diag::{drop::DropReason, stats::Counter, sysctl},
+    kapi::errno::EOPNOTSUPP,
+    proto::{receiver::Delivery, wire::ext_header::ExtHeaders},
+    recv::incoming::{Incoming, LatencyTrace},
+    send::owner::{CompletionToken, Reporting, TokenKind},
+    types::{address::Name, payload::Payload},
 };
 use kernel::prelude::*;
 
-impl Sending<'_, '_> {
-    pub(super) fn loop_back(&mut self, control: Option<&Control>) -> Result {
-        let receipt = match control {
+impl SendCall<'_, '_> {
+    pub(super) fn loop_back(&mut self, control: Option<&SendControl>) -> Result {
+        let completion = match control {
             None => None,
-            Some(Control {
-                offer: Some(Offer::Existing(_)),
+            Some(SendControl {
+                offer: Some(RegionOffer::Existing(_)),
                 ..
             }) => return Err(EINVAL),
-            Some(Control {
+            Some(SendControl {
                 offer: None,
                 zero_copy: Some(cookie),
                 ..
-            }) => Some(
-                self.socket
-                    .make_receipt(Kind::Copied, (*cookie).into(), Reporting::All)?,
-            ),
+            }) => Some(self.socket.make_token(
+                TokenKind::Copied,
+                (*cookie).into(),
+                Reporting::All,
+            )?),
             Some(_) => return Err(EOPNOTSUPP),
         };
-        let (dest, host) = (self.dest, &self.bound.host);
+        let (dest, local) = (self.dest, &self.bound.local);
         let mut message = Incoming {
             payload: Payload::from_user(self.request.payload())?,
             source: self.bound.name(),
             dest_port: dest.port,
             tos: self.tos,
-            sequence: host.number_loop(dest.address),
-            marks: Marks::default(),
-            times: [Tracer::now(); 2],
+            sequence: local.number_loopback(dest.address),
+            ext_headers: ExtHeaders::default(),
+            times: [LatencyTrace::now(); 2],
         };
 
+        Counter::CopiedIn.add(message.payload.len());
         if dest.port == 0 {
             self.answer_ping(message)?;
         } else {
-            self.despite_congestion(|| match host.directory.find(dest.address) {
-                Some(host) => {
-                    Some(host.deliver(&mut message)).filter(|it| *it != Ok(Delivery::Full))
+            let pernet = &self.socket.pernet;
+            self.wait_for_port(|| match pernet.find(dest.address) {
+                Some(local) => {
+                    let delivery = local.context.ports.deliver(&mut message, &mut None);
+                    Some(delivery).filter(|it| *it != Ok(Delivery::Full))
                 }
                 None => {
-                    message.discard(Discard::NoSocket, dest.address);
+                    message.note_dropped(DropReason::NoSocket, dest.address);
                     Some(Ok(Delivery::Closed))
                 }
             })??;
         }
         Counter::Queued.count();
-        receipt.iter().for_each(Receipt::arm);
+        completion.iter().for_each(CompletionToken::arm);
         Ok(())
     }
 
     fn answer_ping(&self, ping: Incoming) -> Result {
-        let (host, address) = (&self.bound.host, self.dest.address);
-        let is_local = address.ip().is_loopback() || host.directory.find(address).is_some();
-        if !is_local || tunables::PING_ENABLE.get() == 0 {
-            ping.discard(Discard::NoSocket, address);
+        let (local, address) = (&self.bound.local, self.dest.address);
+        let is_local = address.ip().is_loopback() || self.socket.pernet.find(address).is_some();
+        if !is_local || sysctl::PING_ENABLE.get() == 0 {
+            ping.note_dropped(DropReason::NoSocket, address);
             return Ok(());
         }
         Counter::Ping.count();
@@ -84,7 +84,7 @@ impl Sending<'_, '_> {
             payload: Payload::Empty,
             ..ping
         };
-        match host.deliver(&mut pong)? {
+        match local.context.ports.deliver(&mut pong, &mut None)? {
             Delivery::Queued => Counter::Pong.count(),
             _ => Counter::PingUnanswered.count(),
         }

@@ -2,17 +2,22 @@
 
 //! Waiting for what holds a send back, when no event marks its end.
 //!
-//! While a socket has met such an obstacle it does not poll writable, and a job looks at intervals
+//! While a socket has met such an obstacle it does not poll writable, and a timer looks at intervals
 //! whether the obstacle has gone.
 
 use super::Socket;
 use crate::kapi::{
     mem,
-    module::Queue,
+    runtime::{UnloadGuard, WorkQueue},
     socket::{Call, Timeout},
-    work::{Job, Task},
+    work::{impl_task, Task},
 };
-use kernel::{prelude::*, sync::Arc};
+use core::mem::replace;
+use kernel::{
+    prelude::*,
+    sync::Arc,
+    workqueue::{new_delayed_work, DelayedWork},
+};
 
 const POLL_MILLIS: u32 = 50;
 
@@ -25,11 +30,17 @@ pub(super) enum Obstacle {
     Slowed,
 }
 
-/// The task that looks whether a socket's obstacle has gone.
-pub(super) struct ObstacleWatch {
+/// Looks at intervals whether the obstacle of a socket has gone.
+#[pin_data]
+struct ObstacleTimer {
     socket: Arc<Socket>,
     obstacle: Obstacle,
+    #[pin]
+    work: DelayedWork<Self>,
+    unload_guard: UnloadGuard,
 }
+
+impl_task!(ObstacleTimer, WorkQueue::Device);
 
 impl Socket {
     /// Waits until it is worth trying again. Without a `timeout` it fails with `EAGAIN`, and `poll`
@@ -40,46 +51,36 @@ impl Socket {
         call: &Call<'_>,
         timeout: Option<&mut Timeout>,
     ) -> Result {
-        let socket = self.clone();
-        let job = Job::new(ObstacleWatch { socket, obstacle }, mem::charged()?)?;
-        let mut state = self.state.lock();
+        let timer = try_pin_init!(ObstacleTimer {
+            socket: self.clone(),
+            obstacle,
+            work <- new_delayed_work!("rds_ib_rs::ObstacleTimer"),
+            unload_guard: UnloadGuard::new()?,
+        });
+        let timer = Arc::try_pin_init(timer, mem::charged()?)?;
         // If another thread's obstacle ends first, this caller merely tries once more.
-        if state.obstacle.is_none() {
-            job.schedule_in(POLL_MILLIS);
-            state.obstacle = Some(job);
+        if !replace(&mut self.state.lock().has_obstacle, true) {
+            timer.schedule_in(POLL_MILLIS);
         }
-        drop(state);
-        let is_gone = || self.state.lock().obstacle.is_none().then_some(());
+        let is_gone = || (!self.state.lock().has_obstacle).then_some(());
         call.wait(timeout.ok_or(EAGAIN)?, is_gone)
     }
 }
 
-impl ObstacleWatch {
-    fn remains(&self) -> bool {
-        let (socket, directory) = (&self.socket, &self.socket.namespace.directory);
-        match self.obstacle {
-            Obstacle::NoDevice => socket
-                .bound
-                .as_ref()
-                .is_some_and(|bound| directory.has_device(bound.host.address) == Ok(false)),
-            Obstacle::Slowed => {
-                let common = &directory.common;
-                common.throttles.must_wait(socket.user, common.now())
-            }
-        }
-    }
-}
-
-impl Task for ObstacleWatch {
-    const QUEUE: Queue = Queue::Dial;
-
-    fn run(job: &Arc<Job<Self>>) {
-        let remains = job.remains();
-        let mut state = job.socket.state.lock();
+impl ObstacleTimer {
+    fn run(self: &Arc<Self>) {
+        let (socket, globals) = (&self.socket, self.socket.globals());
+        let remains = match self.obstacle {
+            Obstacle::NoDevice => socket.bound.as_ref().is_some_and(|bound| {
+                socket.pernet.context.has_device(bound.local.address()) == Ok(false)
+            }),
+            Obstacle::Slowed => (globals.throttles).must_wait(socket.user, globals.now().millis()),
+        };
+        let mut state = socket.state.lock();
         if remains && !state.is_closing {
-            job.schedule_in(POLL_MILLIS);
+            self.schedule_in(POLL_MILLIS);
         } else {
-            state.obstacle = None;
+            state.has_obstacle = false;
             state.wake_writers();
         }
     }

@@ -4,57 +4,70 @@
 //!
 //! Such a socket keeps its namespace open, but not its port, and does not pin the module.
 
-use super::Socket;
 use crate::{
-    discard::Discard,
+    diag::{drop::DropReason, stats::Counter, sysctl},
     kapi::{
         mem,
-        work::{Job, Task},
+        runtime::{UnloadGuard, WorkQueue},
+        work::{impl_task, Task},
     },
-    proto::orphan::Usage,
-    stats::Counter,
-    tunables,
+    proto::orphan::OrphanUsage,
 };
 use kernel::{
     prelude::*,
-    rbtree::{Entry, RBTree, RBTreeNodeReservation},
+    rbtree::{Entry, RBTree, RBTreeNode, RBTreeNodeReservation},
     sync::{new_mutex, Arc, Mutex},
     time::{delay::fsleep, Delta, Instant, Monotonic},
+    workqueue::{new_delayed_work, DelayedWork},
 };
 
 /// How long the module's unload waits for orphans.
 const UNLOAD_MILLIS: i64 = 2000;
 
-struct Table {
-    /// By the addresses of their sockets in memory.
-    jobs: RBTree<usize, Arc<Job<Orphan>>>,
-    host: Usage,
-    users: RBTree<u32, Usage>,
-    /// The reason that is given for messages which are left when a job runs.
-    reason: Discard,
+/// A socket that is closed, and still has messages.
+pub(super) trait ClosedSocket: Send + Sync {
+    /// Gives up the messages that are left, for `reason`. Returns false if that was done before.
+    fn end(self: Arc<Self>, reason: DropReason) -> bool;
+}
+
+struct OrphanTable {
+    /// The orphans, by their addresses in memory.
+    all: RBTree<usize, Arc<Orphan>>,
+    host: OrphanUsage,
+    users: RBTree<u32, OrphanUsage>,
+    /// The reason that is given for messages which are left when an orphan ends.
+    reason: DropReason,
 }
 
 /// All such sockets of the module.
 #[pin_data]
 pub(crate) struct Orphans {
     #[pin]
-    table: Mutex<Table>,
+    table: Mutex<OrphanTable>,
 }
 
-/// The task that ends one such socket: when its last message is acknowledged, or its time is up.
+/// Ends one closed socket, when its last message is acknowledged or its time is up.
+#[pin_data]
 pub(super) struct Orphan {
-    socket: Arc<Socket>,
-    /// The memory that is counted for it.
+    socket: Arc<dyn ClosedSocket>,
+    orphans: Arc<Orphans>,
+    user: u32,
+    /// The memory that is counted for the socket.
     bytes: usize,
+    #[pin]
+    work: DelayedWork<Self>,
+    unload_guard: UnloadGuard,
 }
+
+impl_task!(Orphan, WorkQueue::Timers);
 
 impl Orphans {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let table = Table {
-            jobs: RBTree::new(),
-            host: Usage::default(),
+        let table = OrphanTable {
+            all: RBTree::new(),
+            host: OrphanUsage::default(),
             users: RBTree::new(),
-            reason: Discard::OrphanExpired,
+            reason: DropReason::OrphanExpired,
         };
         let orphans = pin_init!(Self {
             table <- new_mutex!(table, "rds_ib_rs::Orphans"),
@@ -62,40 +75,48 @@ impl Orphans {
         Arc::pin_init(orphans, mem::sleeping()?)
     }
 
-    /// Takes over `socket`, whose messages hold `bytes`, until they are acknowledged. May sleep.
+    /// Counts a `socket` of `user` that holds `bytes`. The caller schedules the result. May sleep.
     ///
     /// # Errors
     ///
     /// `ENOSPC` if its user or the host has too many orphans.
-    pub(super) fn adopt(&self, socket: &Arc<Socket>, bytes: usize) -> Result {
-        // These are not charged to the cgroup, as a process that it has killed must get here too.
-        let orphan = Orphan {
-            socket: socket.clone(),
-            bytes: bytes + size_of::<Socket>(),
-        };
-        let job = Job::new(orphan, mem::sleeping()?)?;
-        let job_node = RBTreeNodeReservation::new(mem::sleeping()?)?;
+    pub(super) fn adopt(
+        self: &Arc<Self>,
+        socket: Arc<dyn ClosedSocket>,
+        user: u32,
+        bytes: usize,
+    ) -> Result<Arc<Orphan>> {
+        let orphan = try_pin_init!(Orphan {
+            socket,
+            orphans: self.clone(),
+            user,
+            bytes,
+            work <- new_delayed_work!("rds_ib_rs::Orphan"),
+            unload_guard: UnloadGuard::new()?,
+        });
+        // Nothing is charged to the cgroup, as a process that it has killed must get here too.
+        let orphan = Arc::try_pin_init(orphan, mem::sleeping()?)?;
+        let node = RBTreeNode::new(
+            Arc::as_ptr(&orphan).addr(),
+            orphan.clone(),
+            mem::sleeping()?,
+        )?;
         let user_node = RBTreeNodeReservation::new(mem::sleeping()?)?;
 
-        let mut guard = self.table.lock();
-        let table = guard.as_mut().get_mut();
-        let mut usage = table.users.get(&socket.user).copied().unwrap_or_default();
-        let max_bytes = tunables::ORPHAN_BYTES.get();
-        if !Usage::charge(&mut usage, &mut table.host, job.bytes, max_bytes) {
+        let mut table = self.table.lock();
+        let mut usage = table.users.get(&user).copied().unwrap_or_default();
+        if !OrphanUsage::charge(
+            &mut usage,
+            &mut table.host,
+            bytes,
+            sysctl::ORPHAN_BYTES.get(),
+        ) {
             return Err(ENOSPC);
         }
-        table.users.insert(user_node.into_node(socket.user, usage));
-        let key = Arc::as_ptr(socket).addr();
-        table.jobs.insert(job_node.into_node(key, job.clone()));
+        table.users.insert(user_node.into_node(user, usage));
+        table.all.insert(node);
         Counter::Orphaned.count();
-
-        let mut state = socket.state.lock();
-        job.schedule_in(match state.unacked.total() {
-            0 => 0,
-            _ => tunables::ORPHAN_TIMEOUT.get() as u32,
-        });
-        state.orphan = Some(job);
-        Ok(())
+        Ok(orphan)
     }
 
     /// Gives the orphans a short time, and then ends them all. No socket is open any more. Sleeps.
@@ -103,12 +124,12 @@ impl Orphans {
         let start = Instant::<Monotonic>::now();
         loop {
             let mut table = self.table.lock();
-            if table.jobs.is_empty() {
+            if table.all.is_empty() {
                 return;
             }
             if start.elapsed().as_millis() >= UNLOAD_MILLIS {
-                table.reason = Discard::OrphanUnloaded;
-                table.jobs.values().for_each(|job| job.schedule());
+                table.reason = DropReason::OrphanUnloaded;
+                table.all.values().for_each(Orphan::schedule);
             }
             drop(table);
             fsleep(Delta::from_millis(10));
@@ -116,23 +137,18 @@ impl Orphans {
     }
 }
 
-impl Task for Orphan {
-    fn run(job: &Arc<Job<Self>>) {
-        let (socket, orphans) = (&job.socket, &job.socket.orphans);
-        // This also waits until `adopt` has returned.
-        let reason = orphans.table.lock().reason;
-        if socket.state.lock().orphan.take().is_none() {
+impl Orphan {
+    fn run(self: &Arc<Self>) {
+        let reason = self.orphans.table.lock().reason;
+        if !self.socket.clone().end(reason) {
             return;
         }
-        socket.give_up(reason);
-        socket.leave_namespace();
-
-        let mut table = orphans.table.lock();
-        table.jobs.remove(&Arc::as_ptr(socket).addr());
-        table.host.uncharge(job.bytes);
-        if let Entry::Occupied(mut user) = table.users.entry(socket.user) {
-            user.get_mut().uncharge(job.bytes);
-            if *user.get() == Usage::default() {
+        let mut table = self.orphans.table.lock();
+        table.all.remove(&Arc::as_ptr(self).addr());
+        table.host.uncharge(self.bytes);
+        if let Entry::Occupied(mut user) = table.users.entry(self.user) {
+            user.get_mut().uncharge(self.bytes);
+            if *user.get() == OrphanUsage::default() {
                 user.remove();
             }
         }

@@ -3,19 +3,24 @@
 //! Turning a process's request for a read, a write or an atomic into an operation.
 
 use super::{
-    control::{flag, Local, OperationArgs},
+    cmsg::{has_flag, LocalMemory, OperationArgs},
     Socket,
 };
 use crate::{
     kapi::{
         mem,
-        pages::{Access, Range, UserPages},
+        pages::{Access, UserPages, UserRange},
         rdma::{Transfer, Verb},
+        uapi,
     },
-    operation::{Kind, Operation, Reporting},
-    proto::MAX_MESSAGE_LEN,
+    proto::wire::MAX_MESSAGE_LEN,
+    send::{
+        owner::{Reporting, TokenKind},
+        rdma_op::Operation,
+    },
 };
 use kernel::{prelude::*, sync::Arc, uaccess::UserSlice};
+use zerocopy::FromZeros;
 
 /// The most local buffers of one read or write.
 const MAX_VECTORS: u64 = 1024;
@@ -24,17 +29,17 @@ impl OperationArgs {
     /// Checks what can be checked without reading the process's memory.
     pub(super) fn check(&self) -> Result {
         match self.local {
-            Local::Vectors { most, .. } if most > MAX_MESSAGE_LEN as u64 => Err(EMSGSIZE),
-            Local::Vectors { count: 0, .. } => Err(EINVAL),
-            Local::Vectors { count, .. } if count > MAX_VECTORS => Err(EMSGSIZE),
+            LocalMemory::Vectors { most, .. } if most > MAX_MESSAGE_LEN as u64 => Err(EMSGSIZE),
+            LocalMemory::Vectors { count: 0, .. } => Err(EINVAL),
+            LocalMemory::Vectors { count, .. } if count > MAX_VECTORS => Err(EMSGSIZE),
             // The other side would refuse it, and that would break the link.
-            Local::Word { .. } if self.remote_address() % 8 != 0 => Err(EINVAL),
+            LocalMemory::Word { .. } if self.remote_address() % 8 != 0 => Err(EINVAL),
             _ => Ok(()),
         }
     }
 
     fn remote_address(&self) -> u64 {
-        (self.cookie >> 32).wrapping_add(self.offset)
+        self.cookie.address().wrapping_add(self.offset)
     }
 
     /// The arguments have been [checked](Self::check). May sleep.
@@ -44,11 +49,11 @@ impl OperationArgs {
             _ => Access::Write,
         };
         match self.local {
-            Local::Word { address } if address % 8 != 0 => Err(EFAULT),
-            Local::Word { address } => {
-                UserPages::pin(&[Range::new(address, 8).map_err(|_| EFAULT)?], access)
+            LocalMemory::Word { address } if address % 8 != 0 => Err(EFAULT),
+            LocalMemory::Word { address } => {
+                UserPages::pin(&[UserRange::new(address, 8).map_err(|_| EFAULT)?], access)
             }
-            Local::Vectors {
+            LocalMemory::Vectors {
                 address,
                 count,
                 most,
@@ -63,13 +68,14 @@ impl OperationArgs {
     }
 }
 
-fn read_vectors(address: u64, count: usize) -> Result<KVec<Range>> {
+fn read_vectors(address: u64, count: usize) -> Result<KVec<UserRange>> {
     let address = UserPtr::from_addr(address.try_into().map_err(|_| EFAULT)?);
-    let mut reader = UserSlice::new(address, count * size_of::<[u64; 2]>()).reader();
+    let mut reader = UserSlice::new(address, count * size_of::<uapi::rds_iovec>()).reader();
     let mut ranges = KVec::with_capacity(count, mem::charged()?)?;
     for _ in 0..count {
-        let [start, len] = reader.read::<[u64; 2]>()?;
-        ranges.push_within_capacity(Range::new(start, len)?)?;
+        let mut vector = uapi::rds_iovec::new_zeroed();
+        reader.read_slice(vector.as_mut_bytes())?;
+        ranges.push_within_capacity(UserRange::new(vector.addr, vector.bytes)?)?;
     }
     Ok(ranges)
 }
@@ -84,25 +90,25 @@ impl Socket {
         let transfer = Transfer {
             verb: args.verb,
             pages: args.pin()?,
-            key: args.cookie as u32,
+            key: args.cookie.key(),
             address: args.remote_address(),
         };
         // No region has this key, but some drivers take it to mean all of their host's memory.
         if transfer.key == 0 {
             return Err(EINVAL);
         }
-        let reports_success = args.flags & flag::NOTIFY_ME != 0;
+        let reports_success = has_flag(args.flags, uapi::RDS_RDMA_NOTIFY_ME);
         let reporting = match self.state.lock().options.reports_failures {
             _ if reports_success => Reporting::All,
             Some(true) => Reporting::Failure,
             Some(false) => Reporting::Nothing,
             None => Reporting::UnaskedFailure,
         };
-        let receipt = self.make_receipt(Kind::Operation, args.token, reporting)?;
+        let completion = self.make_token(TokenKind::Operation, args.token, reporting)?;
         Operation::new(
             transfer,
-            receipt,
-            args.flags & flag::FENCE != 0,
+            completion,
+            has_flag(args.flags, uapi::RDS_RDMA_FENCE),
             reports_success,
             is_try,
         )

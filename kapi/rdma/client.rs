@@ -2,8 +2,8 @@
 
 //! Notice of devices that arrive and leave, and of their ports and fatal errors.
 
-use super::{Device, DeviceState};
-use crate::kapi::{ffi, hooks, mem, module::Hold};
+use super::{device::Device, state::DeviceState};
+use crate::kapi::{ffi, hooks, log, mem, runtime::UnloadGuard};
 use core::ptr;
 use kernel::{
     container_of,
@@ -58,7 +58,7 @@ static WATCHER: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
 pub(crate) struct Client<W: Watcher> {
     client: Pin<KBox<Opaque<ffi::ib_client>>>,
     _watcher: Arc<W>,
-    _hold: Hold,
+    _unload_guard: UnloadGuard,
 }
 
 // SAFETY: A client may be unregistered by any thread, and `W` is `Send` and `Sync`.
@@ -69,14 +69,13 @@ unsafe impl<W: Watcher> Sync for Client<W> {}
 impl<W: Watcher> Client<W> {
     /// Registers, and tells `watcher` of the devices that are there. May sleep.
     pub(crate) fn new(name: &'static CStr, watcher: Arc<W>) -> Result<Self> {
-        let hold = Hold::new()?;
+        let guard = UnloadGuard::new()?;
         let client = Opaque::new(ffi::ib_client {
             name: name.as_char_ptr(),
             add: Some(Self::add),
             remove: Some(Self::remove),
             rename: Some(Self::rename),
-            // SAFETY: It is a generated type.
-            ..unsafe { ffi::zeroed() }
+            ..pin_init::zeroed()
         });
         let client = KBox::pin(client, mem::sleeping()?)?;
         hooks::fallible()?;
@@ -96,7 +95,7 @@ impl<W: Watcher> Client<W> {
         Ok(Self {
             client,
             _watcher: watcher,
-            _hold: hold,
+            _unload_guard: guard,
         })
     }
 
@@ -125,7 +124,7 @@ impl<W: Watcher> Client<W> {
             Ok(subscription)
         };
         let Ok(subscription) = subscribe().map(KBox::into_raw) else {
-            crate::kapi::inform(format_args!("refusing device {device}: out of memory"));
+            log::info(format_args!("refusing device {device}: out of memory"));
             return ENOMEM.to_errno();
         };
         // SAFETY: The device and the client are valid. The subscription stays in place until

@@ -2,23 +2,18 @@
 
 //! Completion queues that many connections share, each polled by a tasklet.
 
-mod completion;
-mod room;
+pub(super) mod completion;
+pub(super) mod reservation;
 
-pub(crate) use completion::{Completion, Completions, Fault};
-pub(super) use completion::{Outcome, Queues, Tag};
-pub(crate) use room::Room;
-
-use super::{state::set_bits, Pd};
+use super::{observer, pd::Pd, state::set_bits};
 use crate::kapi::{
-    self, ffi,
+    deferred_arc::DeferredArc,
+    ffi,
     hooks::{self, Point},
     lock::{new_bh_lock, BhLock},
-    mem,
-    shared::Shared,
-    trace,
+    log, mem,
 };
-use completion::seat_of;
+use completion::{slot_of, Completions, QueueSet};
 use core::ptr::{self, NonNull};
 use kernel::{
     container_of,
@@ -31,8 +26,8 @@ use kernel::{
     types::Opaque,
 };
 
-/// The most connections on one CQ. Each has a bit in [`Poller::failed_seats`].
-const SEATS: usize = u32::BITS as usize;
+/// The most connections on one CQ. Each has a bit in [`Poller::failed_slots`].
+const SLOTS: usize = u32::BITS as usize;
 
 /// How many completions one poll takes.
 const BATCH: usize = 64;
@@ -50,10 +45,10 @@ pub(crate) trait Consumer: Send + Sync + 'static {
 }
 
 /// One connection's place at a CQ.
-enum Seat {
+enum CqSlot {
     Free,
     /// Taken, but its completions are discarded. The markers of these queues were among them.
-    Muted(Queues),
+    Muted(QueueSet),
     Live(Arc<dyn Consumer>),
 }
 
@@ -62,27 +57,27 @@ enum Seat {
 /// # Invariants
 ///
 /// `cq`, while it is `Some`, is a valid CQ. Unless it `has_failed`, it holds no completion of a free
-/// seat, and has room for `unreserved` more than all taken seats can cause.
-struct Gate {
+/// slot, and has room for `unreserved` more than all taken slots can cause.
+struct PollState {
     cq: Option<NonNull<ffi::ib_cq>>,
     /// The CQ is then never polled, armed or reserved again.
     has_failed: bool,
-    seats: KVec<Seat>,
+    slots: KVec<CqSlot>,
     unreserved: u32,
     batch: KVec<ffi::ib_wc>,
 }
 
 // SAFETY: A CQ may be polled by any thread, and no pointer in `batch` is followed.
-unsafe impl Send for Gate {}
+unsafe impl Send for PollState {}
 
 #[pin_data(PinnedDrop)]
 pub(super) struct Poller {
     #[pin]
     tasklet: Opaque<ffi::tasklet_struct>,
     #[pin]
-    gate: BhLock<Gate>,
-    /// What events have reported, for the tasklet to act on: QPs by their seats, and the CQ itself.
-    failed_seats: Atomic<u32>,
+    state: BhLock<PollState>,
+    /// What events have reported, for the tasklet to act on: QPs by their slots, and the CQ itself.
+    failed_slots: Atomic<u32>,
     cq_failed: AtomicFlag,
     depth: u32,
     /// Dropped after the CQ and the tasklet are gone.
@@ -94,9 +89,21 @@ unsafe impl Send for Poller {}
 // SAFETY: A tasklet may be scheduled by any thread, and the rest is locked or constant.
 unsafe impl Sync for Poller {}
 
-/// A completion queue and its tasklet. They last until every clone and [`Room`] is dropped.
+/// A completion queue and its tasklet. They last until every clone and reservation is dropped.
+///
+/// # Examples
+///
+/// ```
+/// use crate::kapi::rdma::*;
+/// use kernel::sync::Arc;
+///
+/// /// The CQ keeps the PD, which keeps the device, so they can only go in that order.
+/// fn make_cq(device: &Device, state: Arc<DeviceState>) -> Result<Cq> {
+///     Cq::new(&Pd::new(device, state)?, 1024, 0)
+/// }
+/// ```
 #[derive(Clone)]
-pub(crate) struct Cq(Shared<Pin<KBox<Poller>>>);
+pub(crate) struct Cq(DeferredArc<Pin<KBox<Poller>>>);
 
 impl Cq {
     /// Makes a CQ of `depth` entries, on interrupt `vector`. May sleep.
@@ -105,16 +112,15 @@ impl Cq {
         if depth == 0 || depth > limits.cq_depth || vector >= limits.vectors {
             return Err(EINVAL);
         }
-        let mut gate = Gate {
+        let mut state = PollState {
             cq: None,
             has_failed: false,
-            seats: KVec::with_capacity(SEATS, mem::sleeping()?)?,
+            slots: KVec::with_capacity(SLOTS, mem::sleeping()?)?,
             unreserved: depth,
-            // SAFETY: It is a generated type.
-            batch: KVec::from_elem(unsafe { ffi::zeroed() }, BATCH, mem::sleeping()?)?,
+            batch: KVec::from_elem(pin_init::zeroed(), BATCH, mem::sleeping()?)?,
         };
-        for _ in 0..SEATS {
-            gate.seats.push_within_capacity(Seat::Free)?;
+        for _ in 0..SLOTS {
+            state.slots.push_within_capacity(CqSlot::Free)?;
         }
         let poller = KBox::pin_init(
             pin_init!(Poller {
@@ -122,8 +128,8 @@ impl Cq {
                     // SAFETY: `slot` is valid for writes, and is the tasklet of a `Poller`.
                     unsafe { ffi::tasklet_setup(slot, Some(Poller::run)) }
                 }),
-                gate <- new_bh_lock!(gate, c"kapi::Cq"),
-                failed_seats: Atomic::new(0),
+                state <- new_bh_lock!(state, c"kapi::Cq"),
+                failed_slots: Atomic::new(0),
                 cq_failed: AtomicFlag::new(false),
                 depth,
                 pd: pd.clone(),
@@ -150,51 +156,32 @@ impl Cq {
             )
         })?;
         {
-            let mut gate = poller.gate.lock();
+            let mut state = poller.state.lock();
             // INVARIANT: The CQ is new and empty.
-            gate.cq = NonNull::new(cq);
+            state.cq = NonNull::new(cq);
             hooks::fallible()?;
-            gate.arm()?;
+            state.arm()?;
         }
-        Ok(Self(Shared::new(poller)?))
+        Ok(Self(DeferredArc::new(poller)?))
     }
 
     /// How many more entries can be reserved.
     pub(crate) fn unreserved(&self) -> u32 {
-        self.0.gate.lock().unreserved
+        self.0.state.lock().unreserved
     }
 
     /// Whether it is of no more use.
     pub(crate) fn has_failed(&self) -> bool {
-        self.0.gate.lock().has_failed || self.0.cq_failed.load(Relaxed)
+        self.0.state.lock().has_failed || self.0.cq_failed.load(Relaxed)
     }
 
     /// Whether nothing is reserved.
     pub(crate) fn is_unused(&self) -> bool {
         self.unreserved() == self.0.depth
     }
-
-    /// Reserves `entries` for one connection. A CQ that overflows loses everybody's completions.
-    pub(crate) fn reserve(&self, entries: u32) -> Option<Room> {
-        let mut gate = self.0.gate.lock();
-        let unreserved = gate
-            .unreserved
-            .checked_sub(entries)
-            .filter(|_| !gate.has_failed)?;
-        let mut seats = gate.seats.iter_mut().enumerate();
-        let (index, seat) = seats.find(|(_, seat)| matches!(seat, Seat::Free))?;
-        *seat = Seat::Muted(Queues::NONE);
-        gate.unreserved = unreserved;
-        // INVARIANT: The seat and the entries were just taken.
-        Some(Room {
-            cq: self.clone(),
-            seat: index,
-            entries,
-        })
-    }
 }
 
-impl Gate {
+impl PollState {
     /// Asks for an interrupt at the next completion. Returns whether some came in before.
     fn arm(&mut self) -> Result<bool> {
         let Some(cq) = self.cq.filter(|_| !self.has_failed) else {
@@ -202,7 +189,7 @@ impl Gate {
         };
         let flags = ffi::IB_CQ_NEXT_COMP | ffi::IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: By the invariant the CQ is valid.
-        match unsafe { ffi::kapi_ib_req_notify_cq(cq.as_ptr(), flags) } {
+        match unsafe { ffi::ib_req_notify_cq(cq.as_ptr(), flags) } {
             missed @ 0.. => Ok(missed > 0),
             errno => Err(Error::from_errno(errno)),
         }
@@ -215,7 +202,7 @@ impl Gate {
         };
         // SAFETY: By the invariant the CQ is valid, and `batch` has `BATCH` entries.
         let count =
-            unsafe { ffi::kapi_ib_poll_cq(cq.as_ptr(), BATCH as c_int, self.batch.as_mut_ptr()) };
+            unsafe { ffi::ib_poll_cq(cq.as_ptr(), BATCH as c_int, self.batch.as_mut_ptr()) };
         let polled = usize::try_from(count)
             .ok()
             .and_then(|n| self.batch.get(..n));
@@ -223,12 +210,12 @@ impl Gate {
             self.fail();
             return false;
         };
-        for run in polled.chunk_by(|a, b| seat_of(a) == seat_of(b)) {
-            match run.first().and_then(|wc| self.seats.get_mut(seat_of(wc))) {
-                Some(Seat::Live(consumer)) => {
-                    consumer.completed(&mut Completions::new(run, poller))
+        for run in polled.chunk_by(|a, b| slot_of(a) == slot_of(b)) {
+            match run.first().and_then(|wc| self.slots.get_mut(slot_of(wc))) {
+                Some(CqSlot::Live(consumer)) => {
+                    consumer.completed(&mut Completions::new(run, ptr::from_ref(poller).addr()))
                 }
-                Some(Seat::Muted(marked)) => run.iter().for_each(|wc| marked.note_marker(wc)),
+                Some(CqSlot::Muted(marked)) => run.iter().for_each(|wc| marked.note_marker(wc)),
                 _ => {}
             }
         }
@@ -242,11 +229,11 @@ impl Gate {
         self.tell_failure(u32::MAX);
     }
 
-    /// Fails the connections of `seats`, which has a bit for each.
+    /// Fails the connections of `slots`, which has a bit for each.
     #[cold]
-    fn tell_failure(&self, seats: u32) {
-        for (index, seat) in self.seats.iter().enumerate() {
-            if let (Seat::Live(consumer), 1) = (seat, seats >> index & 1) {
+    fn tell_failure(&self, slots: u32) {
+        for (index, slot) in self.slots.iter().enumerate() {
+            if let (CqSlot::Live(consumer), 1) = (slot, slots >> index & 1) {
                 consumer.failed();
             }
         }
@@ -286,7 +273,7 @@ impl Poller {
     unsafe extern "C" fn on_cq_event(event: *mut ffi::ib_event, _context: *mut c_void) {
         let fail = |this: &Self| {
             this.cq_failed.store(true, Relaxed);
-            set_bits(&this.failed_seats, u32::MAX);
+            set_bits(&this.failed_slots, u32::MAX);
             this.schedule();
         };
         // SAFETY: By the safety requirement, and the event of a CQ has that field of the union.
@@ -298,9 +285,9 @@ impl Poller {
     /// # Safety
     ///
     /// `event` must be that of a QP whose CQ a `Poller` has made.
-    pub(super) unsafe extern "C" fn on_qp_event(event: *mut ffi::ib_event, seat: *mut c_void) {
+    pub(super) unsafe extern "C" fn on_qp_event(event: *mut ffi::ib_event, slot: *mut c_void) {
         let fail = |this: &Self| {
-            set_bits(&this.failed_seats, 1 << (seat.addr() % SEATS));
+            set_bits(&this.failed_slots, 1 << (slot.addr() % SLOTS));
             this.schedule();
         };
         // SAFETY: By the safety requirement. The event of a QP has that field of the union, and the
@@ -309,7 +296,7 @@ impl Poller {
             if let ffi::IB_EVENT_QP_FATAL | ffi::IB_EVENT_QP_REQ_ERR | ffi::IB_EVENT_QP_ACCESS_ERR =
                 (*event).event
             {
-                Self::with_owner(ffi::kapi_ib_qp_cq((*event).element.qp), fail);
+                Self::with_owner((*(*event).element.qp).send_cq, fail);
             }
         }
     }
@@ -317,7 +304,7 @@ impl Poller {
     fn schedule(&self) {
         // SAFETY: The tasklet is set up, and whoever has `&self` comes before `tasklet_kill` or is
         // the tasklet, for which that waits.
-        unsafe { ffi::kapi_tasklet_schedule(self.tasklet.get()) }
+        unsafe { ffi::tasklet_schedule(self.tasklet.get()) }
     }
 
     /// # Safety
@@ -329,23 +316,23 @@ impl Poller {
         if hooks::is_held(Point::Poll) {
             return;
         }
-        let mut gate = this.gate.lock();
-        let failed_seats = match this.failed_seats.load(Relaxed) {
+        let mut state = this.state.lock();
+        let failed_slots = match this.failed_slots.load(Relaxed) {
             0 => 0,
-            _ => this.failed_seats.xchg(0, Full),
+            _ => this.failed_slots.xchg(0, Full),
         };
-        if failed_seats != 0 && this.cq_failed.load(Relaxed) {
-            return gate.fail();
+        if failed_slots != 0 && this.cq_failed.load(Relaxed) {
+            return state.fail();
         }
         // Completions come first, as they say more than an event does.
-        let has_more = (0..BUDGET).all(|_| gate.poll(this));
-        if failed_seats != 0 {
-            gate.tell_failure(failed_seats);
+        let has_more = (0..BUDGET).all(|_| state.poll(this));
+        if failed_slots != 0 {
+            state.tell_failure(failed_slots);
         }
-        match if has_more { Ok(true) } else { gate.arm() } {
+        match if has_more { Ok(true) } else { state.arm() } {
             Ok(true) => this.schedule(),
             Ok(false) => {}
-            Err(_) => gate.fail(),
+            Err(_) => state.fail(),
         }
     }
 }
@@ -355,22 +342,22 @@ impl PinnedDrop for Poller {
     fn drop(self: Pin<&mut Self>) {
         // Closing the gate comes first, or a running tasklet could poll a destroyed CQ. The kill
         // comes last, or a late interrupt could schedule the tasklet again.
-        let cq = self.gate.lock().cq.take();
+        let cq = self.state.lock().cq.take();
         if let Some(cq) = cq {
-            trace::teardown(c"cq", &raw const *self);
-            // SAFETY: The CQ is valid, and nothing can poll it now. Each of its QPs had a `Room`,
+            observer::teardown(c"cq", &raw const *self);
+            // SAFETY: The CQ is valid, and nothing can poll it now. Each of its QPs had a `CqReservation`,
             // which kept the poller. If the driver has failed to destroy one, this fails too.
             if unsafe { ffi::ib_destroy_cq_user(cq.as_ptr(), ptr::null_mut()) } != 0 {
                 // SAFETY: The CQ is still valid. This waits for the callbacks that have its context.
                 unsafe { ffi::kapi_ib_cq_clear_context(cq.as_ptr()) };
                 self.pd.state().pin_module();
                 let device = self.pd.device();
-                kapi::warn_limited(format_args!(
+                log::warn_limited(format_args!(
                     "device {device} cannot destroy a CQ or one of its QPs, which are left to it"
                 ));
             }
         }
-        trace::teardown(c"tasklet", &raw const *self);
+        observer::teardown(c"tasklet", &raw const *self);
         // SAFETY: The tasklet is set up, and with the gate closed it does not schedule itself.
         unsafe { ffi::tasklet_kill(self.tasklet.get()) };
     }

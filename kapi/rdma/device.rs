@@ -1,14 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Devices and protection domains.
+//! Devices, and what they can do.
 
-use super::{grace::Grace, DeviceState, RequestKind};
-use crate::kapi::{ffi, hooks, shared::Shared, trace};
-use core::{
-    fmt,
-    ptr::{self, NonNull},
-};
-use kernel::{alloc::NumaNode, error::from_err_ptr, prelude::*, sync::Arc, types::Opaque};
+use crate::kapi::ffi;
+use core::{fmt, ptr};
+use kernel::{prelude::*, types::Opaque};
 
 /// A device that is still usable. It is only ever borrowed, from something that delays its removal.
 ///
@@ -29,8 +25,26 @@ pub(crate) struct DeviceKey(usize);
 /// The name of a device, padded with zeroes.
 pub(crate) type DeviceName = [u8; ffi::KAPI_DEVICE_NAME_LEN as usize];
 
+/// A kind of work request that a device may lack, or may advertise and then refuse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RequestKind {
+    Read,
+    Write,
+    Atomic,
+    MaskedAtomic,
+    Registration,
+    /// The registration of a region that allows remote atomics.
+    AtomicRegistration,
+}
+
+impl RequestKind {
+    pub(super) fn bit(self) -> u32 {
+        1 << self as u32
+    }
+}
+
 /// What a device can do.
-pub(crate) struct Limits {
+pub(crate) struct DeviceLimits {
     /// Work requests in each queue of a QP.
     pub(crate) queue_depth: u32,
     /// Entries in a CQ.
@@ -44,7 +58,7 @@ pub(crate) struct Limits {
     pub(super) region_pages: u32,
     /// Pieces of memory in one send, and in one receive.
     pub(crate) send_sges: u32,
-    pub(crate) receive_sges: u32,
+    pub(crate) recv_sges: u32,
     pub(super) responder_resources: u8,
     pub(super) initiator_depth: u8,
 }
@@ -90,16 +104,10 @@ impl Device {
         u32::from(self.node_type()) == ffi::RDMA_NODE_RNIC
     }
 
-    /// Whether it is siw, which keeps using memory for longer than the verbs allow.
-    pub(super) fn is_siw(&self) -> bool {
+    /// The `RDMA_DRIVER_*` of the device, for what no attribute tells.
+    pub(super) fn driver(&self) -> ffi::rdma_driver_id {
         // SAFETY: By the invariant the device is valid.
-        unsafe { ffi::kapi_ib_device_driver_id(self.as_raw()) == ffi::RDMA_DRIVER_SIW }
-    }
-
-    /// Whether it is qedr, which does not flush every QP.
-    pub(super) fn is_qedr(&self) -> bool {
-        // SAFETY: By the invariant the device is valid.
-        unsafe { ffi::kapi_ib_device_driver_id(self.as_raw()) == ffi::RDMA_DRIVER_QEDR }
+        unsafe { ffi::kapi_ib_device_driver_id(self.as_raw()) }
     }
 
     /// Whether its DMA sees what is in the CPU's caches.
@@ -112,13 +120,11 @@ impl Device {
     ///
     /// No attribute tells that. The drivers on rdmavt do so for any PD of the kernel (`rvt_rkey_ok`).
     pub(crate) fn opens_key_zero(&self) -> bool {
-        // SAFETY: By the invariant the device is valid.
-        let driver = unsafe { ffi::kapi_ib_device_driver_id(self.as_raw()) };
-        matches!(driver, ffi::RDMA_DRIVER_HFI1 | ffi::RDMA_DRIVER_QIB)
+        matches!(self.driver(), ffi::RDMA_DRIVER_HFI1 | ffi::RDMA_DRIVER_QIB)
     }
 
     /// What it can do.
-    pub(crate) fn limits(&self) -> Limits {
+    pub(crate) fn limits(&self) -> DeviceLimits {
         fn count(value: impl TryInto<u32>) -> u32 {
             value.try_into().unwrap_or(0)
         }
@@ -136,7 +142,7 @@ impl Device {
             0 => u32::MAX,
             cpus => cpus,
         };
-        Limits {
+        DeviceLimits {
             lacks: unless(has_atomics, RequestKind::Atomic)
                 | unless(has_atomics, RequestKind::AtomicRegistration)
                 | unless(has_masked, RequestKind::MaskedAtomic),
@@ -145,7 +151,7 @@ impl Device {
             cq_depth: count(attrs.max_cqe),
             vectors: count(vectors).clamp(1, local_cpus),
             send_sges: count(attrs.max_send_sge),
-            receive_sges: count(attrs.max_recv_sge),
+            recv_sges: count(attrs.max_recv_sge),
             responder_resources: byte(attrs.max_qp_rd_atom),
             initiator_depth: byte(attrs.max_qp_init_rd_atom),
         }
@@ -157,114 +163,5 @@ impl fmt::Display for Device {
         let name = self.name();
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
         f.write_str(name.to_str().unwrap_or("?"))
-    }
-}
-
-/// A reference that a device's removal waits for.
-///
-/// # Invariants
-///
-/// It owns a reference from `ib_device_try_get`.
-struct DeviceRef(NonNull<ffi::ib_device>);
-
-impl DeviceRef {
-    fn new(device: &Device) -> Result<Self> {
-        hooks::fallible()?;
-        // SAFETY: By its invariant `device` is valid.
-        if !unsafe { ffi::kapi_ib_device_try_get(device.as_raw()) } {
-            return Err(ENODEV);
-        }
-        // INVARIANT: The reference was just taken.
-        Ok(Self(NonNull::from(device).cast()))
-    }
-}
-
-impl Drop for DeviceRef {
-    fn drop(&mut self) {
-        trace::teardown(c"device", self.0.as_ptr());
-        // SAFETY: By the invariant we own a reference.
-        unsafe { ffi::ib_device_put(self.0.as_ptr()) }
-    }
-}
-
-/// A protection domain. The device's removal waits until every clone is dropped.
-#[derive(Clone)]
-pub(crate) struct Pd(Shared<RawPd>);
-
-/// # Invariants
-///
-/// It owns `raw`, a PD of `device`. Whatever uses the PD owns a [`Pd`].
-struct RawPd {
-    raw: NonNull<ffi::ib_pd>,
-    /// Only on siw.
-    grace: Option<Grace>,
-    state: Arc<DeviceState>,
-    node: NumaNode,
-    device: DeviceRef,
-}
-
-// SAFETY: A PD and a device reference may be released by any thread.
-unsafe impl Send for RawPd {}
-// SAFETY: Verbs on a PD may run concurrently.
-unsafe impl Sync for RawPd {}
-
-impl Pd {
-    /// Allocates a PD that gives no remote access. May sleep.
-    pub(crate) fn new(device: &Device, state: Arc<DeviceState>) -> Result<Self> {
-        // SAFETY: By its invariant `device` is valid.
-        let node = NumaNode::new(unsafe { ffi::kapi_ibdev_to_node(device.as_raw()) });
-        let node = node.unwrap_or(NumaNode::NO_NODE);
-        let grace = device.is_siw().then(Grace::new).transpose()?;
-        let device = DeviceRef::new(device)?;
-        hooks::fallible()?;
-        // SAFETY: The reference keeps the device usable.
-        let raw = from_err_ptr(unsafe { ffi::kapi_ib_alloc_pd(device.0.as_ptr()) })?;
-        let raw = NonNull::new(raw).ok_or(ENOMEM)?;
-        // INVARIANT: The PD is new.
-        Ok(Self(Shared::new(RawPd {
-            raw,
-            grace,
-            state,
-            node,
-            device,
-        })?))
-    }
-
-    /// The device that it belongs to.
-    pub(crate) fn device(&self) -> &Device {
-        // SAFETY: The removal waits for our `DeviceRef`.
-        unsafe { Device::from_raw(self.0.device.0.as_ptr()) }
-    }
-
-    pub(super) fn as_raw(&self) -> *mut ffi::ib_pd {
-        self.0.raw.as_ptr()
-    }
-
-    pub(crate) fn state(&self) -> &Arc<DeviceState> {
-        &self.0.state
-    }
-
-    /// The NUMA node of its device.
-    pub(super) fn node(&self) -> NumaNode {
-        self.0.node
-    }
-
-    pub(super) fn grace(&self) -> Option<&Grace> {
-        self.0.grace.as_ref()
-    }
-
-    /// The key for local access to any mapped memory.
-    pub(super) fn dma_key(&self) -> u32 {
-        // SAFETY: By the invariant the PD is valid, and the field does not change.
-        unsafe { (*self.as_raw()).local_dma_lkey }
-    }
-}
-
-impl Drop for RawPd {
-    fn drop(&mut self) {
-        trace::teardown(c"pd", self.raw.as_ptr());
-        // SAFETY: By the invariant the PD is ours, and `device` is released after this. If an
-        // object that the driver could not destroy still uses the PD, this leaves it alone.
-        unsafe { ffi::kapi_ib_dealloc_unused_pd(self.raw.as_ptr()) }
     }
 }

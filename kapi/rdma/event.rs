@@ -2,12 +2,12 @@
 
 //! The CM's events on a connection's id, and what a handler may answer.
 
-use super::{id::ROUTE_TIMEOUT_MS, Id};
+use super::observer::{self, RawEvent};
 use crate::kapi::{
     errno::{EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH, ENETDOWN, ENETUNREACH},
     ffi,
     hooks::{self, Point},
-    mem, trace,
+    mem,
 };
 use core::{marker::PhantomData, ptr, slice};
 use kernel::{
@@ -22,9 +22,25 @@ use kernel::{
 /// Whoever is told of an id's events. Both methods run in process context, one at a time.
 ///
 /// The CM calls them on queues that others share, so they should not wait for anything.
+///
+/// # Examples
+///
+/// A removal handler that destroys the QP, and then has the CM free the id:
+///
+/// ```
+/// use crate::kapi::rdma::*;
+///
+/// fn on_removal<'e, H: Handler>(connection: Connection<H>, removal: Removal<'e>) -> Verdict<'e> {
+///     match connection.destroy_qp(&removal) {
+///         Ok((id, _context)) => removal.release_to_cm(id),
+///         // Dropping the connection tears it down in a worker, which the removal waits for.
+///         Err(_connection) => removal.leave_to_owner(),
+///     }
+/// }
+/// ```
 pub(crate) trait Handler: Send + Sync + Sized + 'static {
     /// What a connection's id keeps alive until it is freed, such as the context of its device.
-    type Home: Clone + Send + Sync + 'static;
+    type Context: Clone + Send + Sync + 'static;
 
     /// Something happened. The id may be dropped here, like anywhere else.
     fn event(this: &Arc<Self>, event: Event<'_>);
@@ -90,7 +106,7 @@ pub(crate) struct Removal<'e> {
 /// What a DEVICE_REMOVAL handler returns: who is to free the id.
 #[must_use]
 pub(crate) struct Verdict<'e> {
-    surrendered: bool,
+    is_released: bool,
     _brand: Brand<'e>,
 }
 
@@ -100,50 +116,47 @@ impl<'e> Removal<'e> {
         self.verdict(false)
     }
 
-    /// Returns nonzero, so that the CM frees `id`. As `id` is consumed, nobody else can.
-    ///
-    /// If it is not this event's id, or we could not tell when the CM is done, it is dropped
-    /// instead, and zero is returned.
-    pub(crate) fn surrender<H: Handler>(self, id: Id<H>) -> Verdict<'e> {
-        let surrendered = self.is_for(&id) && id.surrender();
-        self.verdict(surrendered)
+    pub(super) fn is_for(&self, id: *mut ffi::rdma_cm_id) -> bool {
+        self.id == id
     }
 
-    pub(super) fn is_for<H: Handler>(&self, id: &Id<H>) -> bool {
-        self.id == id.as_raw()
-    }
-
-    fn verdict(self, surrendered: bool) -> Verdict<'e> {
+    pub(super) fn verdict(self, is_released: bool) -> Verdict<'e> {
         Verdict {
-            surrendered,
+            is_released,
             _brand: PhantomData,
         }
     }
 }
 
-/// What the callbacks of an id and of its witness get as their context.
+/// What the callbacks of an id and of its sentinel get as their context.
 #[pin_data]
-pub(super) struct Context<H> {
+pub(super) struct IdContext<H> {
     pub(super) handler: Arc<H>,
     /// The service level to ask for, in place of the route's.
     level: u8,
+    route_timeout_ms: u32,
     pub(super) resolved: AtomicFlag,
     pub(super) established: AtomicFlag,
-    /// Both are set when the witness gets its DEVICE_REMOVAL.
-    pub(super) witness_told: AtomicFlag,
+    /// Both are set when the sentinel gets its DEVICE_REMOVAL.
+    pub(super) sentinel_told: AtomicFlag,
     #[pin]
-    pub(super) witnessed: Completion,
+    pub(super) sentinel_done: Completion,
 }
 
-impl<H: Handler> Context<H> {
-    pub(super) fn new(handler: Arc<H>, level: u8) -> Result<Pin<KBox<Self>>> {
+impl<H: Handler> IdContext<H> {
+    pub(super) fn new(
+        handler: Arc<H>,
+        level: u8,
+        route_timeout_ms: u32,
+    ) -> Result<Pin<KBox<Self>>> {
         let context = pin_init!(Self {
             handler,
             level,
+            route_timeout_ms,
             resolved: AtomicFlag::new(false),
             established: AtomicFlag::new(false),
-            witness_told: AtomicFlag::new(false),
-            witnessed <- Completion::new(),
+            sentinel_told: AtomicFlag::new(false),
+            sentinel_done <- Completion::new(),
         });
         KBox::pin_init(context, mem::sleeping()?)
     }
@@ -163,22 +176,22 @@ impl<H: Handler> Context<H> {
     ) -> c_int {
         // SAFETY: By the safety requirement.
         let (this, event) = unsafe { (&*(*id).context.cast::<Self>(), &*event) };
-        // SAFETY: As above.
-        unsafe { trace::cm_event(id, event) };
+        observer::cm_event(RawEvent { id, event });
         let failure = match event.event {
             ffi::RDMA_CM_EVENT_DEVICE_REMOVAL => {
                 let removal = Removal {
                     id,
                     _brand: PhantomData,
                 };
-                let Verdict { surrendered, .. } = H::removal(&this.handler, removal);
-                hooks::note(fmt!("removal handler returns {}", c_int::from(surrendered)));
-                return surrendered.into();
+                let Verdict { is_released, .. } = H::removal(&this.handler, removal);
+                hooks::note(fmt!("removal handler returns {}", c_int::from(is_released)));
+                return is_released.into();
             }
             ffi::RDMA_CM_EVENT_ADDR_RESOLVED if hooks::is_held(Point::Route) => return 0,
             ffi::RDMA_CM_EVENT_ADDR_RESOLVED => {
+                let timeout = this.route_timeout_ms as c_ulong;
                 // SAFETY: An id cannot be freed while its handler runs.
-                let resolve = || unsafe { ffi::rdma_resolve_route(id, ROUTE_TIMEOUT_MS) };
+                let resolve = || unsafe { ffi::rdma_resolve_route(id, timeout) };
                 match hooks::fallible().and_then(|()| to_result(resolve())) {
                     Ok(()) => return 0,
                     Err(_) => Failure::NoRoute,
@@ -222,20 +235,20 @@ impl<H: Handler> Context<H> {
         0
     }
 
-    /// The callback of a witness.
+    /// The callback of a sentinel.
     ///
     /// # Safety
     ///
     /// As for [`Self::on_event`].
-    pub(super) unsafe extern "C" fn on_witness_event(
+    pub(super) unsafe extern "C" fn on_sentinel_event(
         id: *mut ffi::rdma_cm_id,
         event: *mut ffi::rdma_cm_event,
     ) -> c_int {
         // SAFETY: By the safety requirement.
         let (this, event) = unsafe { (&*(*id).context.cast::<Self>(), &*event) };
         if event.event == ffi::RDMA_CM_EVENT_DEVICE_REMOVAL {
-            this.witness_told.store(true, Release);
-            this.witnessed.complete_all();
+            this.sentinel_told.store(true, Release);
+            this.sentinel_done.complete_all();
         }
         0
     }

@@ -7,23 +7,23 @@
 //! whatever each QP of its PD was sending at that moment. A QP sends one thing at a time, so that has
 //! ended once a later request has completed, or once the QP is destroyed.
 
-use super::mr::Backing;
+use super::backing::Backing;
 use crate::kapi::{
+    deferred_arc::DeferredArc,
     lock::{new_bh_lock, BhLock},
     mem,
-    shared::Shared,
 };
 use kernel::{prelude::*, sync::SetOnce};
 
 /// The time from one deregistration until the next. It keeps the memory of the region that ends it,
 /// and the period after it. Each send ring keeps the oldest period in which its QP may be reading.
 #[derive(Clone)]
-pub(super) struct Period(Shared<SetOnce<(Backing, Period)>>);
+pub(super) struct Period(DeferredArc<SetOnce<(Backing, Period)>>);
 
 impl Period {
     /// May sleep.
     pub(super) fn new() -> Result<Self> {
-        Shared::new(SetOnce::new()).map(Self)
+        DeferredArc::new(SetOnce::new()).map(Self)
     }
 
     /// Whether it keeps the memory of a region.

@@ -4,15 +4,14 @@
 
 use super::{
     event::private_data,
-    id::{node_type_for, Offer, RawId},
-    Handler, Resolved,
+    observer::{self, RawEvent},
+    raw_id::{node_type_for, RawId},
 };
 use crate::kapi::{
+    deferred_arc::{DeferredArc, DeferredWeak},
     errno::ECONNREFUSED,
     ffi, hooks, mem,
     net::{self, Net},
-    shared::{Shared, Weak},
-    trace,
 };
 use core::{
     net::{IpAddr, SocketAddr},
@@ -24,29 +23,46 @@ use kernel::{
     sync::{Arc, SetOnce},
 };
 
-const BACKLOG: c_int = 128;
-
 /// Whoever decides on a [`Listener`]'s requests.
 pub(crate) trait Acceptor: Send + Sync + 'static {
     /// Runs in process context, and should not wait. The request is rejected unless it is adopted.
-    fn request(self: Arc<Self>, request: Request<'_>);
+    fn request(self: Arc<Self>, request: ConnectRequest<'_>);
 }
 
 /// Listens on every device, present and future, so it is never told of a removal.
 ///
 /// It listens until it and every id that it brought are dropped.
-pub(crate) struct Listener(#[expect(dead_code)] Shared<Listening>);
+///
+/// # Examples
+///
+/// ```
+/// use crate::kapi::{net::Net, rdma::*};
+/// use kernel::sync::Arc;
+///
+/// struct RejectAll;
+///
+/// impl Acceptor for RejectAll {
+///     fn request(self: Arc<Self>, request: ConnectRequest<'_>) {
+///         pr_info!("rejecting {} bytes of private data\n", request.data().len());
+///     }
+/// }
+///
+/// fn listen(net: &Net, port: u16) -> Result<Listener> {
+///     Listener::new(net, [0; 4].into(), port, 16, Arc::new(RejectAll, GFP_KERNEL)?)
+/// }
+/// ```
+pub(crate) struct Listener(#[expect(dead_code)] DeferredArc<Listening>);
 
 struct Listening {
     // Dropped in this order.
     id: RawId,
-    context: KBox<Context>,
+    context: KBox<ListenerContext>,
 }
 
-struct Context {
+struct ListenerContext {
     net: Net,
     acceptor: Arc<dyn Acceptor>,
-    listener: SetOnce<Weak<Listening>>,
+    listener: SetOnce<DeferredWeak<Listening>>,
 }
 
 impl Listener {
@@ -57,45 +73,47 @@ impl Listener {
         net: &Net,
         like: IpAddr,
         port: u16,
+        backlog: c_int,
         acceptor: Arc<dyn Acceptor>,
     ) -> Result<Self> {
-        let context = Context {
+        let context = ListenerContext {
             net: net.clone(),
             acceptor,
             listener: SetOnce::new(),
         };
         let context = KBox::new(context, mem::sleeping()?)?;
-        let raw = ptr::from_ref::<Context>(&context).cast_mut().cast();
+        let raw = ptr::from_ref::<ListenerContext>(&context).cast_mut().cast();
         let address = SocketAddr::new(net::unspecified(like), port);
         // SAFETY: `id` is dropped before `context`, here and in `Listening`. That also waits for
         // the handlers of requests, which start out with the same context.
         let mut id = unsafe { RawId::new(net, Some(on_event), raw) }?;
         id.bind(address, node_type_for(net))?;
-        let this = Shared::new(Listening { id, context })?;
-        this.context.listener.populate(Shared::downgrade(&this));
+        let this = DeferredArc::new(Listening { id, context })?;
+        this.context
+            .listener
+            .populate(DeferredArc::downgrade(&this));
 
         hooks::fallible()?;
         // SAFETY: The id is valid and bound.
-        to_result(unsafe { ffi::rdma_listen(this.id.as_raw(), BACKLOG) })?;
+        to_result(unsafe { ffi::rdma_listen(this.id.as_raw(), backlog) })?;
         Ok(Self(this))
     }
 }
 
 /// # Safety
 ///
-/// Only the CM may call it, for an id whose context is a [`Context`] that outlives the call.
+/// Only the CM may call it, for an id whose context is a [`ListenerContext`] that outlives the call.
 unsafe extern "C" fn on_event(id: *mut ffi::rdma_cm_id, event: *mut ffi::rdma_cm_event) -> c_int {
     // SAFETY: By the safety requirement.
-    let (context, event) = unsafe { (&*(*id).context.cast::<Context>(), &*event) };
-    // SAFETY: As above.
-    unsafe { trace::cm_event(id, event) };
+    let (context, event) = unsafe { (&*(*id).context.cast::<ListenerContext>(), &*event) };
+    observer::cm_event(RawEvent { id, event });
     if event.event != ffi::RDMA_CM_EVENT_CONNECT_REQUEST {
         return 0;
     }
     // SAFETY: The id of a request has both addresses, which do not change.
     let addresses = unsafe { &(*id).route.addr };
     let scope = addresses.dev_addr.bound_dev_if as u32;
-    let listener = context.listener.as_ref().and_then(Weak::upgrade);
+    let listener = context.listener.as_ref().and_then(DeferredWeak::upgrade);
 
     let mut adopted = false;
     if let (Some(id), Some(listener), Some(local), Some(remote)) = (
@@ -105,7 +123,7 @@ unsafe extern "C" fn on_event(id: *mut ffi::rdma_cm_id, event: *mut ffi::rdma_cm
         address(&addresses.dst_addr, scope),
     ) {
         // INVARIANT: This is that request, and `adopted` decides what we return.
-        context.acceptor.clone().request(Request {
+        context.acceptor.clone().request(ConnectRequest {
             id,
             event,
             net: &context.net,
@@ -139,17 +157,17 @@ fn address(storage: &ffi::__kernel_sockaddr_storage, scope: u32) -> Option<Socke
 /// # Invariants
 ///
 /// The CM is delivering `event`, a CONNECT_REQUEST, on `id`. It will get zero if `adopted` is set.
-pub(crate) struct Request<'e> {
-    id: NonNull<ffi::rdma_cm_id>,
-    event: &'e ffi::rdma_cm_event,
-    net: &'e Net,
-    local: SocketAddr,
+pub(crate) struct ConnectRequest<'e> {
+    pub(super) id: NonNull<ffi::rdma_cm_id>,
+    pub(super) event: &'e ffi::rdma_cm_event,
+    pub(super) net: &'e Net,
+    pub(super) local: SocketAddr,
     remote: SocketAddr,
-    listener: Listener,
-    adopted: &'e mut bool,
+    pub(super) listener: Listener,
+    pub(super) adopted: &'e mut bool,
 }
 
-impl Request<'_> {
+impl ConnectRequest<'_> {
     /// The address that it is for.
     pub(crate) fn local(&self) -> SocketAddr {
         self.local
@@ -164,21 +182,5 @@ impl Request<'_> {
     pub(crate) fn data(&self) -> &[u8] {
         // SAFETY: By the invariant.
         unsafe { private_data(self.event) }
-    }
-
-    /// Takes its id, to accept later or to reject by dropping. May sleep.
-    pub(crate) fn adopt<H: Handler>(self, handler: Arc<H>) -> Result<Resolved<H>> {
-        // SAFETY: A CONNECT_REQUEST fills this field of the union.
-        let param = unsafe { &self.event.param.conn };
-        let offer = Offer {
-            responder_resources: param.responder_resources,
-            initiator_depth: param.initiator_depth,
-        };
-        // SAFETY: By the invariant, and `adopted` is set exactly if this succeeds.
-        let id = unsafe {
-            Resolved::adopt(self.id, handler, self.net, self.local, self.listener, offer)
-        }?;
-        *self.adopted = true;
-        Ok(id)
     }
 }

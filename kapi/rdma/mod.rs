@@ -7,7 +7,7 @@
 //! ```text
 //! Connection -> Id -> Cq -> Pd -> DeviceRef
 //!  (QP, rings)   '--> Listener, if it accepted the id
-//!       '--> Mr, as its sink or while it is being registered -> Pd
+//!       '--> Mr, as its bounce_mr or while it is being registered -> Pd
 //! ```
 //!
 //! `docs/teardown.md` gives the reason for each step.
@@ -15,33 +15,44 @@
 //! C headers: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h),
 //! [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
+mod backing;
+mod bounce_mr;
+mod caps;
 mod client;
 mod connection;
 mod cq;
 mod device;
 mod dma;
+mod dma_buffer;
 mod event;
 mod grace;
 mod id;
 mod listener;
 mod mr;
+pub(crate) mod observer;
+mod pd;
 mod qp;
+mod raw_id;
 mod recv_ring;
 mod send_ring;
+mod send_wr;
 mod shadow;
-mod sink;
 mod state;
 mod transfer;
 
+pub(crate) use caps::{QpCaps, RetryParams};
 pub(crate) use client::{Client, DeviceEvent, Watcher};
-pub(crate) use connection::{Connection, Handshake, Shape};
-pub(crate) use cq::{Completion, Completions, Consumer, Cq, Fault, Room};
-pub(crate) use device::{Device, DeviceKey, DeviceName, Pd};
+pub(crate) use connection::{Completed, Connection, Handshake};
+pub(crate) use cq::completion::{Completions, Fault};
+pub(crate) use cq::{reservation::CqReservation, Consumer, Cq};
+pub(crate) use device::{Device, DeviceKey, DeviceName};
 pub(crate) use event::{Event, Failure, Handler, Removal, Verdict};
-pub(crate) use id::{device_of, Id, Resolved};
-pub(crate) use listener::{Acceptor, Listener, Request};
+pub(crate) use id::{Id, Resolved, Route};
+pub(crate) use listener::{Acceptor, ConnectRequest, Listener};
 pub(crate) use mr::Mr;
+pub(crate) use pd::Pd;
+pub(crate) use raw_id::device_of;
 pub(crate) use recv_ring::Received;
 pub(crate) use send_ring::{Bytes, Source};
-pub(crate) use state::{DeviceState, RequestKind};
-pub(crate) use transfer::{Operation, Transfer, Verb};
+pub(crate) use state::DeviceState;
+pub(crate) use transfer::{Transfer, TransferOwner, Verb};

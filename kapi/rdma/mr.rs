@@ -2,19 +2,13 @@
 
 //! Memory regions: pages that the other side of a connection may read and write.
 
-use super::{
-    dma::{Direction, Mapping},
-    grace::Period,
-    shadow::Shadow,
-    Pd, RequestKind,
-};
+use super::{backing::Backing, device::RequestKind, dma::Mapping, grace::Period, observer, pd::Pd};
 use crate::kapi::{
-    self,
+    deferred_arc::{DeferredArc, UninitDeferredArc},
     errno::EOPNOTSUPP,
-    ffi, hooks, mem,
+    ffi, hooks, log, mem,
     pages::UserPages,
-    shared::{Shared, Vacant},
-    trace,
+    random,
 };
 use core::ptr::{self, NonNull};
 use kernel::{
@@ -26,79 +20,6 @@ use kernel::{
         Arc,
     },
 };
-
-/// The memory of a region.
-pub(super) enum Backing {
-    /// One writable stretch, which the other side may use in any way.
-    User(Arc<UserPages>),
-    /// The same, on a device that needs a copy of its own.
-    Shadow(Shadow),
-    /// The spare capacity of an empty vector, which it may only write.
-    Sink(KVec<u8>),
-}
-
-impl Backing {
-    /// # Safety
-    ///
-    /// It, and a clone of `pd`, must outlive the result.
-    unsafe fn map(&mut self, pd: &Pd) -> Result<KVec<Mapping>> {
-        // The caller may hold the device, so nothing here may wait for a cgroup.
-        let mut mappings = KVec::new();
-        match self {
-            // Writing a cache line back would undo what the other side has written to the rest of it.
-            Self::User(_) if !pd.device().is_coherent() => return Err(EOPNOTSUPP),
-            Self::User(pages) if pages.is_writable() => {
-                mappings.reserve(pages.pieces().len(), mem::sleeping()?)?;
-                for piece in pages.pieces() {
-                    // SAFETY: The pages are writable; the rest is by the safety requirement.
-                    let mapping = unsafe { Mapping::of_page(pd, piece, Direction::Both) }?;
-                    if mapping.needs_sync() {
-                        mapping.discard();
-                        mappings.clear();
-                        *self = Self::Shadow(Shadow::new(pages.clone())?);
-                        // SAFETY: By the safety requirement.
-                        return unsafe { self.map(pd) };
-                    }
-                    mappings.push_within_capacity(mapping)?;
-                }
-            }
-            Self::User(_) => return Err(EINVAL),
-            Self::Shadow(shadow) => {
-                // SAFETY: By the safety requirement.
-                mappings = unsafe { shadow.map(pd) }?;
-                shadow.sync(&mappings);
-            }
-            Self::Sink(bytes) => {
-                let (start, len) = (bytes.as_mut_ptr(), bytes.capacity());
-                // SAFETY: A `KVec` is from a slab; the rest is by the safety requirement.
-                let mapping = unsafe { Mapping::new(pd, start, len, Direction::FromDevice) }?;
-                mappings.push(mapping, mem::sleeping()?)?;
-            }
-        }
-        Ok(mappings)
-    }
-
-    /// The DMA address and the length of the region's bytes in `mapping`, which is number `index`.
-    fn window(&self, index: usize, mapping: &Mapping) -> (u64, u32) {
-        let ffi::ib_sge { addr, length, .. } = mapping.sge(0);
-        let piece = match self {
-            Self::Shadow(shadow) => shadow.pages.pieces().get(index),
-            _ => None,
-        };
-        piece.map_or((addr, length), |it| {
-            (addr + it.offset() as u64, it.len() as u32)
-        })
-    }
-
-    /// Leaves all that the device could reach to it for ever.
-    fn leak(&mut self) {
-        match self {
-            Self::User(pages) => pages.leak(),
-            Self::Shadow(shadow) => shadow.leak(),
-            Self::Sink(bytes) => core::mem::forget(core::mem::take(bytes)),
-        }
-    }
-}
 
 /// Dropping it sleeps.
 ///
@@ -131,10 +52,10 @@ impl RawMr {
         if core::mem::replace(&mut self.is_closed, true) {
             return Ok(());
         }
-        trace::teardown(c"mr", self.raw.as_ptr());
+        observer::teardown(c"mr", self.raw.as_ptr());
         // SAFETY: By the invariant the MR was ours until now. No work request points to it, as a ring
         // keeps a share of it until that has completed or its QP is destroyed.
-        let result = to_result(unsafe { ffi::kapi_ib_dereg_mr(self.raw.as_ptr()) });
+        let result = to_result(unsafe { ffi::ib_dereg_mr(self.raw.as_ptr()) });
         if let Backing::Shadow(shadow) = &self.backing {
             shadow.sync(&self.mappings);
         }
@@ -142,12 +63,12 @@ impl RawMr {
             core::mem::forget(core::mem::take(&mut self.mappings));
             self.backing.leak();
             let device = self.pd.device();
-            kapi::warn_limited(format_args!(
+            log::warn_limited(format_args!(
                 "device {device} cannot revoke a key ({error:?}), so its pages are never used again"
             ));
         } else if let Some((grace, next)) = self.pd.grace().zip(self.next_period.take()) {
             self.mappings.clear();
-            let backing = core::mem::replace(&mut self.backing, Backing::Sink(KVec::new()));
+            let backing = core::mem::replace(&mut self.backing, Backing::Bounce(KVec::new()));
             grace.retire(backing, next);
         }
         result
@@ -162,8 +83,23 @@ impl Drop for RawMr {
 
 /// A region. Once a connection has registered it, every connection of its PD can reach it.
 ///
-/// It may be dropped in any context. The device's removal waits for that.
-pub(crate) struct Mr(Shared<RawMr>);
+/// A region may be dropped in any context. The device's removal waits for that.
+///
+/// # Examples
+///
+/// ```
+/// use crate::kapi::{pages::*, rdma::*};
+/// use kernel::sync::Arc;
+///
+/// /// The key of the region is good once `is_registered`, and until the region is dropped.
+/// fn expose<H: Handler>(connection: &mut Connection<H>, pd: &Pd, range: UserRange) -> Result<Mr> {
+///     let pages = Arc::new(UserPages::pin(&[range], Access::Region)?, GFP_KERNEL)?;
+///     let mr = Mr::new(pd, pages)?;
+///     connection.stage_registration(&mr)?;
+///     connection.post().map(|()| mr)
+/// }
+/// ```
+pub(crate) struct Mr(DeferredArc<RawMr>);
 
 impl Mr {
     /// Makes a region of exactly `pages`, which are one writable stretch. May sleep.
@@ -174,10 +110,11 @@ impl Mr {
     }
 
     pub(super) fn over(pd: &Pd, mut backing: Backing) -> Result<Self> {
-        let memory = Vacant::new()?;
+        let memory = UninitDeferredArc::new()?;
         let next_period = pd.grace().map(|_| Period::new()).transpose()?;
-        // SAFETY: Both outlive the mappings, here and in `RawMr`.
-        let mappings = unsafe { backing.map(pd) }?;
+        // SAFETY: The backing and the PD, which holds the device, outlive the mappings, here and in
+        // `RawMr`.
+        let mappings = unsafe { backing.map(pd.device()) }?;
         let count = u32::try_from(mappings.len())?;
         match pd.device().limits().region_pages {
             0 => return Err(EOPNOTSUPP),
@@ -186,9 +123,8 @@ impl Mr {
             _ => {}
         }
         let offset = backing.window(0, mappings.first().ok_or(EINVAL)?).0 % PAGE_SIZE as u64;
-        let address = u64::from(kapi::random()) & !(PAGE_SIZE as u64 - 1) | offset;
-        // SAFETY: It is a generated type.
-        let empty: ffi::scatterlist = unsafe { ffi::zeroed() };
+        let address = u64::from(random::u32()) & !(PAGE_SIZE as u64 - 1) | offset;
+        let empty: ffi::scatterlist = pin_init::zeroed();
         let mut list = KVec::from_elem(empty, mappings.len(), mem::sleeping()?)?;
         // SAFETY: The list has `count` entries.
         unsafe { ffi::sg_init_table(list.as_mut_ptr(), count) };
@@ -225,7 +161,7 @@ impl Mr {
             }
             // A DMA address is not for others to see.
             (*raw).iova = this.address;
-            ffi::kapi_ib_update_fast_reg_key(raw, kapi::random() as u8);
+            ffi::ib_update_fast_reg_key(raw, random::u32() as u8);
             this.key = (*raw).rkey;
         }
         Ok(Self(memory.fill(this)))
@@ -261,7 +197,7 @@ impl Mr {
         match &self.0.backing {
             Backing::User(_) => {}
             Backing::Shadow(shadow) => shadow.sync(&self.0.mappings),
-            Backing::Sink(_) => self.0.mappings.iter().for_each(|mapping| {
+            Backing::Bounce(_) => self.0.mappings.iter().for_each(|mapping| {
                 mapping.sync_for_cpu(0..PAGE_SIZE);
                 mapping.sync_for_device(0..PAGE_SIZE);
             }),
@@ -275,13 +211,13 @@ impl Mr {
     /// `EBUSY` if a connection still has its registration in flight. It is then deregistered later.
     /// Any other error is the driver's: the key stays live, and its memory is never freed.
     pub(crate) fn revoke(self) -> Result {
-        Shared::try_unwrap(self.0).map_err(|_| EBUSY)?.close()
+        DeferredArc::try_unwrap(self.0).map_err(|_| EBUSY)?.close()
     }
 
     /// The request that registers it, which is valid while the [`Registration`] exists.
     pub(super) fn registration(&self) -> (ffi::ib_reg_wr, Registration) {
         let (kind, more) = match self.0.backing {
-            Backing::Sink(_) => (RequestKind::Read, 0),
+            Backing::Bounce(_) => (RequestKind::Read, 0),
             _ if self.pd().state().takes(RequestKind::AtomicRegistration) => (
                 RequestKind::AtomicRegistration,
                 ffi::IB_ACCESS_REMOTE_READ | ffi::IB_ACCESS_REMOTE_ATOMIC,
@@ -290,8 +226,7 @@ impl Mr {
         };
         let access = ffi::IB_ACCESS_LOCAL_WRITE | ffi::IB_ACCESS_REMOTE_WRITE | more;
         let request = ffi::ib_reg_wr {
-            // SAFETY: It is a generated type.
-            wr: unsafe { ffi::zeroed() },
+            wr: pin_init::zeroed(),
             mr: self.0.raw.as_ptr(),
             key: self.key(),
             access: access as c_int,
@@ -308,8 +243,8 @@ impl Mr {
 
 /// Keeps an [`Mr`] while a work request points to it.
 pub(super) struct Registration {
-    mr: Shared<RawMr>,
-    /// What the device lacks if it refuses the request. A sink serves reads.
+    mr: DeferredArc<RawMr>,
+    /// What the device lacks if it refuses the request. A bounce_mr serves reads.
     pub(super) kind: RequestKind,
 }
 

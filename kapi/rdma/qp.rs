@@ -3,15 +3,18 @@
 //! A QP, and how it is drained before it is destroyed.
 
 use super::{
-    cq::{Poller, Queues},
-    Handler, Id, Room, Shape,
+    caps::QpCaps,
+    cq::{completion::QueueSet, reservation::CqReservation, Poller},
+    event::Handler,
+    id::Id,
+    observer,
 };
-use crate::kapi::{self, ffi, hooks, trace};
+use crate::kapi::{ffi, hooks};
 use core::ptr::{self, NonNull};
 use kernel::{
     error::to_result,
     prelude::*,
-    time::{delay::fsleep, Delta},
+    time::{delay::fsleep, ClockSource, Delta, Monotonic},
 };
 
 /// How long a QP may take to drain, unless its device is going.
@@ -35,18 +38,21 @@ pub(super) struct Qp {
 impl Qp {
     /// # Safety
     ///
-    /// `id` must have no QP, and must be on the device of `room`. Both must outlive the result.
-    pub(super) unsafe fn new<H: Handler>(id: &Id<H>, room: &Room, shape: &Shape) -> Result<Self> {
-        // SAFETY: It is a generated type.
-        let mut attr: ffi::ib_qp_init_attr = unsafe { ffi::zeroed() };
+    /// `id` must have no QP, and must be on the device of `reservation`. Both must outlive the result.
+    pub(super) unsafe fn new<H: Handler>(
+        id: &Id<H>,
+        reservation: &CqReservation,
+        caps: &QpCaps,
+    ) -> Result<Self> {
+        let mut attr: ffi::ib_qp_init_attr = pin_init::zeroed();
         attr.event_handler = Some(Poller::on_qp_event);
-        attr.qp_context = ptr::without_provenance_mut(room.seat());
-        attr.send_cq = room.raw_cq();
+        attr.qp_context = ptr::without_provenance_mut(reservation.slot());
+        attr.send_cq = reservation.raw_cq();
         attr.recv_cq = attr.send_cq;
-        attr.cap.max_send_wr = shape.sends.into();
-        attr.cap.max_recv_wr = shape.receives.into();
-        attr.cap.max_send_sge = shape.send_sges();
-        attr.cap.max_recv_sge = shape.receive_sges();
+        attr.cap.max_send_wr = caps.sends.into();
+        attr.cap.max_recv_wr = caps.receives.into();
+        attr.cap.max_send_sge = caps.send_sges;
+        attr.cap.max_recv_sge = caps.recv_sges;
         attr.sq_sig_type = ffi::IB_SIGNAL_REQ_WR;
         attr.qp_type = ffi::IB_QPT_RC;
 
@@ -54,13 +60,13 @@ impl Qp {
         hooks::fallible()?;
         // SAFETY: The id, the PD and the CQ are valid and on one device, and the id has no QP.
         let raw = unsafe {
-            // The default makes a sender that finds no receive wait for 655 ms.
-            to_result(ffi::rdma_set_min_rnr_timer(
+            to_result(ffi::rdma_set_min_rnr_timer(id, caps.retry.min_rnr_timer))?;
+            to_result(ffi::rdma_set_ack_timeout(id, caps.retry.ack_timeout))?;
+            to_result(ffi::rdma_create_qp(
                 id,
-                ffi::IB_RNR_TIMER_000_32 as u8,
+                reservation.pd().as_raw(),
+                &mut attr,
             ))?;
-            to_result(ffi::rdma_set_ack_timeout(id, shape.ack_timeout))?;
-            to_result(ffi::rdma_create_qp(id, room.pd().as_raw(), &mut attr))?;
             NonNull::new_unchecked((*id).qp)
         };
         // INVARIANT: It was just made.
@@ -83,20 +89,26 @@ impl Qp {
     ///
     /// # Safety
     ///
-    /// `room` must be the one that the QP was made with, and the QP must not be destroyed.
-    pub(super) unsafe fn drain(&mut self, room: &Room, busy: Queues) -> bool {
-        trace::teardown(c"flush", self.id);
-        let (qp, device) = (self.as_raw(), room.pd().device());
+    /// `reservation` must be the one that the QP was made with, and the QP must not be destroyed.
+    pub(super) unsafe fn drain(&mut self, reservation: &CqReservation, busy: QueueSet) -> bool {
+        observer::teardown(c"flush", self.id);
+        let (qp, device) = (self.as_raw(), reservation.pd().device());
         // SAFETY: By the safety requirement the QP is valid.
         let set_error = || unsafe { ffi::kapi_ib_qp_set_error(qp) } == 0;
-        let is_busy = busy != Queues::NONE;
+        let is_busy = busy != QueueSet::NONE;
         // SAFETY: By the safety requirement the QP is valid.
         let is_unconnected = || unsafe { ffi::kapi_ib_qp_is_unconnected(qp) };
         // On RoCE, qedr never flushes a QP that its firmware has not been told to connect. Nothing
         // connects one now, as a `Handshake` would have kept it.
-        let never_flushes = is_busy && device.is_qedr() && !device.is_iwarp() && is_unconnected();
+        let never_flushes = is_busy
+            && device.driver() == ffi::RDMA_DRIVER_QEDR
+            && !device.is_iwarp()
+            && is_unconnected();
         // On iWARP, once qedr has begun a graceful close, it flushes only when the other side answers.
-        let is_abrupt = is_busy && device.is_iwarp() && !device.is_siw() && !is_unconnected();
+        let is_abrupt = is_busy
+            && device.is_iwarp()
+            && device.driver() != ffi::RDMA_DRIVER_SIW
+            && !is_unconnected();
         let mut is_flushing = is_abrupt && set_error();
         // SAFETY: By the invariant the id is valid. This fails if there was no connection, which is
         // as good. It waits for the other side only during an iWARP handshake.
@@ -106,18 +118,20 @@ impl Qp {
         }
 
         let (mut unmarked, mut paused, mut pause) = (busy, 0, FIRST_PAUSE_MICROS);
-        while let Some(marked) = room.poll_for_markers() {
+        while let Some(marked) = reservation.poll_for_markers() {
             if marked == busy {
                 return true;
             }
-            if paused >= DRAIN_MICROS || kapi::steady_clock() > room.pd().state().drain_deadline() {
+            if paused >= DRAIN_MICROS
+                || Monotonic::ktime_get() > reservation.pd().state().drain_deadline()
+            {
                 return never_flushes;
             }
             // cxgb4 refuses the error state while it terminates a connection, and a queue that is
             // still full refuses its marker. Both are asked again.
             is_flushing = is_flushing || set_error();
             if is_flushing {
-                let [send, receive] = room.tag().markers();
+                let [send, receive] = reservation.tag().markers();
                 // SAFETY: The QP is valid, and neither request names any memory.
                 unsafe {
                     unmarked.send = unmarked.send && ffi::kapi_ib_post_empty_write(qp, send) != 0;
@@ -136,7 +150,7 @@ impl Qp {
         if core::mem::replace(&mut self.is_destroyed, true) {
             return true;
         }
-        trace::teardown(c"qp", self.id);
+        observer::teardown(c"qp", self.id);
         // SAFETY: By the invariant the id is valid, and had its QP until now.
         unsafe { ffi::kapi_rdma_destroy_qp_checked(self.id) }
     }
@@ -145,7 +159,7 @@ impl Qp {
 impl Drop for Qp {
     fn drop(&mut self) {
         if !self.is_destroyed {
-            trace::teardown(c"qp", self.id);
+            observer::teardown(c"qp", self.id);
             // SAFETY: By the invariant the id is valid and has a QP. If the driver fails to destroy
             // that, the device has no request of it left to carry out, and the QP keeps its CQ
             // from being destroyed.

@@ -8,36 +8,34 @@
 //! | spent | any other | the CPU, which sees it only through a [`Received`] |
 
 use super::{
-    cq::Tag,
-    dma::{Buffer, Cells, Direction, Span},
-    Pd, Shape,
+    caps::QpCaps,
+    cq::completion::WrTag,
+    dma_buffer::{DmaBuffer, DmaPool, DmaSpan},
+    pd::Pd,
 };
-use crate::kapi::{
-    buffers::{self, ByteBuf},
-    ffi, hooks, mem,
-};
+use crate::kapi::{buffers::ByteBuf, ffi, hooks, mem};
 use core::{ptr, slice};
-use kernel::{error::to_result, prelude::*};
+use kernel::{dma::DataDirection, error::to_result, prelude::*};
 
 /// # Invariants
 ///
 /// The first `count` of `requests` are the slots. `posted <= count`, and `oldest < count` unless
-/// that is 0; the module's table holds. Slot `n` has head `n`, and `span` of `bodies` from `n * span`.
+/// that is 0; the module's table holds. Slot `n` has head `n`, and `per_slot` of `bodies` from `n * per_slot`.
 /// Each body is `body_len` long.
 pub(super) struct RecvRing {
     requests: KVVec<ffi::ib_recv_wr>,
-    /// `span + 1` for each slot.
+    /// `per_slot + 1` for each slot.
     sges: KVVec<ffi::ib_sge>,
-    heads: Cells,
-    bodies: KVVec<Buffer>,
+    heads: DmaPool,
+    bodies: KVVec<DmaBuffer>,
     body_len: usize,
-    span: usize,
+    per_slot: usize,
     /// How many bodies of each slot the CPU may have read or replaced since it was last posted.
     touched: KVec<usize>,
     count: usize,
     oldest: usize,
     posted: usize,
-    tag: Tag,
+    tag: WrTag,
     /// Dropped after the mappings.
     pd: Pd,
 }
@@ -46,31 +44,30 @@ pub(super) struct RecvRing {
 unsafe impl Send for RecvRing {}
 
 impl RecvRing {
-    /// Makes the buffers of `shape`, and no slots yet. May sleep.
-    pub(super) fn new(pd: &Pd, tag: Tag, shape: &Shape) -> Result<Self> {
-        let (count, body_len) = (usize::from(shape.receives), shape.body_len);
-        if count == 0 || shape.head_len == 0 || body_len == 0 {
+    /// Makes the buffers of `caps`, and no slots yet. May sleep.
+    pub(super) fn new(pd: &Pd, tag: WrTag, caps: &QpCaps) -> Result<Self> {
+        let (count, body_len) = (usize::from(caps.receives), caps.body_len);
+        if count == 0 || caps.head_len == 0 || body_len == 0 {
             return Err(EINVAL);
         }
         let mut bodies = KVVec::with_capacity(count, mem::charged()?)?;
         for _ in 0..count {
             let flags = mem::charged()?;
             // SAFETY: `pd` outlives this function, and then the `pd` field outlives the bodies.
-            let body = unsafe { Buffer::new(pd, body_len, Direction::FromDevice, flags) }?;
+            let body = unsafe { DmaBuffer::new(pd, body_len, DataDirection::FromDevice, flags) }?;
             bodies.push_within_capacity(body)?;
         }
-        // SAFETY: They are generated types.
-        let (request, sge) = unsafe { ffi::zeroed() };
+        let (request, sge) = pin_init::zeroed();
         let flags = mem::charged()?;
         // INVARIANT: It has no slots.
         Ok(Self {
             requests: KVVec::from_elem(request, count, flags)?,
             sges: KVVec::from_elem(sge, 2 * count, flags)?,
             // SAFETY: The `pd` field is dropped after this one.
-            heads: unsafe { Cells::new(pd, count, shape.head_len, Direction::FromDevice) }?,
+            heads: unsafe { DmaPool::new(pd, count, caps.head_len, DataDirection::FromDevice) }?,
             bodies,
             body_len,
-            span: 0,
+            per_slot: 0,
             touched: KVec::from_elem(usize::MAX, count, flags)?,
             count: 0,
             oldest: 0,
@@ -80,14 +77,14 @@ impl RecvRing {
         })
     }
 
-    /// Divides the buffers among slots that each have `span`. That can be done once.
-    pub(super) fn open(&mut self, span: usize) -> Result {
-        let count = self.bodies.len().checked_div(span);
+    /// Divides the buffers among slots that each have `per_slot`. That can be done once.
+    pub(super) fn open(&mut self, per_slot: usize) -> Result {
+        let count = self.bodies.len().checked_div(per_slot);
         // INVARIANT: There were no slots, so every new one is spent.
         self.count = count
             .filter(|&count| count != 0 && self.count == 0)
             .ok_or(EINVAL)?;
-        self.span = span;
+        self.per_slot = per_slot;
         Ok(())
     }
 
@@ -119,14 +116,18 @@ impl RecvRing {
             // SAFETY: By the invariant there are that many requests, and at most twice as many SGEs
             // as bodies are needed. Nothing else refers to this slot's.
             let (request, list) = unsafe {
-                let list =
-                    slice::from_raw_parts_mut(sges.add(index * (self.span + 1)), self.span + 1);
+                let list = slice::from_raw_parts_mut(
+                    sges.add(index * (self.per_slot + 1)),
+                    self.per_slot + 1,
+                );
                 (&mut *requests.add(index), list)
             };
-            let (first, touched) = (index * self.span, *self.touched.get(index).ok_or(EIO)?);
-            let bodies = self.bodies.get_mut(first..first + touched.min(self.span));
+            let (first, touched) = (index * self.per_slot, *self.touched.get(index).ok_or(EIO)?);
+            let bodies = self
+                .bodies
+                .get_mut(first..first + touched.min(self.per_slot));
             let (head, rest) = list.split_first_mut().ok_or(EIO)?;
-            let give = |span: Span<'_>| {
+            let give = |span: DmaSpan<'_>| {
                 span.sync_for_device();
                 span.sge(key)
             };
@@ -147,7 +148,7 @@ impl RecvRing {
         hooks::fallible()?;
         // SAFETY: The QP is valid, and the chain names memory that stays mapped and untouched until
         // it completes or the QP is destroyed.
-        to_result(unsafe { ffi::kapi_ib_post_recv(qp, chain) })
+        to_result(unsafe { ffi::ib_post_recv(qp, chain, ptr::null_mut()) })
     }
 
     /// Takes slot `index` back from the device. Receives complete in order.
@@ -157,7 +158,10 @@ impl RecvRing {
     /// The request in slot `index` must have just completed, with `len` bytes written.
     pub(super) unsafe fn completed(&mut self, index: usize, len: usize) -> Result<Received<'_>> {
         let head_len = len.min(self.heads.cell_len());
-        if self.posted == 0 || index != self.oldest || len - head_len > self.span * self.body_len {
+        if self.posted == 0
+            || index != self.oldest
+            || len - head_len > self.per_slot * self.body_len
+        {
             return Err(EIO);
         }
         self.oldest = self.nth(1);
@@ -166,7 +170,7 @@ impl RecvRing {
         *self.touched.get_mut(index).ok_or(EIO)? = used;
         let bodies = self
             .bodies
-            .get_mut(index * self.span..index * self.span + used);
+            .get_mut(index * self.per_slot..index * self.per_slot + used);
         // INVARIANT: The device wrote the rest of the frame to the bodies, and the slot is now spent.
         Ok(Received {
             // SAFETY: The device wrote these bytes, and the slot is not posted again while `self`
@@ -195,7 +199,7 @@ impl RecvRing {
 /// bytes, taken as one run; but those of them before `taken` may have been replaced.
 pub(crate) struct Received<'a> {
     head: &'a [u8],
-    bodies: &'a mut [Buffer],
+    bodies: &'a mut [DmaBuffer],
     len: usize,
     taken: usize,
     capacity: usize,
@@ -203,7 +207,7 @@ pub(crate) struct Received<'a> {
 }
 
 impl Received<'_> {
-    /// Its start: [`super::Shape::head_len`] bytes, or all of it if it is shorter.
+    /// Its start: [`super::QpCaps::head_len`] bytes, or all of it if it is shorter.
     pub(crate) fn head(&self) -> &[u8] {
         self.head
     }
@@ -240,29 +244,23 @@ impl Received<'_> {
         Ok(())
     }
 
-    /// Takes `len` bytes of the body from `start` on, which is at most a buffer's worth. Does not sleep.
+    /// Takes the buffer that holds exactly the `len` bytes of the body from `start` on, if one does.
     ///
-    /// If they fill a quarter of a buffer and have it to themselves, that is taken, and the slot gets a
-    /// new one. Otherwise they are copied.
+    /// The slot gets a new buffer in its place. Does not sleep.
     #[inline]
-    pub(crate) fn take(&mut self, start: usize, len: usize) -> Result<ByteBuf> {
-        if len >= self.capacity.div_ceil(4) && start >= self.taken {
-            let fills = len == self.len.saturating_sub(start).min(self.capacity);
-            if let (true, Some((index, 0))) = (fills, self.locate(start)) {
-                let (pd, capacity, flags) = (self.pd, self.capacity, mem::atomic()?);
-                // SAFETY: The new buffer goes into the ring, whose `pd` outlives it.
-                let new = unsafe { Buffer::new(pd, capacity, Direction::FromDevice, flags) }?;
-                let old = core::mem::replace(self.bodies.get_mut(index).ok_or(EINVAL)?, new);
-                // INVARIANT: No more of that body can be read.
-                self.taken = start + len;
-                // SAFETY: By the invariant the device wrote `len` bytes, and is done with the buffer.
-                return Ok(unsafe { old.into_bytes(len) });
-            }
-        }
-        let flags = mem::atomic()?;
-        let mut copy = buffers::with_capacity(len, flags)?;
-        self.read(start, len, |bytes| buffers::append(&mut copy, bytes))?;
-        Ok(copy)
+    pub(crate) fn detach(&mut self, start: usize, len: usize) -> Result<Option<ByteBuf>> {
+        let fills = start >= self.taken && len == self.len.saturating_sub(start).min(self.capacity);
+        let (true, Some((index, 0))) = (fills, self.locate(start)) else {
+            return Ok(None);
+        };
+        let (pd, capacity, flags) = (self.pd, self.capacity, mem::atomic()?);
+        // SAFETY: The new buffer goes into the ring, whose `pd` outlives it.
+        let new = unsafe { DmaBuffer::new(pd, capacity, DataDirection::FromDevice, flags) }?;
+        let old = core::mem::replace(self.bodies.get_mut(index).ok_or(EINVAL)?, new);
+        // INVARIANT: No more of that body can be read.
+        self.taken = start + len;
+        // SAFETY: By the invariant the device wrote `len` bytes, and is done with the buffer.
+        Ok(Some(unsafe { old.into_bytes(len) }))
     }
 
     /// Which of the bodies has the byte at `position`, and where.

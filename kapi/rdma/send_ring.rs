@@ -12,23 +12,25 @@
 //! the other side's reads. So on iWARP nothing is staged behind a read until that has completed.
 
 use super::{
-    cq::Tag,
-    dma::{Cells, Direction, Mapping},
+    bounce_mr::BounceMr,
+    caps::QpCaps,
+    cq::completion::{Fault, WrTag},
+    device::RequestKind,
+    dma::Mapping,
+    dma_buffer::DmaPool,
     grace::{Grace, Period},
-    mr::Registration,
-    sink::Sink,
-    Fault, Mr, Operation, Pd, RequestKind, Shape, Transfer, Verb,
+    mr::{Mr, Registration},
+    pd::Pd,
+    send_wr::SendWr,
+    transfer::{TransferOwner, Verb},
 };
-use crate::kapi::{errno::EOPNOTSUPP, ffi, hooks, mem, pages::UserPages, sheet::View};
+use crate::kapi::{errno::EOPNOTSUPP, ffi, hooks, mem, page_frag::SlabBytes, pages::UserPages};
 use core::{ops::Range, ptr};
-use kernel::{error::to_result, prelude::*, sync::Arc};
-
-/// A head, and the buffers of a body, which take one more if they do not start a page.
-const SGES: usize = Shape::MAX_SPAN + 2;
+use kernel::{dma::DataDirection, error::to_result, prelude::*, sync::Arc};
 
 /// Part of a frame's body.
 pub(crate) enum Bytes<'a> {
-    Kernel(View<'a>),
+    Kernel(SlabBytes<'a>),
     /// Up to `len` bytes of `pages`, from `start` on.
     User {
         pages: &'a UserPages,
@@ -48,16 +50,18 @@ pub(crate) trait Source: Send + Sync + 'static {
 }
 
 /// What a request needs beyond its slot. In each, the mappings are dropped before their memory.
-enum Loan {
+enum WrResources {
     Nothing,
+    /// The request is an empty write whose completion is reported.
+    EmptyWrite,
     /// Its mappings are in the slot.
     Body {
         _source: Arc<dyn Source>,
     },
     Step {
-        /// `None` if it reads into the sink.
+        /// `None` if it reads into the bounce_mr.
         mapping: Option<Mapping>,
-        operation: Arc<dyn Operation>,
+        operation: Arc<dyn TransferOwner>,
         index: usize,
         /// Whether its completion shows that the whole transfer was carried out.
         is_conclusive: bool,
@@ -67,7 +71,7 @@ enum Loan {
     Flush(Period),
 }
 
-impl Loan {
+impl WrResources {
     /// The kind of its request, if a device may refuse that.
     fn kind(&self) -> Option<RequestKind> {
         match self {
@@ -78,83 +82,20 @@ impl Loan {
     }
 }
 
-/// Each of these starts with an `ib_send_wr`, whose opcode says which it is.
-#[repr(C)]
-union Request {
-    send: ffi::ib_send_wr,
-    rdma: ffi::ib_rdma_wr,
-    atomic: ffi::ib_atomic_wr,
-    region: ffi::ib_reg_wr,
+struct SendSlot {
+    request: SendWr,
+    sges: [ffi::ib_sge; QpCaps::MAX_SEND_SGES],
+    /// Those of a [`WrResources::Body`] come first. They are dropped before it.
+    mappings: [Option<Mapping>; QpCaps::MAX_SEND_SGES - 1],
+    resources: WrResources,
 }
 
-impl Request {
-    fn common(&mut self) -> &mut ffi::ib_send_wr {
-        // SAFETY: Every field starts with one.
-        unsafe { &mut self.send }
-    }
-
-    /// The request for the part of `transfer` that starts at `position`, and its opcode.
-    fn for_step(transfer: &Transfer, position: usize) -> (Self, ffi::ib_wr_opcode) {
-        // SAFETY: It is a generated type.
-        let wr = unsafe { ffi::zeroed() };
-        let (rkey, remote_addr) = (transfer.key, transfer.address.wrapping_add(position as u64));
-        let rdma = ffi::ib_rdma_wr {
-            wr,
-            remote_addr,
-            rkey,
-        };
-        let atomic = |compare_add, swap, compare_add_mask, swap_mask| Self {
-            atomic: ffi::ib_atomic_wr {
-                wr,
-                remote_addr,
-                compare_add,
-                swap,
-                compare_add_mask,
-                swap_mask,
-                rkey,
-            },
-        };
-        let is_masked = transfer.verb.kind() == RequestKind::MaskedAtomic;
-        match transfer.verb {
-            Verb::Read => (Self { rdma }, ffi::IB_WR_RDMA_READ),
-            Verb::Write => (Self { rdma }, ffi::IB_WR_RDMA_WRITE),
-            Verb::FetchAdd { add, no_carry } => (
-                atomic(add, 0, no_carry, 0),
-                match is_masked {
-                    true => ffi::IB_WR_MASKED_ATOMIC_FETCH_AND_ADD,
-                    false => ffi::IB_WR_ATOMIC_FETCH_AND_ADD,
-                },
-            ),
-            Verb::CompareSwap {
-                compare,
-                swap,
-                compare_mask,
-                swap_mask,
-            } => (
-                atomic(compare, swap, compare_mask, swap_mask),
-                match is_masked {
-                    true => ffi::IB_WR_MASKED_ATOMIC_CMP_AND_SWP,
-                    false => ffi::IB_WR_ATOMIC_CMP_AND_SWP,
-                },
-            ),
-        }
-    }
-}
-
-struct Slot {
-    request: Request,
-    sges: [ffi::ib_sge; SGES],
-    /// Those of a [`Loan::Body`] come first. They are dropped before it.
-    mappings: [Option<Mapping>; SGES - 1],
-    loan: Loan,
-}
-
-impl Slot {
-    fn return_loan(&mut self) {
+impl SendSlot {
+    fn release(&mut self) {
         for mapping in self.mappings.iter_mut().take_while(|it| it.is_some()) {
             *mapping = None;
         }
-        self.loan = Loan::Nothing;
+        self.resources = WrResources::Nothing;
     }
 }
 
@@ -162,75 +103,75 @@ impl Slot {
 ///
 /// `staged <= used <= slots.len()` and `oldest < slots.len()`; the module's table holds.
 pub(super) struct SendRing {
-    slots: KVVec<Slot>,
-    cells: Cells,
+    slots: KVVec<SendSlot>,
+    cells: DmaPool,
     oldest: usize,
     used: usize,
     staged: usize,
     signal_every: usize,
     /// How many requests have followed the last one that asks for a completion.
     unsignaled: usize,
-    /// Whether the next post must end with one that does, as for a loan that its owner wants back.
+    /// Whether the next post must end with one that does, as for a resources that its owner wants back.
     must_signal: bool,
     /// The last slot whose request asks for a completion, until that has come.
     awaited: Option<usize>,
-    /// The slot of the beat that is under way.
-    beat: Option<usize>,
     /// Flags for the next frame.
     fence: c_int,
     /// Only on iWARP.
-    sink: Option<Sink>,
+    bounce_mr: Option<BounceMr>,
     /// Whether the last request reads into that.
     is_reading: bool,
     /// Only on siw: the oldest grace period in which the QP may have begun what it is sending.
     period: Option<Period>,
-    /// Whether a [`Loan::Flush`] is under way.
+    /// Whether a [`WrResources::Flush`] is under way.
     is_flushing: bool,
     /// Whether a post has failed. It is then unknown which slots the device has, so none is freed.
     has_failed: bool,
-    tag: Tag,
+    tag: WrTag,
     /// Dropped after the mappings.
     pd: Pd,
 }
 
-// SAFETY: The pointers in `slots` point into `slots` or to a loan, and are followed only by the
-// driver. That in `sink` points to memory that it owns.
+// SAFETY: The pointers in `slots` point into `slots` or to a resources, and are followed only by the
+// driver. That in `bounce_mr` points to memory that it owns.
 unsafe impl Send for SendRing {}
 
 impl SendRing {
     /// May sleep.
-    pub(super) fn new(pd: &Pd, tag: Tag, shape: &Shape) -> Result<Self> {
-        let count = usize::from(shape.sends);
+    pub(super) fn new(pd: &Pd, tag: WrTag, caps: &QpCaps) -> Result<Self> {
+        let count = usize::from(caps.sends);
         if count == 0 {
             return Err(EINVAL);
         }
         let mut slots = KVVec::with_capacity(count, mem::charged()?)?;
         for _ in 0..count {
-            // SAFETY: They are generated types, or a union of such.
-            let (request, sges) = unsafe { ffi::zeroed() };
-            slots.push_within_capacity(Slot {
+            let (request, sges) = pin_init::zeroed();
+            slots.push_within_capacity(SendSlot {
                 request,
                 sges,
                 mappings: Default::default(),
-                loan: Loan::Nothing,
+                resources: WrResources::Nothing,
             })?;
         }
         // INVARIANT: Every slot is free.
         Ok(Self {
             slots,
             // SAFETY: The `pd` field is dropped after this one.
-            cells: unsafe { Cells::new(pd, count, shape.copy_len, Direction::ToDevice) }?,
+            cells: unsafe { DmaPool::new(pd, count, caps.copy_len, DataDirection::ToDevice) }?,
             oldest: 0,
             used: 0,
             staged: 0,
             // Only a completion frees slots, so ask for one well before the ring is full.
-            signal_every: count.div_ceil(4).min(shape.signal_every.into()),
+            signal_every: count.div_ceil(4).min(caps.signal_every.into()),
             unsignaled: 0,
             must_signal: false,
             awaited: None,
-            beat: None,
             fence: 0,
-            sink: pd.device().is_iwarp().then(|| Sink::new(pd)).transpose()?,
+            bounce_mr: pd
+                .device()
+                .is_iwarp()
+                .then(|| BounceMr::new(pd))
+                .transpose()?,
             is_reading: false,
             period: pd.grace().map(Grace::current),
             is_flushing: false,
@@ -240,7 +181,7 @@ impl SendRing {
         })
     }
 
-    pub(super) fn room(&self) -> usize {
+    pub(super) fn free_slots(&self) -> usize {
         match self.is_reading || self.has_failed {
             true => 0,
             false => self.slots.len() - self.used,
@@ -256,7 +197,7 @@ impl SendRing {
     }
 
     pub(super) fn fence(&mut self) {
-        if self.sink.is_none() {
+        if self.bounce_mr.is_none() {
             self.fence = ffi::IB_SEND_FENCE;
         }
     }
@@ -264,7 +205,7 @@ impl SendRing {
     /// Stages a copy of `head` and `body`.
     pub(super) fn stage_copy(&mut self, head: &[u8], body: &[u8]) -> Result {
         self.fill_cell(head, body)?;
-        self.commit(ffi::IB_WR_SEND, 1, Loan::Nothing)
+        self.commit(ffi::IB_WR_SEND, 1, WrResources::Nothing)
     }
 
     /// Stages a copy of `head`, and `buffers` of `source`: copied if they fit, and else in place.
@@ -291,9 +232,9 @@ impl SendRing {
         self.fill_cell(head, &[])?;
         let (index, pd) = (self.nth(self.used), &self.pd);
         let slot = self.slots.get_mut(index).ok_or(EINVAL)?;
-        slot.return_loan();
+        slot.release();
         // From here on the slot keeps `source` for as long as it has mappings, even after an error.
-        slot.loan = Loan::Body {
+        slot.resources = WrResources::Body {
             _source: source.clone(),
         };
         let (mut count, mut has_pages) = (1, false);
@@ -307,15 +248,15 @@ impl SendRing {
             Bytes::Kernel(body) if body.is_empty() => Ok(()),
             Bytes::Kernel(body) => {
                 let (start, len) = (body.as_ptr(), body.len());
-                // SAFETY: A `View` with bytes is from a slab. It is borrowed from `source`, so it can
-                // neither change nor go while the loan keeps that, and our `pd` outlives the slots.
-                add(unsafe { Mapping::new(pd, start, len, Direction::ToDevice) }?)
+                // SAFETY: A `SlabBytes` with bytes is from a slab. It is borrowed from `source`, so it can
+                // neither change nor go while the resources keeps that, and our `pd` outlives the slots.
+                add(unsafe { Mapping::new(pd.device(), start, len, DataDirection::ToDevice) }?)
             }
             Bytes::User { pages, start, len } => pages.slice(start, len).try_for_each(|piece| {
                 has_pages = true;
-                // SAFETY: The pages are borrowed from `source`, so they stay pinned while the loan
+                // SAFETY: The pages are borrowed from `source`, so they stay pinned while the resources
                 // keeps that, and our `pd` outlives the slots.
-                add(unsafe { Mapping::of_page(pd, &piece, Direction::ToDevice) }?)
+                add(unsafe { Mapping::of_page(pd.device(), &piece, DataDirection::ToDevice) }?)
             }),
         })?;
         if has_pages {
@@ -324,55 +265,56 @@ impl SendRing {
         self.commit(
             ffi::IB_WR_SEND,
             count as c_int,
-            Loan::Body { _source: source },
+            WrResources::Body { _source: source },
         )
     }
 
     /// Stages the request for piece `index` of the transfer of `operation`, in one or two slots.
-    pub(super) fn stage_step(&mut self, operation: Arc<dyn Operation>, index: usize) -> Result {
+    pub(super) fn stage_step(&mut self, operation: Arc<dyn TransferOwner>, index: usize) -> Result {
         let transfer = operation.transfer();
         let piece = transfer.pages.pieces().get(index).ok_or(EINVAL)?;
-        let (device, is_write) = (self.pd.device(), transfer.verb == Verb::Write);
+        let is_write = transfer.verb == Verb::Write;
         let is_atomic = !matches!(transfer.verb, Verb::Read | Verb::Write);
         if !(is_write || transfer.pages.is_writable()) || (is_atomic && piece.len() != 8) {
             return Err(EINVAL);
         }
-        let is_conclusive = index + 1 == transfer.steps() && !(is_write && device.is_iwarp());
+        let is_conclusive =
+            index + 1 == transfer.steps() && !(is_write && self.bounce_mr.is_some());
         let direction = match is_write {
-            true => Direction::ToDevice,
-            false => Direction::FromDevice,
+            true => DataDirection::ToDevice,
+            false => DataDirection::FromDevice,
         };
-        let (mapping, sge) = match self.sink.as_ref().filter(|_| !is_write) {
-            Some(sink) => {
-                let (sge, registration) = (sink.sge(piece), sink.mr.registration());
+        let (mapping, sge) = match self.bounce_mr.as_ref().filter(|_| !is_write) {
+            Some(bounce_mr) => {
+                let (sge, registration) = (bounce_mr.sge(piece), bounce_mr.mr.registration());
                 // If it is not registered yet, it will be by the time that this read has completed.
-                if !sink.mr.is_registered() {
+                if !bounce_mr.mr.is_registered() {
                     self.commit_registration(registration)?;
                 }
                 (None, sge)
             }
             None => {
                 // SAFETY: The pages are borrowed from `operation`, so they stay pinned while the
-                // loan keeps that. They are writable if need be, as checked above, and our `pd`
+                // resources keeps that. They are writable if need be, as checked above, and our `pd`
                 // outlives the slots.
-                let mapping = unsafe { Mapping::of_page(&self.pd, piece, direction) }?;
+                let mapping = unsafe { Mapping::of_page(self.pd.device(), piece, direction) }?;
                 let sge = mapping.sge(self.pd.dma_key());
                 (Some(mapping), sge)
             }
         };
 
-        let (request, opcode) = Request::for_step(transfer, piece.position());
-        let (slot, is_sunk) = (self.next_slot()?, mapping.is_none());
+        let (request, opcode) = SendWr::for_step(transfer, piece.position());
+        let (slot, is_bounced) = (self.next_slot()?, mapping.is_none());
         (slot.request, slot.sges[0]) = (request, sge);
-        let loan = Loan::Step {
+        let resources = WrResources::Step {
             mapping,
             operation,
             index,
             is_conclusive,
         };
         self.forbid_splicing();
-        self.commit(opcode, 1, loan)?;
-        self.is_reading = is_sunk;
+        self.commit(opcode, 1, resources)?;
+        self.is_reading = is_bounced;
         Ok(())
     }
 
@@ -387,12 +329,13 @@ impl SendRing {
     }
 
     /// If the ring keeps the memory of freed regions, stages a request whose completion releases it.
+    #[inline]
     pub(super) fn stage_flush(&mut self) -> Result {
         let is_due = self.period.as_ref().is_some_and(Period::has_ended) && !self.is_flushing;
-        let Some(grace) = self.pd.grace().filter(|_| is_due && self.room() != 0) else {
+        let Some(grace) = self.pd.grace().filter(|_| is_due && self.free_slots() != 0) else {
             return Ok(());
         };
-        self.stage_empty_write(Loan::Flush(grace.current()))?;
+        self.stage_empty_write(WrResources::Flush(grace.current()))?;
         self.is_flushing = true;
         Ok(())
     }
@@ -406,27 +349,19 @@ impl SendRing {
         }
     }
 
-    pub(super) fn is_beating(&self) -> bool {
-        self.beat.is_some()
-    }
-
-    pub(super) fn stage_beat(&mut self) -> Result {
-        if self.is_beating() || self.staged != 0 {
-            return Err(EINVAL);
+    pub(super) fn stage_lone_write(&mut self) -> Result {
+        match self.staged {
+            0 => self.stage_empty_write(WrResources::EmptyWrite),
+            _ => Err(EINVAL),
         }
-        let index = self.nth(self.used);
-        self.stage_empty_write(Loan::Nothing)?;
-        self.beat = Some(index);
-        Ok(())
     }
 
     /// Stages a signaled write of no bytes, which names no memory on either side and needs no key.
-    fn stage_empty_write(&mut self, loan: Loan) -> Result {
+    fn stage_empty_write(&mut self, resources: WrResources) -> Result {
         let awaited = self.awaited;
-        // SAFETY: It is a union of generated types.
-        self.next_slot()?.request = unsafe { ffi::zeroed() };
+        self.next_slot()?.request = pin_init::zeroed();
         self.unsignaled = self.signal_every;
-        self.commit(ffi::IB_WR_RDMA_WRITE, 0, loan)?;
+        self.commit(ffi::IB_WR_RDMA_WRITE, 0, resources)?;
         // No message is to wait for it.
         self.awaited = awaited;
         Ok(())
@@ -439,21 +374,24 @@ impl SendRing {
         self.commit_registration(mr.registration())
     }
 
-    fn commit_registration(&mut self, (region, loan): (ffi::ib_reg_wr, Registration)) -> Result {
-        self.next_slot()?.request = Request { region };
-        self.commit(ffi::IB_WR_REG_MR, 0, Loan::Region(loan))
+    fn commit_registration(
+        &mut self,
+        (region, resources): (ffi::ib_reg_wr, Registration),
+    ) -> Result {
+        self.next_slot()?.request = SendWr { region };
+        self.commit(ffi::IB_WR_REG_MR, 0, WrResources::Region(resources))
     }
 
     /// The first free slot.
-    fn next_slot(&mut self) -> Result<&mut Slot> {
-        let (index, is_free) = (self.nth(self.used), self.room() != 0);
+    fn next_slot(&mut self) -> Result<&mut SendSlot> {
+        let (index, is_free) = (self.nth(self.used), self.free_slots() != 0);
         self.slots.get_mut(index).filter(|_| is_free).ok_or(EINVAL)
     }
 
     /// Copies `head` and `body` to the cell of the first free slot, and makes that its first SGE.
-    fn fill_cell(&mut self, head: &[u8], body: &[u8]) -> Result<&mut Slot> {
+    fn fill_cell(&mut self, head: &[u8], body: &[u8]) -> Result<&mut SendSlot> {
         let len = head.len() + body.len();
-        if self.room() == 0 || len == 0 || len > self.cells.cell_len() {
+        if self.free_slots() == 0 || len == 0 || len > self.cells.cell_len() {
             return Err(EINVAL);
         }
         let mut cell = self.cells.cell(self.nth(self.used))?.first(len);
@@ -466,7 +404,7 @@ impl SendRing {
     }
 
     /// Stages the first free slot, whose request and first `sges` SGEs are filled in for `opcode`.
-    fn commit(&mut self, opcode: ffi::ib_wr_opcode, sges: c_int, loan: Loan) -> Result {
+    fn commit(&mut self, opcode: ffi::ib_wr_opcode, sges: c_int, resources: WrResources) -> Result {
         let is_send = opcode == ffi::IB_WR_SEND;
         let mut flags = match is_send {
             true => core::mem::take(&mut self.fence),
@@ -474,16 +412,16 @@ impl SendRing {
         };
         // Long frames count for more, so that a slow link still shows signs of life.
         self.unsignaled += (sges as usize / 2).max(1);
-        self.must_signal |= !matches!(loan, Loan::Nothing);
+        self.must_signal |= !matches!(resources, WrResources::Nothing);
         let is_awaited = matches!(
-            loan,
-            Loan::Step {
+            resources,
+            WrResources::Step {
                 is_conclusive: true,
                 ..
             }
         );
         if is_awaited || self.unsignaled >= self.signal_every {
-            // The C modules post no receives again until a solicited frame wakes them.
+            // A receiver that waits only for solicited frames posts no receives until one comes.
             flags |= ffi::IB_SEND_SIGNALED | if is_send { ffi::IB_SEND_SOLICITED } else { 0 };
             (self.unsignaled, self.must_signal) = (0, false);
             self.awaited = Some(self.nth(self.used));
@@ -491,11 +429,11 @@ impl SendRing {
 
         let id = self.tag.send(self.nth(self.used));
         let slot = self.next_slot()?;
-        if !matches!(loan, Loan::Body { .. }) {
+        if !matches!(resources, WrResources::Body { .. }) {
             // A call that failed may have left something.
-            slot.return_loan();
+            slot.release();
         }
-        slot.loan = loan;
+        slot.resources = resources;
         let request = slot.request.common();
         request.__bindgen_anon_1.wr_id = id;
         (request.opcode, request.num_sge, request.send_flags) = (opcode, sges, flags);
@@ -545,7 +483,7 @@ impl SendRing {
         let mut refused = ptr::null();
         // SAFETY: The QP is valid, and the chain names memory that stays mapped and ours until it
         // completes or the QP is destroyed. If posting fails half-way, it all stays so.
-        to_result(unsafe { ffi::kapi_ib_post_send(qp, chain, &mut refused) })
+        to_result(unsafe { ffi::ib_post_send(qp, chain, &mut refused) })
             .inspect_err(|&error| self.note_refusal(refused, error))?;
         self.has_failed = false;
         Ok(())
@@ -554,16 +492,16 @@ impl SendRing {
     /// A post has stopped at `request`. If that is for its kind, no more of that kind are posted.
     #[cold]
     fn note_refusal(&self, request: *const ffi::ib_send_wr, error: Error) {
-        let is_it = |slot: &&Slot| ptr::addr_eq(&raw const slot.request, request);
+        let is_it = |slot: &&SendSlot| ptr::addr_eq(&raw const slot.request, request);
         let Some(slot) = self.slots.iter().find(is_it) else {
             return;
         };
         let kind = slot
-            .loan
+            .resources
             .kind()
             .filter(|_| error == EINVAL || error == EOPNOTSUPP);
         if kind.is_some_and(|kind| self.pd.state().note_refused(kind, self.pd.device())) {
-            if let Loan::Step { operation, .. } = &slot.loan {
+            if let WrResources::Step { operation, .. } = &slot.resources {
                 operation.ended(Err(Fault::Other));
             }
         }
@@ -579,9 +517,9 @@ impl SendRing {
         self.cells.leak();
         for slot in self.slots.iter_mut() {
             core::mem::forget(core::mem::take(&mut slot.mappings));
-            if let Loan::Step {
+            if let WrResources::Step {
                 mapping, operation, ..
-            } = &mut slot.loan
+            } = &mut slot.resources
             {
                 core::mem::forget(mapping.take());
                 operation.transfer().pages.leak();
@@ -589,31 +527,33 @@ impl SendRing {
         }
     }
 
-    /// Frees the slots up to `index`. Sends complete in order.
+    /// Frees the slots up to `index`, as sends complete in order. Returns whether an empty write of
+    /// [`Self::stage_lone_write`] was among them.
     ///
     /// # Safety
     ///
     /// The request in slot `index` must have just completed.
-    pub(super) unsafe fn completed(&mut self, index: usize) -> Result {
+    pub(super) unsafe fn completed(&mut self, index: usize) -> Result<bool> {
         let wrap = self.slots.len() * usize::from(index < self.oldest);
         let done = index + wrap - self.oldest + 1;
         if done > self.used - self.staged || self.has_failed {
             return Err(EIO);
         }
+        let mut has_empty_write = false;
         for _ in 0..done {
             if let Some(slot) = self.slots.get_mut(self.oldest) {
-                match &slot.loan {
-                    Loan::Step {
+                match &slot.resources {
+                    WrResources::Step {
                         mapping,
                         operation,
                         index,
                         is_conclusive,
                     } => {
-                        if let (None, Some(sink)) = (mapping, &self.sink) {
+                        if let (None, Some(bounce_mr)) = (mapping, &self.bounce_mr) {
                             let pages = &operation.transfer().pages;
                             let piece = pages.pieces().get(*index).filter(|_| pages.is_writable());
                             // SAFETY: It is borrowed from `pages`, which are writable.
-                            unsafe { sink.empty_into(piece.ok_or(EIO)?) };
+                            unsafe { bounce_mr.empty_into(piece.ok_or(EIO)?) };
                             self.is_reading = false;
                         }
                         self.pd
@@ -623,28 +563,30 @@ impl SendRing {
                             operation.ended(Ok(()));
                         }
                     }
-                    Loan::Region(registration) => {
+                    WrResources::Region(registration) => {
                         self.pd.state().note_accepted(registration.kind);
                         registration.complete();
                     }
-                    Loan::Flush(period) => {
+                    WrResources::Flush(period) => {
                         (self.period, self.is_flushing) = (Some(period.clone()), false);
                     }
-                    _ => {}
+                    WrResources::EmptyWrite => has_empty_write = true,
+                    WrResources::Nothing | WrResources::Body { .. } => {}
                 }
-                slot.return_loan();
+                slot.release();
             }
             self.oldest = self.nth(1);
         }
         self.used -= done;
-        self.beat = self.beat.filter(|&beat| beat != index);
         self.awaited = self.awaited.filter(|&awaited| awaited != index);
-        Ok(())
+        Ok(has_empty_write)
     }
 
     /// Tells whoever waits for the request in slot `index` that it has failed.
     pub(super) fn failed(&self, index: usize, fault: Fault) {
-        if let Some(Loan::Step { operation, .. }) = self.slots.get(index).map(|slot| &slot.loan) {
+        if let Some(WrResources::Step { operation, .. }) =
+            self.slots.get(index).map(|slot| &slot.resources)
+        {
             operation.ended(Err(fault));
         }
     }

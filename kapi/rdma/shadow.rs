@@ -6,10 +6,7 @@
 //! says which side that was. So the device gets pages of its own, and each sync compares both sides
 //! with their contents at the last one, and copies only the bytes that have changed.
 
-use super::{
-    dma::{Direction, Mapping},
-    Pd,
-};
+use super::{device::Device, dma::Mapping};
 use crate::kapi::{
     ffi, mem,
     pages::{Piece, UserPages},
@@ -17,6 +14,7 @@ use crate::kapi::{
 use core::ops::Range;
 use kernel::{
     alloc::flags::__GFP_ZERO,
+    dma::DataDirection,
     page::PAGE_SIZE,
     prelude::*,
     sync::{new_mutex, Arc, Mutex},
@@ -31,10 +29,10 @@ use kernel::{
 pub(super) struct Shadow {
     pub(super) pages: Arc<UserPages>,
     copies: KVec<KVec<u8>>,
-    state: Pin<KBox<Mutex<State>>>,
+    state: Pin<KBox<Mutex<ShadowState>>>,
 }
 
-struct State {
+struct ShadowState {
     /// The region's bytes at the last sync.
     last: KVVec<u8>,
     /// Room for one piece, as the process has it and as the device has it.
@@ -53,7 +51,7 @@ impl Shadow {
             let page = KVec::with_capacity(PAGE_SIZE, mem::sleeping()? | __GFP_ZERO)?;
             copies.push_within_capacity(page)?;
         }
-        let state = State {
+        let state = ShadowState {
             last: KVVec::from_elem(0, pages.len(), mem::sleeping()?)?,
             scratch: KVec::from_elem(0, 2 * PAGE_SIZE, mem::sleeping()?)?,
         };
@@ -69,12 +67,19 @@ impl Shadow {
     ///
     /// # Safety
     ///
-    /// `self`, and a clone of `pd`, must outlive the result.
-    pub(super) unsafe fn map(&self, pd: &Pd) -> Result<KVec<Mapping>> {
+    /// `self` must outlive the result, and the removal of `device` must not finish before that goes.
+    pub(super) unsafe fn map(&self, device: &Device) -> Result<KVec<Mapping>> {
         let mut mappings = KVec::with_capacity(self.copies.len(), mem::sleeping()?)?;
         for page in &self.copies {
             // SAFETY: A `KVec` is from a slab; the rest is by the safety requirement.
-            let mapping = unsafe { Mapping::new(pd, page.as_ptr(), PAGE_SIZE, Direction::Both) }?;
+            let mapping = unsafe {
+                Mapping::new(
+                    device,
+                    page.as_ptr(),
+                    PAGE_SIZE,
+                    DataDirection::Bidirectional,
+                )
+            }?;
             mappings.push_within_capacity(mapping)?;
         }
         Ok(mappings)
@@ -85,7 +90,7 @@ impl Shadow {
     /// If both have changed a byte, the device's stays. `mappings` are those of [`Self::map`].
     pub(super) fn sync(&self, mappings: &[Mapping]) {
         let mut state = self.state.lock();
-        let State { last, scratch } = state.as_mut().get_mut();
+        let ShadowState { last, scratch } = state.as_mut().get_mut();
         let pieces = self.pages.pieces().iter();
         for ((piece, copy), mapping) in pieces.zip(&self.copies).zip(mappings) {
             let last = last.get_mut(piece.position()..piece.position() + piece.len());
@@ -118,7 +123,7 @@ unsafe fn merge(
     mapping.sync_for_cpu(offset..offset + len);
     // SAFETY: By the safety requirement both sources have the piece, and both halves have its length.
     unsafe {
-        ffi::kapi_memcpy_from_page(ours.as_mut_ptr().cast(), piece.page(), offset, len);
+        ffi::memcpy_from_page(ours.as_mut_ptr().cast(), piece.page(), offset, len);
         (theirs.as_mut_ptr()).copy_from_nonoverlapping(page.add(offset), len);
     }
 
@@ -126,7 +131,7 @@ unsafe fn merge(
     while let Some(run) = next_change(theirs, last, from) {
         let (bytes, at) = (&theirs[run.clone()], offset + run.start);
         // SAFETY: The run lies within the piece, which by the safety requirement may be written.
-        unsafe { ffi::kapi_memcpy_to_page(piece.page(), at, bytes.as_ptr().cast(), bytes.len()) };
+        unsafe { ffi::memcpy_to_page(piece.page(), at, bytes.as_ptr().cast(), bytes.len()) };
         ours[run.clone()].copy_from_slice(bytes);
         from = run.end;
     }

@@ -3,9 +3,12 @@
 //! What is learned about a device while it is registered. It outlives links, and keeps nothing of
 //! the device alive.
 
-use super::{Device, DeviceKey};
-use crate::kapi::{self, ffi, module::Hold};
-use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
+use super::device::{Device, DeviceKey, RequestKind};
+use crate::kapi::{ffi, log, runtime::UnloadGuard};
+use kernel::{
+    sync::atomic::{Atomic, AtomicFlag, Full, Relaxed},
+    time::{ClockSource, Monotonic},
+};
 
 /// How long all the QPs of a device that is being removed may take to drain, together.
 const REMOVAL_NANOS: i64 = 2_000_000_000;
@@ -14,24 +17,6 @@ const REMOVAL_NANOS: i64 = 2_000_000_000;
 const UNPINNED: u32 = 0;
 const PINNED: u32 = 1;
 const TOO_LATE: u32 = 2;
-
-/// A kind of work request that a device may lack, or may advertise and then refuse.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum RequestKind {
-    Read,
-    Write,
-    Atomic,
-    MaskedAtomic,
-    Registration,
-    /// The registration of a region that allows remote atomics.
-    AtomicRegistration,
-}
-
-impl RequestKind {
-    pub(super) fn bit(self) -> u32 {
-        1 << self as u32
-    }
-}
 
 /// The state of one registration of a device.
 pub(crate) struct DeviceState {
@@ -93,7 +78,7 @@ impl DeviceState {
     pub(super) fn note_refused(&self, kind: RequestKind, device: &Device) -> bool {
         let is_to_blame = self.accepted.load(Relaxed) & kind.bit() == 0;
         if is_to_blame && set_bits(&self.refused, kind.bit()) & kind.bit() == 0 {
-            kapi::inform(format_args!(
+            log::info(format_args!(
                 "device {device} refuses requests of the kind {kind:?}, so no more are posted"
             ));
         }
@@ -108,7 +93,7 @@ impl DeviceState {
 
     /// The device is being removed, or the module unloaded. The caller is a callback of the client.
     pub(super) fn leave(&self) {
-        let deadline = kapi::steady_clock() + REMOVAL_NANOS;
+        let deadline = Monotonic::ktime_get() + REMOVAL_NANOS;
         let _ = self.drain_deadline.cmpxchg(i64::MAX, deadline, Relaxed);
         if self.module_pin.xchg(TOO_LATE, Full) == PINNED {
             // SAFETY: `pin_module` took this reference. The module's exit waits for the callback.
@@ -122,7 +107,7 @@ impl DeviceState {
     pub(super) fn pin_module(&self) {
         // SAFETY: The module's exit waits for the caller, which owns a PD.
         if !unsafe { ffi::kapi_try_module_get() } {
-            core::mem::forget(Hold::new());
+            core::mem::forget(UnloadGuard::new());
         } else if self.module_pin.cmpxchg(UNPINNED, PINNED, Full).is_err() {
             // SAFETY: The reference was just taken.
             unsafe { ffi::kapi_module_put() };

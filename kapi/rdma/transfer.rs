@@ -2,8 +2,9 @@
 
 //! Reads, writes and atomics on the other side's memory.
 
-use super::{Fault, RequestKind};
+use super::{cq::completion::Fault, device::RequestKind};
 use crate::kapi::pages::UserPages;
+use kernel::prelude::*;
 
 /// What a [`Transfer`] does.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,7 +59,7 @@ impl Transfer {
 }
 
 /// Owns a [`Transfer`]. A connection keeps it for as long as the device may touch the pages.
-pub(crate) trait Operation: Send + Sync + 'static {
+pub(crate) trait TransferOwner: Send + Sync + 'static {
     fn transfer(&self) -> &Transfer;
 
     /// Its last step has been carried out, or any has failed. Runs with bottom halves disabled.

@@ -3,9 +3,9 @@
 //! The calls from the socket layer into a [`Protocol`].
 
 use super::{
-    family::{Tables, REGISTERED},
-    message::address_bytes,
-    Call, OptionValue, Protocol, RecvMsg, SendMsg, Sock,
+    message::{address_bytes, OptionValue, RecvMsg, SendMsg},
+    sock::{Call, Sock},
+    Protocol,
 };
 use crate::kapi::{
     errno::ENETDOWN,
@@ -20,8 +20,23 @@ use core::{
 use kernel::{
     error::from_result,
     prelude::*,
-    sync::{atomic::Acquire, Arc},
+    sync::{
+        atomic::{Acquire, Atomic},
+        Arc,
+    },
+    types::Opaque,
 };
+
+/// The [`Tables`] of the module's one family. `create` gets no argument that leads to them.
+pub(super) static REGISTERED: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
+
+/// What the socket layer is given for a family, and what the family's sockets share.
+pub(super) struct Tables<P: Protocol> {
+    pub(super) proto: Opaque<ffi::proto>,
+    pub(super) ops: ffi::proto_ops,
+    pub(super) family: ffi::net_proto_family,
+    pub(super) service: P::Service,
+}
 
 /// What `sk_alloc` allocates.
 #[repr(C)]
@@ -58,8 +73,7 @@ impl<P: Protocol> Ops<P> {
             listen: Some(ffi::sock_no_listen),
             shutdown: Some(ffi::sock_no_shutdown),
             mmap: Some(ffi::sock_no_mmap),
-            // SAFETY: It is a generated type.
-            ..unsafe { ffi::zeroed() }
+            ..pin_init::zeroed()
         }
     }
 
@@ -115,8 +129,8 @@ impl<P: Protocol> Ops<P> {
         // SAFETY: By the safety requirement. This drops the reference from `sock_init_data`.
         unsafe {
             let sk = ptr::replace(&raw mut (*socket).sk, ptr::null_mut());
-            ffi::kapi_sock_orphan(sk);
-            ffi::kapi_sock_put(sk);
+            ffi::sock_orphan(sk);
+            ffi::sock_put(sk);
         }
     }
 
@@ -206,7 +220,7 @@ impl<P: Protocol> Ops<P> {
     ) -> ffi::__poll_t {
         // SAFETY: This is a callback, and passes its arguments on.
         let (this, _) = unsafe {
-            ffi::kapi_sock_poll_wait(file, socket, table);
+            ffi::sock_poll_wait(file, socket, table);
             Self::enter(socket)
         };
         P::poll(&this)

@@ -3,7 +3,7 @@
 //! The registration of a family.
 
 use super::{
-    calls::{Ops, RustSock},
+    calls::{Ops, RustSock, Tables, REGISTERED},
     Protocol,
 };
 use crate::kapi::{ffi, hooks, mem};
@@ -15,9 +15,6 @@ use kernel::{
     types::Opaque,
 };
 
-/// The [`Tables`] of the module's one family. `create` gets no argument that leads to them.
-pub(super) static REGISTERED: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
-
 /// The socket layer's own limits on a protocol's memory. [`super::Sock::charge`] is given one.
 static NO_LIMITS: [c_long; 3] = [c_long::MAX; 3];
 
@@ -26,13 +23,6 @@ static MEMORY_ALLOCATED: Atomic<isize> = Atomic::new(0);
 
 /// The least buffer sizes, which the socket layer's tracepoint for a refused charge reads.
 static NO_MINIMUM: c_int = 0;
-
-pub(super) struct Tables<P: Protocol> {
-    pub(super) proto: Opaque<ffi::proto>,
-    pub(super) ops: ffi::proto_ops,
-    family: ffi::net_proto_family,
-    pub(super) service: P::Service,
-}
 
 /// A registered family.
 ///
@@ -86,7 +76,7 @@ impl<P: Protocol> Family<P> {
             (*proto).owner = owner;
             (*proto).obj_size = size_of::<RustSock<P>>() as c_uint;
             (*proto).memory_allocated = MEMORY_ALLOCATED.as_ptr().cast();
-            (*proto).per_cpu_fw_alloc = ffi::kapi_proto_percpu();
+            (*proto).per_cpu_fw_alloc = ptr::without_provenance_mut(ffi::kapi_proto_percpu());
             (*proto).sysctl_mem = NO_LIMITS.as_ptr().cast_mut();
             (*proto).sysctl_rmem = (&raw const NO_MINIMUM).cast_mut();
             (*proto).sysctl_wmem = (*proto).sysctl_rmem;

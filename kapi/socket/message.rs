@@ -67,7 +67,7 @@ impl<'a> SendMsg<'a> {
         // SAFETY: The iterator is valid. One that is backed by user memory, and is not empty, has
         // a current segment.
         unsafe {
-            (len != 0 && ffi::kapi_user_backed_iter(iter) && ffi::kapi_iter_iov_len(iter) >= len)
+            (len != 0 && ffi::user_backed_iter(iter) && ffi::iter_iov_len(iter) >= len)
                 .then(|| ffi::kapi_iter_iov_addr(iter))
         }
     }
@@ -178,19 +178,21 @@ impl OptionValue {
         self.len
     }
 
-    /// Its first `N` bytes.
+    /// Reads a `T` from the start of the value.
     ///
     /// # Errors
     ///
-    /// `EINVAL` if it is shorter, and `EFAULT` if it cannot be read.
-    pub(crate) fn read<const N: usize>(&self) -> Result<[u8; N]> {
-        if N > self.len {
+    /// `EINVAL` if the value is shorter, and `EFAULT` if it cannot be read.
+    pub(crate) fn read<T: FromBytes + IntoBytes>(&self) -> Result<T> {
+        let mut value = T::new_zeroed();
+        let (to, len) = (value.as_mut_bytes().as_mut_ptr(), size_of::<T>());
+        if len > self.len {
             return Err(EINVAL);
         }
-        let mut bytes = [0; N];
-        // SAFETY: `bytes` is `N` long, and by the invariant the source is valid or is checked.
-        match unsafe { ffi::kapi_copy_from_sockptr(bytes.as_mut_ptr().cast(), &self.pointer, N) } {
-            0 => Ok(bytes),
+        // SAFETY: `to` has room for `len` bytes, and any bytes are a valid `T`. By the invariant the
+        // source is valid, or is a user pointer and is checked.
+        match unsafe { ffi::kapi_copy_from_sockptr(to.cast(), &self.pointer, len) } {
+            0 => Ok(value),
             _ => Err(EFAULT),
         }
     }

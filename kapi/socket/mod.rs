@@ -21,9 +21,9 @@ use kernel::{prelude::*, sync::Arc};
 /// Constants of the socket interface.
 pub(crate) mod abi {
     pub(crate) use super::ffi::{
-        AF_RDS, KAPI_SIOCINQ as SIOCINQ, KAPI_SIOCOUTQ as SIOCOUTQ, MSG_BATCH, MSG_CMSG_COMPAT,
+        KAPI_SIOCINQ as SIOCINQ, KAPI_SIOCOUTQ as SIOCOUTQ, MSG_BATCH, MSG_CMSG_COMPAT,
         MSG_DONTWAIT, MSG_EOR, MSG_ERRQUEUE, MSG_MORE, MSG_NOSIGNAL, MSG_OOB, MSG_PEEK, MSG_TRUNC,
-        MSG_ZEROCOPY, SOCK_SEQPACKET, SOL_RDS, SOL_SOCKET, SO_TIMESTAMPNS_NEW, SO_TIMESTAMPNS_OLD,
+        MSG_ZEROCOPY, SOCK_SEQPACKET, SOL_SOCKET, SO_TIMESTAMPNS_NEW, SO_TIMESTAMPNS_OLD,
         SO_TIMESTAMP_NEW, SO_TIMESTAMP_OLD,
     };
 
@@ -42,12 +42,6 @@ pub(crate) trait Protocol: Send + Sync + Sized + 'static {
 
     /// What all sockets share. It is dropped at unload, once they are closed.
     type Service: Send + Sync;
-
-    /// Called at load, before the family is registered.
-    fn start() -> Result<Self::Service>;
-
-    /// Called if `start` or the registration fails with `error`, so that it can say why in the log.
-    fn explain(error: Error);
 
     /// `socket(2)`. The module cannot be unloaded until `sock` is dropped.
     fn create(

@@ -57,14 +57,14 @@ impl Sock {
     /// no `Sock` yet.
     pub(super) unsafe fn hold(sk: NonNull<ffi::sock>) -> Self {
         // SAFETY: By the safety requirement.
-        unsafe { ffi::kapi_sock_hold(sk.as_ptr()) };
+        unsafe { ffi::sock_hold(sk.as_ptr()) };
         // INVARIANT: The reference was just taken.
         Self { sk, charged: 0 }
     }
 
     pub(crate) fn has(&self, flag: Flag) -> bool {
         // SAFETY: By the invariant the socket is live.
-        unsafe { ffi::kapi_sock_flag(self.sk.as_ptr(), flag as u32) }
+        unsafe { ffi::sock_flag(self.sk.as_ptr(), flag as u32) }
     }
 
     /// The index of the netdev that `SO_BINDTODEVICE` names, or 0.
@@ -76,7 +76,7 @@ impl Sock {
     /// The number of its inode.
     pub(crate) fn inode(&self) -> u64 {
         // SAFETY: By the invariant the socket is live.
-        unsafe { ffi::kapi_sock_i_ino(self.sk.as_ptr()) }
+        unsafe { ffi::sock_i_ino(self.sk.as_ptr()) }
     }
 
     /// Has its cgroup pay for at least `total` bytes. Sleeps unless bottom halves are disabled.
@@ -157,7 +157,7 @@ impl Drop for Sock {
             self.give_back(self.charged);
         }
         // SAFETY: By the invariant we own a reference.
-        unsafe { ffi::kapi_sock_put(self.sk.as_ptr()) }
+        unsafe { ffi::sock_put(self.sk.as_ptr()) }
     }
 }
 
@@ -203,7 +203,7 @@ impl Call<'_> {
 
     pub(crate) fn has(&self, flag: Flag) -> bool {
         // SAFETY: By the invariant the socket is live.
-        unsafe { ffi::kapi_sock_flag(self.sk.as_ptr(), flag as u32) }
+        unsafe { ffi::sock_flag(self.sk.as_ptr(), flag as u32) }
     }
 
     /// As [`Sock::bound_device`].
@@ -217,8 +217,8 @@ impl Call<'_> {
         let sk = self.sk.as_ptr();
         // SAFETY: By the invariant the socket is live, and its lock guards its flags.
         unsafe {
-            ffi::kapi_lock_sock(sk);
-            ffi::kapi_sock_valbool_flag(sk, flag as u32, value);
+            ffi::lock_sock(sk);
+            ffi::sock_valbool_flag(sk, flag as u32, value.into());
             ffi::release_sock(sk);
         }
     }
@@ -230,7 +230,7 @@ impl Call<'_> {
     }
 
     /// Whether the caller was killed or is a kernel thread, so that it should not be kept waiting.
-    pub(crate) fn is_in_a_hurry(&self) -> bool {
+    pub(crate) fn must_not_linger(&self) -> bool {
         // SAFETY: It may be called at any time.
         unsafe { ffi::kapi_current_flags() & (ffi::PF_SIGNALED | ffi::PF_KTHREAD) != 0 }
     }
@@ -245,13 +245,13 @@ impl Call<'_> {
     /// `SO_SNDTIMEO`.
     pub(crate) fn send_timeout(&self) -> Timeout {
         // SAFETY: By the invariant the socket is live.
-        Timeout(unsafe { ffi::kapi_sock_sndtimeo(self.sk.as_ptr(), false) })
+        Timeout(unsafe { ffi::sock_sndtimeo(self.sk.as_ptr(), false) })
     }
 
     /// `SO_RCVTIMEO`.
     pub(crate) fn receive_timeout(&self) -> Timeout {
         // SAFETY: By the invariant the socket is live.
-        Timeout(unsafe { ffi::kapi_sock_rcvtimeo(self.sk.as_ptr(), false) })
+        Timeout(unsafe { ffi::sock_rcvtimeo(self.sk.as_ptr(), false) })
     }
 
     /// Sleeps until `ready` yields, trying it whenever the socket is woken.
@@ -288,7 +288,7 @@ impl Call<'_> {
         // SAFETY: By the invariant the socket has its wait queue until we return. `entry` does not
         // move, and is taken off the queue below, on the only way out.
         let queue = unsafe {
-            let queue = ffi::kapi_sk_sleep(self.sk.as_ptr());
+            let queue = ffi::sk_sleep(self.sk.as_ptr());
             ffi::kapi_init_woken_wait(entry);
             ffi::add_wait_queue(queue, entry);
             queue

@@ -2,7 +2,6 @@
 
 //! Completions, and the `wr_id`s that name their requests.
 
-use super::Poller;
 use crate::kapi::ffi;
 use core::marker::PhantomData;
 use kernel::prelude::*;
@@ -11,7 +10,8 @@ use kernel::prelude::*;
 pub(crate) struct Completion<'a> {
     /// Only `wr_id` and `status` are valid unless it succeeded, and `qp` may dangle.
     pub(super) wc: &'a ffi::ib_wc,
-    pub(super) poller: &'a Poller,
+    /// The address of the CQ's poller, which tells the completion from those of other CQs.
+    pub(super) poller: usize,
 }
 
 /// What a [`Completion`] says.
@@ -45,9 +45,9 @@ impl From<Fault> for Error {
 /// Which request a `wr_id` names. It is a number, never a pointer: a request's completion can
 /// outlast its QP.
 #[derive(Clone, Copy)]
-pub(in crate::kapi::rdma) struct Tag(pub(super) u64);
+pub(in crate::kapi::rdma) struct WrTag(pub(super) u64);
 
-impl Tag {
+impl WrTag {
     pub(super) const RECEIVE: u64 = 1 << 31;
 
     /// The index of the last request on a queue that is being drained.
@@ -69,12 +69,12 @@ impl Tag {
 
 /// Some of the two queues of a QP.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::kapi::rdma) struct Queues {
+pub(in crate::kapi::rdma) struct QueueSet {
     pub(in crate::kapi::rdma) send: bool,
     pub(in crate::kapi::rdma) receive: bool,
 }
 
-impl Queues {
+impl QueueSet {
     pub(in crate::kapi::rdma) const NONE: Self = Self {
         send: false,
         receive: false,
@@ -82,7 +82,7 @@ impl Queues {
 
     /// Adds the queue whose marker `wc` is, if it is one.
     pub(super) fn note_marker(&mut self, wc: &ffi::ib_wc) {
-        let [send, receive] = Tag(0).markers();
+        let [send, receive] = WrTag(0).markers();
         let id = wr_id(wc) & u64::from(u32::MAX);
         self.send |= id == send;
         self.receive |= id == receive;
@@ -94,26 +94,32 @@ pub(super) fn wr_id(wc: &ffi::ib_wc) -> u64 {
     unsafe { wc.__bindgen_anon_1.wr_id }
 }
 
-pub(super) fn seat_of(wc: &ffi::ib_wc) -> usize {
+pub(super) fn slot_of(wc: &ffi::ib_wc) -> usize {
     (wr_id(wc) >> 32) as usize
 }
 
 /// Consecutive completions of one connection.
 pub(crate) struct Completions<'a> {
     rest: core::slice::Iter<'a, ffi::ib_wc>,
-    poller: &'a Poller,
+    poller: usize,
     /// Invariant, so that two of them cannot be swapped.
     _batch: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
 impl<'a> Completions<'a> {
     #[inline]
-    pub(super) fn new(run: &'a [ffi::ib_wc], poller: &'a Poller) -> Self {
+    pub(super) fn new(run: &'a [ffi::ib_wc], poller: usize) -> Self {
         Self {
             rest: run.iter(),
             poller,
             _batch: PhantomData,
         }
+    }
+
+    /// Whether the next completion is that of a frame which has arrived.
+    pub(crate) fn starts_with_receive(&self) -> bool {
+        let next = self.rest.as_slice().first();
+        next.is_some_and(|wc| wc.status == ffi::IB_WC_SUCCESS && wc.opcode == ffi::IB_WC_RECV)
     }
 
     /// The next one. It must be used or dropped before the one after it, so that none can be taken

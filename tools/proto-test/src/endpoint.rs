@@ -1,23 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A [`Session`] with its message store and its reassembly.
+//! A [`PeerState`] with its message queue and its reassembly.
 //!
-//! This is the only file that knows how frames go into and come out of a session. Payloads are
+//! This is the only file that knows how frames go into and come out of a link. Payloads are
 //! names, not bytes: each fragment says which part of what it is, and reassembly checks that.
 
 use crate::proto::{
-    congestion::MAP_LEN,
-    connect::Agreement,
-    extension::{Unpacker, RECORD_LEN},
-    header::HEADER_LEN,
-    inbound::Arrival,
-    marks::Marks,
-    outbound::{Body, Envelope, Store},
-    restart::{may_repeat, Tombstone},
-    session::Session,
-    Violation, FRAGMENT_LEN,
+    cause::{Reason, Violation},
+    connect_fsm::Role,
+    link::ActiveLink,
+    liveness::DEFAULT_PEER_TIMEOUT,
+    operation::{MessageOps, OpProgress},
+    path::{BackoffBounds, Path},
+    peer::{PeerConfig, PeerState},
+    queue::{Abandonment, AckPace, Attachments, Envelope, MessageQueue},
+    receiver::{Arrival, Delivery},
+    sender::FrameBody,
+    wire::{
+        cong_map::{CongMap, MAP_LEN},
+        connect::Agreement,
+        header::HEADER_LEN,
+        pack::{Unpacker, RECORD_LEN},
+        FRAGMENT_LEN,
+    },
 };
-use std::{collections::VecDeque, ops::Range};
+use std::{collections::VecDeque, net::IpAddr, ops::Range};
+
+/// The settings of a host whose administrator has changed none.
+pub(crate) const DEFAULTS: PeerConfig = PeerConfig {
+    timeout: DEFAULT_PEER_TIMEOUT,
+    backoff: BackoffBounds::DEFAULT,
+    probes_paths: true,
+};
+
+pub(crate) fn address(host: usize) -> IpAddr {
+    [192, 0, 2, host as u8 + 1].into()
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Payload {
@@ -57,6 +75,7 @@ pub(crate) struct Packet {
     pub(crate) piece: Option<(Payload, usize)>,
     /// The messages of a pack.
     pub(crate) packed: Vec<([u8; RECORD_LEN], Payload)>,
+    pub(crate) is_signaled: bool,
 }
 
 impl Packet {
@@ -70,7 +89,7 @@ impl Packet {
     }
 }
 
-/// What a frame completed. `Message` and `Ping` must be settled.
+/// What a frame completed. `Message` and `Ping` must be committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Received {
     Nothing,
@@ -85,28 +104,50 @@ pub(crate) enum Received {
     },
 }
 
+/// A congestion map of the first 64 ports.
+pub(crate) struct ShortMap([u8; 8]);
+
+impl CongMap for ShortMap {
+    fn bytes(&self, index: usize) -> &[u8] {
+        &self.0[..8 * usize::from(index == 0)]
+    }
+}
+
 #[derive(Default)]
-struct Queue {
+pub(crate) struct Queue {
     messages: VecDeque<(Envelope, Payload)>,
     started: usize,
-    acked: Vec<Payload>,
-    in_doubt: Vec<Payload>,
+    /// The messages that acks have freed, and those that the protocol has given up.
+    pub(crate) acked: Vec<Payload>,
+    pub(crate) abandoned: Vec<(Payload, Abandonment)>,
     map: u8,
 }
 
-impl Store for Queue {
+impl MessageQueue for Queue {
     type Payload = Payload;
+    type Map = ShortMap;
+
+    fn len(&self) -> usize {
+        self.messages.len()
+    }
+
+    fn pongs(&self) -> usize {
+        let messages = self.messages.iter();
+        messages.filter(|it| it.0.source_port == 0).count()
+    }
+
+    fn has_waiting(&self) -> bool {
+        self.started < self.messages.len()
+    }
+
+    fn waiting(&self) -> impl Iterator<Item = Envelope> {
+        self.messages.range(self.started..).map(|it| it.0)
+    }
 
     fn start_next(&mut self) -> Option<(Envelope, Payload)> {
         let next = *self.messages.get(self.started)?;
         self.started += 1;
         Some(next)
-    }
-
-    fn plain_lens(&self) -> impl Iterator<Item = usize> {
-        self.messages
-            .range(self.started..)
-            .map(|message| message.1.len())
     }
 
     fn acknowledge(&mut self, sequence: u64) {
@@ -121,56 +162,78 @@ impl Store for Queue {
         self.started = 0;
     }
 
-    fn discard_sent(&mut self, sequence: u64) {
-        assert_eq!(self.started, 0, "a message went before their hello");
-        self.messages.retain(|&(envelope, payload)| {
-            let stays = envelope.sequence > sequence || may_repeat(envelope.dest_port);
-            self.in_doubt.extend((!stays).then_some(payload));
-            stays
+    fn abandon(&mut self, last: u64, why: Abandonment, is_chosen: impl Fn(&Envelope) -> bool) {
+        assert_eq!(self.started, 0, "a message was sent before the hello");
+        self.messages.retain(|(envelope, payload)| {
+            let goes = envelope.sequence <= last && is_chosen(envelope);
+            self.abandoned.extend(goes.then_some((*payload, why)));
+            !goes
         });
     }
 
-    fn map(&self) -> Payload {
+    fn local_map(&self) -> Payload {
         Payload::Map(self.map)
+    }
+
+    fn ack_pace(&self) -> AckPace {
+        AckPace::DEFAULT
     }
 }
 
 pub(crate) struct Endpoint {
-    session: Session<Payload>,
-    queue: Queue,
+    pub(crate) state: PeerState<Queue>,
     /// What is being reassembled, and how many of its bytes have come.
     partial: Option<(Payload, usize)>,
     /// The pack that arrived last.
     pack: Option<Unpacker>,
-    /// Whether a send has yet to complete.
-    pub(crate) is_busy: bool,
 }
 
 impl Endpoint {
     pub(crate) fn new() -> Self {
-        Self::resume(Tombstone::default())
+        Self::on_path(Role::Follower, Path::new(address(1), address(0), 0, 1))
     }
 
-    pub(crate) fn resume(earlier: Tombstone) -> Self {
+    pub(crate) fn on_path(role: Role, path: Path) -> Self {
         Self {
-            session: Session::new(earlier),
-            queue: Queue::default(),
+            state: PeerState::new(role, path, Queue::default()),
             partial: None,
             pack: None,
-            is_busy: false,
         }
     }
 
-    pub(crate) fn enqueue(&mut self, from: u16, to: u16, payload: Payload, urgent: bool) {
+    /// The link, which must be up.
+    pub(crate) fn link(&mut self) -> ActiveLink<'_, Queue> {
+        self.state.active_link().expect("the link is up")
+    }
+
+    pub(crate) fn enqueue(&mut self, from: u16, to: u16, payload: Payload, is_urgent: bool) {
         let envelope = Envelope {
-            sequence: self.session.number(),
+            sequence: self.state.session.number(),
             len: payload.len() as u32,
             source_port: from,
             dest_port: to,
-            marks: Marks::default(),
-            urgent,
+            is_urgent,
+            attachments: None,
         };
-        self.queue.messages.push_back((envelope, payload));
+        (self.state.session.queue.messages).push_back((envelope, payload));
+    }
+
+    /// The progress of the operation of the queued message `id`, if it has one.
+    pub(crate) fn operation(&self, id: usize) -> Option<OpProgress> {
+        let mut messages = self.state.session.queue.messages.iter();
+        messages.find(|it| it.1.id() == Some(id))?.0.operations().0[0]
+    }
+
+    /// Gives the message `id` an operation with this progress, if the message is still queued.
+    pub(crate) fn set_operation(&mut self, id: usize, progress: OpProgress) {
+        let mut messages = self.state.session.queue.messages.iter_mut();
+        if let Some((envelope, _)) = messages.find(|it| it.1.id() == Some(id)) {
+            envelope.attachments = Some(Attachments {
+                operations: MessageOps([Some(progress), None]),
+                has_notification: true,
+                ..Attachments::default()
+            });
+        }
     }
 
     /// Removes the messages that `is_chosen` picks, oldest first, and returns them.
@@ -178,7 +241,7 @@ impl Endpoint {
         &mut self,
         mut is_chosen: impl FnMut(&Envelope, Payload) -> bool,
     ) -> Vec<Payload> {
-        let (queue, mut removed) = (&mut self.queue, Vec::new());
+        let (queue, mut removed) = (&mut self.state.session.queue, Vec::new());
         let (started, mut index) = (queue.started, 0);
         queue.messages.retain(|&(envelope, payload)| {
             let goes = is_chosen(&envelope, payload);
@@ -198,45 +261,25 @@ impl Endpoint {
 
     /// The source port and payload of each message that is not acknowledged.
     pub(crate) fn queued(&self) -> impl Iterator<Item = (u16, Payload)> + '_ {
-        let messages = self.queue.messages.iter();
+        let messages = self.state.session.queue.messages.iter();
         messages.map(|(envelope, payload)| (envelope.source_port, *payload))
     }
 
-    /// Hands over a message that is not sent again, as its receiver has restarted.
-    pub(crate) fn pop_in_doubt(&mut self) -> Option<Payload> {
-        self.queue.in_doubt.pop()
-    }
-
-    pub(crate) fn tombstone(&self) -> Option<Tombstone> {
-        self.session.tombstone()
-    }
-
-    pub(crate) fn ask_for_ack(&mut self) {
-        self.session.ask_for_ack();
-    }
-
-    pub(crate) fn request_resend(&mut self) -> bool {
-        self.session.request_resend()
-    }
-
-    pub(crate) fn has_control_frames(&self) -> bool {
-        self.session.framing().control
-    }
-
-    /// Hands over a message that an ack has freed.
-    pub(crate) fn pop_acked(&mut self) -> Option<Payload> {
-        self.queue.acked.pop()
-    }
-
-    /// Returns whether that is a change.
+    /// Sets our congestion map, and returns whether that is a change.
     pub(crate) fn set_map(&mut self, map: u8) -> bool {
-        let changed = std::mem::replace(&mut self.queue.map, map) != map;
-        if changed {
-            self.session.map_changed();
+        let changed = std::mem::replace(&mut self.state.session.queue.map, map) != map;
+        if let Some(mut link) = self.state.active_link().filter(|_| changed) {
+            link.map_changed();
         }
         changed
     }
 
+    /// Takes the remote host's map, and returns whether that has cleared a port.
+    pub(crate) fn map_arrived(&mut self, map: u8) -> bool {
+        (self.state.session).map_arrived(ShortMap(u64::from(map).to_le_bytes())) != 0
+    }
+
+    /// Brings a link up at once, with these windows of credits.
     pub(crate) fn established(&mut self, ours: u32, theirs: u32) {
         self.agree(Agreement {
             our_credit: ours,
@@ -245,53 +288,50 @@ impl Endpoint {
         });
     }
 
+    /// Brings a link up at once, as if its request had been accepted.
     pub(crate) fn agree(&mut self, agreement: Agreement) {
-        self.session.established(agreement, &mut self.queue);
-    }
-
-    pub(crate) fn beat(&mut self) {
-        self.session.beat();
-    }
-
-    #[cfg(test)]
-    pub(crate) fn is_beating(&self) -> bool {
-        self.session.is_beating()
-    }
-
-    pub(crate) fn heartbeat(&mut self) -> bool {
-        self.session.heartbeat()
-    }
-
-    pub(crate) fn is_up(&self) -> bool {
-        self.session.is_up()
-    }
-
-    pub(crate) fn is_refusing(&self) -> bool {
-        self.session.is_refusing()
+        self.state.request_arrived(0);
+        let event = self.state.established(0, agreement, true, DEFAULTS);
+        assert!(event.is_some(), "the link has not come up");
     }
 
     pub(crate) fn is_mid_message(&self) -> bool {
         matches!(self.partial, Some((Payload::Data { .. }, _)))
     }
 
-    /// Returns whether the link moved any message.
-    pub(crate) fn link_lost(&mut self) -> bool {
+    /// Forgets what was half received on a link that is gone.
+    pub(crate) fn drop_partial(&mut self) {
         (self.partial, self.pack) = (None, None);
-        self.session.link_lost(&mut self.queue)
     }
 
-    pub(crate) fn settle(&mut self, taken: bool) {
-        self.session.settle(taken);
+    /// Has the link break at once. Returns whether the next attempt may begin without a pause.
+    pub(crate) fn link_lost(&mut self) -> bool {
+        self.drop_partial();
+        self.state.link_lost(0, Reason::Broken.into(), DEFAULTS);
+        self.state.next_attempt() == Some(0)
     }
 
+    /// Says whether the socket has `taken` the message that arrived last, or was full.
+    pub(crate) fn commit(&mut self, taken: bool) {
+        let delivery = if taken { Delivery::Queued } else { Delivery::Full };
+        self.link().commit(delivery);
+    }
+
+    /// The next frame to send on a link that is not busy.
     pub(crate) fn transmit(&mut self) -> Option<Packet> {
-        let is_idle = self.session.is_idle() && self.queue.started == self.queue.messages.len();
-        let frame = self.session.next_frame(&mut self.queue, self.is_busy)?;
-        assert!(!is_idle, "the module would not have asked for this frame");
+        self.next_packet(false)
+    }
+
+    pub(crate) fn next_packet(&mut self, is_busy: bool) -> Option<Packet> {
+        let mut link = self.state.active_link()?;
+        let is_idle = link.is_idle();
+        let frame = link.next_frame(is_busy)?;
+        assert!(!is_idle, "a link that is idle has a frame to send");
+        let is_signaled = frame.is_signaled();
         let mut packed = Vec::new();
         let (body_len, piece) = match frame.body {
-            Body::Fixed(bytes) => (bytes.len(), None),
-            Body::Fragments {
+            FrameBody::Fixed(bytes) => (bytes.len(), None),
+            FrameBody::Fragments {
                 payload,
                 index,
                 count,
@@ -299,8 +339,8 @@ impl Endpoint {
                 let rest = payload.len() - index * FRAGMENT_LEN;
                 (rest.min(count * FRAGMENT_LEN), Some((payload, index)))
             }
-            Body::Pack { count } => {
-                packed.extend((0..count).map_while(|_| self.session.next_packed(&mut self.queue)));
+            FrameBody::Pack { count } => {
+                packed.extend((0..count).map_while(|_| link.next_packed()));
                 (packed_len(&packed), None)
             }
         };
@@ -309,12 +349,13 @@ impl Endpoint {
             body_len,
             piece,
             packed,
+            is_signaled,
         })
     }
 
-    /// Hands the session a frame, without reassembling its payload.
+    /// Hands the link a frame, without reassembling its payload.
     pub(crate) fn classify(&mut self, header: &[u8], len: usize) -> Result<Arrival, Violation> {
-        let arrival = self.session.frame_arrived(header, len, &mut self.queue);
+        let arrival = self.link().frame_arrived(header, len);
         self.pack = match arrival {
             Ok(Arrival::Pack(pack)) => Some(pack),
             _ => None,
@@ -326,13 +367,13 @@ impl Endpoint {
         self.pack.is_some_and(|pack| pack.next_record().is_some())
     }
 
-    /// Hands the session the next record of the pack that arrived last.
+    /// Hands the link the next record of the pack that arrived last.
     pub(crate) fn classify_record(
         &mut self,
         record: &[u8; RECORD_LEN],
     ) -> Result<(Arrival, Range<usize>), Violation> {
-        self.session
-            .record_arrived(self.pack.as_mut().expect("a pack"), record)
+        let mut link = self.state.active_link().expect("the link is up");
+        link.record_arrived(self.pack.as_mut().expect("a pack"), record)
     }
 
     /// Takes message `index` of a pack that was just [received](Self::receive).
@@ -349,6 +390,7 @@ impl Endpoint {
             body_len: len,
             piece: Some((payload, 0)),
             packed: Vec::new(),
+            is_signaled: false,
         };
         self.assemble(Ok(arrival), &alone)
     }

@@ -2,15 +2,10 @@
 
 //! What must hold whatever bytes the other side sends. `tools/fuzz` and the tests supply the bytes.
 
+use crate::proto::{wire::connect::{Agreement, ConnectData, LinkEnd}, receiver::{Arrival}, wire::extension::{Framing, MAX_FRAGS, Offer}, wire::header::{HEADER_LEN, Header}, wire::{MAX_RECEIVED_LEN}};
 use crate::{
     endpoint::{Endpoint, Payload},
-    proto::{
-        connect::{Agreement, ConnectData},
-        extension::{Framing, Offer, MAX_SPAN},
-        header::{Header, HEADER_LEN},
-        inbound::Arrival,
-        MAX_RECEIVED_LEN,
-    },
+    
 };
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -30,8 +25,8 @@ pub fn connect_data(bytes: &[u8]) -> bool {
         let Ok(request) = ConnectData::read_request(bytes, local, remote) else {
             return false;
         };
-        let reply = request.reply(64, Offer::new(u8::MAX, 255, MAX_SPAN));
-        assert!((1..=MAX_SPAN).contains(&reply.agreement(&request).framing.span));
+        let reply = request.reply(64, Offer::new(u8::MAX, 255, MAX_FRAGS));
+        assert!((1..=MAX_FRAGS).contains(&reply.agreement(&request).framing.frags));
         assert_eq!(ConnectData::read_reply(&reply.encode(), remote), Ok(reply));
         assert_eq!(reply.tos, request.tos);
         assert!(ConnectData::read_request(bytes, remote, local).is_err());
@@ -74,7 +69,7 @@ pub fn frames(bytes: &[u8]) -> usize {
                 | Arrival::Refused(_)
                 | Arrival::TooLong(_),
             ) => {}
-            Ok(Arrival::Ping { .. }) => endpoint.settle(true),
+            Ok(Arrival::Ping { .. }) => endpoint.commit(true),
             Ok(Arrival::Pack(_)) => {
                 assert!(framing.packs && kept == 0 && len <= framing.frame_len());
                 pack_len = len;
@@ -88,14 +83,14 @@ pub fn frames(bytes: &[u8]) -> usize {
                 assert_eq!(std::mem::take(&mut kept) + len, total);
                 assert!(sequence > last);
                 (last, messages) = (sequence, messages + 1);
-                endpoint.settle(choice & 0x10 == 0);
+                endpoint.commit(choice & 0x10 == 0);
             }
             Err(_) => {
                 (kept, last) = (0, 0);
                 framing = Framing {
                     packs: choice & 1 == 0,
                     control: choice & 6 == 0,
-                    span: usize::from(choice >> 1) % MAX_SPAN + 1,
+                    frags: usize::from(choice >> 1) % MAX_FRAGS + 1,
                 };
                 endpoint.link_lost();
                 endpoint.agree(Agreement {

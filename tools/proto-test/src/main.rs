@@ -2,56 +2,35 @@
 
 //! `rds-sim`: runs the simulation over many seeds, or replays one.
 
+use clap::{value_parser, Parser};
 use proto_test::sim::{self, Options, Tally};
 use std::{
-    ops::Range,
     process::ExitCode,
     time::{Duration, Instant},
 };
 
-const USAGE: &str = "\
-usage: rds-sim [--seeds N] [--start S]   run N seeds (10000) from S (0)
-       rds-sim --seed X                  replay one seed, with a trace
-
-Exit status: 0 all passed, 1 a seed failed, 2 bad usage.";
+/// Runs the simulation of the protocol over many seeds, or replays one.
+#[derive(Parser)]
+#[command(name = "rds-sim", after_help = "Exit status: 0 all passed, 1 a seed failed, 2 bad usage.")]
+struct Args {
+    /// How many seeds to run
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u64).range(1..=1 << 62))]
+    seeds: u64,
+    /// The first seed to run
+    #[arg(long, default_value_t = 0, value_parser = value_parser!(u64).range(..=1 << 62))]
+    start: u64,
+    /// Replay this one seed, with a trace
+    #[arg(long, conflicts_with_all = ["seeds", "start"], value_parser = value_parser!(u64).range(..u64::MAX))]
+    seed: Option<u64>,
+}
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
-fn parse(mut args: impl Iterator<Item = String>) -> Result<(Range<u64>, Options), String> {
-    let (mut start, mut count, mut replay) = (0, 10_000, None);
-    let mut options = Options::default();
-    while let Some(arg) = args.next() {
-        let mut number = || {
-            let value = args.next().and_then(|value| value.parse::<u64>().ok());
-            value.ok_or_else(|| format!("{arg} needs a number"))
-        };
-        match arg.as_str() {
-            "--seeds" => count = number()?,
-            "--start" => start = number()?,
-            "--seed" => replay = Some(number()?),
-            _ => return Err(format!("unknown argument {arg}")),
-        }
-    }
-    if let Some(seed) = replay {
-        (start, count, options.trace) = (seed, 1, true);
-    }
-    match start.checked_add(count) {
-        Some(end) if end > start => Ok((start..end, options)),
-        _ => Err("the range of seeds is empty or too high".into()),
-    }
-}
-
 fn main() -> ExitCode {
-    if std::env::args().any(|arg| arg == "--help" || arg == "-h") {
-        println!("{USAGE}");
-        return ExitCode::SUCCESS;
-    }
-    let (seeds, options) = match parse(std::env::args().skip(1)) {
-        Ok(parsed) => parsed,
-        Err(problem) => {
-            eprintln!("rds-sim: {problem}\n{USAGE}");
-            return ExitCode::from(2);
-        }
+    let args = Args::parse();
+    let seeds = (args.seed).map_or(args.start..args.start + args.seeds, |seed| seed..seed + 1);
+    let options = Options {
+        trace: args.seed.is_some(),
     };
 
     let total = seeds.end - seeds.start;

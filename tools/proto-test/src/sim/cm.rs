@@ -3,68 +3,23 @@
 //! Making and losing links, through a connection manager that loses and delays its messages.
 
 use super::{
-    ledger::Amnesia,
-    peer::PeerId,
+    ids::{LinkId, PeerId},
     tally::Seen,
-    world::{Event, World},
+    world::{End, Event, Wire, World},
 };
 use crate::{
-    endpoint::Packet,
+    endpoint::address,
     proto::{
-        connect::{Agreement, ConnectData},
-        dial::{Backoff, Millis},
-        extension::Offer,
+        cause::Reason,
+        peer::RequestAnswer,
+        time::Millis,
+        wire::{
+            connect::{Agreement, ConnectData, LinkEnd},
+            extension::Offer,
+        },
     },
 };
-use std::{collections::VecDeque, net::IpAddr};
-
-const DIALLER: usize = 0;
-const ACCEPTOR: usize = 1;
-
-/// One end of one attempt to connect.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct LinkId {
-    pub(super) wire: usize,
-    side: usize,
-}
-
-impl LinkId {
-    pub(super) fn other(self) -> Self {
-        Self {
-            side: 1 - self.side,
-            ..self
-        }
-    }
-}
-
-pub(super) struct End {
-    pub(super) peer: PeerId,
-    /// Whether the peer holds this end.
-    pub(super) held: bool,
-    /// That of its host when the link was dialled.
-    pub(super) amnesia: Amnesia,
-    /// The connect data that this end sent.
-    hello: Vec<u8>,
-    /// Our request, if we made it.
-    request: Option<ConnectData>,
-    pub(super) agreement: Agreement,
-    /// Receives that were used and are not posted again yet.
-    pub(super) used: u32,
-    pub(super) incoming: VecDeque<Packet>,
-    /// Whether a send has failed, so that an error is on its way.
-    pub(super) failing: bool,
-}
-
-pub(super) struct Wire {
-    ends: [End; 2],
-    pub(super) cut: bool,
-    /// How many more frames get through, while the storm lasts.
-    pub(super) fuse: u64,
-}
-
-fn address(host: usize) -> IpAddr {
-    [192, 0, 2, host as u8 + 1].into()
-}
+use std::collections::VecDeque;
 
 impl World {
     pub(super) fn end(&mut self, link: LinkId) -> &mut End {
@@ -81,151 +36,171 @@ impl World {
         self.wires[link.wire].cut || !self.end(link.other()).held
     }
 
-    pub(super) fn dial(&mut self, id: PeerId) {
+    pub(super) fn is_blacked_out(&self, id: PeerId) -> bool {
+        self.now < self.blackouts[id.host][id.remote()]
+    }
+
+    pub(super) fn connect(&mut self, id: PeerId) {
         let link = LinkId {
             wire: self.wires.len(),
-            side: DIALLER,
+            side: 0,
         };
         let ends = [id, id.opposite()].map(|peer| End {
             peer,
             held: peer == id,
             amnesia: self.ledger.amnesia[peer.host],
-            hello: Vec::new(),
-            request: None,
+            sent: None,
             agreement: Agreement::default(),
             used: 0,
             incoming: VecDeque::new(),
+            completions: VecDeque::new(),
+            signaled: 0,
+            held_back: 0,
             failing: false,
         });
         let fuse = self.rng.below(self.calmness * 6);
         self.wires.push(Wire {
             ends,
             cut: false,
+            is_black_hole: false,
             fuse,
         });
-        assert!(
-            self.peer(id).link.replace(link).is_none(),
-            "a peer with a link dials"
-        );
+        let earlier = self.peer(id).link.replace(link);
+        assert!(earlier.is_none(), "a peer with a link connects");
+        if self.is_blacked_out(id) && self.misfortune() {
+            let timeout = self.peer(id).endpoint.state.path.history.resolve_timeout();
+            return self.after(timeout, Event::Closed(link, Reason::Unreachable));
+        }
         let delay = self.rng.below(3);
         self.after(delay, Event::Resolved(link));
     }
 
-    /// Each link has its own, as if the host had swapped modules with its messages still queued.
-    fn offer(&mut self, host: usize) -> Option<Offer> {
-        let (features, buffers) = (
-            self.rng.pick(&[0, 1, 2, 3, 3]),
-            self.rng.pick(&[3, 40, 255]),
-        );
-        let features = features | self.hosts[host].control;
-        Offer::new(features, buffers, self.rng.pick(&[1, 4, 15]))
+    /// Each link has its own offer, as if the host had swapped modules with its messages queued.
+    fn link_end(&mut self, host: usize) -> LinkEnd {
+        let features = self.rng.pick(&[0, 1, 2, 3, 3]) | self.hosts[host].control;
+        let (buffers, receives) = (self.rng.pick(&[3, 40, 255]), self.hosts[host].window);
+        LinkEnd {
+            receives,
+            offer: Offer::new(features, buffers, self.rng.pick(&[1, 4, 15])),
+            is_iwarp: self.is_iwarp,
+            wants_credits: receives != 0,
+        }
     }
 
     pub(super) fn resolved(&mut self, link: LinkId) {
         let Some(id) = self.holder(link) else { return };
         if self.hosts[id.host].unplugged {
             self.saw(Seen::DeviceAbsent);
-            return self.lose_link(id);
+            return self.lose_link(id, Reason::NoDevice);
         }
-        let window = self.hosts[id.host].window;
-        let request = ConnectData::request(address(id.host), address(id.remote()), 0, window)
-            .offering(self.offer(id.host));
-        self.end(link).hello = request.encode().to_vec();
-        self.end(link).request = Some(request);
-        let now = self.now;
-        self.peer(id).dialer.requesting(now);
-        self.signal(Event::Request(link.other()));
+        let (end, now) = (self.link_end(id.host), self.now);
+        let request = ConnectData::request(address(id.host), address(id.remote()), 0, end);
+        self.end(link).sent = Some(request);
+        self.peer(id).endpoint.state.handshake_sent(now);
+        self.set_timer(id);
+        self.signal(id, Event::Request(link.other()));
+    }
+
+    /// The private data that the other end of `link` has sent.
+    fn private_data(&mut self, link: LinkId) -> Vec<u8> {
+        let data = self.end(link.other()).sent.expect("it was sent");
+        data.encode().to_vec()
     }
 
     pub(super) fn request_arrives(&mut self, link: LinkId) {
         let (id, now) = (self.end(link).peer, self.now);
         if self.hosts[id.host].unplugged {
-            return self.signal(Event::Closed(link.other()));
+            return self.signal(id, Event::Closed(link.other(), Reason::NotListening));
         }
-        let hello = self.end(link.other()).hello.clone();
-        let request = ConnectData::read_request(&hello, address(id.host), address(id.remote()))
+        let data = self.private_data(link);
+        let request = ConnectData::read_request(&data, address(id.host), address(id.remote()))
             .expect("an honest request is valid");
-        if !self.peer(id).dialer.request_arrived(now) {
+        let RequestAnswer::Accept(replaced) = self.peer(id).endpoint.state.request_arrived(now) else {
             self.saw(Seen::RequestRejected);
-            return self.signal(Event::Closed(link.other()));
-        }
+            return self.signal(id, Event::Closed(link.other(), Reason::Rejected));
+        };
         if self.peer(id).link.is_some() {
-            let was_up = self.peer(id).endpoint.is_up();
-            self.saw(if was_up {
-                Seen::LiveLinkReplaced
-            } else {
-                Seen::AttemptReplaced
-            });
-            self.drop_link(id);
+            self.saw(replaced.map_or(Seen::AttemptReplaced, |_| Seen::LiveLinkReplaced));
         }
-        let reply = request.reply(self.hosts[id.host].window, self.offer(id.host));
+        self.release_link(id);
+        let (reply, is_iwarp) = (request.reply(self.link_end(id.host)), self.is_iwarp);
         let end = self.end(link);
-        end.held = true;
-        end.hello = reply.encode().to_vec();
-        end.agreement = reply.agreement(&request);
+        (end.held, end.sent) = (true, Some(reply));
+        end.agreement = reply.agreement(&request, is_iwarp);
         self.peer(id).link = Some(link);
-        self.signal(Event::Reply(link.other()));
-        self.wake(id);
+        self.peer(id).endpoint.state.handshake_sent(now);
+        self.set_timer(id);
+        self.signal(id, Event::Reply(link.other()));
+        self.resume_senders(id);
     }
 
     pub(super) fn reply_arrives(&mut self, link: LinkId) {
         let Some(id) = self.holder(link) else {
-            return self.signal(Event::Closed(link.other()));
+            let id = self.end(link).peer;
+            return self.signal(id, Event::Closed(link.other(), Reason::Rejected));
         };
-        let reply = ConnectData::read_reply(&self.end(link.other()).hello, address(id.host))
+        let reply = ConnectData::read_reply(&self.private_data(link), address(id.host))
             .expect("an honest reply is valid");
-        let agreement = self.end(link).request.expect("it asked").agreement(&reply);
+        let request = self.end(link).sent.expect("it has asked");
+        let agreement = request.agreement(&reply, self.is_iwarp);
         assert_eq!(agreement.framing, self.end(link.other()).agreement.framing);
         self.end(link).agreement = agreement;
-        self.establish(link);
-        // On iWARP the acceptor must wait for the first frame. Credits must work without that too:
-        // only when both ends start at once can they both run out.
-        if reply.credit == 0 || self.rng.one_in(2) {
-            self.signal(Event::Ready(link.other()));
-        }
+        self.establish(link, false);
+        self.signal(id, Event::Ready(link.other()));
     }
 
-    pub(super) fn establish(&mut self, link: LinkId) {
+    /// The CM reports `link` as established, or else the link `has_frame`.
+    pub(super) fn establish(&mut self, link: LinkId, has_frame: bool) {
         let Some(id) = self.holder(link) else { return };
         let (agreement, now) = (self.end(link).agreement, self.now);
-        let peer = self.peer(id);
-        if !peer.endpoint.is_up() {
-            peer.endpoint.agree(agreement);
-            peer.dialer.established(now);
-            self.note_in_doubt(id);
-            self.wake(id);
+        let config = self.hosts[id.host].config;
+        let state = &mut self.peer(id).endpoint.state;
+        if state.established(now, agreement, has_frame, config).is_none() {
+            return;
+        }
+        assert!(
+            !self.is_iwarp || link.side == 0 || has_frame,
+            "on iWARP, the side that has accepted may send first"
+        );
+        self.set_timer(id);
+        if has_frame {
+            self.saw(Seen::EstablishedByFrame);
+        } else {
+            self.xmit(id);
+            self.resume_senders(id);
         }
     }
 
-    pub(super) fn closed(&mut self, link: LinkId) {
+    pub(super) fn closed(&mut self, link: LinkId, reason: Reason) {
         if let Some(id) = self.holder(link) {
-            self.lose_link(id);
+            self.lose_link(id, reason);
         }
     }
 
-    /// Drops the peer's link, if it has one, and lets it dial again.
-    pub(super) fn lose_link(&mut self, id: PeerId) {
-        if let Some(progressed) = self.drop_link(id) {
-            let now = self.now;
-            self.peer(id).dialer.lost(now, progressed, Backoff::DEFAULT);
-            self.wake(id);
+    /// Drops the link of the peer, if it has one.
+    pub(super) fn lose_link(&mut self, id: PeerId, reason: Reason) {
+        let (now, config) = (self.now, self.hosts[id.host].config);
+        if let Some(peer) = self.find_peer(id).filter(|peer| peer.link.is_some()) {
+            peer.endpoint.state.link_lost(now, reason.into(), config);
+            self.release_link(id);
+            self.review(id);
+            self.resume_senders(id);
         }
     }
 
-    /// Returns whether the link moved any message, if there was one.
-    fn drop_link(&mut self, id: PeerId) -> Option<bool> {
-        let peer = self.find_peer(id)?;
-        let link = peer.link.take()?;
-        let was_mid_message = peer.endpoint.is_mid_message();
-        let progressed = peer.endpoint.link_lost();
-        if was_mid_message {
+    /// Destroys the link that the protocol has given up, if there was one.
+    fn release_link(&mut self, id: PeerId) {
+        let Some(link) = self.peer(id).link.take() else {
+            return;
+        };
+        if self.peer(id).endpoint.is_mid_message() {
             self.saw(Seen::LostMidMessage);
         }
+        self.peer(id).endpoint.drop_partial();
         self.end(link).held = false;
         if !self.is_dead(link) {
-            self.signal(Event::Closed(link.other()));
+            self.signal(id, Event::Closed(link.other(), Reason::Disconnected));
         }
-        Some(progressed)
     }
 
     /// Stops all frames. Each side finds out in its own time, and one perhaps not at all.
@@ -233,12 +208,24 @@ impl World {
         self.saw(Seen::Cut);
         self.wires[wire].cut = true;
         let deaf = self.rng.index(6);
-        for side in [DIALLER, ACCEPTOR] {
+        for side in 0..2 {
             if side == deaf {
                 self.saw(Seen::Unnoticed);
             } else {
                 let delay = self.time_to_notice();
-                self.after(delay, Event::Closed(LinkId { wire, side }));
+                self.after(delay, Event::Closed(LinkId { wire, side }, Reason::Broken));
+            }
+        }
+    }
+
+    /// Drops every packet between two hosts for `len`, and tells neither.
+    pub(super) fn black_out(&mut self, one: usize, other: usize, len: Millis) {
+        self.saw(Seen::Blackout);
+        for (host, slot) in [(one, other), (other, one)] {
+            self.blackouts[host][slot] = self.blackouts[host][slot].max(self.now + len);
+            if let Some(link) = self.find_peer(PeerId { host, slot }).and_then(|it| it.link) {
+                let wire = &mut self.wires[link.wire];
+                (wire.cut, wire.is_black_hole) = (true, true);
             }
         }
     }
@@ -248,30 +235,12 @@ impl World {
         self.rng.below(longest)
     }
 
-    /// A heartbeat is due on each quiet link on which its host is waiting.
-    pub(super) fn heartbeats(&mut self) {
-        for id in (0..self.hosts.len()).flat_map(PeerId::all) {
-            let Some(peer) = self.find_peer(id) else {
-                continue;
-            };
-            let waits = peer.endpoint.queued().next().is_some() || peer.remote_map != 0;
-            if waits && peer.endpoint.is_up() {
-                if !peer.endpoint.heartbeat() {
-                    self.lose_link(id);
-                }
-                self.saw(Seen::Heartbeat);
-                self.wake(id);
-            }
-        }
-    }
-
-    /// Sends a message of the connection manager.
-    fn signal(&mut self, event: Event) {
+    /// Sends a message of the connection manager, from the peer `from`.
+    fn signal(&mut self, from: PeerId, event: Event) {
         let mut longest = 4;
-        if self.misfortune() {
-            if self.rng.one_in(3) {
-                return self.saw(Seen::LostHandshake);
-            }
+        if self.is_blacked_out(from) || (self.misfortune() && self.rng.one_in(3)) {
+            return self.saw(Seen::LostHandshake);
+        } else if self.misfortune() {
             self.saw(Seen::DelayedHandshake);
             longest = self.rng.pick(&[30, 30, 300, 15_000]);
         }

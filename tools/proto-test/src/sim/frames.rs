@@ -1,152 +1,273 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Carrying frames over a link: in order, until it is cut.
+//! Carrying work requests over a link: in order, until the link is cut.
 
 use super::{
-    cm::LinkId,
+    ids::{Address, LinkId, PeerId},
     ledger::Loss,
-    peer::PeerId,
-    sockets::Address,
     tally::Seen,
-    world::{Event, World},
+    world::{Completed, Event, WorkRequest, World},
 };
 use crate::{
-    endpoint::{Payload, Received},
-    proto::{header::Header, FRAGMENT_LEN},
+    endpoint::{Packet, Payload, Received},
+    proto::{
+        cause::Reason,
+        link::{Posting, SendProgress},
+        operation::OpProgress,
+        queue::Abandonment,
+        receiver::Delivery,
+        session::PingAnswer,
+        time::Millis,
+        wire::{header::Header, FRAGMENT_LEN},
+    },
 };
+use std::mem::{replace, take};
+
+/// How long an adapter repeats a packet that gets no answer at all.
+const RETRY_LIMIT: Millis = 30_000;
 
 impl World {
-    /// Posts receives again, then sends as many frames as the send ring has room for.
-    pub(super) fn pump(&mut self, id: PeerId) {
-        let Some(link) = self.peer(id).link else {
+    /// The link of the peer, if there is such a peer and its link is up.
+    fn link_that_is_up(&mut self, id: PeerId) -> Option<LinkId> {
+        let peer = self.find_peer(id)?;
+        peer.link.filter(|_| peer.endpoint.state.link().is_some())
+    }
+
+    /// A socket has queued a message, which has `len` bytes if it is plain.
+    pub(super) fn message_queued(&mut self, id: PeerId, len: Option<usize>) {
+        let Some(link) = self.link_that_is_up(id) else {
+            return;
+        };
+        let (is_busy, clock) = (self.end(link).signaled != 0, self.clock());
+        let posting = (self.peer(id).endpoint.link()).message_queued(len, is_busy, || clock);
+        if posting != Posting::Hold {
+            return self.post_frames(id, link, posting == Posting::PostSignaled);
+        }
+        self.saw(Seen::HeldBack);
+        let (is_dead, end) = (self.is_dead(link), self.end(link));
+        end.held_back += len.unwrap_or(0);
+        assert!(is_dead || is_busy, "a message is held back, and no completion will send it");
+        assert!(
+            is_dead || end.held_back <= end.agreement.framing.frame_len(),
+            "more than a frame of messages is held back"
+        );
+    }
+
+    /// Sends what is due, if there is such a peer and its link is up.
+    pub(super) fn xmit(&mut self, id: PeerId) {
+        let (Some(link), clock) = (self.link_that_is_up(id), self.clock()) else {
             return;
         };
         self.end(link).used = 0;
-        if self.rng.one_in(50) && self.peer(id).endpoint.is_up() {
-            self.peer(id).endpoint.beat();
+        if self.peer(id).endpoint.link().may_transmit(|| clock) {
+            self.post_frames(id, link, false);
         }
-        let is_busy = self.rng.one_in(4);
-        self.peer(id).endpoint.is_busy = is_busy;
-        for _ in 0..self.rng.pick(&[1, 3, 64, 64]) {
-            let Some(packet) = self.peer(id).endpoint.transmit() else {
-                if is_busy {
-                    // The completion of that send brings us back.
-                    break;
-                }
-                return;
-            };
-            let amnesia = self.end(link.other()).amnesia;
-            for id in packet.finishes().filter_map(Payload::id) {
-                self.ledger.transmitted(id, amnesia);
-            }
-            if !self.is_dead(link) {
-                self.end(link.other()).incoming.push_back(packet);
-                let delay = 1 + self.rng.below(3);
-                self.after(delay, Event::Frame(link.other()));
-                continue;
-            }
-            self.saw(Seen::LostFrame);
-            if !std::mem::replace(&mut self.end(link).failing, true) {
-                let delay = self.time_to_notice();
-                self.after(delay, Event::Closed(link));
-            }
-        }
-        self.wake(id);
     }
 
-    pub(super) fn frame_arrives(&mut self, link: LinkId) {
-        let packet = self
-            .end(link)
-            .incoming
-            .pop_front()
-            .expect("each event has its frame");
+    pub(super) fn post_keepalive(&mut self, id: PeerId) {
+        let link = self.link_that_is_up(id).expect("only a link has keepalives");
+        let clock = self.clock();
+        self.saw(Seen::Keepalive);
+        self.peer(id).endpoint.link().keepalive_posted(clock);
+        self.post(link, WorkRequest::Keepalive);
+    }
+
+    /// Posts the receives again, and then as many frames as the send ring has room for.
+    fn post_frames(&mut self, id: PeerId, link: LinkId, signals_last: bool) {
+        let end = self.end(link);
+        (end.used, end.held_back) = (0, 0);
+        let (is_busy, room) = (end.signaled != 0, self.rng.pick(&[1, 3, 64, 64]));
+        let endpoint = &mut self.peer(id).endpoint;
+        let frames = std::iter::from_fn(|| endpoint.next_packet(is_busy));
+        let mut frames: Vec<Packet> = frames.take(room).collect();
+        // A ring that is full has a completion coming.
+        let must_signal = signals_last || frames.len() == room;
+        frames.last_mut().into_iter().for_each(|it| it.is_signaled |= must_signal);
+
+        for packet in frames {
+            let starts = packet.piece.filter(|piece| piece.1 == 0).and_then(|it| it.0.id());
+            let endpoint = &mut self.peer(id).endpoint;
+            let must_post = |&it: &usize| endpoint.operation(it).is_some_and(OpProgress::must_post);
+            if let Some(message) = starts.filter(must_post) {
+                endpoint.set_operation(message, OpProgress::InDoubt);
+                self.ledger.write_posted(message);
+                self.post(link, WorkRequest::Write(message));
+            }
+            let amnesia = self.end(link.other()).amnesia;
+            for message in packet.finishes().filter_map(Payload::id) {
+                self.ledger.transmitted(message, amnesia);
+            }
+            self.post(link, WorkRequest::Send(packet));
+        }
+    }
+
+    fn post(&mut self, link: LinkId, request: WorkRequest) {
+        let completion = self.completion_of(&request);
+        if completion.is_some_and(|it| it != Completed::Keepalive) {
+            self.end(link).signaled += 1;
+        }
+        // On iWARP a request completes as soon as TCP has it.
+        if self.is_iwarp {
+            self.complete(link, completion);
+        }
+        if self.is_dead(link) {
+            return self.lose_work_request(link);
+        }
+        self.end(link.other()).incoming.push_back(request);
+        let delay = 1 + self.rng.below(3);
+        self.after(delay, Event::Arrival(link.other()));
+    }
+
+    /// What the completion of `request` says, if that is signaled.
+    fn completion_of(&self, request: &WorkRequest) -> Option<Completed> {
+        match request {
+            WorkRequest::Send(packet) => packet.is_signaled.then_some(Completed::Send),
+            WorkRequest::Write(_) if self.is_iwarp => Some(Completed::Send),
+            WorkRequest::Write(message) => Some(Completed::Write(*message)),
+            WorkRequest::Keepalive => Some(Completed::Keepalive),
+        }
+    }
+
+    fn complete(&mut self, link: LinkId, completion: Option<Completed>) {
+        if let Some(completion) = completion {
+            self.end(link).completions.push_back(completion);
+            let delay = self.rng.below(3);
+            self.after(delay, Event::Completion(link));
+        }
+    }
+
+    /// A work request of `link` is lost, and its adapter will give up.
+    fn lose_work_request(&mut self, link: LinkId) {
+        self.saw(Seen::LostFrame);
+        if !replace(&mut self.end(link).failing, true) {
+            let delay = match self.wires[link.wire].is_black_hole {
+                true => RETRY_LIMIT,
+                false => self.time_to_notice(),
+            };
+            self.after(delay, Event::Closed(link, Reason::Broken));
+        }
+    }
+
+    pub(super) fn work_request_completes(&mut self, link: LinkId) {
+        let completion = self.end(link).completions.pop_front();
+        let completion = completion.expect("each event has its completion");
+        let Some(id) = self.holder(link) else { return };
+        if let Completed::Write(message) = completion {
+            (self.peer(id).endpoint).set_operation(message, OpProgress::Succeeded);
+        }
+        self.end(link).signaled -= usize::from(completion != Completed::Keepalive);
+        self.batch_ends(link, completion == Completed::Keepalive);
+    }
+
+    pub(super) fn batch_ends(&mut self, link: LinkId, has_keepalive: bool) {
+        let (Some(id), clock) = (self.holder(link), self.clock()) else {
+            return;
+        };
+        let sends = SendProgress {
+            has_keepalive,
+            ..SendProgress::default()
+        };
+        (self.peer(id).endpoint.link()).completions_ended(sends, || clock);
+        self.xmit(id);
+    }
+
+    pub(super) fn work_request_arrives(&mut self, link: LinkId) {
+        let request = self.end(link).incoming.pop_front();
+        let request = request.expect("each event has its work request");
         let wire = &mut self.wires[link.wire];
-        if self.steps > 0 && !wire.cut {
+        if self.steps > 0 && !wire.cut && !matches!(request, WorkRequest::Keepalive) {
             match wire.fuse.checked_sub(1) {
                 Some(fuse) => wire.fuse = fuse,
                 None => self.cut(link.wire),
             }
         }
-        // Its sender gets no error: the adapter may have taken a frame that is never handled.
         let Some(id) = self.holder(link).filter(|_| !self.wires[link.wire].cut) else {
-            return self.saw(Seen::LostFrame);
+            return self.lose_work_request(link.other());
         };
+        if !self.is_iwarp {
+            self.complete(link.other(), self.completion_of(&request));
+        }
+        match request {
+            WorkRequest::Send(packet) => self.frame_arrives(id, link, &packet),
+            WorkRequest::Write(message) => {
+                self.saw(Seen::Write);
+                self.ledger.written(message);
+            }
+            WorkRequest::Keepalive => {}
+        }
+    }
+
+    fn frame_arrives(&mut self, id: PeerId, link: LinkId, packet: &Packet) {
         if self.options.trace {
             let header = Header::decode(&packet.header);
             self.trace(format_args!("  to {id:?}: {header:?} {:?}", packet.piece));
         }
-
         let end = self.end(link);
         end.used += 1;
         let posted = end.agreement.our_credit;
-        assert!(
-            posted == 0 || end.used <= posted,
-            "a frame overran the posted receives"
-        );
-        if !self.peer(id).endpoint.is_up() {
-            self.saw(Seen::EstablishedByFrame);
-            self.establish(link);
-        }
+        assert!(posted == 0 || end.used <= posted, "a frame overran the posted receives");
+        self.establish(link, true);
 
         if packet.body_len > FRAGMENT_LEN {
             self.saw(Seen::LargeFrame);
         }
-        let received = self.peer(id).endpoint.receive(&packet);
-        let mut unblocks = self.take(id, received);
+        let received = self.peer(id).endpoint.receive(packet);
+        let mut is_uncongested = self.dispatch(id, received);
         for index in 0..packet.packed.len() {
             self.saw(Seen::Packed);
-            let received = self.peer(id).endpoint.unpack(&packet, index);
-            unblocks |= self.take(id, received);
+            let received = self.peer(id).endpoint.unpack(packet, index);
+            is_uncongested |= self.dispatch(id, received);
         }
-        while let Some(payload) = self.peer(id).endpoint.pop_acked() {
-            if let Payload::Data { id, .. } = payload {
-                self.ledger.acknowledged(id);
+        self.publish_map(id.host);
+        if is_uncongested {
+            Address::all(id.host).for_each(|address| self.write(address));
+        }
+        self.resume_senders(id);
+        let delay = self.rng.below(2);
+        self.after(delay, Event::BatchEnded(link));
+    }
+
+    /// Records the messages that have left the queue of the peer, and lets their sockets go on.
+    pub(super) fn resume_senders(&mut self, id: PeerId) {
+        let queue = &mut self.peer(id).endpoint.state.session.queue;
+        let (acked, abandoned) = (take(&mut queue.acked), take(&mut queue.abandoned));
+        for message in acked.iter().filter_map(|payload| payload.id()) {
+            self.ledger.acknowledged(message);
+        }
+        for (payload, why) in &abandoned {
+            let (seen, loss) = match why {
+                Abandonment::PeerRestarted => (Seen::DroppedInDoubt, Loss::InDoubt),
+                Abandonment::OperationInDoubt => (Seen::OperationInDoubt, Loss::OperationInDoubt),
+            };
+            if let Some(message) = payload.id() {
+                self.saw(seen);
+                self.ledger.lost(message, loss);
             }
-            unblocks = true;
         }
-        self.note_in_doubt(id);
-        if unblocks {
-            Address::all(id.host).for_each(|address| self.write(address));
-        }
-        self.wake(id);
-    }
-
-    /// Records the messages that the peer has dropped as its receiver restarted.
-    pub(super) fn note_in_doubt(&mut self, id: PeerId) {
-        let dropped: Vec<_> =
-            std::iter::from_fn(|| self.peer(id).endpoint.pop_in_doubt()).collect();
-        for message in dropped.iter().filter_map(|payload| payload.id()) {
-            self.saw(Seen::DroppedInDoubt);
-            self.ledger.lost(message, Loss::InDoubt);
-        }
-        if !dropped.is_empty() {
+        if !(acked.is_empty() && abandoned.is_empty()) {
             Address::all(id.host).for_each(|address| self.write(address));
         }
     }
 
-    /// Returns whether that may let a sender go on.
-    fn take(&mut self, id: PeerId, received: Received) -> bool {
-        let peer = self.peer(id);
-        let mut unblocks = false;
-        match received {
-            Received::Nothing => {}
-            Received::Map(map) => unblocks = std::mem::replace(&mut peer.remote_map, map) != map,
+    /// Acts on what a frame has completed. Returns whether a congested port was cleared.
+    fn dispatch(&mut self, id: PeerId, received: Received) -> bool {
+        let endpoint = &mut self.peer(id).endpoint;
+        let delivery = match received {
+            Received::Nothing => return false,
+            Received::Map(map) => return endpoint.map_arrived(map),
             Received::Ping { from } => {
-                peer.endpoint.enqueue(0, from, Payload::Empty, false);
-                peer.endpoint.settle(true);
+                match endpoint.state.session.answer_ping(from, true) {
+                    PingAnswer::Pong => endpoint.enqueue(0, from, Payload::Empty, false),
+                    _ => self.saw(Seen::PingDropped),
+                }
+                Delivery::Closed
             }
             Received::Message { to, payload, .. } => {
-                let taken = self.deliver(
-                    id,
-                    Address {
-                        host: id.host,
-                        port: to,
-                    },
-                    payload,
-                );
-                self.peer(id).endpoint.settle(taken);
+                let host = id.host;
+                self.deliver(id, Address { host, port: to }, payload)
             }
-        }
-        unblocks
+        };
+        self.peer(id).endpoint.link().commit(delivery);
+        false
     }
 }

@@ -2,7 +2,7 @@
 
 //! The judge of delivery, which knows sockets and messages but nothing of the protocol.
 
-use super::{sockets::Address, world::MAX_HOSTS};
+use super::ids::{Address, MAX_HOSTS};
 
 /// One socket, from its opening to its closing or its host's restart.
 pub(super) type Life = usize;
@@ -22,6 +22,8 @@ pub(super) enum Loss {
     SenderRestarted,
     /// Its receiver may have had it, and could no longer tell.
     InDoubt,
+    /// Its link failed while its operation was under way.
+    OperationInDoubt,
 }
 
 struct Entry {
@@ -30,7 +32,10 @@ struct Entry {
     dest: Address,
     /// The socket that held the destination port when the message was sent.
     to: Option<Life>,
+    /// Whether it follows an RDMA write, which needs the memory of its process.
     needs_process: bool,
+    is_write_posted: bool,
+    is_written: bool,
     /// Once all of it has gone out: the receiver's amnesia when that link was dialled.
     transmitted: Option<Amnesia>,
     /// The receiver's amnesia when it took the message, and whether that link had control frames.
@@ -84,6 +89,8 @@ impl Ledger {
             dest,
             to,
             needs_process,
+            is_write_posted: false,
+            is_written: false,
             transmitted: None,
             delivered: None,
             loss: None,
@@ -107,11 +114,22 @@ impl Ledger {
         self.messages[id].transmitted.get_or_insert(amnesia);
     }
 
+    pub(super) fn write_posted(&mut self, id: usize) {
+        self.messages[id].is_write_posted = true;
+    }
+
+    /// The RDMA write that precedes message `id` has reached the remote memory.
+    pub(super) fn written(&mut self, id: usize) {
+        let was_written = std::mem::replace(&mut self.messages[id].is_written, true);
+        assert!(!was_written, "the write of message {id} was repeated");
+    }
+
     /// Returns whether the message had arrived before, as only the plain wire allows.
     pub(super) fn delivered(&mut self, id: usize, socket: Life, has_control: bool) -> bool {
         let (earlier, [entry, ..]) = self.messages.split_at_mut(id) else {
             panic!("message {id} was never sent");
         };
+        assert!(entry.is_written || !entry.needs_process, "message {id} came without its write");
         let next = &mut self.sockets[socket].next[entry.host];
         assert!(id >= *next, "message {id} came twice or out of order");
         *next = id + 1;
@@ -159,6 +177,7 @@ impl Ledger {
                 }),
                 "message {id} was dropped, though nothing before it needed the process"
             ),
+            Loss::OperationInDoubt => assert!(entry.is_write_posted, "message {id} was dropped, though its write was never posted"),
             _ => {}
         }
         self.messages[id].loss.get_or_insert(loss);

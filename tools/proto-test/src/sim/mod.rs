@@ -4,9 +4,13 @@
 //!
 //! A seed fixes the hosts and a *storm* of traffic and faults. After the storm everything must
 //! come to rest, with each guaranteed message delivered. Any broken promise is a panic.
+//!
+//! The simulation supplies the network, the sockets and the clock. Every decision is `proto`'s.
 
+mod calm;
 mod cm;
 mod frames;
+mod ids;
 mod ledger;
 mod peer;
 mod sockets;
@@ -15,13 +19,7 @@ mod tally;
 mod world;
 
 pub use tally::Tally;
-
-/// How to run a seed.
-#[derive(Clone, Copy, Default)]
-pub struct Options {
-    /// Print every event.
-    pub trace: bool,
-}
+pub use world::Options;
 
 /// Runs one seed, and adds what happened to `tally`.
 ///

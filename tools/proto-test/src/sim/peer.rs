@@ -1,149 +1,121 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A host's durable state for one remote address, and the worker that looks after it.
+//! The peers of a host, and their timers.
 
 use super::{
-    cm::LinkId,
+    ids::{PeerId, PASSIVE},
     tally::Seen,
-    world::{Event, World, MAX_HOSTS},
+    world::{Event, Peer, World},
 };
 use crate::{
-    endpoint::Endpoint,
+    endpoint::{address, Endpoint},
     proto::{
-        congestion::class,
-        dial::{Action, Dialer, Millis, Role},
-        session,
+        cause::Reason, connect_fsm::Role, path::Path, peer::TimerAction, session::Demand,
+        time::Millis, wire::cong_map::monitor_mask,
     },
 };
-
-/// The slot of the end that accepts a host's link to itself. Other slots are remote hosts.
-pub(super) const PASSIVE: usize = MAX_HOSTS;
-pub(super) const SLOTS: usize = MAX_HOSTS + 1;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct PeerId {
-    pub(super) host: usize,
-    pub(super) slot: usize,
-}
-
-impl PeerId {
-    pub(super) fn all(host: usize) -> impl Iterator<Item = Self> {
-        (0..SLOTS).map(move |slot| Self { host, slot })
-    }
-
-    pub(super) fn remote(self) -> usize {
-        if self.slot == PASSIVE {
-            self.host
-        } else {
-            self.slot
-        }
-    }
-
-    /// The peer that gets this one's requests.
-    pub(super) fn opposite(self) -> Self {
-        let slot = if self.slot == self.host {
-            PASSIVE
-        } else {
-            self.host
-        };
-        Self {
-            host: self.remote(),
-            slot,
-        }
-    }
-}
-
-pub(super) struct Peer {
-    pub(super) endpoint: Endpoint,
-    pub(super) dialer: Dialer,
-    pub(super) link: Option<LinkId>,
-    pub(super) remote_map: u8,
-    /// The classes of the ports that it has delivered to.
-    pub(super) delivered_to: u64,
-    timer: Option<Millis>,
-    woken: bool,
-}
+use std::mem::take;
 
 impl World {
     pub(super) fn find_peer(&mut self, id: PeerId) -> Option<&mut Peer> {
         self.hosts[id.host].peers[id.slot].as_mut()
     }
 
-    /// The peer, made anew if it is not known.
+    /// The peer, which is made anew if it is not known.
     pub(super) fn peer(&mut self, id: PeerId) -> &mut Peer {
         if self.find_peer(id).is_none() {
             let role = match id.slot {
                 PASSIVE => Role::Passive,
                 remote => Role::between(id.host, remote),
             };
-            let mut endpoint = Endpoint::resume(self.hosts[id.host].tombstones.take(&id.slot));
+            let path = Path::new(address(id.host), address(id.remote()), self.now, self.rng.next());
+            let mut endpoint = Endpoint::on_path(role, path);
+            (endpoint.state.session).resume(self.hosts[id.host].tombstones.take(&id.slot));
             endpoint.set_map(self.map(id.host));
             self.hosts[id.host].peers[id.slot] = Some(Peer {
                 endpoint,
-                dialer: Dialer::new(role, self.rng.next() as u32),
                 link: None,
-                remote_map: 0,
-                delivered_to: 0,
                 timer: None,
-                woken: false,
+                echoes: Vec::new(),
             });
         }
         self.find_peer(id).expect("it was just made")
     }
 
-    /// Has the peer's worker run soon, if there is such a peer.
-    pub(super) fn wake(&mut self, id: PeerId) {
-        if self
-            .find_peer(id)
-            .is_some_and(|peer| !std::mem::replace(&mut peer.woken, true))
-        {
-            let delay = self.rng.below(2);
-            self.after(delay, Event::Work(id));
+    /// Has the timer of the peer run soon, if there is such a peer and it is down.
+    pub(super) fn review(&mut self, id: PeerId) {
+        if self.find_peer(id).is_some_and(|it| it.endpoint.state.is_down()) {
+            let time = self.now + self.rng.below(2);
+            self.set_timer_to(id, Some(time));
         }
     }
 
-    pub(super) fn work(&mut self, id: PeerId) {
-        let (now, wanted) = (self.now, self.is_wanted(id));
-        let Some(peer) = self.find_peer(id) else {
+    /// Has the timer of the peer run when the protocol wants it to.
+    pub(super) fn set_timer(&mut self, id: PeerId) {
+        let (now, config) = (self.now, self.hosts[id.host].config);
+        let deadline = self.peer(id).endpoint.state.deadline(now, config);
+        self.set_timer_to(id, deadline.map(|time| time.max(now)));
+    }
+
+    fn set_timer_to(&mut self, id: PeerId, time: Option<Millis>) {
+        let is_new = std::mem::replace(&mut self.peer(id).timer, time) != time;
+        if let Some(time) = time.filter(|_| is_new) {
+            self.after(time - self.now, Event::Timer(id));
+        }
+    }
+
+    pub(super) fn timer_fires(&mut self, id: PeerId) {
+        let (now, clock, host) = (self.now, self.clock(), &self.hosts[id.host]);
+        let sockets = host.sockets.iter().flatten();
+        let demand = Demand {
+            bound_ports: sockets.fold(0, |mask, socket| mask | monitor_mask(socket.port)),
+            has_waiters: false,
+        };
+        let (config, is_cut) = (host.config, self.is_blacked_out(id));
+        let Some(peer) = self.find_peer(id).filter(|peer| peer.timer == Some(now)) else {
             return;
         };
-        peer.woken = false;
-        match peer.dialer.poll(now, wanted) {
-            Action::Wait => self.pump(id),
-            Action::Dial => self.dial(id),
-            Action::GiveUp => {
-                self.saw(Seen::TimedOut);
-                self.lose_link(id);
+        peer.timer = None;
+        let state = &mut peer.endpoint.state;
+        if let Some(mut echo) = (state.probe_path(now, demand, config)).map(|it| it.request(now)) {
+            for packet in take(&mut peer.echoes) {
+                state.echo_arrived(now, &packet);
             }
-            Action::Forget => {
-                assert!(peer.link.is_none(), "a peer with a link is forgotten");
-                let tombstone = peer.endpoint.tombstone();
-                let host = &mut self.hosts[id.host];
-                host.peers[id.slot] = None;
-                if tombstone.is_some_and(|it| host.tombstones.insert(id.slot, it)) {
-                    self.ledger.amnesia[id.host] += 1;
-                    self.saw(Seen::TombstoneLost);
+            // The remote host turns the request into a reply, which we read with its IP header.
+            echo[0] = 0;
+            peer.echoes.extend((!is_cut).then(|| [&[0x45; 20], &echo[..]].concat()));
+        }
+
+        match state.on_timer(clock, demand, config) {
+            TimerAction::Wait => {}
+            TimerAction::Connect { .. } => self.connect(id),
+            TimerAction::Transmit { keepalive } => {
+                if keepalive {
+                    self.post_keepalive(id);
                 }
-                return self.saw(Seen::Forgotten);
+                self.xmit(id);
             }
-        }
-        let peer = self.peer(id);
-        let deadline = peer.dialer.deadline();
-        if std::mem::replace(&mut peer.timer, deadline) != deadline {
-            if let Some(deadline) = deadline {
-                self.after(deadline.saturating_sub(now), Event::Timer(id));
+            TimerAction::Disconnect(reason) => {
+                let link = peer.link.expect("a peer without a link drops it");
+                let is_silent = reason == Reason::Silent;
+                assert!(!is_silent || self.is_dead(link), "a sound link is taken for silent");
+                self.saw(if is_silent { Seen::Silent } else { Seen::TimedOut });
+                return self.lose_link(id, reason);
             }
+            TimerAction::Forget => return self.forget(id),
         }
+        self.set_timer(id);
     }
 
-    fn is_wanted(&self, id: PeerId) -> bool {
-        let host = &self.hosts[id.host];
-        let Some(peer) = &host.peers[id.slot] else {
-            return false;
-        };
-        let has_messages = peer.endpoint.queued().any(|(port, _)| port != 0);
-        let sockets = host.sockets.iter().flatten();
-        let bound = sockets.fold(0, |mask, socket| mask | class(socket.port));
-        session::is_needed(has_messages, peer.remote_map != 0, bound, peer.delivered_to)
+    fn forget(&mut self, id: PeerId) {
+        let host = &mut self.hosts[id.host];
+        let peer = host.peers[id.slot].take().expect("its timer has run");
+        assert!(peer.link.is_none(), "a peer with a link is forgotten");
+        let tombstone = peer.endpoint.state.session.tombstone();
+        if tombstone.is_some_and(|it| host.tombstones.insert(id.slot, it)) {
+            self.ledger.amnesia[id.host] += 1;
+            self.saw(Seen::TombstoneLost);
+        }
+        self.saw(Seen::Forgotten);
     }
 }

@@ -3,56 +3,23 @@
 //! Sockets, and the programs that write to and read from them.
 
 use super::{
-    ledger::{Life, Loss},
-    peer::{PeerId, PASSIVE, SLOTS},
+    ids::{Address, PeerId, PASSIVE, PORTS},
+    ledger::Loss,
     tally::Seen,
-    world::{Event, World},
+    world::{Event, Socket, World},
 };
 use crate::{
     endpoint::Payload,
     proto::{
-        congestion::{charge, class, locate, Backlog, MAP_LEN},
-        dial::Millis,
-        orphan::Filter,
+        backlog::Backlog,
+        operation::OpProgress,
+        orphan::OrphanFilter,
+        receiver::Delivery,
+        send_buffer::SendCharge,
+        wire::cong_map::{locate, MAP_LEN},
     },
 };
 use std::collections::VecDeque;
-
-pub(super) const PORTS: [u16; 2] = [2, 3];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Address {
-    pub(super) host: usize,
-    pub(super) port: u16,
-}
-
-impl Address {
-    pub(super) fn all(host: usize) -> impl Iterator<Item = Self> {
-        PORTS.into_iter().map(move |port| Self { host, port })
-    }
-}
-
-pub(super) struct Socket {
-    pub(super) port: u16,
-    life: Life,
-    /// What its program has yet to send: where to, and how long.
-    pub(super) to_send: VecDeque<(Address, usize)>,
-    refused: [bool; SLOTS],
-    awaits_pong: bool,
-    send_limit: usize,
-    receive_limit: usize,
-    /// The memory that a message holds beyond its length. Huge ones bring the hard limit near.
-    overhead: usize,
-    read_time: Millis,
-    backlog: Backlog,
-    unread: VecDeque<usize>,
-}
-
-impl Socket {
-    pub(super) fn is_waiting(&self) -> bool {
-        self.awaits_pong || !self.to_send.is_empty()
-    }
-}
 
 impl World {
     fn binding(&mut self, address: Address) -> &mut Option<Socket> {
@@ -72,7 +39,6 @@ impl World {
             port: address.port,
             life: self.ledger.opened(),
             to_send: VecDeque::new(),
-            refused: [false; SLOTS],
             awaits_pong: false,
             send_limit: self.rng.pick(&[2, 10_000, 200_000, 200_000]),
             receive_limit: self.rng.pick(&[0, 6000, 200_000, 200_000]),
@@ -91,9 +57,12 @@ impl World {
         let discards = self.rng.one_in(4);
         for id in PeerId::all(address.host) {
             self.leave_orphans(id, &socket, discards);
-            self.wake(id);
+            self.xmit(id);
+            self.review(id);
         }
-        self.renew(address.host, socket.refused, Seen::RenewedByClose);
+        if socket.backlog.has_refused() {
+            self.request_resend(address.host, Seen::RenewedByClose);
+        }
         self.publish_map(address.host);
     }
 
@@ -103,14 +72,14 @@ impl World {
             return;
         };
         let mut scratch = [0xff; MAP_LEN];
-        let mut filter = Filter::new(&mut scratch);
+        let mut filter = OrphanFilter::new(&mut scratch);
         let removed = peer.endpoint.remove(|envelope, payload| {
             let own = payload.id().filter(|&it| ledger.sender(it) == socket.life);
             own.is_some_and(|it| {
                 discards || !filter.keeps(envelope.dest_port, ledger.needs_process(it))
             })
         });
-        peer.endpoint.ask_for_ack();
+        peer.endpoint.state.session.ask_for_ack();
         match discards {
             true => self.give_up(removed, Loss::GivenUp, Seen::Cancelled),
             false => self.give_up(removed, Loss::NeededProcess, Seen::OrphanNeededProcess),
@@ -125,7 +94,7 @@ impl World {
                     |payload: Payload| payload.id().is_some_and(|it| ledger.is_orphan(it));
                 let removed = peer.endpoint.remove(|_, payload| is_orphan(payload));
                 self.give_up(removed, Loss::GivenUp, Seen::OrphanExpired);
-                self.wake(id);
+                self.review(id);
             }
         }
     }
@@ -160,14 +129,12 @@ impl World {
             };
             if self
                 .find_peer(id)
-                .is_some_and(|peer| peer.remote_map & locate(to.port).1 != 0)
+                .is_some_and(|peer| peer.endpoint.state.session.is_congested(to.port))
             {
                 return self.saw(Seen::BlockedByCongestion);
             }
-            // Any room admits a message of any length. If it had to fit, a long one could wait
-            // for ever behind short ones that asked for no ack.
             let unacked = self.unacked(from.host, life);
-            if unacked >= limit {
+            if !unacked.has_room(limit) {
                 return self.saw(Seen::BlockedBySendBuffer);
             }
             let payload = if to.port == 0 {
@@ -182,16 +149,18 @@ impl World {
                 }
             };
             self.trace(format_args!("  {from:?} sends {payload:?} to {to:?}"));
-            let urgent = unacked + charge(len) >= limit / 2;
-            self.peer(id)
-                .endpoint
-                .enqueue(from.port, to.port, payload, urgent);
-            self.wake(id);
+            let is_urgent = unacked.and(len).needs_ack(limit);
+            let write = payload.id().filter(|&it| self.ledger.needs_process(it));
+            let endpoint = &mut self.peer(id).endpoint;
+            endpoint.enqueue(from.port, to.port, payload, is_urgent);
+            write.inspect(|&it| endpoint.set_operation(it, OpProgress::Queued));
+            self.review(id);
+            self.message_queued(id, write.is_none().then_some(len));
             self.socket(from).expect("it is open").to_send.pop_front();
         }
     }
 
-    fn unacked(&self, host: usize, socket: Life) -> usize {
+    fn unacked(&self, host: usize, socket: usize) -> SendCharge {
         let peers = self.hosts[host].peers.iter().flatten();
         peers
             .flat_map(|peer| peer.endpoint.queued())
@@ -200,21 +169,19 @@ impl World {
                     .id()
                     .is_some_and(|id| self.ledger.sender(id) == socket)
             })
-            .map(|(_, payload)| charge(payload.len()))
-            .sum()
+            .fold(SendCharge::default(), |sum, (_, it)| sum.and(it.len()))
     }
 
-    /// Offers a message to the socket at `to`. Returns whether it was taken.
-    pub(super) fn deliver(&mut self, via: PeerId, to: Address, payload: Payload) -> bool {
+    /// Offers a message to the socket at `to`.
+    pub(super) fn deliver(&mut self, via: PeerId, to: Address, payload: Payload) -> Delivery {
         let Some(socket) = self.socket(to) else {
             self.give_up(vec![payload], Loss::Unbound, Seen::Unbound);
-            return true;
+            return Delivery::Closed;
         };
         let len = payload.len();
         if !socket.backlog.has_room(socket.receive_limit) {
-            socket.refused[via.slot] = true;
             self.saw(Seen::Refused);
-            return false;
+            return Delivery::Full;
         }
         socket
             .backlog
@@ -225,11 +192,9 @@ impl World {
         if socket.unread.len() == 1 {
             self.after(read_time, Event::Read(to));
         }
-        self.publish_map(to.host);
-        self.peer(via).delivered_to |= class(to.port);
         match payload {
             Payload::Data { id, .. } => {
-                let has_control = self.peer(via).endpoint.has_control_frames();
+                let has_control = (self.peer(via).endpoint.state.link()).is_some_and(|it| it.framing().control);
                 if self.ledger.delivered(id, life, has_control) {
                     self.saw(Seen::RepeatedOnThePlainWire);
                 }
@@ -241,7 +206,7 @@ impl World {
             Payload::Empty => self.saw(Seen::Pong),
             Payload::Map(_) => panic!("a map reached a socket"),
         }
-        true
+        Delivery::Queued
     }
 
     fn count_delivery(&mut self, via: PeerId) {
@@ -250,6 +215,9 @@ impl World {
             0 => Seen::DeliveredWithoutCredits,
             _ => Seen::DeliveredWithCredits,
         });
+        if self.is_iwarp {
+            self.saw(Seen::DeliveredOnIwarp);
+        }
         if via.slot == PASSIVE {
             self.saw(Seen::DeliveredToSelf);
         } else if self.hosts[via.remote()].restarted {
@@ -269,8 +237,7 @@ impl World {
             .backlog
             .remove(len, len + socket.overhead, socket.receive_limit)
         {
-            let refused = std::mem::take(&mut socket.refused);
-            self.renew(address.host, refused, Seen::RenewedByRead);
+            self.request_resend(address.host, Seen::RenewedByRead);
         }
         self.publish_map(address.host);
         if let Some(delay) = next {
@@ -278,21 +245,22 @@ impl World {
         }
     }
 
-    /// Asks again for the messages that a socket refused.
-    fn renew(&mut self, host: usize, refused: [bool; SLOTS], why: Seen) {
-        for id in PeerId::all(host).filter(|id| refused[id.slot]) {
-            if self
-                .find_peer(id)
-                .is_some_and(|peer| peer.endpoint.is_refusing())
-            {
-                if self.peer(id).endpoint.request_resend() {
-                    self.saw(Seen::ResentOnTheSameLink);
-                    self.wake(id);
-                } else {
+    /// Tells each peer of `host` that a socket which has refused messages has room again.
+    fn request_resend(&mut self, host: usize, why: Seen) {
+        for id in PeerId::all(host) {
+            let Some(state) = self.find_peer(id).map(|peer| &mut peer.endpoint.state) else {
+                continue;
+            };
+            let is_refusing = state.link().is_some_and(|link| link.is_refusing());
+            match state.active_link().map(|mut link| link.request_resend()) {
+                Some(Err(reason)) => {
                     self.saw(why);
-                    self.lose_link(id);
+                    self.lose_link(id, reason);
                 }
+                _ if is_refusing => self.saw(Seen::ResentOnTheSameLink),
+                _ => {}
             }
+            self.xmit(id);
         }
     }
 
@@ -303,14 +271,14 @@ impl World {
             .fold(0, |map, socket| map | locate(socket.port).1)
     }
 
-    fn publish_map(&mut self, host: usize) {
+    pub(super) fn publish_map(&mut self, host: usize) {
         let map = self.map(host);
         for id in PeerId::all(host) {
             if self
                 .find_peer(id)
                 .is_some_and(|peer| peer.endpoint.set_map(map))
             {
-                self.wake(id);
+                self.xmit(id);
             }
         }
     }

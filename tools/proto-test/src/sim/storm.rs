@@ -3,11 +3,11 @@
 //! The traffic and the faults that a seed deals out.
 
 use super::{
-    peer::PeerId,
-    sockets::{Address, PORTS},
+    ids::{Address, PeerId, PORTS},
     tally::Seen,
     world::{Event, Host, World},
 };
+use crate::proto::cause::Reason;
 
 /// Message lengths, around the edges of fragments.
 const LENGTHS: [usize; 10] = [0, 1, 1, 100, 100, 4095, 4096, 4097, 8192, 13_000];
@@ -27,7 +27,7 @@ impl World {
 
     pub(super) fn step(&mut self) {
         let (here, there) = (self.any_address(), self.any_address());
-        match self.rng.below(18) {
+        match self.rng.below(19) {
             0 => self.ping(here, there.host, false),
             1 => self.close(here),
             2 => {
@@ -54,6 +54,10 @@ impl World {
                 self.close(here);
             }
             10 if self.rng.one_in(3) => self.expire_orphans(here.host),
+            11 if here.host != there.host => {
+                let len = self.rng.pick(&[50, 1000, 8000]);
+                self.black_out(here.host, there.host, len);
+            }
             _ => self.burst(here, there),
         }
         self.last_step = self.now;
@@ -68,7 +72,7 @@ impl World {
         }
     }
 
-    fn burst(&mut self, from: Address, to: Address) {
+    pub(super) fn burst(&mut self, from: Address, to: Address) {
         if self.socket(from).is_none() {
             self.open(from);
         }
@@ -96,7 +100,7 @@ impl World {
             if let Some(link) = self.find_peer(id).and_then(|peer| peer.link) {
                 self.wires[link.wire].cut |= crashed;
             }
-            self.lose_link(id);
+            self.lose_link(id, Reason::Reset);
             self.hosts[host].peers[id.slot] = None;
         }
         Address::all(host).for_each(|address| self.close(address));
@@ -114,7 +118,7 @@ impl World {
         if std::mem::replace(&mut self.hosts[host].unplugged, true) {
             return;
         }
-        PeerId::all(host).for_each(|id| self.lose_link(id));
+        PeerId::all(host).for_each(|id| self.lose_link(id, Reason::DeviceRemoved));
         let longest = self.rng.pick(&[10, 100, 100, 2000]);
         let delay = self.rng.below(longest);
         self.after(delay, Event::DeviceArrives(host));
@@ -126,8 +130,8 @@ impl World {
         let now = self.now;
         for id in PeerId::all(host) {
             if let Some(peer) = self.find_peer(id) {
-                peer.dialer.path_changed(now);
-                self.wake(id);
+                peer.endpoint.state.path_changed(now);
+                self.review(id);
             }
         }
     }

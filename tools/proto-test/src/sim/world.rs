@@ -1,47 +1,131 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The simulated state, the clock, and the course of one run.
+//! The simulated state, and the clock.
 
 use super::{
-    cm::{LinkId, Wire},
-    ledger::Ledger,
-    peer::{Peer, PeerId, SLOTS},
-    sockets::{Address, Socket, PORTS},
+    ids::{Address, LinkId, PeerId, MAX_HOSTS, PORTS, SLOTS},
+    ledger::{Amnesia, Ledger, Life},
     tally::{Seen, Tally},
-    Options,
 };
 use crate::{
+    endpoint::{Endpoint, Packet, DEFAULTS},
     proto::{
-        dial::Millis,
-        extension::CONTROL_FRAMES,
-        restart::{Slot, Tombstones},
+        backlog::Backlog,
+        cause::Reason,
+        peer::PeerConfig,
+        restart::{TombstoneSlot, Tombstones},
+        time::{Millis, Timestamp},
+        wire::{
+            connect::{Agreement, ConnectData},
+            extension::CONTROL_FRAMES,
+        },
     },
     rng::Rng,
 };
-use std::{cmp::Reverse, collections::BinaryHeap};
-
-pub(super) const MAX_HOSTS: usize = 3;
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, VecDeque},
+};
 
 /// Far more events than any run needs.
-const EVENT_LIMIT: u64 = 200_000;
+const EVENT_LIMIT: u64 = 400_000;
 
-/// How long after the last fault everything must have come to rest.
-const RECOVERY_LIMIT: Millis = 120_000;
+/// How to run a seed.
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// Whether to print every event.
+    pub trace: bool,
+}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Event {
     Step,
     DeviceArrives(usize),
-    Work(PeerId),
     Timer(PeerId),
     Resolved(LinkId),
     Request(LinkId),
     Reply(LinkId),
     Ready(LinkId),
-    /// A reject, a disconnect or an error.
-    Closed(LinkId),
-    Frame(LinkId),
+    /// A reject, a disconnect or an error has reached this end.
+    Closed(LinkId, Reason),
+    /// The next work request from the other end has arrived.
+    Arrival(LinkId),
+    /// The next signaled work request of this end has completed.
+    Completion(LinkId),
+    /// The tasklet has handled a batch of this end's frames.
+    BatchEnded(LinkId),
     Read(Address),
+}
+
+/// A work request on its way to the other end.
+#[derive(Debug)]
+pub(super) enum WorkRequest {
+    Send(Packet),
+    /// The RDMA write that precedes the message with this id.
+    Write(usize),
+    Keepalive,
+}
+
+/// A work request that has completed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Completed {
+    Send,
+    Write(usize),
+    Keepalive,
+}
+
+pub(super) struct Socket {
+    pub(super) port: u16,
+    pub(super) life: Life,
+    /// What its program has yet to send: where to, and how long.
+    pub(super) to_send: VecDeque<(Address, usize)>,
+    pub(super) awaits_pong: bool,
+    pub(super) send_limit: usize,
+    pub(super) receive_limit: usize,
+    /// The memory that a message holds beyond its length. Huge ones bring the hard limit near.
+    pub(super) overhead: usize,
+    pub(super) read_time: Millis,
+    pub(super) backlog: Backlog,
+    pub(super) unread: VecDeque<usize>,
+}
+
+pub(super) struct Peer {
+    pub(super) endpoint: Endpoint,
+    pub(super) link: Option<LinkId>,
+    /// When its timer runs next.
+    pub(super) timer: Option<Millis>,
+    /// The replies to its echo requests, which it reads before it sends the next.
+    pub(super) echoes: Vec<Vec<u8>>,
+}
+
+pub(super) struct End {
+    pub(super) peer: PeerId,
+    /// Whether the peer holds this end.
+    pub(super) held: bool,
+    /// The amnesia of its host when the attempt began.
+    pub(super) amnesia: Amnesia,
+    /// The connect data that this end sent.
+    pub(super) sent: Option<ConnectData>,
+    pub(super) agreement: Agreement,
+    /// The receives that were used, and are not posted again yet.
+    pub(super) used: u32,
+    pub(super) incoming: VecDeque<WorkRequest>,
+    pub(super) completions: VecDeque<Completed>,
+    /// How many signaled sends and writes are outstanding.
+    pub(super) signaled: usize,
+    /// The bytes of the messages that are being held back.
+    pub(super) held_back: usize,
+    /// Whether a send has failed, so that an error is on its way.
+    pub(super) failing: bool,
+}
+
+pub(super) struct Wire {
+    pub(super) ends: [End; 2],
+    pub(super) cut: bool,
+    /// Whether it was cut so that its sends fail only after the adapter's last retry.
+    pub(super) is_black_hole: bool,
+    /// How many more work requests get through, while the storm lasts.
+    pub(super) fuse: u64,
 }
 
 pub(super) struct Host {
@@ -51,7 +135,8 @@ pub(super) struct Host {
     pub(super) restarted: bool,
     /// How many receives a link posts; 0 on a fabric without credits.
     pub(super) window: u32,
-    pub(super) tombstones: Tombstones<Vec<Slot<usize>>>,
+    pub(super) config: PeerConfig,
+    pub(super) tombstones: Tombstones<Vec<TombstoneSlot<usize>>>,
     /// The bit of control frames, if its module offers them. That changes only with a restart.
     pub(super) control: u8,
 }
@@ -65,6 +150,10 @@ impl Host {
             unplugged: false,
             restarted: false,
             window,
+            config: PeerConfig {
+                timeout: rng.pick(&[0, DEFAULTS.timeout, DEFAULTS.timeout, 5000]),
+                ..DEFAULTS
+            },
             tombstones: Tombstones::new(vec![None; rng.pick(&[0, 1, SLOTS])], rng.next()),
             control: CONTROL_FRAMES * u8::from(!rng.one_in(4)),
         }
@@ -74,8 +163,11 @@ impl Host {
 pub(super) struct World {
     pub(super) rng: Rng,
     pub(super) now: Millis,
+    pub(super) is_iwarp: bool,
     pub(super) hosts: Vec<Host>,
     pub(super) wires: Vec<Wire>,
+    /// Until when no packet passes between each two hosts.
+    pub(super) blackouts: [[Millis; MAX_HOSTS]; MAX_HOSTS],
     pub(super) ledger: Ledger,
     /// What is left of the storm.
     pub(super) steps: u64,
@@ -83,9 +175,10 @@ pub(super) struct World {
     pub(super) calmness: u64,
     pub(super) last_step: Millis,
     pub(super) options: Options,
-    tally: Tally,
-    events: BinaryHeap<Reverse<(Millis, u64, Event)>>,
-    scheduled: u64,
+    pub(super) tally: Tally,
+    /// The time and the index in `events` of each event that is to come.
+    agenda: BinaryHeap<Reverse<(Millis, usize)>>,
+    events: Vec<Event>,
 }
 
 impl World {
@@ -100,35 +193,31 @@ impl World {
             .collect();
         Self {
             now: 0,
+            is_iwarp: credits && rng.one_in(2),
             hosts,
             wires: Vec::new(),
+            blackouts: Default::default(),
             ledger: Ledger::default(),
             steps: 8 + rng.below(32),
             calmness: rng.pick(&[4, 10, 40]),
             last_step: 0,
             options,
             tally: Tally::default(),
-            events: BinaryHeap::new(),
-            scheduled: 0,
+            agenda: BinaryHeap::new(),
+            events: Vec::new(),
             rng,
         }
     }
 
-    pub(super) fn run(mut self) -> Tally {
-        for host in 0..self.hosts.len() {
-            self.open_all(host);
-        }
-        self.after(0, Event::Step);
-        self.come_to_rest();
-        self.check_ping();
-        self.tally
+    pub(super) fn clock(&self) -> Timestamp {
+        Timestamp(self.now * 1_000_000)
     }
 
     pub(super) fn after(&mut self, delay: Millis, event: Event) {
-        self.scheduled += 1;
-        assert!(self.scheduled < EVENT_LIMIT, "the hosts never come to rest");
-        self.events
-            .push(Reverse((self.now + delay, self.scheduled, event)));
+        let index = self.events.len();
+        assert!((index as u64) < EVENT_LIMIT, "the hosts never come to rest");
+        self.events.push(event);
+        self.agenda.push(Reverse((self.now + delay, index)));
     }
 
     pub(super) fn saw(&mut self, seen: Seen) {
@@ -142,67 +231,29 @@ impl World {
         }
     }
 
-    /// Runs until nothing more happens, and checks that no work is left.
-    fn come_to_rest(&mut self) {
-        self.drain();
-        let mut rounds = 0;
-        while let Some(stall) = self.stall() {
-            rounds += 1;
-            assert!(rounds <= 6, "no progress: {stall}");
-            self.heartbeats();
-            self.drain();
-        }
-    }
-
-    fn drain(&mut self) {
-        while let Some(Reverse((time, _, event))) = self.events.pop() {
+    /// Lets `millis` pass.
+    pub(super) fn run_for(&mut self, millis: Millis) {
+        let end = self.now + millis;
+        while let Some(&Reverse((time, index))) = self.agenda.peek().filter(|it| it.0 .0 <= end) {
+            self.agenda.pop();
+            let event = self.events[index];
             self.now = time;
-            assert!(
-                time <= self.last_step + RECOVERY_LIMIT,
-                "recovery takes too long"
-            );
             self.trace(format_args!("{event:?}"));
             match event {
                 Event::Step => self.step(),
                 Event::DeviceArrives(host) => self.device_arrives(host),
-                Event::Work(peer) | Event::Timer(peer) => self.work(peer),
+                Event::Timer(peer) => self.timer_fires(peer),
                 Event::Resolved(link) => self.resolved(link),
                 Event::Request(link) => self.request_arrives(link),
                 Event::Reply(link) => self.reply_arrives(link),
-                Event::Ready(link) => self.establish(link),
-                Event::Closed(link) => self.closed(link),
-                Event::Frame(link) => self.frame_arrives(link),
+                Event::Ready(link) => self.establish(link, false),
+                Event::Closed(link, reason) => self.closed(link, reason),
+                Event::Arrival(link) => self.work_request_arrives(link),
+                Event::Completion(link) => self.work_request_completes(link),
+                Event::BatchEnded(link) => self.batch_ends(link, false),
                 Event::Read(address) => self.read(address),
             }
         }
-    }
-
-    fn stall(&self) -> Option<String> {
-        if let Some(id) = self.ledger.missing() {
-            return Some(format!("message {id} never arrived"));
-        }
-        self.hosts.iter().enumerate().find_map(|(index, host)| {
-            let socket = host
-                .sockets
-                .iter()
-                .flatten()
-                .find(|socket| socket.is_waiting())?;
-            Some(format!(
-                "port {} of host {index} waits for ever",
-                socket.port
-            ))
-        })
-    }
-
-    /// Once all is calm, a ping gets its answer.
-    fn check_ping(&mut self) {
-        self.last_step = self.now;
-        let from = self.any_address();
-        let to = self.rng.index(self.hosts.len());
-        if self.socket(from).is_none() {
-            self.open(from);
-        }
-        self.ping(from, to, true);
-        self.come_to_rest();
+        self.now = end;
     }
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
+use crate::proto::{backlog::{Backlog}, wire::cong_map::{CongMap, MAP_LEN, locate, monitor_mask}};
 use super::for_seeds;
-use crate::proto::congestion::{class, eased, locate, Backlog, MAP_LEN};
 use std::collections::VecDeque;
 
 const MIB: usize = 1 << 20;
@@ -24,9 +24,9 @@ fn only_the_ports_that_cleared_are_eased() {
         map
     };
     let (old, new) = (map(&[3, 5001, 65535]), map(&[3, 7]));
-    assert_eq!(eased(&old, &new), class(5001) | class(65535));
-    assert_eq!(eased(&old, &[]), class(3) | class(5001) | class(65535));
-    assert_eq!(class(5001), 1 << 9);
+    assert_eq!(eased(&old, &new), monitor_mask(5001) | monitor_mask(65535));
+    assert_eq!(eased(&old, &[]), monitor_mask(3) | monitor_mask(5001) | monitor_mask(65535));
+    assert_eq!(monitor_mask(5001), 1 << 9);
 }
 
 #[test]

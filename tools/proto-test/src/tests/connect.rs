@@ -1,10 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
+use crate::proto::{wire::connect::{ConnectData, LinkEnd}, cause::{Violation}};
 use super::for_seeds;
-use crate::proto::{
-    connect::{self, ConnectData},
-    Violation,
-};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 const CONNECT_DATA_LEN: usize = 32;

@@ -55,7 +55,7 @@ fn receive(side: &mut Side) -> bool {
     };
     side.used += 1;
     if let Received::Message { .. } = side.endpoint.receive(&packet) {
-        side.endpoint.settle(true);
+        side.endpoint.commit(true);
         side.expected -= 1;
     }
     true

@@ -1,14 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
+use crate::proto::{wire::connect::{Agreement, ConnectData, LinkEnd}, wire::extension::{Framing, LARGE_FRAMES, Offer, PACKS}, wire::header::{Header, PACK, RETRANSMITTED}, cause::{Violation}};
 use super::{ack, data, feed, message, ready, reconnect, sent};
 use crate::{
     endpoint::{Endpoint, Packet},
-    proto::{
-        connect::{Agreement, ConnectData},
-        extension::{Framing, Offer, LARGE_FRAMES, PACKS},
-        header::{Header, PACK, RETRANSMITTED},
-        Violation,
-    },
+    
 };
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -16,7 +12,7 @@ const HOST: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 const FULL: Framing = Framing {
     control: true,
     packs: true,
-    span: 15,
+    frags: 15,
 };
 
 fn request(offer: Option<Offer>) -> Vec<u8> {
@@ -92,7 +88,7 @@ fn only_what_both_have_is_used() {
     assert_eq!(
         framing(PACKS, 255, 30),
         Framing {
-            span: 1,
+            frags: 1,
             control: false,
             ..FULL
         }
@@ -102,10 +98,10 @@ fn only_what_both_have_is_used() {
         Framing {
             control: false,
             packs: false,
-            span: 4
+            frags: 4
         }
     );
-    assert_eq!(framing(7, 40, 8), Framing { span: 2, ..FULL });
+    assert_eq!(framing(7, 40, 8), Framing { frags: 2, ..FULL });
 }
 
 #[test]

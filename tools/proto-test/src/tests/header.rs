@@ -1,12 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
+use crate::proto::{wire::header::{ACK_REQUIRED, CONG_BITMAP, HEADER_LEN, Header}, wire::cookie::{Cookie}, wire::ext_header::{ExtHeaders}, cause::{Violation}};
 use super::{ack, for_seeds, message};
 use crate::{
-    proto::{
-        header::{Header, ACK_REQUIRED, CONG_BITMAP, HEADER_LEN},
-        marks::Marks,
-        Violation,
-    },
+    
     rng::Rng,
 };
 
@@ -19,7 +16,7 @@ fn any_header(rng: &mut Rng) -> Header {
         dest_port: rng.next() as u16,
         flags: rng.next() as u8,
         credit: rng.next() as u8,
-        marks: Marks {
+        ext_headers: ExtHeaders {
             cookie: rng.next() * rng.below(2),
             used_key: rng.one_in(2).then(|| rng.next() as u32),
         },
@@ -99,8 +96,8 @@ fn short_input_is_a_violation() {
 fn marks_of(extensions: &[u8]) -> (u64, Option<u32>) {
     let mut bytes = [0; HEADER_LEN];
     bytes[32..][..extensions.len()].copy_from_slice(extensions);
-    let marks = Header::decode(&bytes).unwrap().marks;
-    (marks.cookie, marks.used_key)
+    let ext_headers = Header::decode(&bytes).unwrap().ext_headers;
+    (ext_headers.cookie, ext_headers.used_key)
 }
 
 #[test]

@@ -2,15 +2,13 @@
 
 //! The limits on one user: orphans, and operations that are refused.
 
-use crate::proto::{
-    orphan::Usage,
-    throttle::{Admission, Throttle},
-};
+use crate::proto::{throttle::{Admission, Throttle}, orphan::{OrphanUsage}};
+
 
 /// How many sockets with `bytes` of orphans one more user can leave.
-fn fill(host: &mut Usage, bytes: usize) -> usize {
-    let mut user = Usage::default();
-    std::iter::repeat_with(|| Usage::charge(&mut user, host, bytes, 1 << 20))
+fn fill(host: &mut OrphanUsage, bytes: usize) -> usize {
+    let mut user = OrphanUsage::default();
+    std::iter::repeat_with(|| OrphanUsage::charge(&mut user, host, bytes, 1 << 20))
         .take_while(|&is_allowed| is_allowed)
         .count()
 }
@@ -18,7 +16,7 @@ fn fill(host: &mut Usage, bytes: usize) -> usize {
 #[test]
 fn a_user_gets_a_quarter_of_the_orphans_of_a_host() {
     for (bytes, each) in [(1 << 16, 4), (1, 4096)] {
-        let mut host = Usage::default();
+        let mut host = OrphanUsage::default();
         assert_eq!(
             [0; 5].map(|_| fill(&mut host, bytes)),
             [each, each, each, each, 0]

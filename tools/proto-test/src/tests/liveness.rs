@@ -1,22 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use crate::proto::dial::Millis;
-use crate::proto::notice::Notice;
-use crate::proto::pulse::{ack_timeout, Finding, Leniency, Pulse, DEFAULT_TIMEOUT};
-use crate::proto::scout::Scout;
+use super::at;
+use crate::proto::{
+    liveness::{ack_timeout, Evidence, Health, LivenessTimer, Outstanding, TimeoutBackoff, DEFAULT_PEER_TIMEOUT as DEFAULT_TIMEOUT},
+    log_limiter::LogLimiter,
+    path_probe::PathProbe,
+    time::Millis,
+};
+
+const ALIVE: Health = Health::Alive { needs_ack_probe: false };
+
+/// Ends the current interval of a link that waits for nothing.
+fn expire(timer: &mut LivenessTimer, timeout: Millis) -> Health {
+    timer.expire(timer.deadline(), timeout, Outstanding::default())
+}
 
 /// When a link whose last sign of life is at `last` is given up.
 fn death(last: Millis, timeout: Millis, round_trip: Millis) -> Millis {
-    let mut pulse = Pulse::new(0, timeout, 0);
-    pulse.answered(round_trip);
+    let mut timer = LivenessTimer::new(0, timeout, 0);
+    timer.keepalive_sent(at(0), 0);
+    timer.keepalive_answered(at(round_trip));
     let mut before = 0;
     loop {
-        let now = pulse.deadline();
-        assert_eq!(pulse.poll(now - 1, timeout), Finding::Early);
+        let now = timer.deadline();
         if before <= last {
-            pulse.felt();
+            timer.mark_alive(Evidence::Completion);
         }
-        if pulse.poll(now, timeout) == Finding::Dead {
+        if expire(&mut timer, timeout) == Health::Dead {
             return now;
         }
         before = now;
@@ -39,45 +49,57 @@ fn silence_is_noticed_in_time_but_not_hastily() {
 #[test]
 fn a_host_that_answers_slowly_is_given_longer_but_not_for_ever() {
     assert!((6000..8000).contains(&death(0, DEFAULT_TIMEOUT, 1000)));
-    assert!(death(0, DEFAULT_TIMEOUT, Millis::MAX) < 32 * DEFAULT_TIMEOUT);
+    assert!(death(0, DEFAULT_TIMEOUT, 1 << 40) < 32 * DEFAULT_TIMEOUT);
 }
 
 #[test]
 fn our_own_stall_is_not_their_silence() {
-    let mut pulse = Pulse::new(0, DEFAULT_TIMEOUT, 0);
+    let mut timer = LivenessTimer::new(0, DEFAULT_TIMEOUT, 0);
     for now in [600, 3_600_000] {
-        assert_eq!(pulse.poll(now, DEFAULT_TIMEOUT), Finding::Beat);
+        assert_eq!(timer.expire(now, DEFAULT_TIMEOUT, Outstanding::default()), ALIVE);
     }
-    assert!(pulse.is_faint());
-    pulse.felt();
-    assert!(!pulse.is_faint());
+    assert!(timer.is_suspect());
+    timer.mark_alive(Evidence::Completion);
+    assert!(!timer.is_suspect());
 }
 
 #[test]
 fn without_a_timeout_nothing_dies() {
-    let mut pulse = Pulse::new(0, 0, 500);
+    let mut timer = LivenessTimer::new(0, 0, 500);
     for _ in 0..100 {
-        assert_eq!(pulse.poll(pulse.deadline(), 0), Finding::Unwatched);
+        assert_eq!(expire(&mut timer, 0), ALIVE);
     }
-    assert_eq!(pulse.poll(pulse.deadline(), DEFAULT_TIMEOUT), Finding::Beat);
+    assert_eq!(expire(&mut timer, DEFAULT_TIMEOUT), ALIVE);
+}
+
+#[test]
+fn a_link_that_cannot_even_send_its_ack_probe_is_dead() {
+    for owes_ack in [false, true] {
+        let mut timer = LivenessTimer::new(0, 0, 0);
+        let outstanding = Outstanding { needs_answer: true, owes_ack };
+        let findings = (1..=10).map(|second| (second, timer.expire(second * 1000, 0, outstanding)));
+        let findings: Vec<_> = findings.filter(|it| it.1 != ALIVE).collect();
+        let probe = Health::Alive { needs_ack_probe: true };
+        assert_eq!(findings, [(5, probe), (10, if owes_ack { Health::Dead } else { probe })]);
+    }
 }
 
 #[test]
 fn only_a_link_that_is_stuck_gets_more_time() {
-    let mut leniency = Leniency::default();
-    leniency.link_fell_silent(false);
-    assert_eq!(leniency.apply(3000, true), 3000);
+    let mut backoff = TimeoutBackoff::default();
+    backoff.link_fell_silent(false);
+    assert_eq!(backoff.apply(3000, true), 3000);
     let stretched = [(); 7].map(|()| {
-        leniency.link_fell_silent(true);
-        leniency.apply(1, true)
+        backoff.link_fell_silent(true);
+        backoff.apply(1, true)
     });
     assert_eq!(stretched, [2, 4, 8, 16, 32, 32, 32]);
-    assert_eq!(leniency.apply(3000, false), 3000);
+    assert_eq!(backoff.apply(3000, false), 3000);
 }
 
 /// The reply to the next request, as a raw socket reads it.
-fn reply(scout: &mut Scout, is_ipv4: bool) -> Vec<u8> {
-    let mut echo = scout.request(0);
+fn reply(probe: &mut PathProbe, is_ipv4: bool) -> Vec<u8> {
+    let mut echo = probe.request(0);
     assert_eq!(echo[0], if is_ipv4 { 8 } else { 128 });
     echo[0] = if is_ipv4 { 0 } else { 129 };
     let header: &[u8] = if is_ipv4 { &[0x45; 20] } else { &[] };
@@ -87,11 +109,11 @@ fn reply(scout: &mut Scout, is_ipv4: bool) -> Vec<u8> {
 #[test]
 fn late_echoes_are_no_gap_and_lost_ones_are() {
     for is_ipv4 in [true, false] {
-        let mut scout = Scout::new(is_ipv4, 7);
+        let mut probe = PathProbe::new(is_ipv4, 7);
         // Far enough for the numbers to wrap.
         for _ in 0..20_000 {
-            let [a, b, _lost, c, d] = [(); 5].map(|()| reply(&mut scout, is_ipv4));
-            let gaps = [&a, &b, &c, &c, &d].map(|packet| scout.ends_a_gap(packet));
+            let [a, b, _lost, c, d] = [(); 5].map(|()| reply(&mut probe, is_ipv4));
+            let gaps = [&a, &b, &c, &c, &d].map(|packet| probe.ends_a_gap(packet));
             assert_eq!(gaps, [false, false, true, false, false]);
         }
     }
@@ -99,38 +121,38 @@ fn late_echoes_are_no_gap_and_lost_ones_are() {
 
 #[test]
 fn losses_before_a_handshake_and_foreign_packets_are_no_gap() {
-    let (mut scout, mut other) = (Scout::new(true, 7), Scout::new(true, 8));
-    let [_, stale] = [(); 2].map(|()| reply(&mut scout, true));
-    scout.restart(0);
-    let [_, ours] = [(); 2].map(|()| reply(&mut scout, true));
+    let (mut probe, mut other) = (PathProbe::new(true, 7), PathProbe::new(true, 8));
+    let [_, stale] = [(); 2].map(|()| reply(&mut probe, true));
+    probe.restart(0);
+    let [_, ours] = [(); 2].map(|()| reply(&mut probe, true));
     let [.., theirs] = [(); 4].map(|()| reply(&mut other, true));
     for packet in [&stale[..], &theirs, &ours[..27], &ours[20..], &[0x4f], &[]] {
-        assert!(!scout.ends_a_gap(packet));
+        assert!(!probe.ends_a_gap(packet));
     }
-    assert!(scout.ends_a_gap(&ours));
+    assert!(probe.ends_a_gap(&ours));
 }
 
 /// Returns whether an outage from `start` that lasts `len` gets its two lines.
-fn outage(notice: &mut Notice, start: Millis, len: Millis) -> bool {
-    notice.went_down(start);
+fn outage(limiter: &mut LogLimiter, start: Millis, len: Millis) -> bool {
+    limiter.went_down(start);
     let told = [start, start + len]
         .into_iter()
-        .find(|&now| notice.is_due(now));
-    told.inspect(|&now| notice.told_down(now));
-    assert!(!notice.is_due(start + len));
-    assert_eq!(notice.came_up(), told.is_some());
+        .find(|&now| limiter.is_due(now));
+    told.inspect(|&now| limiter.logged_down(now));
+    assert!(!limiter.is_due(start + len));
+    assert_eq!(limiter.came_up(), told.is_some());
     told.is_some()
 }
 
 #[test]
 fn a_flapping_link_gets_a_burst_of_lines_and_then_one_pair_a_minute() {
-    let mut notice = Notice::default();
-    assert!(!notice.came_up());
-    let told = (0..6000).filter(|n| outage(&mut notice, n * 100, 50));
+    let mut limiter = LogLimiter::default();
+    assert!(!limiter.came_up());
+    let told = (0..6000).filter(|n| outage(&mut limiter, n * 100, 50));
     assert_eq!(told.count(), 5 + 9);
-    assert!(outage(&mut notice, 600_000, 1));
-    assert!(!outage(&mut notice, 600_100, 9000));
-    assert!(outage(&mut notice, 610_000, 10_000));
+    assert!(outage(&mut limiter, 600_000, 1));
+    assert!(!outage(&mut limiter, 600_100, 9000));
+    assert!(outage(&mut limiter, 610_000, 10_000));
 }
 
 #[test]

@@ -5,20 +5,21 @@
 mod congestion;
 mod connect;
 mod credit;
-mod dial;
+mod connect_fsm;
 mod extension;
 mod fuzz;
 mod header;
-mod inbound;
 mod limits;
 mod liveness;
-mod outbound;
+mod receiver;
 mod restart;
+mod sender;
 mod simulation;
 
+use crate::proto::{receiver::{Arrival}, wire::header::{Header}, time::{Millis, Timestamp}, cause::{Violation}};
 use crate::{
     endpoint::{Endpoint, Payload},
-    proto::{header::Header, inbound::Arrival, Violation},
+    
     rng::Rng,
 };
 
@@ -28,6 +29,10 @@ fn for_seeds(count: u64, property: fn(&mut Rng)) {
         let outcome = std::panic::catch_unwind(|| property(&mut Rng::new(seed)));
         assert!(outcome.is_ok(), "seed {seed} failed");
     }
+}
+
+fn at(now: Millis) -> Timestamp {
+    Timestamp(now * 1_000_000)
 }
 
 fn data(len: usize) -> Payload {

@@ -1,16 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Control frames on the wire, and the tombstones behind them.
+//! ControlFrame frames on the wire, and the tombstones behind them.
 
+use crate::proto::{wire::connect::{Agreement}, wire::header::{CONTROL}, wire::control::{ControlFrame, Incarnation}, wire::extension::{Framing}, session::{Session}, restart::{Tombstones}};
 use super::*;
-use crate::proto::{
-    connect::Agreement,
-    control::Control,
-    extension::Framing,
-    header::CONTROL,
-    restart::{Incarnation, Tombstones},
-    session::Session,
-};
 
 const THEIRS: Incarnation = Incarnation {
     id: 0x0102_0304_0506_0708,
@@ -28,7 +21,7 @@ fn connect(endpoint: &mut Endpoint) {
     });
 }
 
-fn control(endpoint: &mut Endpoint, control: Control) -> Result<Arrival, Violation> {
+fn control(endpoint: &mut Endpoint, control: ControlFrame) -> Result<Arrival, Violation> {
     endpoint.classify(&Header::default().encode_control(control), 0)
 }
 
@@ -39,13 +32,13 @@ fn numbers(endpoint: &mut Endpoint) -> Vec<u64> {
 
 #[test]
 fn a_hello_has_the_documented_bytes() {
-    let bytes = Header::default().encode_control(Control::Hello(THEIRS));
+    let bytes = Header::default().encode_control(ControlFrame::Hello(THEIRS));
     assert_eq!((bytes[24], bytes[26]), (0x80, 1));
     assert_eq!(
         bytes[32..],
         [1, 2, 3, 4, 5, 6, 7, 8, 0, 0, 0, 0, 0, 0, 0, 9]
     );
-    assert_eq!(Header::decode_control(&bytes), Some(Control::Hello(THEIRS)));
+    assert_eq!(Header::decode_control(&bytes), Some(ControlFrame::Hello(THEIRS)));
 }
 
 #[test]
@@ -55,7 +48,7 @@ fn only_wholly_sent_messages_are_kept_from_a_new_incarnation() {
     endpoint.enqueue(2, 3, data(1), false);
     endpoint.enqueue(2, 3, data(5000), false);
     assert_eq!(numbers(&mut endpoint), [0u64; 0], "before their hello");
-    control(&mut endpoint, Control::Hello(THEIRS)).unwrap();
+    control(&mut endpoint, ControlFrame::Hello(THEIRS)).unwrap();
     assert_eq!(numbers(&mut endpoint), [1], "the probe");
     feed(&mut endpoint, ack(1), 0).unwrap();
     for _ in 0..2 {
@@ -63,7 +56,7 @@ fn only_wholly_sent_messages_are_kept_from_a_new_incarnation() {
     }
 
     connect(&mut endpoint);
-    control(&mut endpoint, Control::Hello(Incarnation::default())).unwrap();
+    control(&mut endpoint, ControlFrame::Hello(Incarnation::default())).unwrap();
     assert_eq!(endpoint.pop_in_doubt(), Some(data(1)));
     assert_eq!(numbers(&mut endpoint), [1], "the probe");
     feed(&mut endpoint, ack(1), 0).unwrap();
@@ -74,13 +67,13 @@ fn only_wholly_sent_messages_are_kept_from_a_new_incarnation() {
 fn control_frames_out_of_turn_are_violations_and_unknown_ones_are_skipped() {
     let mut endpoint = ready();
     connect(&mut endpoint);
-    control(&mut endpoint, Control::Hello(THEIRS)).unwrap();
+    control(&mut endpoint, ControlFrame::Hello(THEIRS)).unwrap();
     let unknown = Header {
         flags: CONTROL,
         ..Header::default()
     };
     assert_eq!(feed(&mut endpoint, unknown, 100), Ok(Arrival::Nothing));
-    for frame in [Control::Hello(THEIRS), Control::Rewound] {
+    for frame in [ControlFrame::Hello(THEIRS), ControlFrame::Rewound] {
         assert_eq!(control(&mut endpoint, frame), Err(Violation::BadControl));
     }
 }

@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Who owns memory regions: one table, and not their sockets, so that a removal can take them away.
+
+use super::ContextRef;
+use crate::{
+    diag::stats::Counter,
+    kapi::{
+        log, mem,
+        rdma::{Device, DeviceKey, Mr},
+    },
+    proto::wire::cookie::Cookie,
+};
+use kernel::{
+    prelude::*,
+    rbtree::{RBTree, RBTreeNodeReservation},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        new_mutex, Arc, Mutex,
+    },
+};
+
+/// Regions of up to this many pages are counted as small.
+const SMALL_PAGES: usize = 2;
+
+/// The device on which the links of one local address were last made. A key is good on one device.
+#[pin_data]
+pub(crate) struct AddressDevice {
+    #[pin]
+    key: Mutex<Option<DeviceKey>>,
+}
+
+impl AddressDevice {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let this = pin_init!(Self {
+            key <- new_mutex!(None, "rds_ib_rs::AddressDevice"),
+        });
+        Arc::pin_init(this, mem::charged()?)
+    }
+
+    /// May sleep.
+    pub(crate) fn is(&self, device: &Device) -> bool {
+        *self.key.lock() == Some(device.key())
+    }
+}
+
+/// A registered MR.
+pub(crate) struct Registered {
+    pub(crate) mr: Mr,
+    pub(crate) address: Arc<AddressDevice>,
+    /// So that the next link on the device gets the same PD.
+    pub(crate) _context: ContextRef,
+}
+
+struct RegionMap {
+    live: RBTree<u64, Registered>,
+    last_serial: u64,
+}
+
+/// Every region of the module.
+#[pin_data]
+pub(crate) struct Regions {
+    #[pin]
+    table: Mutex<RegionMap>,
+    /// How many [`RegionPermit`]s there are, and may be.
+    count: Atomic<u32>,
+    limit: u32,
+}
+
+impl Regions {
+    pub(crate) fn new(limit: u32) -> Result<Arc<Self>> {
+        let table = RegionMap {
+            live: RBTree::new(),
+            last_serial: 0,
+        };
+        let regions = pin_init!(Self {
+            table <- new_mutex!(table, "rds_ib_rs::Regions"),
+            count: Atomic::new(0),
+            limit,
+        });
+        Arc::pin_init(regions, mem::sleeping()?)
+    }
+
+    /// # Errors
+    ///
+    /// `ENOSPC` if there are too many regions.
+    pub(crate) fn reserve(self: &Arc<Self>) -> Result<RegionPermit> {
+        let earlier = self.count.fetch_add(1, Relaxed);
+        let permit = RegionPermit(self.clone());
+        if earlier >= self.limit {
+            log::warn_limited(format_args!(
+                "refusing a region: max_regions ({}) is reached",
+                self.limit
+            ));
+            return Err(ENOSPC);
+        }
+        Ok(permit)
+    }
+
+    /// Revokes the regions of `device`, which has failed or is going. Waits for nothing but the driver.
+    pub(crate) fn revoke_all(&self, device: &Device) {
+        (self.table.lock()).revoke(|region| region.mr.pd().device().is(device));
+    }
+
+    /// Notes that `address` is now on `device`, and revokes its regions on any other. May sleep.
+    pub(crate) fn address_resolved(&self, address: &Arc<AddressDevice>, device: &Device) {
+        let earlier = address.key.lock().replace(device.key());
+        if earlier.is_some_and(|earlier| earlier != device.key()) {
+            self.table.lock().revoke(|region| {
+                Arc::ptr_eq(&region.address, address) && !region.mr.pd().device().is(device)
+            });
+        }
+    }
+}
+
+impl RegionMap {
+    fn revoke(&mut self, is_chosen: impl Fn(&Registered) -> bool) {
+        let mut cursor = self.live.cursor_front_mut();
+        while let Some(at) = cursor {
+            cursor = if is_chosen(at.current().1) {
+                // That goes on with the next, or at the end with the one before.
+                let (next, node) = at.remove_current();
+                let _ = node.to_key_value().1.mr.revoke();
+                Counter::RegionRevoked.count();
+                next
+            } else {
+                at.move_next()
+            };
+        }
+    }
+}
+
+/// The right to have one region.
+pub(crate) struct RegionPermit(Arc<Regions>);
+
+impl RegionPermit {
+    /// Puts a region of `pages` pages in the table. May sleep.
+    ///
+    /// # Errors
+    ///
+    /// `ENODEV` if its device has failed or is being removed, and `EAGAIN` if its address has left that device.
+    pub(crate) fn fill(self, registered: Registered, pages: usize) -> Result<Region> {
+        let node = RBTreeNodeReservation::new(mem::charged()?)?;
+        let cookie = Cookie::new(registered.mr.key(), registered.mr.address());
+        let mut table = self.0.table.lock();
+        if !registered.mr.pd().state().is_present() {
+            return Err(ENODEV);
+        }
+        if !registered.address.is(registered.mr.pd().device()) {
+            return Err(EAGAIN);
+        }
+        table.last_serial += 1;
+        let serial = table.last_serial;
+        table.live.insert(node.into_node(serial, registered));
+        drop(table);
+
+        let is_small = pages <= SMALL_PAGES;
+        match is_small {
+            true => Counter::SmallRegion.count(),
+            false => Counter::LargeRegion.count(),
+        }
+        Ok(Region {
+            permit: self,
+            serial,
+            cookie,
+            is_small,
+        })
+    }
+}
+
+impl Drop for RegionPermit {
+    fn drop(&mut self) {
+        self.0.count.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A socket's handle on a region. Dropping it sleeps, and then nobody can use the region any more.
+pub(crate) struct Region {
+    permit: RegionPermit,
+    serial: u64,
+    pub(crate) cookie: Cookie,
+    is_small: bool,
+}
+
+impl Region {
+    /// Whether its device has been removed, or its address has left that.
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.permit.0.table.lock().live.get(&self.serial).is_none()
+    }
+
+    /// Closes it, unless it is closed or revoked already. Sleeps.
+    pub(crate) fn close(&self) -> Result {
+        let registered = self.permit.0.table.lock().live.remove(&self.serial);
+        registered.map_or(Ok(()), |registered| registered.mr.revoke())
+    }
+
+    /// Shows the process and the other side each other's writes, if the device needs that. Sleeps.
+    pub(crate) fn sync(&self) {
+        if let Some(registered) = self.permit.0.table.lock().live.get(&self.serial) {
+            registered.mr.sync();
+        }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        let _ = self.close();
+        match self.is_small {
+            true => Counter::SmallRegionFreed.count(),
+            false => Counter::LargeRegionFreed.count(),
+        }
+    }
+}

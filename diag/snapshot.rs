@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Typed snapshots of peers, sockets and messages, from which the lists are made.
+
+use super::event::LinkLog;
+use crate::{
+    kapi::rdma::{DeviceName, QpCaps},
+    proto::{path::PathHistory, time::Millis, wire::extension::Framing},
+    types::address::{Ends, Name},
+};
+
+/// How many messages, and how many of their bytes, are in one part of a send queue.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct QueueLoad {
+    pub(crate) messages: usize,
+    pub(crate) bytes: usize,
+}
+
+/// What is known of a peer even after it is forgotten, when it is listed as *idle*.
+#[derive(Clone, Copy)]
+pub(crate) struct PeerRecord {
+    pub(crate) log: LinkLog,
+    pub(crate) history: PathHistory,
+    /// The device of the last link or attempt.
+    pub(crate) device: DeviceName,
+}
+
+/// The state of a peer at one moment.
+pub(crate) struct PeerSnapshot {
+    pub(crate) record: PeerRecord,
+    /// The sequence numbers of our next message, and of the remote host's.
+    pub(crate) next_numbers: (u64, u64),
+    pub(crate) is_connecting: bool,
+    /// When the next attempt begins, or the current attempt is given up.
+    pub(crate) next_attempt: Option<Millis>,
+    pub(crate) is_congested: bool,
+    /// The messages that are waiting, and those that are sent and unacknowledged.
+    pub(crate) loads: [QueueLoad; 2],
+    pub(crate) link: Option<LinkSnapshot>,
+}
+
+/// The state of a link that is up.
+pub(crate) struct LinkSnapshot {
+    /// The local GID and the remote one.
+    pub(crate) gids: [[u8; 16]; 2],
+    pub(crate) caps: QpCaps,
+    pub(crate) framing: Framing,
+    pub(crate) is_refusing: bool,
+    pub(crate) is_suspect: bool,
+    /// The round trip of the last keepalive, in nanoseconds; 0 until one is answered.
+    pub(crate) round_trip: u64,
+    /// The most regions of the module.
+    pub(crate) max_regions: u32,
+}
+
+/// The state of a socket at one moment.
+pub(crate) struct SocketSnapshot {
+    pub(crate) name: Option<Name>,
+    pub(crate) default_dest: Option<Name>,
+    pub(crate) inode: u64,
+    pub(crate) unacked_bytes: usize,
+    pub(crate) unread_bytes: usize,
+    pub(crate) send_limit: usize,
+    pub(crate) receive_limit: usize,
+    pub(crate) tos: u8,
+    pub(crate) is_congested: bool,
+}
+
+/// A message on a send queue or on a receive queue.
+pub(crate) struct MessageSnapshot {
+    pub(crate) sequence: u64,
+    pub(crate) len: usize,
+    pub(crate) local: Name,
+    pub(crate) remote: Name,
+    pub(crate) tos: u8,
+}
+
+/// The queues whose messages can be listed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum MessageList {
+    Unsent,
+    Unacked,
+    Unread,
+}
+
+/// A socket, as the lists see it.
+pub(crate) trait SocketInfo: Send + Sync {
+    fn snapshot(&self) -> SocketSnapshot;
+
+    /// Calls `f` on each unread message, under a spinlock.
+    fn for_each_unread(&self, f: &mut dyn FnMut(MessageSnapshot));
+}
+
+/// A network namespace, as the lists see it. Each method may sleep, and `f` must not.
+pub(crate) trait NetInfo {
+    /// The clock of the times in the snapshots.
+    fn now(&self) -> Millis;
+
+    fn for_each_peer(&self, f: impl FnMut(PeerSnapshot));
+
+    /// Calls `f` on the last peers that failed and were then forgotten.
+    fn for_each_idle_peer(&self, f: impl FnMut(&PeerRecord));
+
+    /// Calls `f` with each pair of loopback addresses, and the number of its last message.
+    fn for_each_loopback(&self, f: impl FnMut(Ends, u64));
+
+    fn for_each_socket(&self, f: impl FnMut(SocketSnapshot));
+
+    fn for_each_message(&self, list: MessageList, f: impl FnMut(MessageSnapshot));
+
+    /// Calls `f` with the name and the `RDS_DEVICE_*` state of each device of the host.
+    fn for_each_device(&self, f: impl FnMut(&DeviceName, u32));
+}

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The lists of `include/rds_ib_rs.h`, which `docs/status-interface.md` describes.
+
+use super::{
+    info_writer::UserList,
+    snapshot::{NetInfo, PeerRecord, PeerSnapshot},
+};
+use crate::{
+    kapi::uapi,
+    proto::{
+        cause::Cause,
+        time::Millis,
+        wire::extension::{CONTROL_FRAMES, LARGE_FRAMES, PACKS},
+    },
+};
+use kernel::prelude::*;
+use zerocopy::FromZeros;
+
+kernel::static_assert!(PACKS as u32 == uapi::RDS_EXTENSION_PACKS);
+kernel::static_assert!(LARGE_FRAMES as u32 == uapi::RDS_EXTENSION_LARGE_FRAMES);
+kernel::static_assert!(CONTROL_FRAMES as u32 == uapi::RDS_EXTENSION_CONTROL_FRAMES);
+
+/// Copies the list of peers to `list`. Returns the length of one record. May sleep.
+pub(crate) fn peers(net: &impl NetInfo, list: &UserList) -> Result<usize> {
+    list.fill(size_of::<uapi::rds_peer_status>(), &|out| {
+        net.for_each_peer(|peer| out.put(&live_peer(&peer, net.now())));
+        net.for_each_idle_peer(|record| {
+            let key =
+                |it: uapi::rds_peer_status| (it.local_addr, it.remote_addr, it.scope_id, it.tos);
+            let idle = idle_peer(record, net.now());
+            // A peer may have been forgotten since it was listed above.
+            if !out.records().any(|listed| key(listed) == key(idle)) {
+                out.put(&idle);
+            }
+        });
+    })
+}
+
+fn idle_peer(record: &PeerRecord, now: Millis) -> uapi::rds_peer_status {
+    let (ends, history) = (record.log.ends, record.history);
+    let (failure, failed_at) = history.failure.unzip();
+    let reason = |cause: Option<Cause>| cause.map_or(0, |it| it.reason().describe().0);
+    uapi::rds_peer_status {
+        local_addr: ends.local.octets(),
+        remote_addr: ends.remote.octets(),
+        scope_id: ends.local.scope().max(ends.remote.scope()),
+        tos: ends.tos,
+        state: uapi::RDS_PEER_IDLE as u8,
+        down_reason: reason(history.went_down),
+        failure_reason: reason(failure),
+        failure_errno: match failure {
+            Some(Cause::Errno(_, errno)) => errno.into(),
+            _ => 0,
+        },
+        failed_attempts: history.failed_attempts,
+        state_age_ms: now.saturating_sub(history.since),
+        failure_age_ms: failed_at.map_or(u64::MAX, |time| now.saturating_sub(time)),
+        next_attempt_ms: u64::MAX,
+        reconnects: history.links.saturating_sub(1),
+        device: record.device,
+        ..FromZeros::new_zeroed()
+    }
+}
+
+fn live_peer(peer: &PeerSnapshot, now: Millis) -> uapi::rds_peer_status {
+    let ([queued, unacked], link) = (peer.loads, peer.link.as_ref());
+    let flag = |flag: u32, is_set: bool| flag as u8 * u8::from(is_set);
+    let state = match link {
+        Some(_) => uapi::RDS_PEER_UP,
+        None if peer.is_connecting => uapi::RDS_PEER_CONNECTING,
+        None => uapi::RDS_PEER_WAITING,
+    };
+    uapi::rds_peer_status {
+        state: state as u8,
+        flags: flag(uapi::RDS_PEER_CONGESTED, peer.is_congested)
+            | flag(
+                uapi::RDS_PEER_REFUSING,
+                link.is_some_and(|it| it.is_refusing),
+            )
+            | flag(uapi::RDS_PEER_SUSPECT, link.is_some_and(|it| it.is_suspect)),
+        extensions: link.map_or(0, |it| it.framing.features()),
+        frame_len: link.map_or(0, |it| it.framing.frame_len() as u32),
+        next_attempt_ms: (peer.next_attempt).map_or(u64::MAX, |time| time.saturating_sub(now)),
+        queued_bytes: queued.bytes as u64,
+        unacked_bytes: unacked.bytes as u64,
+        queued_messages: queued.messages as u32,
+        unacked_messages: unacked.messages as u32,
+        round_trip_ns: link.map_or(0, |it| it.round_trip),
+        ..idle_peer(&peer.record, now)
+    }
+}
+
+/// Copies the list of sockets to `list`. Returns the length of one record. May sleep.
+pub(crate) fn sockets(net: &impl NetInfo, list: &UserList) -> Result<usize> {
+    list.fill(size_of::<uapi::rds_socket_status>(), &|out| {
+        net.for_each_socket(|socket| {
+            let (name, dest) = (socket.name, socket.default_dest);
+            out.put(&uapi::rds_socket_status {
+                bound_addr: name.map_or([0; 16], |it| it.address.octets()),
+                connected_addr: dest.map_or([0; 16], |it| it.address.octets()),
+                scope_id: name.map_or(0, |it| it.address.scope()),
+                bound_port: name.map_or(0, |it| it.port),
+                connected_port: dest.map_or(0, |it| it.port),
+                inode: socket.inode,
+                unacked_bytes: socket.unacked_bytes as u64,
+                unread_bytes: socket.unread_bytes as u64,
+                send_limit: socket.send_limit as u32,
+                receive_limit: socket.receive_limit as u32,
+                tos: socket.tos,
+                flags: uapi::RDS_SOCKET_CONGESTED as u8 * u8::from(socket.is_congested),
+                reserved: [0; 6],
+            });
+        });
+    })
+}
+
+/// Copies the list of devices to `list`. Returns the length of one record. May sleep.
+pub(crate) fn devices(net: &impl NetInfo, list: &UserList) -> Result<usize> {
+    list.fill(size_of::<uapi::rds_device_status>(), &|out| {
+        net.for_each_device(|&name, state| out.put(&uapi::rds_device_status { name, state }));
+    })
+}

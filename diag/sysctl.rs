@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The administrator's settings: module parameters, and the files of `/proc/sys/net/rds`.
+//!
+//! `docs/tuning.md` says what each does.
+
+use crate::{
+    kapi::{
+        hooks, mem,
+        sysctl::{Bound, Sysctls, Tunable},
+    },
+    proto::{
+        liveness::DEFAULT_PEER_TIMEOUT, orphan::DEFAULT_ORPHAN_TIMEOUT, path::BackoffBounds,
+        peer::PeerConfig, queue::AckPace, time::Millis,
+    },
+};
+use kernel::{page::PAGE_SIZE, prelude::*};
+
+/// The module parameters, which do not change while the module is loaded.
+#[derive(Clone, Copy)]
+pub(crate) struct Parameters {
+    /// The feature bits that our links offer.
+    pub(crate) extensions: u8,
+    pub(crate) max_peers: u32,
+    pub(crate) max_regions: u32,
+}
+
+const INT_MAX: usize = i32::MAX as usize;
+
+const fn up_to(name: &'static CStr, value: usize, min: usize, max: usize) -> Tunable {
+    Tunable::new(name, value, Bound::Fixed(min), Bound::Fixed(max))
+}
+
+static RECONNECT_MIN: Tunable = Tunable::new(
+    c"reconnect_min_delay_ms",
+    BackoffBounds::DEFAULT.min as usize,
+    Bound::Fixed(1),
+    Bound::Of(&RECONNECT_MAX),
+);
+static RECONNECT_MAX: Tunable = Tunable::new(
+    c"reconnect_max_delay_ms",
+    BackoffBounds::DEFAULT.max as usize,
+    Bound::Of(&RECONNECT_MIN),
+    Bound::Fixed(INT_MAX),
+);
+static UNACKED_PACKETS: Tunable = up_to(
+    c"max_unacked_packets",
+    AckPace::DEFAULT.messages,
+    0,
+    INT_MAX,
+);
+static UNACKED_BYTES: Tunable = up_to(c"max_unacked_bytes", AckPace::DEFAULT.bytes, 0, INT_MAX);
+pub(crate) static PING_ENABLE: Tunable = up_to(c"ping_enable", 1, 0, INT_MAX);
+pub(crate) static DEST_SNDBUF: Tunable = up_to(c"dest_sndbuf", 0, 0, INT_MAX);
+static PEER_TIMEOUT: Tunable = up_to(
+    c"peer_timeout_ms",
+    DEFAULT_PEER_TIMEOUT as usize,
+    0,
+    INT_MAX,
+);
+pub(crate) static ORPHAN_TIMEOUT: Tunable = up_to(
+    c"orphan_timeout_ms",
+    DEFAULT_ORPHAN_TIMEOUT as usize,
+    1000,
+    INT_MAX,
+);
+pub(crate) static ORPHAN_BYTES: Tunable = up_to(c"max_orphan_bytes", 0, 0, usize::MAX);
+
+// Drivers add one to the length of a queue, and round up to a power of two.
+pub(crate) static SENDS: Tunable = up_to(c"max_send_wr", 127, 1, u32::MAX as usize);
+pub(crate) static RECEIVES: Tunable = up_to(c"max_recv_wr", 225, 1, u32::MAX as usize);
+pub(crate) static UNSIGNALED: Tunable = up_to(c"max_unsignaled_wr", 32, 1, 64);
+pub(crate) static RECEIVE_PAGES: Tunable = up_to(c"max_recv_allocation", 0, 0, usize::MAX);
+pub(crate) static FLOW_CONTROL: Tunable = up_to(c"flow_control", 0, 0, INT_MAX);
+
+/// The settings of a peer. No keepalive or path probe disturbs a selftest that is holding links.
+pub(crate) fn peer_config() -> PeerConfig {
+    PeerConfig {
+        timeout: peer_timeout() * Millis::from(!hooks::are_in_use()),
+        backoff: BackoffBounds {
+            min: RECONNECT_MIN.get() as u64,
+            max: RECONNECT_MAX.get() as u64,
+        },
+        probes_paths: !hooks::are_in_use(),
+    }
+}
+
+pub(crate) fn peer_timeout() -> Millis {
+    PEER_TIMEOUT.get() as Millis
+}
+
+pub(crate) fn ack_pace() -> AckPace {
+    AckPace {
+        messages: UNACKED_PACKETS.get(),
+        bytes: UNACKED_BYTES.get(),
+    }
+}
+
+/// Makes the files, which last as long as the result.
+pub(crate) fn register() -> Result<[Sysctls; 2]> {
+    RECEIVE_PAGES.set(mem::total_pages() / 3);
+    ORPHAN_BYTES.set((mem::total_pages() / 16).min((1 << 30) / PAGE_SIZE) * PAGE_SIZE);
+    let general = [
+        &RECONNECT_MIN,
+        &RECONNECT_MAX,
+        &UNACKED_PACKETS,
+        &UNACKED_BYTES,
+        &PING_ENABLE,
+        &DEST_SNDBUF,
+        &PEER_TIMEOUT,
+        &ORPHAN_TIMEOUT,
+        &ORPHAN_BYTES,
+    ];
+    let links = [
+        &SENDS,
+        &RECEIVES,
+        &UNSIGNALED,
+        &RECEIVE_PAGES,
+        &FLOW_CONTROL,
+    ];
+    Ok([
+        Sysctls::new(c"net/rds", &general)?,
+        Sysctls::new(c"net/rds/ib", &links)?,
+    ])
+}

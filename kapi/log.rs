@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Lines in the kernel's log.
+
+use super::ffi;
+use kernel::{fmt::Arguments, prelude::*};
+
+/// Logs a warning that others can provoke, and so at a limited rate. Returns whether it did.
+pub(crate) fn warn_limited(line: Arguments<'_>) -> bool {
+    // SAFETY: It may be called at any time.
+    warn_if(unsafe { ffi::kapi_ratelimit() }, line)
+}
+
+/// Logs a change of state, at a limited rate of its own. Returns whether it did.
+pub(crate) fn report_limited(line: Arguments<'_>) -> bool {
+    // SAFETY: It may be called at any time.
+    warn_if(unsafe { ffi::kapi_ratelimit_quietly() }, line)
+}
+
+fn warn_if(is_allowed: bool, line: Arguments<'_>) -> bool {
+    if is_allowed {
+        pr_warn!("{line}\n");
+    }
+    is_allowed
+}
+
+/// Logs a line whose rate the caller limits.
+pub(crate) fn info(line: Arguments<'_>) {
+    pr_info!("{line}\n");
+}

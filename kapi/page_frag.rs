@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Buffers that hold several payloads, so that those can cross the device without being copied.
+
+use super::buffers::{self, ByteBuf};
+use core::{
+    mem::MaybeUninit,
+    ops::{Deref, Range},
+    ptr::NonNull,
+    slice,
+};
+use kernel::{alloc::Flags, iov::IovIterSource, prelude::*, sync::Arc};
+
+/// BufferPart of a buffer, which it keeps.
+///
+/// # Invariants
+///
+/// The `len` bytes at `start` lie within the capacity of `buffer`, which nothing else reads.
+struct BufferPart {
+    buffer: Arc<ByteBuf>,
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: It points to plain bytes, which any thread may use and free.
+unsafe impl Send for BufferPart {}
+// SAFETY: Nothing is written through a shared reference.
+unsafe impl Sync for BufferPart {}
+
+impl BufferPart {
+    /// The first `len` bytes of `buffer`, or all that it has room for.
+    fn new(mut buffer: ByteBuf, len: usize, flags: Flags) -> Result<Self> {
+        let start = NonNull::new(buffer.as_mut_ptr()).ok_or(EINVAL)?;
+        let len = len.min(buffer.capacity());
+        // INVARIANT: A vector's memory does not move with it.
+        Ok(Self {
+            buffer: Arc::new(buffer, flags)?,
+            start,
+            len,
+        })
+    }
+
+    #[inline]
+    fn get(&self, range: Range<usize>) -> Option<Self> {
+        let len = range.end.checked_sub(range.start)?;
+        // INVARIANT: The range is within this part.
+        (range.end <= self.len).then(|| Self {
+            buffer: self.buffer.clone(),
+            // SAFETY: It is at most `self.len`, and so by the invariant within the buffer.
+            start: unsafe { self.start.add(range.start) },
+            len,
+        })
+    }
+}
+
+/// Room in a buffer, which can be cut up and filled.
+///
+/// # Invariants
+///
+/// No other [`PageFrag`] or [`FragRef`] has any of its bytes.
+pub(crate) struct PageFrag(BufferPart);
+
+impl PageFrag {
+    pub(crate) fn new(len: usize, flags: Flags) -> Result<Self> {
+        // INVARIANT: The buffer is new.
+        BufferPart::new(buffers::with_capacity(len, flags)?, len, flags).map(Self)
+    }
+
+    /// Cuts off the first `len` bytes, if it has that many.
+    #[inline]
+    pub(crate) fn cut(&mut self, len: usize) -> Option<Self> {
+        let front = self.0.get(0..len)?;
+        // SAFETY: `get` has found that `len` is within the part.
+        self.0.start = unsafe { self.0.start.add(len) };
+        self.0.len -= len;
+        // INVARIANT: These bytes have just left `self`.
+        Some(Self(front))
+    }
+
+    /// Fills all of it from `source`. May sleep.
+    #[inline]
+    pub(crate) fn fill(self, source: &mut IovIterSource<'_>) -> Result<FragRef> {
+        let (start, len) = (self.0.start.cast::<MaybeUninit<u8>>(), self.0.len);
+        // SAFETY: By the invariants the bytes are allocated, and are ours alone.
+        let room = unsafe { slice::from_raw_parts_mut(start.as_ptr(), len) };
+        if source.copy_from_iter_raw(room).len() != len {
+            return Err(EFAULT);
+        }
+        // INVARIANT: They were all just written, and the fragment is gone.
+        Ok(FragRef(self.0))
+    }
+}
+
+/// Bytes of a buffer that others may share.
+///
+/// # Invariants
+///
+/// They are initialised, and no [`PageFrag`] has any of them.
+pub(crate) struct FragRef(BufferPart);
+
+impl FragRef {
+    /// All the bytes of `buffer`.
+    pub(crate) fn new(buffer: ByteBuf, flags: Flags) -> Result<Self> {
+        let len = buffer.len();
+        // INVARIANT: A vector's elements are initialised.
+        BufferPart::new(buffer, len, flags).map(Self)
+    }
+
+    /// Shares the bytes in `range`, if it has them all.
+    #[inline]
+    pub(crate) fn part(&self, range: Range<usize>) -> Option<Self> {
+        self.0.get(range).map(Self)
+    }
+
+    /// Grows by the bytes of `next`, if those follow its own. Returns whether it did.
+    #[inline]
+    pub(crate) fn join(&mut self, next: &Self) -> bool {
+        let end = self.0.start.as_ptr().wrapping_add(self.0.len);
+        let follows = self.is_beside(next) && end == next.0.start.as_ptr();
+        if follows {
+            // INVARIANT: The bytes that it gains are a slice's, and of the same buffer.
+            self.0.len += next.0.len;
+        }
+        follows
+    }
+
+    /// Whether both keep the same buffer.
+    #[inline]
+    pub(crate) fn is_beside(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.buffer, &other.0.buffer)
+    }
+
+    /// The size of the buffer that it keeps.
+    pub(crate) fn capacity(&self) -> usize {
+        self.0.buffer.capacity()
+    }
+}
+
+impl Clone for FragRef {
+    fn clone(&self) -> Self {
+        Self(BufferPart {
+            buffer: self.0.buffer.clone(),
+            ..self.0
+        })
+    }
+}
+
+impl Deref for FragRef {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: By the invariants the bytes are allocated and initialised, and nobody can write them.
+        unsafe { slice::from_raw_parts(self.0.start.as_ptr(), self.0.len) }
+    }
+}
+
+/// Borrowed bytes that can be mapped for DMA.
+///
+/// # Invariants
+///
+/// Unless there are none, they are within one object of a slab.
+#[derive(Clone, Copy)]
+pub(crate) struct SlabBytes<'a>(&'a [u8]);
+
+impl<'a> From<&'a ByteBuf> for SlabBytes<'a> {
+    fn from(buffer: &'a ByteBuf) -> Self {
+        Self(buffer)
+    }
+}
+
+impl<'a> From<&'a FragRef> for SlabBytes<'a> {
+    fn from(slice: &'a FragRef) -> Self {
+        Self(slice)
+    }
+}
+
+impl<'a> SlabBytes<'a> {
+    #[inline]
+    pub(crate) fn get(self) -> &'a [u8] {
+        self.0
+    }
+}
+
+impl Deref for SlabBytes<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.0
+    }
+}

@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Random numbers, of which none tells anything of the others.
+
+use super::ffi;
+
+pub(crate) fn u32() -> u32 {
+    // SAFETY: The function may be called at any time.
+    unsafe { ffi::get_random_u32() }
+}
+
+pub(crate) fn u64() -> u64 {
+    // SAFETY: The function may be called at any time.
+    unsafe { ffi::get_random_u64() }
+}

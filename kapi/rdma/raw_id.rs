@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The `rdma_cm_id` that connections and listeners are built on.
+
+use super::{
+    device::{Device, DeviceKey},
+    observer,
+};
+use crate::kapi::{
+    ffi, hooks,
+    net::{Net, RawAddress},
+};
+use core::{
+    net::SocketAddr,
+    ptr::{self, NonNull},
+};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+};
+
+/// Which devices an id in `net` may use.
+///
+/// siw opens its sockets in the namespace of whichever worker calls it, which is the first.
+pub(super) fn node_type_for(net: &Net) -> Option<u8> {
+    (!net.is_initial()).then_some(ffi::RDMA_NODE_IB_CA as u8)
+}
+
+/// An `rdma_cm_id`, destroyed on drop. That sleeps, and must not happen inside any CM handler.
+///
+/// # Invariants
+///
+/// It owns the id, whose context outlives it.
+pub(super) struct RawId(NonNull<ffi::rdma_cm_id>);
+
+// SAFETY: An id may be destroyed by any thread.
+unsafe impl Send for RawId {}
+// SAFETY: The CM serialises calls on an id by its state.
+unsafe impl Sync for RawId {}
+
+impl RawId {
+    /// # Safety
+    ///
+    /// `handler` must be safe to call with `context` until the result is dropped.
+    pub(super) unsafe fn new(
+        net: &Net,
+        handler: ffi::rdma_cm_event_handler,
+        context: *mut c_void,
+    ) -> Result<Self> {
+        hooks::fallible()?;
+        // SAFETY: The namespace is valid, and the rest is the safety requirement.
+        let raw = unsafe { ffi::kapi_rdma_create_rc_id(net.as_raw(), handler, context) };
+        let raw = from_err_ptr(raw)?;
+        // INVARIANT: The id is new.
+        NonNull::new(raw).map(Self).ok_or(ENOMEM)
+    }
+
+    /// # Safety
+    ///
+    /// The caller must own `raw`, whose context must outlive the result.
+    pub(super) unsafe fn from_raw(raw: NonNull<ffi::rdma_cm_id>) -> Self {
+        // INVARIANT: By the safety requirement.
+        Self(raw)
+    }
+
+    /// Binds it to `address`, on a device of `node_type` if that is given.
+    pub(super) fn bind(&mut self, address: SocketAddr, node_type: Option<u8>) -> Result {
+        let mut address = RawAddress::from(address);
+        let node_type = node_type.unwrap_or(ffi::RDMA_NODE_UNSPECIFIED as u8);
+        hooks::fallible()?;
+        // SAFETY: By the invariant the id is valid, and `address` is as long as its family says.
+        unsafe {
+            to_result(ffi::rdma_restrict_node_type(self.as_raw(), node_type))?;
+            to_result(ffi::rdma_set_afonly(self.as_raw(), 1))?;
+            to_result(ffi::rdma_bind_addr(self.as_raw(), address.as_raw()))
+        }
+    }
+
+    pub(super) fn as_raw(&self) -> *mut ffi::rdma_cm_id {
+        self.0.as_ptr()
+    }
+
+    /// Its device, after a bind that succeeded, unless that was to a wildcard or loopback address.
+    ///
+    /// A bind that fails may leave a pointer to a device that it has let go of.
+    pub(super) fn device(&self) -> Option<&Device> {
+        // SAFETY: By the invariant the id is valid. A removal waits for every id on its device.
+        unsafe {
+            let device = NonNull::new((*self.as_raw()).device)?;
+            Some(Device::from_raw(device.as_ptr()))
+        }
+    }
+}
+
+impl Drop for RawId {
+    fn drop(&mut self) {
+        observer::teardown(c"id", self.as_raw());
+        // SAFETY: By the invariant the id is ours. This waits for its handler, and bars later ones.
+        unsafe { ffi::rdma_destroy_id(self.as_raw()) }
+    }
+}
+
+/// The RDMA device that `address` is on, if any. Sleeps, and must not be called from a CM handler.
+pub(crate) fn device_of(net: &Net, address: SocketAddr) -> Result<Option<DeviceKey>> {
+    extern "C" fn ignore(_: *mut ffi::rdma_cm_id, _: *mut ffi::rdma_cm_event) -> c_int {
+        0
+    }
+    // SAFETY: `ignore` uses no context.
+    let mut id = unsafe { RawId::new(net, Some(ignore), ptr::null_mut()) }?;
+    match id.bind(any_port(address), node_type_for(net)) {
+        Ok(()) => Ok(id.device().map(Device::key)),
+        Err(error) if error == ENOMEM => Err(error),
+        Err(_) => Ok(None),
+    }
+}
+
+pub(super) fn any_port(mut address: SocketAddr) -> SocketAddr {
+    address.set_port(0);
+    address
+}

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What peers share: with the whole module, and with their network namespace.
+
+use super::throttles::Throttles;
+use crate::{
+    device::{regions::Regions, table::DeviceTable, DeviceContexts},
+    diag::{snapshot::PeerRecord, stats::Counter, sysctl::Parameters},
+    kapi::{log, mem, net::Net, random, rdma::device_of},
+    proto::{
+        restart::{Tombstone, TombstoneSlot, Tombstones},
+        time::Timestamp,
+        wire::cong_map::MAP_LEN,
+    },
+    send::message::Message,
+    types::address::{Address, Ends},
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        new_mutex, Arc, Mutex,
+    },
+    time::{Instant, Monotonic},
+};
+
+/// How many forgotten peers of a namespace keep a tombstone.
+const MAX_TOMBSTONES: usize = 4096;
+
+/// How many forgotten peers of a namespace are listed as idle.
+const MAX_IDLE: usize = 128;
+
+/// What all namespaces share.
+#[pin_data]
+pub(crate) struct Globals {
+    pub(crate) parameters: Parameters,
+    #[pin]
+    pub(crate) throttles: Throttles,
+    pub(crate) devices: Arc<DeviceTable>,
+    pub(crate) regions: Arc<Regions>,
+    /// The congestion map in which no port is congested.
+    pub(super) empty_map: Arc<Message>,
+    loaded: Instant<Monotonic>,
+    peers: Atomic<u32>,
+}
+
+impl Globals {
+    pub(crate) fn new(parameters: Parameters) -> Result<Arc<Self>> {
+        let globals = try_pin_init!(Self {
+            throttles <- Throttles::new(),
+            devices: DeviceTable::new()?,
+            regions: Regions::new(parameters.max_regions)?,
+            empty_map: Message::map(&[0; MAP_LEN])?,
+            loaded: Instant::now(),
+            peers: Atomic::new(0),
+            parameters,
+        });
+        Arc::try_pin_init(globals, mem::sleeping()?)
+    }
+
+    /// The time since the module was loaded.
+    pub(crate) fn now(&self) -> Timestamp {
+        Timestamp(self.loaded.elapsed().as_nanos().unsigned_abs())
+    }
+
+    /// Counts a new peer, or fails with `ENOSPC` if there are too many.
+    pub(super) fn count_peer(&self) -> Result {
+        let limit = self.parameters.max_peers;
+        if self.peers.fetch_add(1, Relaxed) >= limit {
+            self.uncount_peer();
+            Counter::PeerRefused.count();
+            log::warn_limited(format_args!(
+                "refusing a new peer: max_peers ({limit}) is reached"
+            ));
+            return Err(ENOSPC);
+        }
+        Ok(())
+    }
+
+    pub(super) fn uncount_peer(&self) {
+        self.peers.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Names a peer among all those of a namespace.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct PeerKey {
+    pub(super) ends: Ends,
+    /// A link from an address to itself has a peer at each end. The *mirror* is the one that accepts.
+    pub(super) is_mirror: bool,
+}
+
+/// What is left of the forgotten peers of a namespace.
+struct ForgottenPeers {
+    tombstones: Tombstones<KVVec<TombstoneSlot<PeerKey>>>,
+    /// The peers that had failed, oldest first.
+    idle: KVec<PeerRecord>,
+}
+
+/// What the peers of one network namespace share.
+#[pin_data]
+pub(crate) struct NetContext {
+    pub(crate) globals: Arc<Globals>,
+    pub(crate) net: Net,
+    /// Each namespace has its own PDs, so that no key works in another namespace.
+    #[pin]
+    pub(super) contexts: DeviceContexts,
+    #[pin]
+    forgotten: Mutex<ForgottenPeers>,
+    /// How many peers are probing their paths.
+    pub(super) probes: Atomic<u32>,
+}
+
+impl NetContext {
+    pub(super) fn new(globals: Arc<Globals>, net: Net) -> Result<Arc<Self>> {
+        let slots = KVVec::from_elem(None, MAX_TOMBSTONES, mem::charged()?)?;
+        let forgotten = ForgottenPeers {
+            tombstones: Tombstones::new(slots, random::u64()),
+            idle: KVec::new(),
+        };
+        let context = pin_init!(Self {
+            globals,
+            net,
+            contexts <- DeviceContexts::new(),
+            forgotten <- new_mutex!(forgotten, "rds_ib_rs::NetContext::forgotten"),
+            probes: Atomic::new(0),
+        });
+        Arc::pin_init(context, mem::charged()?)
+    }
+
+    /// Whether `address` is on an RDMA device that can be used. Sleeps.
+    pub(crate) fn has_device(&self, address: Address) -> Result<bool> {
+        let device = device_of(&self.net, address.with_port(0))?;
+        Ok(device.is_some_and(|key| self.globals.devices.usable(key).is_some()))
+    }
+
+    /// Keeps what is left of a peer that has been forgotten. May sleep.
+    pub(super) fn remember(&self, key: PeerKey, tombstone: Option<Tombstone>, record: PeerRecord) {
+        let mut forgotten = self.forgotten.lock();
+        if tombstone.is_some_and(|it| forgotten.tombstones.insert(key, it)) {
+            Counter::TombstoneLost.count();
+        }
+        if record.history.failure.is_some() && !key.is_mirror {
+            if forgotten.idle.len() == MAX_IDLE {
+                let _ = forgotten.idle.remove(0);
+            }
+            // A record only informs, so it is left out if there is no memory for it.
+            let _ = forgotten.idle.push(record, GFP_KERNEL);
+        }
+    }
+
+    /// Takes what [`Self::remember`] has kept for `key`. May sleep.
+    pub(super) fn recall(&self, key: PeerKey) -> (Tombstone, Option<PeerRecord>) {
+        let mut forgotten = self.forgotten.lock();
+        let is_it = |it: &PeerRecord| it.log.ends == key.ends && !key.is_mirror;
+        let index = forgotten.idle.iter().position(is_it);
+        let record = index.and_then(|index| forgotten.idle.remove(index).ok());
+        (forgotten.tombstones.take(&key), record)
+    }
+
+    /// Calls `f` on the last peers that failed and were then forgotten. May sleep.
+    pub(super) fn for_each_idle(&self, f: impl FnMut(&PeerRecord)) {
+        self.forgotten.lock().idle.iter().for_each(f);
+    }
+}

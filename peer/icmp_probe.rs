@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ICMP socket through which a peer that is down probes its path.
+
+use super::context::NetContext;
+use crate::{kapi::icmp::IcmpSocket, proto::path_probe::MAX_PACKET_LEN, types::address::Ends};
+use kernel::sync::{atomic::Relaxed, Arc};
+
+/// The most packets that are read at once. The peers of all types of service get each other's.
+const MAX_PACKETS: usize = 512;
+
+/// One of the limited number of path probes of a namespace, and its socket once that is open.
+pub(super) struct IcmpProbe {
+    net: Arc<NetContext>,
+    socket: Option<IcmpSocket>,
+}
+
+impl IcmpProbe {
+    /// Returns `None` if the namespace has `most` probes already.
+    pub(super) fn new(net: &Arc<NetContext>, most: u32) -> Option<Self> {
+        let others = net.probes.fetch_add(1, Relaxed);
+        let probe = Self {
+            net: net.clone(),
+            socket: None,
+        };
+        (others < most).then_some(probe)
+    }
+
+    /// Passes each packet that has arrived to `on_packet`, and then sends `request`. May sleep.
+    ///
+    /// A request that cannot be sent leaves a gap, like one that is lost.
+    pub(super) fn exchange(&mut self, ends: Ends, request: &[u8], on_packet: impl Fn(&[u8])) {
+        let [local, remote] = [ends.local, ends.remote].map(|it| it.with_port(0));
+        let open = || IcmpSocket::new(&self.net.net, local, remote).ok();
+        self.socket = self.socket.take().or_else(open);
+        let Some(socket) = &self.socket else {
+            return;
+        };
+        let mut buffer = [0; MAX_PACKET_LEN];
+        for _ in 0..MAX_PACKETS {
+            let Ok(packet) = socket.receive(&mut buffer) else {
+                break;
+            };
+            on_packet(packet);
+        }
+        let _ = socket.send(request);
+    }
+}
+
+impl Drop for IcmpProbe {
+    fn drop(&mut self) {
+        self.net.probes.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The snapshots that the lists of `diag/` take of a namespace.
+
+use super::{pernet::PerNet, Peer};
+use crate::{
+    diag::snapshot::{
+        LinkSnapshot, MessageList, MessageSnapshot, NetInfo, PeerRecord, PeerSnapshot,
+        SocketSnapshot,
+    },
+    kapi::rdma::DeviceName,
+    proto::time::Millis,
+    types::address::Ends,
+};
+
+impl Peer {
+    /// Returns `None` for the accepting end of a link from an address to itself.
+    fn snapshot(&self) -> Option<PeerSnapshot> {
+        let inner = &mut *self.inner.lock();
+        let (mut record, state) = (inner.record(), &inner.state);
+        let qp = inner.link.as_mut().and_then(|link| link.cm.qp());
+        let link = qp.zip(state.link()).map(|((connection, params), link)| {
+            // The device may have been renamed since the link was made.
+            record.device = connection.device().name();
+            LinkSnapshot {
+                gids: connection.gids(),
+                caps: params.caps,
+                framing: link.framing(),
+                is_refusing: link.is_refusing(),
+                is_suspect: link.liveness().is_suspect(),
+                round_trip: link.liveness().round_trip(),
+                max_regions: self.local.net.globals.parameters.max_regions,
+            }
+        });
+        (!self.key.is_mirror).then(|| PeerSnapshot {
+            record,
+            next_numbers: state.session.next_numbers(),
+            is_connecting: link.is_none() && !state.is_down(),
+            next_attempt: state.next_attempt(),
+            is_congested: state.session.has_congested_ports(),
+            loads: state.session.queue.loads(),
+            link,
+        })
+    }
+}
+
+impl NetInfo for PerNet {
+    fn now(&self) -> Millis {
+        self.context.globals.now().millis()
+    }
+
+    fn for_each_peer(&self, mut f: impl FnMut(PeerSnapshot)) {
+        self.each_peer(|peer| peer.snapshot().into_iter().for_each(&mut f));
+    }
+
+    fn for_each_idle_peer(&self, f: impl FnMut(&PeerRecord)) {
+        self.context.for_each_idle(f);
+    }
+
+    fn for_each_loopback(&self, mut f: impl FnMut(Ends, u64)) {
+        self.each_address(|local| local.for_each_loopback(&mut f));
+    }
+
+    fn for_each_socket(&self, mut f: impl FnMut(SocketSnapshot)) {
+        self.each_socket(|socket| f(socket.snapshot()));
+    }
+
+    fn for_each_message(&self, list: MessageList, mut f: impl FnMut(MessageSnapshot)) {
+        if list == MessageList::Unread {
+            return self.each_socket(|socket| socket.for_each_unread(&mut f));
+        }
+        self.each_peer(|peer| {
+            let (ends, inner) = (peer.key.ends, peer.inner.lock());
+            for message in (inner.state.session.queue).messages(list == MessageList::Unacked) {
+                f(MessageSnapshot {
+                    sequence: message.sequence(),
+                    len: message.len(),
+                    local: ends.local.name(message.source_port),
+                    remote: ends.remote.name(message.dest_port),
+                    tos: ends.tos,
+                });
+            }
+        });
+    }
+
+    fn for_each_device(&self, f: impl FnMut(&DeviceName, u32)) {
+        self.context.globals.devices.for_each(f);
+    }
+}

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Peers, local addresses and network namespaces, which carry out what the protocol decides.
+//!
+//! A [`Peer`] is what is kept for one pair of addresses and one type of service, whatever happens to
+//! its link. It passes each event to its [`PeerState`] under its lock, and takes the action that
+//! comes back. A [`local_addr::LocalAddr`] owns peers, and a [`pernet::PerNet`] owns addresses.
+
+pub(crate) mod context;
+mod icmp_probe;
+mod inspect;
+mod link;
+pub(crate) mod local_addr;
+pub(crate) mod namespaces;
+pub(crate) mod pernet;
+mod registration;
+mod sending;
+pub(crate) mod throttles;
+mod timer;
+
+use crate::{
+    cm::{ConnectWork, Link, LinkGroup},
+    device::regions::AddressDevice,
+    diag::{event::LinkLog, snapshot::PeerRecord, sysctl},
+    kapi::{
+        lock::{new_bh_lock, BhLock},
+        mem, random,
+        rdma::{Connection, DeviceKey, DeviceName},
+        runtime::{UnloadGuard, WorkQueue},
+        work::{impl_task, Task},
+    },
+    proto::{
+        cause::{LinkEvent, Reason},
+        connect_fsm::Role,
+        path::Path,
+        peer::PeerState,
+        session::Demand,
+        time::Timestamp,
+    },
+    recv::{ports::PortTable, reassembly::Reassembly},
+    send::{message::Message, queue::SendQueue, PendingOps, Transmitter},
+    types::address::Address,
+};
+use context::{NetContext, PeerKey};
+use icmp_probe::IcmpProbe;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        new_condvar, Arc, CondVar,
+    },
+    workqueue::{new_delayed_work, DelayedWork},
+};
+
+/// The local address that a peer belongs to.
+pub(crate) trait PeerOwner: Send + Sync {
+    /// Takes `peer` out of the table of peers, if still nothing depends on it. May sleep.
+    fn forget(&self, peer: &Arc<Peer>);
+}
+
+/// What the peers of one local address share with it.
+#[derive(Clone)]
+pub(crate) struct AddrContext {
+    pub(crate) address: Address,
+    pub(crate) net: Arc<NetContext>,
+    pub(crate) ports: Arc<PortTable>,
+    device: Arc<AddressDevice>,
+}
+
+/// The exchange between one local address and one remote address, for one type of service.
+#[pin_data]
+pub(crate) struct Peer {
+    key: PeerKey,
+    local: AddrContext,
+    owner: Arc<dyn PeerOwner>,
+    link_group: LinkGroup,
+    /// Whether the remote host has a congested port, which spares most senders the lock.
+    has_congested_ports: AtomicFlag,
+    #[pin]
+    inner: BhLock<PeerInner>,
+    /// Tells [`PeerInner::waiters`] that the link has come, has gone or has completed something.
+    #[pin]
+    changed: CondVar,
+    /// The peer's timer, which `timer.rs` runs.
+    #[pin]
+    work: DelayedWork<Self>,
+    unload_guard: UnloadGuard,
+}
+
+impl_task!(Peer, WorkQueue::Timers);
+
+/// What the lock of a peer guards.
+struct PeerInner {
+    state: PeerState<SendQueue>,
+    link: Option<PeerLink>,
+    log: LinkLog,
+    /// The device of the last link or attempt: its name, and its key with the number of the port.
+    device: DeviceName,
+    port: Option<(DeviceKey, u32)>,
+    /// The socket of the path probe, while the peer is down.
+    icmp: Option<IcmpProbe>,
+    /// How many processes are registering a region.
+    waiters: usize,
+    /// Whether the peer has left the table of its address, and takes no more messages.
+    is_forgotten: bool,
+}
+
+/// A link or an attempt at one, with the messages that it has half sent and half received.
+struct PeerLink {
+    cm: Link<Peer>,
+    pending: Option<PendingOps>,
+    reassembly: Reassembly,
+}
+
+impl Peer {
+    /// Makes a peer, which needs [`Self::resume`] before it is used. May sleep.
+    fn new(key: PeerKey, local: AddrContext, owner: Arc<dyn PeerOwner>) -> Result<Arc<Self>> {
+        let (ends, globals) = (key.ends, &local.net.globals);
+        let (ours, theirs) = (ends.local.ip(), ends.remote.ip());
+        let role = match key.is_mirror {
+            true => Role::Passive,
+            false => Role::between(ours, theirs),
+        };
+        let path = Path::new(ours, theirs, globals.now().millis(), random::u64());
+        let inner = PeerInner {
+            state: PeerState::new(role, path, SendQueue::new(ends, globals.empty_map.clone())),
+            link: None,
+            log: LinkLog::new(ends, key.is_mirror),
+            device: [0; size_of::<DeviceName>()],
+            port: None,
+            icmp: None,
+            waiters: 0,
+            is_forgotten: false,
+        };
+        let peer = try_pin_init!(Self {
+            key,
+            local,
+            owner,
+            link_group: LinkGroup::new(),
+            has_congested_ports: AtomicFlag::new(false),
+            inner <- new_bh_lock!(inner, c"rds_ib_rs::Peer"),
+            changed <- new_condvar!("rds_ib_rs::Peer::changed"),
+            work <- new_delayed_work!("rds_ib_rs::Peer::work"),
+            unload_guard: UnloadGuard::new()?,
+        });
+        Arc::try_pin_init(peer, mem::charged()?)
+    }
+
+    pub(crate) fn remote(&self) -> Address {
+        self.key.ends.remote
+    }
+
+    pub(crate) fn tos(&self) -> u8 {
+        self.key.ends.tos
+    }
+
+    /// Whether the remote host has asked us not to send to `port`.
+    pub(crate) fn is_congested(&self, port: u16) -> bool {
+        self.has_congested_ports.load(Relaxed) && self.inner.lock().state.session.is_congested(port)
+    }
+
+    fn now(&self) -> Timestamp {
+        self.local.net.globals.now()
+    }
+
+    fn demand(&self, inner: &PeerInner) -> Demand {
+        Demand {
+            bound_ports: self.local.ports.mask(),
+            has_waiters: inner.waiters != 0,
+        }
+    }
+
+    /// Takes over what is left of a forgotten peer with the same key, and our congestion `map`.
+    fn resume(&self, map: &Arc<Message>) {
+        let (tombstone, record) = self.local.net.recall(self.key);
+        let inner = &mut *self.inner.lock();
+        inner.state.session.resume(tombstone);
+        inner.state.session.queue.map = map.clone();
+        if let Some(record) = record {
+            (inner.log, inner.device) = (record.log, record.device);
+            inner.state.path.history = record.history;
+        }
+    }
+
+    /// Leaves what [`Self::resume`] takes over, now that the peer is forgotten. May sleep.
+    fn save_remains(&self) {
+        let inner = self.inner.lock();
+        let (tombstone, record) = (inner.state.session.tombstone(), inner.record());
+        drop(inner);
+        self.local.net.remember(self.key, tombstone, record);
+    }
+
+    /// Has the peer look again at whether to connect, and at whether it is still needed.
+    pub(crate) fn review(self: &Arc<Self>) {
+        let inner = self.inner.lock();
+        if inner.state.is_down() && !inner.is_forgotten {
+            self.schedule();
+        }
+    }
+
+    /// Has the peer connect at once if it is down, as its earlier failures no longer count.
+    fn path_changed(self: &Arc<Self>) {
+        self.inner.lock().state.path_changed(self.now().millis());
+        self.review();
+    }
+
+    /// Closes the peer for good, if `always` or if nothing depends on it. Returns whether it did.
+    fn close(self: &Arc<Self>, always: bool) -> bool {
+        let inner = &mut *self.inner.lock();
+        if !always && !inner.state.can_be_forgotten(self.demand(inner)) {
+            self.schedule();
+            return false;
+        }
+        let now = self.now().millis();
+        (inner.is_forgotten, inner.icmp) = (true, None);
+        inner.log.report(LinkEvent::Forgotten, now);
+        if !inner.state.is_down() {
+            let event = (inner.state).link_lost(now, Reason::Reset.into(), sysctl::peer_config());
+            self.release_link(inner, Some(event));
+        }
+        inner.state.session.queue.clear();
+        self.unschedule();
+        true
+    }
+}
+
+impl PeerInner {
+    fn record(&self) -> PeerRecord {
+        PeerRecord {
+            log: self.log,
+            history: self.state.path.history,
+            device: self.device,
+        }
+    }
+
+    /// The QP of the link or of the attempt, once it has one.
+    fn connection(&mut self) -> Option<&mut Connection<ConnectWork<Peer>>> {
+        Some(self.link.as_mut()?.cm.qp()?.0)
+    }
+
+    /// The means to send on the link, if it is up.
+    #[inline]
+    fn transmitter(&mut self) -> Option<Transmitter<'_, ConnectWork<Peer>>> {
+        let link = self.link.as_mut()?;
+        Some(Transmitter {
+            connection: link.cm.qp()?.0,
+            link: self.state.active_link()?,
+            pending: &mut link.pending,
+        })
+    }
+}

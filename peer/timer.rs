@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The timer of a peer, which connects, gives up, sends keepalives and probes the path.
+
+use super::{icmp_probe::IcmpProbe, Peer, PeerInner};
+use crate::{
+    cm::Link,
+    diag::{stats::Counter, sysctl},
+    kapi::{
+        hooks::{self, Point},
+        work::Task,
+    },
+    proto::{
+        cause::{Cause, LinkEvent, Reason},
+        link::LinkState,
+        path_probe::max_probes,
+        peer::TimerAction,
+        time::Millis,
+    },
+};
+use kernel::{prelude::*, sync::Arc};
+
+impl Peer {
+    /// Does what the protocol says is due. May sleep.
+    pub(super) fn run(self: &Arc<Self>) {
+        self.probe_path();
+        let mut guard = self.inner.lock();
+        let inner = &mut *guard;
+        if inner.is_forgotten {
+            return;
+        }
+        let now = self.now();
+        if let Some(cause) = inner.state.path.history.went_down {
+            inner.log.log_outage(cause, now.millis());
+        }
+        if self.has_address_moved(inner) {
+            return drop(self.lose_link(inner, Reason::AddressMoved.into()));
+        }
+        let demand = self.demand(inner);
+        let result = match inner.state.on_timer(now, demand, sysctl::peer_config()) {
+            TimerAction::Wait => Ok(()),
+            TimerAction::Connect { is_prompted } => self.connect(inner, is_prompted),
+            TimerAction::Transmit { keepalive } => inner.transmitter().map_or(Ok(()), |mut tx| {
+                if keepalive {
+                    tx.post_keepalive(now)?;
+                }
+                Ok(tx.transmit(|| now)?)
+            }),
+            TimerAction::Disconnect(reason) => {
+                Counter::Silent.add((reason == Reason::Silent).into());
+                Err(reason.into())
+            }
+            TimerAction::Forget => {
+                drop(guard);
+                return self.owner.forget(self);
+            }
+        };
+        match result {
+            Ok(()) => self.set_timer(inner, now.millis()),
+            Err(cause) => drop(self.lose_link(inner, cause)),
+        }
+    }
+
+    /// Has [`Self::run`] called when the next thing is due.
+    pub(super) fn set_timer(self: &Arc<Self>, inner: &PeerInner, now: Millis) {
+        let link = inner.state.link();
+        if hooks::is_held(Point::Timers) && !link.is_some_and(LinkState::awaits_first_frame) {
+            return;
+        }
+        if let Some(time) = inner.state.deadline(now, sysctl::peer_config()) {
+            self.schedule_in(u32::try_from(time.saturating_sub(now)).unwrap_or(u32::MAX));
+        }
+    }
+
+    fn connect(self: &Arc<Self>, inner: &mut PeerInner, is_prompted: bool) -> Result<(), Cause> {
+        // `EBUSY` means that earlier attempts are still stuck in TCP.
+        let link = Link::connect(self, is_prompted);
+        let link = link.map_err(|error| if error == EBUSY { ETIMEDOUT } else { error })?;
+        self.install_link(inner, link, LinkEvent::Connecting);
+        Ok(())
+    }
+
+    /// Whether our address has left the netdev of a link that is up. The CM does not report that.
+    fn has_address_moved(&self, inner: &mut PeerInner) -> bool {
+        let is_watched = inner.state.link().is_some() && !hooks::are_in_use();
+        let qp = inner.link.as_mut().and_then(|link| link.cm.qp());
+        let netdev = || (self.local.net.net).netdev_with(self.local.address.with_port(0));
+        is_watched && qp.is_some_and(|(_, params)| params.netdev != netdev())
+    }
+
+    /// Reads the replies to our echo requests and sends the next, if that is due. May sleep.
+    fn probe_path(&self) {
+        let (now, config) = (self.now().millis(), sysctl::peer_config());
+        let is_probing = |inner: &PeerInner| inner.state.is_probing(config) && !inner.is_forgotten;
+        let mut guard = self.inner.lock();
+        let inner = &mut *guard;
+        if !is_probing(inner) {
+            inner.icmp = None;
+            return;
+        }
+        let (demand, most) = (
+            self.demand(inner),
+            max_probes(inner.state.path.history.links != 0),
+        );
+        let Some(probe) = inner.state.probe_path(now, demand, config) else {
+            return;
+        };
+        let Some(mut icmp) = (inner.icmp.take()).or_else(|| IcmpProbe::new(&self.local.net, most))
+        else {
+            return probe.postpone(now);
+        };
+        let request = probe.request(now);
+        drop(guard);
+
+        let on_packet = |packet: &[u8]| self.inner.lock().state.echo_arrived(now, packet);
+        icmp.exchange(self.key.ends, &request, on_packet);
+        let mut inner = self.inner.lock();
+        inner.icmp = is_probing(&inner).then_some(icmp);
+    }
+}

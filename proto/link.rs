@@ -1,0 +1,450 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A link that is up: which frame is sent next and when, and what each frame that arrives means.
+//!
+//! After a violation, or a frame that could not be handled or sent, the caller drops the link. No
+//! message is lost by that, as the session keeps each until it is acknowledged.
+
+use super::{
+    cause::{Reason, Violation},
+    credit::Credits,
+    liveness::{Evidence, Health, LivenessTimer, Outstanding, TimeoutBackoff},
+    queue::{Abandonment, MessageQueue},
+    receiver::{Arrival, Delivery, Receiver},
+    sender::{FrameBody, Sender},
+    session::{Session, FIRST_PROBE},
+    time::{Millis, Timestamp},
+    wire::{
+        connect::Agreement,
+        control::ControlFrame,
+        extension::Framing,
+        header::{Header, CONTROL, HEADER_LEN},
+        pack::{PackRoom, Unpacker, RECORD_LEN},
+    },
+};
+use core::{
+    mem::{replace, take},
+    ops::Range,
+};
+
+/// How often a new iWARP link repeats its first frame, until the remote host answers.
+///
+/// siw sends its reply to a request before it listens for frames. A frame that comes in between lies
+/// unread until another follows, and the side that accepted may not send first.
+const FIRST_FRAME_RETRY: Millis = 100;
+
+/// The bits of [`LinkState::control_due`], in the order in which those frames are sent.
+const HELLO_DUE: u8 = 1;
+const RESEND_DUE: u8 = 2;
+const REWOUND_DUE: u8 = 4;
+
+/// One frame to send.
+#[derive(Debug)]
+pub(crate) struct Frame<P> {
+    pub(crate) header: [u8; HEADER_LEN],
+    pub(crate) body: FrameBody<P>,
+}
+
+impl<P> Frame<P> {
+    /// Whether the frame asks for a completion. What is queued until then can share a frame.
+    #[inline]
+    pub(crate) fn is_signaled(&self) -> bool {
+        matches!(self.body, FrameBody::Fixed([]) | FrameBody::Pack { .. })
+    }
+}
+
+/// What to do after a message was queued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Posting {
+    /// Leave the message queued. A completion that is outstanding will have it sent.
+    Hold,
+    /// Post the frames that are due.
+    Post,
+    /// Post the frames that are due, and ask for a completion of the last.
+    PostSignaled,
+}
+
+/// What a batch of completions has shown, beside the frames that it brought.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct SendProgress {
+    /// Whether the write of a keepalive has completed.
+    pub(crate) has_keepalive: bool,
+    /// Whether the send queue was full or waiting for a read, and has room again.
+    pub(crate) is_unblocked: bool,
+    /// Whether a message is still waiting for the requests of its operations to be posted.
+    pub(crate) is_mid_operation: bool,
+}
+
+/// All that the protocol keeps for one link. It is made when the link comes up, and dropped whole.
+///
+/// The link is *busy* while a send that has asked for a completion is outstanding.
+#[derive(Debug)]
+pub(crate) struct LinkState<P> {
+    pub(super) is_iwarp: bool,
+    framing: Framing,
+    credits: Credits,
+    pub(super) sender: Sender<P>,
+    receiver: Receiver,
+    liveness: LivenessTimer,
+    /// The control frames that are to be sent.
+    control_due: u8,
+    /// Whether we have asked for refused messages, and the remote host has yet to rewind.
+    awaits_rewind: bool,
+    /// Whether the first frame is repeated, as [`FIRST_FRAME_RETRY`] explains.
+    awaits_first_frame: bool,
+    /// The room that the messages which are held back leave in a frame, if any are held back.
+    held: Option<PackRoom>,
+    /// Whether a message was posted since the last frame arrived.
+    is_streaming: bool,
+    /// Whether an ack probe is due, which does not wait for an overdue keepalive.
+    is_ack_probe_due: bool,
+}
+
+impl<P: Clone> LinkState<P> {
+    pub(super) fn new(
+        agreement: Agreement,
+        we_connected: bool,
+        liveness: LivenessTimer,
+        session: &mut Session<impl MessageQueue>,
+    ) -> Self {
+        let mut link = Self {
+            is_iwarp: agreement.is_iwarp,
+            framing: agreement.framing,
+            credits: Credits::new(agreement.our_credit, agreement.their_credit),
+            sender: Sender::new(),
+            receiver: Receiver::default(),
+            liveness,
+            control_due: HELLO_DUE * u8::from(agreement.framing.control),
+            awaits_rewind: false,
+            awaits_first_frame: agreement.is_iwarp && we_connected,
+            held: None,
+            is_streaming: false,
+            is_ack_probe_due: false,
+        };
+        session.last_taken.get_or_insert(0);
+        if !agreement.framing.control {
+            // Only a second greeting on one link can fail.
+            let _ = link.sender.greeted(None, session);
+        }
+        link
+    }
+
+    /// Leaves the session ready for the next link. Returns whether this link moved any message.
+    pub(super) fn close(mut self, session: &mut Session<impl MessageQueue>) -> bool {
+        self.sender.rewind(session);
+        let (last, why) = (self.sender.last_operation, Abandonment::OperationInDoubt);
+        (session.queue).abandon(last, why, |it| it.operations().is_in_doubt());
+        self.sender.acked != 0 || self.receiver.has_taken_any
+    }
+
+    pub(crate) fn framing(&self) -> Framing {
+        self.framing
+    }
+
+    pub(crate) fn liveness(&self) -> &LivenessTimer {
+        &self.liveness
+    }
+
+    /// Whether the messages of the remote host are being refused.
+    pub(crate) fn is_refusing(&self) -> bool {
+        self.receiver.is_refusing
+    }
+
+    pub(crate) fn awaits_first_frame(&self) -> bool {
+        self.awaits_first_frame
+    }
+
+    /// When [`ActiveLink::on_timer`] is due.
+    pub(super) fn deadline(&self, now: Millis) -> Millis {
+        match self.awaits_first_frame {
+            true => self.liveness.deadline().min(now + FIRST_FRAME_RETRY),
+            false => self.liveness.deadline(),
+        }
+    }
+}
+
+/// A link that is up, together with the session that it serves.
+pub(crate) struct ActiveLink<'a, Q: MessageQueue> {
+    pub(crate) session: &'a mut Session<Q>,
+    pub(super) link: &'a mut LinkState<Q::Payload>,
+}
+
+/// When to send.
+impl<Q: MessageQueue> ActiveLink<'_, Q> {
+    /// Decides whether a message that was just queued is posted now. It has `len` bytes if plain.
+    ///
+    /// A message is held back only while the link `is_busy`, and only while another like it would
+    /// fit the same frame. No timer ever holds a message. A lone message that follows an answer is
+    /// not worth a completion, but from the second on a stream asks for them.
+    #[inline]
+    pub(crate) fn message_queued(
+        &mut self,
+        len: Option<usize>,
+        is_busy: bool,
+        clock: impl FnOnce() -> Timestamp,
+    ) -> Posting {
+        let held = self.link.held;
+        if !self.may_transmit(clock) {
+            return Posting::Hold;
+        }
+        let Some(len) = len else {
+            return Posting::Post;
+        };
+        if is_busy {
+            let room = held.unwrap_or(PackRoom::new(self.link.framing, len));
+            self.link.held = room.after(len).filter(|left| left.after(len).is_some());
+            if self.link.held.is_some() {
+                return Posting::Hold;
+            }
+        }
+        match replace(&mut self.link.is_streaming, true) {
+            true => Posting::PostSignaled,
+            false => Posting::Post,
+        }
+    }
+
+    /// Whether the caller may post frames now, which it then does for all that are due.
+    ///
+    /// Frames wait for an overdue keepalive, which they could not overtake anyway. rxe starts its
+    /// retry timer of 537 ms anew with each request, and ignores NAKs once it has retried, so after
+    /// a cut a trickle of requests would put the retry off for ever.
+    #[inline]
+    pub(crate) fn may_transmit(&mut self, clock: impl FnOnce() -> Timestamp) -> bool {
+        self.link.held = None;
+        take(&mut self.link.is_ack_probe_due)
+            || self.link.is_iwarp
+            || !self.link.liveness.is_overdue(clock)
+    }
+
+    /// Our congestion map has changed.
+    pub(crate) fn map_changed(&mut self) {
+        self.link.sender.map_is_due = true;
+    }
+
+    /// Asks again for the messages that were refused, if any were.
+    ///
+    /// # Errors
+    ///
+    /// A link without control frames cannot ask, so the caller drops it: only a new link brings the
+    /// messages again.
+    pub(crate) fn request_resend(&mut self) -> Result<(), Reason> {
+        if self.link.is_refusing() && !self.link.framing.control {
+            return Err(Reason::Renewed);
+        }
+        if self.link.is_refusing() && !replace(&mut self.link.awaits_rewind, true) {
+            self.link.control_due |= RESEND_DUE;
+        }
+        Ok(())
+    }
+}
+
+/// Keepalives and silence.
+impl<Q: MessageQueue> ActiveLink<'_, Q> {
+    /// Checks the link if that is due. Returns whether the caller is to post a keepalive.
+    ///
+    /// A keepalive is an RDMA write of no bytes, which the remote adapter answers by itself. On
+    /// iWARP no adapter answers a write, so the keepalive is a message that asks for an ack.
+    pub(super) fn on_timer(
+        &mut self,
+        now: Timestamp,
+        timeout: Millis,
+        backoff: &mut TimeoutBackoff,
+    ) -> Result<bool, Reason> {
+        if now.millis() < self.link.liveness.deadline() {
+            self.link.awaits_first_frame = self.link.awaits_first_frame && self.probe_for_ack();
+            return Ok(false);
+        }
+        self.link.awaits_first_frame = false;
+        let is_stuck = self.session.queue.len() != 0 && self.link.sender.acked <= FIRST_PROBE;
+        let outstanding = Outstanding {
+            needs_answer: self.session.is_waiting(),
+            owes_ack: self.link.receiver.ack_is_due,
+        };
+        let timeout = backoff.apply(timeout, is_stuck);
+        let health = (self.link.liveness).expire(now.millis(), timeout, outstanding);
+        let Health::Alive { needs_ack_probe } = health else {
+            backoff.link_fell_silent(is_stuck);
+            return Err(Reason::Silent);
+        };
+        if needs_ack_probe {
+            self.probe_for_ack();
+        }
+        if timeout != 0 && self.link.is_iwarp {
+            // A host that is refusing messages acknowledges none, so each keepalive is sent whatever
+            // became of the last. The ack reaches the remote host even if an operation is in the way.
+            (self.link.sender.must_ask, self.link.receiver.ack_is_due) = (true, true);
+            self.keepalive_posted(now);
+        }
+        Ok(timeout != 0 && self.link.liveness.keepalive_follows().is_none())
+    }
+
+    /// Has a frame sent, which asks for an ack if messages are unacknowledged. The transport then
+    /// finds out if the link is dead. Returns false if the last such frame is still waiting.
+    fn probe_for_ack(&mut self) -> bool {
+        self.session.ask_for_ack();
+        self.link.is_ack_probe_due = true;
+        !replace(&mut self.link.receiver.ack_is_due, true)
+    }
+
+    /// The caller has posted the keepalive that the timer asked for.
+    pub(crate) fn keepalive_posted(&mut self, now: Timestamp) {
+        (self.link.liveness).keepalive_sent(now, self.link.sender.finished);
+    }
+
+    /// A batch of completions has been handled.
+    #[inline]
+    pub(crate) fn completions_ended(&mut self, sends: SendProgress, clock: impl Fn() -> Timestamp) {
+        let (acked, link) = (self.link.sender.acked, &mut *self.link);
+        let (evidence, is_answered) = if link.is_iwarp {
+            // A send completes once TCP has it, which says nothing of the remote host. But no frame
+            // is sent during a read, and a long write soon fills the buffer of a dead connection.
+            let evidence = match (sends.is_unblocked, sends.is_mid_operation) {
+                (true, _) => Evidence::Frame,
+                (false, true) => Evidence::Completion,
+                (false, false) => Evidence::Nothing,
+            };
+            let follows = link.liveness.keepalive_follows();
+            (evidence, follows.is_some_and(|follows| acked > follows))
+        } else {
+            (Evidence::Completion, sends.has_keepalive)
+        };
+        link.liveness.mark_alive(evidence);
+        if is_answered {
+            link.liveness.keepalive_answered(clock());
+        }
+    }
+}
+
+/// What to send.
+impl<Q: MessageQueue> ActiveLink<'_, Q> {
+    /// Whether [`Self::next_frame`] has nothing to send.
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.link.sender.is_idle(self.session) && self.link.control_due == 0 && !self.is_ack_due()
+    }
+
+    fn is_ack_due(&self) -> bool {
+        self.link.receiver.ack_is_due || self.link.credits.grant_is_due()
+    }
+
+    /// Whether the last frame was a fragment that others must follow.
+    pub(crate) fn is_mid_message(&self) -> bool {
+        self.link.sender.is_mid_message()
+    }
+
+    /// The next frame to send, if any. Every receive that was handled must be posted again first.
+    ///
+    /// While the link `is_busy`, a mere ack waits so that it covers more.
+    #[inline]
+    pub(crate) fn next_frame(&mut self, is_busy: bool) -> Option<Frame<Q::Payload>> {
+        if !self.link.credits.may_send() {
+            return None;
+        }
+        if self.link.control_due != 0 && !self.is_mid_message() {
+            return Some(self.next_control());
+        }
+        let next = self.link.sender.next(self.session, self.link.framing);
+        let (header, body) = next.or_else(|| {
+            (self.is_ack_due() && !is_busy).then(|| (Header::default(), FrameBody::Fixed(&[])))
+        })?;
+        let header = self.seal(header).encode();
+        Some(Frame { header, body })
+    }
+
+    #[cold]
+    fn next_control(&mut self) -> Frame<Q::Payload> {
+        let first = self.link.control_due & self.link.control_due.wrapping_neg();
+        self.link.control_due &= !first;
+        let control = match first {
+            HELLO_DUE => ControlFrame::Hello(self.session.local_incarnation),
+            RESEND_DUE => ControlFrame::Resend,
+            _ => {
+                self.link.sender.rewind(self.session);
+                ControlFrame::Rewound
+            }
+        };
+        Frame {
+            header: self.seal(Header::default()).encode_control(control),
+            body: FrameBody::Fixed(&[]),
+        }
+    }
+
+    /// An ack that goes ahead of a frame which is waiting for its operations to be posted.
+    ///
+    /// On iWARP only frames show that we are alive, and a long read or write has none.
+    pub(crate) fn next_ack_during_operation(&mut self) -> Option<[u8; HEADER_LEN]> {
+        (self.link.is_iwarp && self.link.receiver.ack_is_due && self.link.credits.may_send())
+            .then(|| self.seal(Header::default()).encode())
+    }
+
+    /// The next record and payload for the [`FrameBody::Pack`] that was just returned.
+    #[inline]
+    pub(crate) fn next_packed(&mut self) -> Option<([u8; RECORD_LEN], Q::Payload)> {
+        self.link.sender.next_packed(self.session)
+    }
+
+    /// Adds our ack and our grant of credits, which every frame carries.
+    #[inline]
+    fn seal(&mut self, mut header: Header) -> Header {
+        header.ack = self.link.receiver.take_ack();
+        header.credit = self.link.credits.spend();
+        header
+    }
+}
+
+/// What has arrived.
+impl<Q: MessageQueue> ActiveLink<'_, Q> {
+    /// Takes a frame that has `body_len` bytes after `head`, and the ack that it carries.
+    #[inline]
+    pub(crate) fn frame_arrived(
+        &mut self,
+        head: &[u8],
+        body_len: usize,
+    ) -> Result<Arrival, Violation> {
+        let (link, header) = (&mut *self.link, Header::decode(head)?);
+        link.liveness.mark_alive(Evidence::Frame);
+        (link.awaits_first_frame, link.is_streaming) = (false, false);
+        link.sender.ack_arrived(header.ack, self.session)?;
+        link.credits.received(header.credit);
+        if header.flags & CONTROL != 0 && link.framing.control {
+            return self.control_arrived(head).map(|()| Arrival::Nothing);
+        }
+        (link.receiver).frame(&header, body_len, link.framing, self.session)
+    }
+
+    /// A later version may add types of control frames, and a payload. Both are skipped.
+    #[cold]
+    fn control_arrived(&mut self, head: &[u8]) -> Result<(), Violation> {
+        let link = &mut *self.link;
+        match Header::decode_control(head) {
+            Some(ControlFrame::Hello(theirs)) => link.sender.greeted(Some(theirs), self.session)?,
+            Some(ControlFrame::Resend) => link.control_due |= REWOUND_DUE,
+            Some(ControlFrame::Rewound) if take(&mut link.awaits_rewind) => {
+                link.receiver.rewound()?;
+            }
+            Some(ControlFrame::Rewound) => return Err(Violation::BadControl),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Takes the record at [`Unpacker::next_record`]. Returns what to do, and where the payload is.
+    #[inline]
+    pub(crate) fn record_arrived(
+        &mut self,
+        pack: &mut Unpacker,
+        record: &[u8; RECORD_LEN],
+    ) -> Result<(Arrival, Range<usize>), Violation> {
+        let (header, payload) = pack.read(record)?;
+        Ok((self.link.receiver.record(header, self.session)?, payload))
+    }
+
+    /// Says what became of an [`Arrival::Message`]. A ping, which no socket gets, is `Closed`.
+    ///
+    /// The next frame that we send acknowledges the message, unless its socket was full. That
+    /// message and all later ones then go unacknowledged, until [`Self::request_resend`].
+    #[inline]
+    pub(crate) fn commit(&mut self, delivery: Delivery) {
+        self.link.receiver.commit(delivery, self.session);
+    }
+}

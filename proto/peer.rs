@@ -1,0 +1,264 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The state machine of one peer: events go in, and actions come out.
+//!
+//! Every failure has one cure: drop the link, keep the session, connect again, and resend what was
+//! not acknowledged.
+
+use super::{
+    cause::{Cause, LinkEvent, Reason},
+    connect_fsm::{ConnectFsm, Phase, Role},
+    link::{ActiveLink, LinkState},
+    liveness::LivenessTimer,
+    operation::suspected,
+    path::{BackoffBounds, Path},
+    path_probe::PathProbe,
+    queue::MessageQueue,
+    session::{Demand, Session},
+    time::{Millis, Timestamp},
+    wire::connect::Agreement,
+};
+use core::mem::replace;
+
+/// How long a link that moves no message must last to count as having worked.
+const PROVEN_AFTER: Millis = 1000;
+
+/// The administrator's settings, which may change at any time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PeerConfig {
+    /// How long a link may be silent; 0 for ever.
+    pub(crate) timeout: Millis,
+    pub(crate) backoff: BackoffBounds,
+    /// Whether a path that may be cut is probed with ICMP echoes.
+    pub(crate) probes_paths: bool,
+}
+
+/// What the caller of [`PeerState::on_timer`] must do, before it sets the timer again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TimerAction {
+    Wait,
+    /// Make a link and start resolving. If it `is_prompted`, the path has just returned.
+    Connect {
+        is_prompted: bool,
+    },
+    /// Post a `keepalive` if that is set, and then the frames that are due.
+    Transmit {
+        keepalive: bool,
+    },
+    /// Drop the link or the attempt, and call [`PeerState::link_lost`].
+    Disconnect(Reason),
+    /// There is no link and no need of one, so the peer can be forgotten.
+    Forget,
+}
+
+/// The answer to a connection request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum RequestAnswer {
+    Reject,
+    /// Accept the request in place of any link. If a link was up, the event tells of its end.
+    Accept(Option<LinkEvent>),
+}
+
+/// The operations in doubt that count as refused by the remote host.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Suspects {
+    /// No message with a higher number has an operation in doubt.
+    pub(crate) last: u64,
+    /// How many of the oldest such messages count.
+    pub(crate) count: usize,
+}
+
+/// All that the protocol keeps for one remote address and type of service.
+pub(crate) struct PeerState<Q: MessageQueue> {
+    pub(crate) session: Session<Q>,
+    pub(crate) path: Path,
+    connect: ConnectFsm<LinkState<Q::Payload>>,
+}
+
+impl<Q: MessageQueue> PeerState<Q> {
+    pub(crate) fn new(role: Role, path: Path, queue: Q) -> Self {
+        Self {
+            session: Session::new(queue),
+            path,
+            connect: ConnectFsm::new(role),
+        }
+    }
+
+    /// The link, if it is up.
+    #[inline]
+    pub(crate) fn link(&self) -> Option<&LinkState<Q::Payload>> {
+        match &self.connect.phase {
+            Phase::Up(link) => Some(link),
+            _ => None,
+        }
+    }
+
+    /// The link, if it is up, for sending and receiving.
+    #[inline]
+    pub(crate) fn active_link(&mut self) -> Option<ActiveLink<'_, Q>> {
+        let session = &mut self.session;
+        match &mut self.connect.phase {
+            Phase::Up(link) => Some(ActiveLink { session, link }),
+            _ => None,
+        }
+    }
+
+    /// Whether there is neither a link nor an attempt to connect.
+    pub(crate) fn is_down(&self) -> bool {
+        matches!(self.connect.phase, Phase::Down)
+    }
+
+    /// Whether the peer has no link, and nothing depends on it.
+    pub(crate) fn can_be_forgotten(&self, demand: Demand) -> bool {
+        self.is_down() && !self.session.is_needed(demand)
+    }
+
+    /// Says what is to be done at `now`. The caller may ask at any time.
+    pub(crate) fn on_timer(
+        &mut self,
+        now: Timestamp,
+        demand: Demand,
+        config: PeerConfig,
+    ) -> TimerAction {
+        if let Phase::Up(link) = &mut self.connect.phase {
+            let (session, backoff) = (&mut self.session, &mut self.path.timeout_backoff);
+            return match (ActiveLink { session, link }).on_timer(now, config.timeout, backoff) {
+                Ok(keepalive) => TimerAction::Transmit { keepalive },
+                Err(reason) => TimerAction::Disconnect(reason),
+            };
+        }
+        if self.can_be_forgotten(demand) {
+            TimerAction::Forget
+        } else if self.next_attempt().is_none_or(|time| now.millis() < time) {
+            TimerAction::Wait
+        } else if self.is_down() {
+            self.connect.begin(Phase::Resolving, now.millis());
+            let is_prompted = self.connect.is_prompted;
+            TimerAction::Connect { is_prompted }
+        } else {
+            self.connect.timed_out(now.millis());
+            TimerAction::Disconnect(Reason::TimedOut)
+        }
+    }
+
+    /// When the next attempt begins, or the current attempt is given up.
+    pub(crate) fn next_attempt(&self) -> Option<Millis> {
+        match self.connect.phase {
+            Phase::Up(_) => None,
+            Phase::Down if self.connect.role == Role::Passive => None,
+            Phase::Down => Some(self.path.backoff.retry_at),
+            _ => Some(self.connect.deadline),
+        }
+    }
+
+    /// When to call [`Self::probe_path`] and [`Self::on_timer`], if no other event comes first.
+    pub(crate) fn deadline(&self, now: Millis, config: PeerConfig) -> Option<Millis> {
+        let probe = self.path.probe.as_ref().filter(|_| self.is_probing(config));
+        let link = self.link().map(|link| link.deadline(now));
+        let deadlines = [self.next_attempt(), link, probe.map(PathProbe::deadline)];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// Our request, or our reply to a request, is about to be sent.
+    pub(crate) fn handshake_sent(&mut self, now: Millis) {
+        self.connect.handshake_sent(now);
+        self.path.restart_probe(now);
+    }
+
+    /// Decides on a connection request from the remote host.
+    pub(crate) fn request_arrived(&mut self, now: Millis) -> RequestAnswer {
+        let Some(replaced) = self.connect.request_arrived(now) else {
+            return RequestAnswer::Reject;
+        };
+        self.path.restart_probe(now);
+        let Phase::Up(link) = replaced else {
+            return RequestAnswer::Accept(None);
+        };
+        link.close(&mut self.session);
+        let cause = Reason::Disconnected.into();
+        RequestAnswer::Accept(Some(self.path.history.failed(now, cause, true)))
+    }
+
+    /// The CM reports the connection as established, or else its first frame has arrived.
+    ///
+    /// Returns the event if that brings the link up. A frame shows that our reply arrived, even if
+    /// the CM's confirmation is lost. On iWARP the side that accepted may not send first, so it
+    /// waits for that frame.
+    pub(crate) fn established(
+        &mut self,
+        now: Millis,
+        agreement: Agreement,
+        has_frame: bool,
+        config: PeerConfig,
+    ) -> Option<LinkEvent> {
+        let we_connected = match self.connect.phase {
+            Phase::Down | Phase::Up(_) => return None,
+            Phase::Accepting if agreement.is_iwarp && !has_frame => return None,
+            Phase::Accepting => false,
+            Phase::Resolving | Phase::Requested { .. } => true,
+        };
+        let liveness = LivenessTimer::new(now, config.timeout, self.connect.handshake_age(now));
+        let link = LinkState::new(agreement, we_connected, liveness, &mut self.session);
+        self.connect.established(link);
+        Some(self.path.history.came_up(now))
+    }
+
+    /// Which operations count as refused, if the link that is up is about to be lost for `cause`.
+    pub(crate) fn suspects(&self, cause: Cause) -> Option<Suspects> {
+        let (link, reason) = (self.link()?, self.path.history.explain(cause).reason());
+        let (last, count) = (link.sender.last_operation, suspected(reason, link.is_iwarp));
+        (count != 0).then_some(Suspects { last, count })
+    }
+
+    /// The link, or the attempt, is gone for `cause`. No frame of it may be passed in after this.
+    ///
+    /// A link that fails at once does not end the back-off. A host that accepts and then misbehaves
+    /// would otherwise be connected again without pause.
+    pub(crate) fn link_lost(&mut self, now: Millis, cause: Cause, config: PeerConfig) -> LinkEvent {
+        let was_up = self.link().is_some();
+        if let Phase::Up(link) = replace(&mut self.connect.phase, Phase::Down) {
+            if link.close(&mut self.session) || now >= self.path.history.since + PROVEN_AFTER {
+                self.path.backoff.delay = 0;
+            }
+            self.path.restart_probe(now);
+        }
+        self.path.backoff.failed(now, config.backoff);
+        self.path.history.failed(now, cause, was_up)
+    }
+
+    /// A device or a port has arrived, so earlier failures say nothing about the next attempt.
+    pub(crate) fn path_changed(&mut self, now: Millis) {
+        self.path.history.outage = None;
+        (self.path.backoff.delay, self.path.backoff.retry_at) = (0, now);
+    }
+
+    /// Whether the peer is down in a way that the return of the path would mend.
+    pub(crate) fn is_probing(&self, config: PeerConfig) -> bool {
+        (self.connect.is_handshaking() || self.path.history.may_be_cut())
+            && self.link().is_none()
+            && self.path.probe.is_some()
+            && config.probes_paths
+    }
+
+    /// The path probe, if its next echo request is due.
+    pub(crate) fn probe_path(
+        &mut self,
+        now: Millis,
+        demand: Demand,
+        config: PeerConfig,
+    ) -> Option<&mut PathProbe> {
+        let is_wanted = self.is_probing(config) && !self.can_be_forgotten(demand);
+        (self.path.probe.as_mut()).filter(|probe| is_wanted && now >= probe.deadline())
+    }
+
+    /// Takes an ICMP packet from the remote host. If it ends a cut, the peer connects at once.
+    pub(crate) fn echo_arrived(&mut self, now: Millis, packet: &[u8]) {
+        let has_returned = (self.path.probe.as_mut()).is_some_and(|it| it.ends_a_gap(packet));
+        if has_returned && self.link().is_none() {
+            if self.connect.path_returned() {
+                self.path.backoff.delay = 0;
+            }
+            self.path.backoff.retry_at = self.path.backoff.retry_at.min(now);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the protocol needs from the queue that holds a peer's unacknowledged messages.
+
+use super::{
+    operation::MessageOps,
+    wire::{cong_map::CongMap, ext_header::ExtHeaders},
+};
+
+/// How much may be sent without asking for an ack.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AckPace {
+    pub(crate) messages: usize,
+    pub(crate) bytes: usize,
+}
+
+impl AckPace {
+    pub(crate) const DEFAULT: Self = Self {
+        messages: 127,
+        bytes: (256 << 10) - 1,
+    };
+}
+
+/// What the protocol needs to know of a queued message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Envelope {
+    pub(crate) sequence: u64,
+    pub(crate) len: u32,
+    pub(crate) source_port: u16,
+    pub(crate) dest_port: u16,
+    /// Whether the sender's buffer is so full that it needs the ack soon.
+    pub(crate) is_urgent: bool,
+    /// A *plain* message has only a payload, and so has none of these.
+    pub(crate) attachments: Option<Attachments>,
+}
+
+/// What the control messages of `sendmsg` have added to a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Attachments {
+    pub(crate) ext_headers: ExtHeaders,
+    pub(crate) operations: MessageOps,
+    /// Whether the sender waits for a notification, which the ack triggers.
+    pub(crate) has_notification: bool,
+    /// Whether only the operations matter. The message is then acknowledged, but not delivered.
+    pub(crate) is_silent: bool,
+}
+
+impl Envelope {
+    pub(crate) fn operations(&self) -> MessageOps {
+        self.attachments.unwrap_or_default().operations
+    }
+}
+
+/// Why the protocol gives up a message that `sendmsg` has accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Abandonment {
+    /// The link failed while an operation of the message was in doubt.
+    OperationInDoubt,
+    /// The message was wholly sent to a host that has restarted since, and may have been delivered.
+    PeerRestarted,
+}
+
+/// A peer's unacknowledged messages: those that are *started* on this link, and then those waiting.
+///
+/// The owner of the queue may remove any message at any time, to cancel it.
+pub(crate) trait MessageQueue {
+    /// A handle that keeps a payload alive, even if its message is cancelled.
+    type Payload: Clone;
+
+    /// The type in which the remote host's congestion map is kept.
+    type Map: CongMap;
+
+    /// How many messages there are.
+    fn len(&self) -> usize;
+
+    /// How many of the messages are pongs, which come from port 0 and not from a socket.
+    fn pongs(&self) -> usize;
+
+    fn has_waiting(&self) -> bool;
+
+    /// The waiting messages, oldest first.
+    fn waiting(&self) -> impl Iterator<Item = Envelope>;
+
+    /// Marks the oldest waiting message as started, and returns it.
+    fn start_next(&mut self) -> Option<(Envelope, Self::Payload)>;
+
+    /// Frees the started messages numbered up to `sequence`.
+    fn acknowledge(&mut self, sequence: u64);
+
+    /// Makes all started messages wait again, ahead of the others.
+    fn rewind(&mut self);
+
+    /// Discards the messages numbered up to `last` that `is_chosen` picks.
+    fn abandon(&mut self, last: u64, why: Abandonment, is_chosen: impl Fn(&Envelope) -> bool);
+
+    /// The congestion map of our own address.
+    fn local_map(&self) -> Self::Payload;
+
+    fn ack_pace(&self) -> AckPace;
+}

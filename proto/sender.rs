@@ -1,0 +1,295 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sending half of a link: fragmenting, packing and resending messages, and taking their acks.
+
+use super::{
+    cause::Violation,
+    queue::{Abandonment, Envelope, MessageQueue},
+    restart,
+    session::{Session, FIRST_PROBE},
+    wire::{
+        cong_map::MAP_LEN,
+        control::Incarnation,
+        extension::Framing,
+        header::{Header, ACK_REQUIRED, CONG_BITMAP, HEARTBEAT_PONG, PACK, RETRANSMITTED},
+        pack::{self, PackRoom, RECORD_LEN},
+        FRAGMENT_LEN,
+    },
+};
+use core::mem::{replace, take};
+
+/// What follows the header of a frame that is to be sent.
+#[derive(Debug)]
+pub(crate) enum FrameBody<P> {
+    /// These bytes, which may be none.
+    Fixed(&'static [u8]),
+    /// `count` fragments of `payload`, from number `index` on.
+    Fragments {
+        payload: P,
+        index: usize,
+        count: usize,
+    },
+    /// A pack of the `count` oldest waiting messages, which `next_packed` now yields.
+    ///
+    /// Either all are short enough to be copied, or none is and one frame can gather them all.
+    Pack { count: usize },
+}
+
+/// A message or a map of which some fragments are still to be sent.
+#[derive(Debug)]
+struct Unfinished<P> {
+    header: Header,
+    payload: P,
+    index: usize,
+}
+
+/// How far the messages of the session have come on this link.
+#[derive(Debug)]
+pub(super) struct Sender<P> {
+    unfinished: Option<Unfinished<P>>,
+    /// Whether our congestion map is to be sent.
+    pub(super) map_is_due: bool,
+    /// Whether the next message is to ask for an ack, or a probe if no message is waiting.
+    pub(super) must_ask: bool,
+    /// Whether we know the incarnation of the remote host. Messages wait until we do.
+    is_greeted: bool,
+    /// The last message of which every fragment was sent.
+    pub(super) finished: u64,
+    /// The last message that asked for an ack.
+    asked: u64,
+    /// The last message that was acknowledged on this link, or 0.
+    pub(super) acked: u64,
+    /// The last message with an operation that was started on this link, or 0.
+    pub(super) last_operation: u64,
+    /// What was sent since the last message that asked for an ack.
+    messages_since_request: usize,
+    bytes_since_request: usize,
+}
+
+impl<P: Clone> Sender<P> {
+    pub(super) fn new() -> Self {
+        Self {
+            unfinished: None,
+            // Even an empty map must be sent, as the remote host keeps the last one across links.
+            map_is_due: true,
+            must_ask: false,
+            is_greeted: false,
+            finished: 0,
+            asked: 0,
+            acked: 0,
+            last_operation: 0,
+            messages_since_request: 0,
+            bytes_since_request: 0,
+        }
+    }
+
+    pub(super) fn is_mid_message(&self) -> bool {
+        self.unfinished.is_some()
+    }
+
+    /// Whether [`Self::next`] has nothing to send.
+    #[inline]
+    pub(super) fn is_idle(&self, session: &Session<impl MessageQueue>) -> bool {
+        let is_due = self.map_is_due || self.must_ask || session.wants_ack;
+        !(session.queue.has_waiting() || is_due || self.is_mid_message()) && session.is_synchronised
+    }
+
+    /// Starts again at the oldest unacknowledged message.
+    pub(super) fn rewind(&mut self, session: &mut Session<impl MessageQueue>) {
+        session.last_finished = session.last_finished.max(self.finished);
+        self.finished = self.acked;
+        session.queue.rewind();
+    }
+
+    /// Learns the remote incarnation. A host that gains or loses control frames has restarted too.
+    pub(super) fn greeted(
+        &mut self,
+        incarnation: Option<Incarnation>,
+        session: &mut Session<impl MessageQueue>,
+    ) -> Result<(), Violation> {
+        if replace(&mut self.is_greeted, true) {
+            return Err(Violation::BadControl);
+        }
+        if replace(&mut session.remote_incarnation, incarnation) != incarnation {
+            // The address may have moved to another host, which remembers higher numbers of ours.
+            session.is_synchronised = self.acked != 0;
+            let (last, why) = (take(&mut session.last_finished), Abandonment::PeerRestarted);
+            (session.queue).abandon(last, why, |it| !restart::may_repeat(it.dest_port));
+        }
+        Ok(())
+    }
+
+    /// Takes the ack field of a frame, and frees the messages that it acknowledges.
+    ///
+    /// Acks are cumulative. They may step back, so only the highest counts.
+    #[inline]
+    pub(super) fn ack_arrived(
+        &mut self,
+        ack: u64,
+        session: &mut Session<impl MessageQueue>,
+    ) -> Result<(), Violation> {
+        if ack > self.finished {
+            return Err(Violation::AckOfUnsent);
+        }
+        if ack > self.acked {
+            self.acked = ack;
+            session.is_synchronised = true;
+            session.queue.acknowledge(ack);
+        }
+        Ok(())
+    }
+
+    /// The next frame to send. Its header lacks the ack and the credit.
+    pub(super) fn next(
+        &mut self,
+        session: &mut Session<impl MessageQueue<Payload = P>>,
+        framing: Framing,
+    ) -> Option<(Header, FrameBody<P>)> {
+        let next = if let Some(unfinished) = self.unfinished.take() {
+            unfinished
+        } else if take(&mut self.map_is_due) {
+            Self::start_map(session.queue.local_map())
+        } else if !session.is_synchronised {
+            return (self.finished != FIRST_PROBE).then(|| self.probe(FIRST_PROBE));
+        } else if !self.is_greeted {
+            return None;
+        } else if let count @ 2.. = packable(&session.queue, framing) {
+            let header = Header {
+                len: count as u32,
+                flags: PACK,
+                ..Header::default()
+            };
+            return Some((header, FrameBody::Pack { count }));
+        } else if let Some(message) = self.start_message(session) {
+            message
+        } else if (take(&mut session.wants_ack) && self.finished > self.acked.max(self.asked))
+            || self.must_ask
+        {
+            // A probe is not queued, so it is never resent, and it follows every lower number.
+            return Some(self.probe(session.number()));
+        } else {
+            return None;
+        };
+
+        let Unfinished {
+            header,
+            payload,
+            index,
+        } = next;
+        let left = (header.len as usize).div_ceil(FRAGMENT_LEN).max(1) - index;
+        let count = left.min(framing.frags);
+        if count < left {
+            self.unfinished = Some(Unfinished {
+                header,
+                payload: payload.clone(),
+                index: index + count,
+            });
+        } else {
+            self.finished = self.finished.max(header.sequence);
+        }
+        let body = FrameBody::Fragments {
+            payload,
+            index,
+            count,
+        };
+        Some((header, body))
+    }
+
+    pub(super) fn next_packed(
+        &mut self,
+        session: &mut Session<impl MessageQueue<Payload = P>>,
+    ) -> Option<([u8; RECORD_LEN], P)> {
+        let message = self.start_message(session)?;
+        self.finished = message.header.sequence;
+        Some((pack::encode_record(&message.header), message.payload))
+    }
+
+    /// Makes a probe: a numbered message without ports, which only asks for an ack.
+    fn probe(&mut self, sequence: u64) -> (Header, FrameBody<P>) {
+        (self.finished, self.asked, self.must_ask) = (sequence, sequence, false);
+        let header = Header {
+            sequence,
+            // Without a byte of payload, the probe would be taken for an ack.
+            len: 1,
+            flags: ACK_REQUIRED,
+            ..Header::default()
+        };
+        (header, FrameBody::Fixed(&[0]))
+    }
+
+    fn start_map(payload: P) -> Unfinished<P> {
+        Unfinished {
+            header: Header {
+                len: MAP_LEN as u32,
+                flags: CONG_BITMAP,
+                ..Header::default()
+            },
+            payload,
+            index: 0,
+        }
+    }
+
+    /// Starts the oldest waiting message, and decides whether it asks for an ack.
+    #[inline]
+    fn start_message(
+        &mut self,
+        session: &mut Session<impl MessageQueue<Payload = P>>,
+    ) -> Option<Unfinished<P>> {
+        let (envelope, payload) = session.queue.start_next()?;
+        let mut header = Header {
+            sequence: envelope.sequence,
+            len: envelope.len,
+            source_port: envelope.source_port,
+            dest_port: envelope.dest_port,
+            ..Header::default()
+        };
+        let mut asks = envelope.is_urgent || self.must_ask;
+        if let Some(attachments) = envelope.attachments {
+            asks |= attachments.has_notification;
+            if !attachments.operations.is_empty() {
+                self.last_operation = self.last_operation.max(header.sequence);
+            }
+            match attachments.is_silent {
+                true => (header.source_port, header.dest_port) = (0, 0),
+                false => header.ext_headers = attachments.ext_headers,
+            }
+        }
+        if header.sequence <= session.last_started {
+            header.flags |= RETRANSMITTED | ACK_REQUIRED;
+        }
+        if header.has_no_ports() {
+            header.flags |= HEARTBEAT_PONG | ACK_REQUIRED;
+        }
+        session.last_started = session.last_started.max(header.sequence);
+
+        let pace = session.queue.ack_pace();
+        self.messages_since_request += 1;
+        self.bytes_since_request += header.len as usize;
+        asks |=
+            self.messages_since_request > pace.messages || self.bytes_since_request > pace.bytes;
+        if asks || header.flags != 0 {
+            header.flags |= ACK_REQUIRED;
+            (self.asked, self.must_ask) = (header.sequence, false);
+            (self.messages_since_request, self.bytes_since_request) = (0, 0);
+        }
+        Some(Unfinished {
+            header,
+            payload,
+            index: 0,
+        })
+    }
+}
+
+/// How many of the waiting messages can share a frame. A record needs a port, and has no room for
+/// extension headers.
+fn packable(queue: &impl MessageQueue, framing: Framing) -> usize {
+    let fits_record =
+        |it: &Envelope| it.attachments.is_none() && it.source_port | it.dest_port != 0;
+    let messages = queue.waiting().take_while(fits_record);
+    let mut lens = messages.map(|it| it.len as usize).peekable();
+    let Some(&first) = lens.peek().filter(|_| framing.packs) else {
+        return 0;
+    };
+    let fill = |room: &mut PackRoom, len| room.after(len).map(|left| *room = left);
+    lens.scan(PackRoom::new(framing, first), fill).count()
+}

@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The congestion map, in which a host tells its peers which of its ports take no more messages.
+
+use super::{field, FRAGMENT_LEN};
+
+/// The length of a map, which has one bit for each port.
+pub(crate) const MAP_LEN: usize = 8192;
+
+/// Returns the byte of a map that holds `port`, and the port's bit in that byte.
+pub(crate) fn locate(port: u16) -> (usize, u8) {
+    (usize::from(port / 8), 1 << (port % 8))
+}
+
+/// The bit of `port` in a monitor mask, as `RDS_CONG_MONITOR_MASK` defines it.
+///
+/// Ports that are equal modulo 64 share a bit.
+pub(crate) fn monitor_mask(port: u16) -> u64 {
+    1 << (port % 64)
+}
+
+/// A congestion map that has arrived, kept in fragments of [`FRAGMENT_LEN`] bytes.
+pub(crate) trait CongMap {
+    /// Returns fragment number `index`. Bytes that are missing count as zeroes.
+    fn bytes(&self, index: usize) -> &[u8];
+
+    fn is_congested(&self, port: u16) -> bool {
+        let (byte, bit) = locate(port);
+        let byte = self.bytes(byte / FRAGMENT_LEN).get(byte % FRAGMENT_LEN);
+        byte.is_some_and(|byte| byte & bit != 0)
+    }
+
+    /// The [`monitor_mask`] of the ports that are congested in this map and not in `new`.
+    fn uncongested_in(&self, new: Option<&Self>) -> u64 {
+        let word = |bytes, offset| u64::from_le_bytes(field(bytes, offset));
+        (0..MAP_LEN / FRAGMENT_LEN).fold(0, |mask, index| {
+            let (old, new) = (self.bytes(index), new.map_or(&[][..], |it| it.bytes(index)));
+            let offsets = (0..old.len()).step_by(8);
+            offsets.fold(mask, |mask, at| mask | word(old, at) & !word(new, at))
+        })
+    }
+}

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Doing what the protocol decides for each frame that arrives.
+
+use super::{
+    incoming::LatencyTrace,
+    ports::{LastPort, PortTable},
+    reassembly::{Reassembly, ReceivedBody},
+};
+use crate::{
+    diag::{drop::DropReason, stats::Counter, sysctl},
+    kapi::{log, mem, rdma::Received},
+    proto::{
+        cause::Cause,
+        link::ActiveLink,
+        receiver::{Arrival, Delivery, DropInfo},
+        session::PingAnswer,
+    },
+    send::{
+        message::{MessageInit, UninitMessage},
+        queue::SendQueue,
+    },
+    types::address::Ends,
+};
+use core::ops::Range;
+use kernel::{
+    prelude::*,
+    sync::atomic::{AtomicFlag, Relaxed},
+};
+
+/// Handles the frames of a link that is up. No method sleeps.
+pub(crate) struct Dispatcher<'a, 'link> {
+    pub(crate) link: &'a mut ActiveLink<'link, SendQueue>,
+    pub(crate) reassembly: &'a mut Reassembly,
+    pub(crate) ports: &'a PortTable,
+    pub(crate) ends: &'a Ends,
+    /// Whether the remote host has a congested port, which senders read without the peer's lock.
+    pub(crate) has_congested_ports: &'a AtomicFlag,
+    /// No socket sends through the accepting end of a link from an address to itself.
+    pub(crate) is_mirror: bool,
+}
+
+impl Dispatcher<'_, '_> {
+    /// Handles one frame, which may be a pack of several messages.
+    pub(super) fn frame_arrived(&mut self, frame: Received<'_>) -> Result<(), Cause> {
+        let (body_len, seen) = (frame.body_len(), LatencyTrace::now());
+        let arrival = self.link.frame_arrived(frame.head(), body_len)?;
+        let mut port = LastPort::default();
+        let Arrival::Pack(mut pack) = arrival else {
+            if arrival == Arrival::Nothing && body_len == 0 {
+                Counter::AckReceived.count();
+            }
+            let mut body = ReceivedBody::new(frame, seen, 0);
+            return Ok(self.dispatch(arrival, &mut body, 0..body_len, &mut port)?);
+        };
+
+        Counter::PackReceived.count();
+        let mut body = ReceivedBody::new(frame, seen, pack.next_record().unwrap_or(0));
+        while let Some(offset) = pack.next_record() {
+            let record = body.record(offset)?;
+            let (arrival, part) = self.link.record_arrived(&mut pack, &record)?;
+            self.dispatch(arrival, &mut body, part, &mut port)?;
+        }
+        Ok(())
+    }
+
+    /// Does what the protocol has decided for `part` of `body`.
+    #[inline(always)]
+    fn dispatch(
+        &mut self,
+        arrival: Arrival,
+        body: &mut ReceivedBody<'_>,
+        part: Range<usize>,
+        port: &mut LastPort,
+    ) -> Result {
+        match arrival {
+            Arrival::Nothing | Arrival::Pack(_) => {}
+            Arrival::Duplicate(info) => self.note_dropped(DropReason::Duplicate, info),
+            Arrival::Refused(info) => self.note_dropped(DropReason::BehindRefused, info),
+            Arrival::TooLong(info) => self.note_too_long(info),
+            Arrival::Part { total } => drop(self.reassembly.add(body, part, Some(total))?),
+            Arrival::Map => {
+                self.reassembly.add(body, part, None)?;
+                self.map_arrived();
+            }
+            Arrival::Message {
+                source_port,
+                dest_port,
+                sequence,
+                ext_headers,
+            } => {
+                let message = self.reassembly.add(body, part, None)?;
+                (message.source.port, message.dest_port) = (source_port, dest_port);
+                (message.sequence, message.ext_headers) = (sequence, ext_headers);
+                let delivery = self.ports.deliver(message, port)?;
+                if delivery != Delivery::Queued {
+                    drop(self.reassembly.take());
+                }
+                self.link.commit(delivery);
+            }
+            Arrival::Ping { source_port } => {
+                self.answer_ping(source_port)?;
+                self.link.commit(Delivery::Closed);
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn map_arrived(&mut self) {
+        Counter::MapReceived.count();
+        let uncongested = self.link.session.map_arrived(self.reassembly.take());
+        (self.has_congested_ports).store(self.link.session.has_congested_ports(), Relaxed);
+        // Each link gets the map at its own time, and a sender goes by the map of its own link.
+        if uncongested != 0 && !self.is_mirror {
+            self.ports.wake_senders(uncongested, Some(self.ends.tos));
+        }
+    }
+
+    fn answer_ping(&mut self, source_port: u16) -> Result {
+        let session = &mut *self.link.session;
+        let answer = session.answer_ping(source_port, sysctl::PING_ENABLE.get() != 0);
+        Counter::Ping.add((answer != PingAnswer::Disabled).into());
+        let why = match answer {
+            PingAnswer::Disabled => DropReason::NoSocket,
+            PingAnswer::Dropped => DropReason::PingUnanswered,
+            PingAnswer::Pong => {
+                let pong = MessageInit {
+                    dest_port: source_port,
+                    ..MessageInit::default()
+                };
+                let pong = UninitMessage::new(mem::atomic()?)?.fill(pong, session.number());
+                session.queue.push(pong);
+                Counter::Pong.count();
+                return Ok(());
+            }
+        };
+        why.note(
+            self.ends.remote.name(source_port),
+            self.ends.local.name(0),
+            0,
+        );
+        Ok(())
+    }
+
+    #[cold]
+    fn note_dropped(&self, why: DropReason, info: DropInfo) {
+        let source = self.ends.remote.name(info.source_port);
+        why.note(
+            source,
+            self.ends.local.name(info.dest_port),
+            info.len as usize,
+        );
+    }
+
+    #[cold]
+    fn note_too_long(&self, info: DropInfo) {
+        self.note_dropped(DropReason::TooLong, info);
+        let (len, remote) = (info.len, self.ends.remote);
+        log::warn_limited(format_args!(
+            "discarding a message of {len} bytes from {remote}: it is too long"
+        ));
+    }
+}

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The bound ports of one local address, by which a message finds its socket.
+
+use super::incoming::Incoming;
+use crate::{
+    diag::drop::DropReason,
+    kapi::{
+        errno::EADDRINUSE,
+        lock::{new_bh_lock, BhLock},
+        mem, random,
+    },
+    proto::{receiver::Delivery, wire::cong_map::monitor_mask},
+    types::address::Address,
+};
+use kernel::{
+    prelude::*,
+    rbtree::{RBTree, RBTreeNodeReservation},
+    sync::Arc,
+};
+
+/// The lowest port that can be bound: 0 answers pings, and the C modules reserve 1.
+const FIRST_PORT: u16 = 2;
+
+/// The socket that is bound to a port. Neither method sleeps.
+pub(crate) trait Port: Send + Sync {
+    /// Takes the payload out of `message` if that is queued, and else counts the message as dropped.
+    fn deliver(&self, message: &mut Incoming, local: Address) -> Result<Delivery>;
+
+    /// Some port of each bit in the [`monitor_mask`] may take messages again.
+    ///
+    /// The news is for senders with the type of service `tos`, or else for all.
+    fn uncongested(&self, mask: u64, tos: Option<u8>);
+}
+
+/// The socket that a frame last delivered to, which spares its other messages the look-up.
+pub(crate) type LastPort = Option<(u16, Arc<dyn Port>)>;
+
+/// The memory for binding a port.
+pub(crate) type PortNode = RBTreeNodeReservation<u16, Arc<dyn Port>>;
+
+struct BoundPorts {
+    owners: RBTree<u16, Arc<dyn Port>>,
+    /// How many ports are bound for each bit of `mask`, which is the [`monitor_mask`] of them all.
+    counts: [u16; 64],
+    mask: u64,
+}
+
+/// The bound ports of one local address. Only [`Self::new`] sleeps.
+#[pin_data]
+pub(crate) struct PortTable {
+    address: Address,
+    #[pin]
+    bound: BhLock<BoundPorts>,
+}
+
+impl PortTable {
+    pub(crate) fn new(address: Address) -> Result<Arc<Self>> {
+        let bound = BoundPorts {
+            owners: RBTree::new(),
+            counts: [0; 64],
+            mask: 0,
+        };
+        let table = pin_init!(Self {
+            address,
+            bound <- new_bh_lock!(bound, c"rds_ib_rs::PortTable"),
+        });
+        Arc::pin_init(table, mem::charged()?)
+    }
+
+    /// Binds `port`, or any free port if that is 0, and returns which.
+    pub(crate) fn bind(&self, port: u16, owner: Arc<dyn Port>, node: PortNode) -> Result<u16> {
+        let (first, tries) = match port {
+            0 => (random::u32() as u16, u16::MAX),
+            FIRST_PORT.. => (port, 0),
+            _ => return Err(EINVAL),
+        };
+        for port in (0..=tries).map(|step| first.wrapping_add(step)) {
+            let mut bound = self.bound.lock();
+            if port >= FIRST_PORT && bound.owners.get(&port).is_none() {
+                bound.owners.insert(node.into_node(port, owner));
+                bound.counts[usize::from(port % 64)] += 1;
+                bound.mask |= monitor_mask(port);
+                return Ok(port);
+            }
+        }
+        Err(EADDRINUSE)
+    }
+
+    /// Frees `port`, and returns its socket.
+    pub(crate) fn unbind(&self, port: u16) -> Option<Arc<dyn Port>> {
+        let mut bound = self.bound.lock();
+        let owner = bound.owners.remove(&port)?;
+        let count = &mut bound.counts[usize::from(port % 64)];
+        *count -= 1;
+        if *count == 0 {
+            bound.mask &= !monitor_mask(port);
+        }
+        Some(owner)
+    }
+
+    /// The [`monitor_mask`] of the bound ports.
+    pub(crate) fn mask(&self) -> u64 {
+        self.bound.lock().mask
+    }
+
+    /// Offers `message` to the socket at its port.
+    #[inline]
+    pub(crate) fn deliver(&self, message: &mut Incoming, last: &mut LastPort) -> Result<Delivery> {
+        let number = message.dest_port;
+        if last.as_ref().is_none_or(|(known, _)| *known != number) {
+            let owner = self.bound.lock().owners.get(&number).cloned();
+            *last = owner.map(|owner| (number, owner));
+        }
+        let Some((_, port)) = last else {
+            message.note_dropped(DropReason::NoSocket, self.address);
+            return Ok(Delivery::Closed);
+        };
+        port.deliver(message, self.address)
+    }
+
+    /// Calls [`Port::uncongested`] on each socket.
+    pub(crate) fn wake_senders(&self, mask: u64, tos: Option<u8>) {
+        for port in self.bound.lock().owners.values() {
+            port.uncongested(mask, tos);
+        }
+    }
+}

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receive queue of a socket. No method sleeps.
+
+use super::incoming::{Incoming, LatencyTrace};
+use crate::{
+    diag::{drop::DropReason, stats::Counter, sysctl},
+    kapi::{
+        mem,
+        socket::{Flag, Sock},
+    },
+    proto::{backlog::Backlog, receiver::Delivery},
+    types::{
+        address::{Address, Name},
+        payload::Payload,
+    },
+};
+use core::mem::{swap, take};
+use kernel::{
+    list::{impl_list_arc_safe, impl_list_item, List, ListArc, ListLinks},
+    prelude::*,
+    sync::{Arc, UniqueArc},
+    time::{ClockSource, RealTime},
+};
+
+/// Until a queue holds this much, a short message may keep the whole buffer that it arrived in.
+const LOOSE_MEMORY: usize = 1 << 20;
+
+/// How a receive queue slows the remote senders, and has them go on.
+pub(crate) trait Backpressure {
+    /// Changes the bit of the socket's port in our congestion map.
+    fn set_congested(&self, is_congested: bool);
+
+    /// Has refused messages sent again, now that there is room for them.
+    fn request_resend(&self);
+
+    /// Has refused messages sent again after a while, as no event will tell that there is room.
+    fn request_resend_later(&self);
+}
+
+/// A message on a receive queue.
+#[pin_data]
+pub(crate) struct Datagram {
+    #[pin]
+    links: ListLinks,
+    pub(crate) message: Incoming,
+    /// When the message was queued, by [`LatencyTrace::now`].
+    pub(crate) queued: i64,
+    /// When the message was queued, in nanoseconds since the epoch; 0 unless the socket wanted that.
+    pub(crate) timestamp: i64,
+    /// About how much memory the message holds.
+    memory: usize,
+}
+
+impl_list_arc_safe! {
+    impl ListArcSafe<0> for Datagram { untracked; }
+}
+impl_list_item! {
+    impl ListItem<0> for Datagram { using ListLinks { self.links }; }
+}
+
+impl Datagram {
+    fn allocate(source: Name) -> Result<Pin<UniqueArc<Self>>> {
+        let empty = try_pin_init!(Self {
+            links <- ListLinks::new(),
+            message: Incoming::new(source, 0),
+            queued: 0,
+            timestamp: 0,
+            memory: 0,
+        });
+        UniqueArc::try_pin_init(empty, mem::atomic()?)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.message.payload.len()
+    }
+}
+
+/// A datagram that has been read and emptied, and that its queue still counts.
+pub(crate) struct ReadDatagram {
+    len: usize,
+    memory: usize,
+    spare: Option<Pin<UniqueArc<Datagram>>>,
+}
+
+impl ReadDatagram {
+    /// Frees the payload of `datagram`. The caller need not hold the socket's lock for that.
+    #[inline]
+    pub(crate) fn new(datagram: ListArc<Datagram>) -> Self {
+        let (len, memory) = (datagram.len(), datagram.memory);
+        Counter::BytesFreed.add(len);
+        let mut spare = Arc::into_unique_or_drop(datagram.into_arc());
+        if let Some(spare) = &mut spare {
+            spare.as_mut().project().message.payload = Payload::Empty;
+        }
+        Self { len, memory, spare }
+    }
+}
+
+/// The messages that a socket has received and its process has not read.
+pub(crate) struct RecvQueue {
+    pub(crate) unread: List<Datagram>,
+    pub(crate) backlog: Backlog,
+    /// A datagram that has been read, which spares the next message an allocation.
+    spare: Option<Pin<UniqueArc<Datagram>>>,
+}
+
+/// The receive limit of `sock`, which is half of `SO_RCVBUF`, as the kernel doubles what is set.
+pub(crate) fn receive_limit(sock: &Sock) -> usize {
+    sock.receive_buffer() / 2
+}
+
+impl RecvQueue {
+    pub(crate) fn new() -> Self {
+        Self {
+            unread: List::new(),
+            backlog: Backlog::default(),
+            spare: None,
+        }
+    }
+
+    /// Queues `message` for `sock` at the address `local`, or refuses it.
+    #[inline]
+    pub(crate) fn enqueue(
+        &mut self,
+        message: &mut Incoming,
+        local: Address,
+        sock: &mut Sock,
+        senders: &impl Backpressure,
+    ) -> Result<Delivery> {
+        let (limit, was_congested) = (receive_limit(sock), self.backlog.is_congested());
+        if !self.backlog.has_room(limit) {
+            message.note_dropped(DropReason::SocketFull, local);
+            return Ok(Delivery::Full);
+        }
+        if self.backlog.memory() > LOOSE_MEMORY {
+            // If compacting fails, the message is charged for the buffer that it keeps.
+            let _ = message.payload.compact();
+        }
+        // A shared buffer is charged to the first of its messages, so a queue may keep one for free.
+        let mut end = self.unread.cursor_back();
+        let previous = end.peek_prev();
+        let previous = previous.as_ref().map(|it| &it.message.payload);
+        let memory =
+            size_of::<Datagram>().next_power_of_two() + message.payload.footprint(previous);
+        if !sock.charge(self.backlog.memory() + memory, sysctl::RECEIVE_PAGES.get()) {
+            message.note_dropped(DropReason::MemoryFull, local);
+            senders.request_resend_later();
+            return Ok(Delivery::Full);
+        }
+
+        let len = message.payload.len();
+        let mut datagram = match self.spare.take() {
+            Some(spare) => spare,
+            None => Datagram::allocate(message.source)?,
+        };
+        let fields = datagram.as_mut().project();
+        *fields.message = Incoming {
+            payload: take(&mut message.payload),
+            ..*message
+        };
+        *fields.timestamp = match sock.has(Flag::Timestamp) {
+            true => RealTime::ktime_get(),
+            false => 0,
+        };
+        (*fields.queued, *fields.memory) = (LatencyTrace::now(), memory);
+        self.unread.push_back(datagram.into());
+        self.backlog.add(len, memory, limit);
+        if !was_congested && self.backlog.is_congested() {
+            senders.set_congested(true);
+        }
+        Counter::Received.count();
+        Counter::BytesReceived.add(len);
+        sock.wake_readers();
+        Ok(Delivery::Queued)
+    }
+
+    /// Makes room for more messages, now that the process has `read` one.
+    #[inline]
+    pub(crate) fn release(
+        &mut self,
+        read: &mut ReadDatagram,
+        sock: &mut Sock,
+        senders: &impl Backpressure,
+    ) {
+        swap(&mut self.spare, &mut read.spare);
+        let was_congested = self.backlog.is_congested();
+        if (self.backlog).remove(read.len, read.memory, receive_limit(sock)) {
+            senders.request_resend();
+        }
+        if was_congested && !self.backlog.is_congested() {
+            senders.set_congested(false);
+        }
+        sock.uncharge(self.backlog.memory());
+    }
+
+    /// Drops the unread messages of a socket at `local` that is closing, and lets its senders go on.
+    pub(crate) fn close(self, local: Address, senders: &impl Backpressure) {
+        for datagram in &self.unread {
+            Counter::BytesFreed.add(datagram.len());
+            datagram.message.note_dropped(DropReason::Unread, local);
+        }
+        drop(self.unread);
+        if self.backlog.is_congested() {
+            senders.set_congested(false);
+        }
+        if self.backlog.has_refused() {
+            senders.request_resend();
+        }
+    }
+}

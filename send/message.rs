@@ -1,0 +1,305 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A message on its way out.
+
+use super::{
+    owner::{CompletionToken, SockOwner},
+    rdma_op::Operation,
+};
+use crate::{
+    kapi::{
+        buffers, mem,
+        pages::UserPages,
+        rdma::{Bytes, Source},
+    },
+    proto::{
+        operation::MessageOps,
+        queue::{Attachments, Envelope},
+        wire::{cookie::Cookie, ext_header::ExtHeaders, FRAGMENT_LEN},
+    },
+    types::payload::Payload,
+};
+use core::ops::Range;
+use kernel::{
+    alloc::Flags,
+    list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks},
+    prelude::*,
+    sync::{Arc, ArcBorrow, UniqueArc},
+};
+
+/// What only few messages have.
+#[derive(Default)]
+pub(crate) struct MessageExtras {
+    pub(crate) ext_headers: ExtHeaders,
+    /// A read or write, and then an atomic, which go before the message.
+    pub(crate) operations: [Option<Arc<Operation>>; 2],
+    /// Only the operations matter. The message goes as a probe, to be acknowledged but not delivered.
+    pub(crate) is_silent: bool,
+    /// The payload, if it is sent from the process's own pages.
+    pub(crate) pages: Option<UserPages>,
+    /// Tells the process, when this is dropped, that it may change those.
+    pub(crate) zero_copy: Option<CompletionToken>,
+}
+
+impl MessageExtras {
+    fn attachments(&self) -> Attachments {
+        let progress = |it: &Option<Arc<Operation>>| it.as_ref().map(|it| it.progress());
+        let operations = MessageOps(self.operations.each_ref().map(progress));
+        Attachments {
+            ext_headers: self.ext_headers,
+            operations,
+            has_notification: self.zero_copy.is_some() || !operations.is_empty(),
+            is_silent: self.is_silent,
+        }
+    }
+}
+
+/// All that is known of a message before it is queued.
+#[derive(Default)]
+pub(crate) struct MessageInit {
+    pub(crate) source_port: u16,
+    pub(crate) dest_port: u16,
+    pub(crate) payload: Payload,
+    pub(crate) extras: Option<KBox<MessageExtras>>,
+    /// `None` unless a socket is sending it.
+    pub(crate) owner: Option<Arc<dyn SockOwner>>,
+    /// Whether it also counts against that socket's limit for its destination.
+    pub(crate) has_dest_quota: bool,
+    /// Whether the sender's buffer is so full that it needs the ack soon.
+    pub(crate) is_urgent: bool,
+}
+
+/// A datagram on a peer's send queue, or a congestion map.
+#[pin_data]
+pub(crate) struct Message {
+    #[pin]
+    links: ListLinks,
+    init: MessageInit,
+    len: usize,
+    sequence: u64,
+}
+
+impl_list_arc_safe! {
+    impl ListArcSafe<0> for Message { untracked; }
+}
+impl_list_item! {
+    impl ListItem<0> for Message { using ListLinks { self.links }; }
+}
+
+/// The memory for a [`Message`].
+pub(crate) struct UninitMessage(Pin<UniqueArc<Message>>);
+
+impl UninitMessage {
+    pub(crate) fn new(flags: Flags) -> Result<Self> {
+        let message = try_pin_init!(Message {
+            links <- ListLinks::new(),
+            init: MessageInit::default(),
+            len: 0,
+            sequence: 0,
+        });
+        UniqueArc::try_pin_init(message, flags).map(Self)
+    }
+
+    /// Drops `message`, but keeps its memory unless something else still needs it.
+    #[inline]
+    pub(crate) fn salvage(message: ListArc<Message>) -> Option<Self> {
+        let mut message = Arc::into_unique_or_drop(message.into_arc())?;
+        *message.as_mut().project().init = MessageInit::default();
+        Some(Self(message))
+    }
+
+    /// Makes the message with the number `sequence`.
+    #[inline]
+    pub(crate) fn fill(mut self, init: MessageInit, sequence: u64) -> ListArc<Message> {
+        let fields = self.0.as_mut().project();
+        *fields.len = match init.extras.as_deref() {
+            Some(extras) if extras.is_silent => 0,
+            Some(MessageExtras {
+                pages: Some(pages), ..
+            }) => pages.len(),
+            _ => init.payload.len(),
+        };
+        (*fields.init, *fields.sequence) = (init, sequence);
+        self.0.into()
+    }
+}
+
+impl Message {
+    /// A congestion map with these bits. May sleep.
+    pub(crate) fn map(bits: &[u8]) -> Result<Arc<Self>> {
+        let init = MessageInit {
+            payload: Payload::from_bytes(bits, mem::charged()?)?,
+            ..MessageInit::default()
+        };
+        Ok(UninitMessage::new(mem::sleeping()?)?
+            .fill(init, 0)
+            .into_arc())
+    }
+
+    /// The message has been accepted, so from now on its sender is told what becomes of it.
+    pub(super) fn arm(&self) {
+        if let Some(extras) = &self.extras {
+            extras.zero_copy.iter().for_each(CompletionToken::arm);
+            self.operations().for_each(|operation| operation.arm());
+        }
+    }
+
+    pub(crate) fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// How many bytes its receiver gets.
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether both count against the send buffer of one socket, and against nothing else.
+    pub(crate) fn is_uncharged_with(&self, other: &Self) -> bool {
+        let accounts = self.owner.as_ref().zip(other.owner.as_ref());
+        accounts.is_some_and(|(a, b)| Arc::ptr_eq(a, b))
+            && !self.has_dest_quota
+            && !other.has_dest_quota
+    }
+
+    /// Whether the socket of `owner` has sent it.
+    pub(crate) fn is_from(&self, owner: &Arc<dyn SockOwner>) -> bool {
+        (self.owner.as_ref()).is_some_and(|own| Arc::ptr_eq(own, owner))
+    }
+
+    /// The user who has sent it, unless it is a pong.
+    pub(crate) fn user(&self) -> Option<u32> {
+        self.owner.as_ref().map(|owner| owner.user())
+    }
+
+    /// The pages of the process that its payload is sent from, if any.
+    pub(crate) fn pages(&self) -> Option<&UserPages> {
+        self.extras.as_ref()?.pages.as_ref()
+    }
+
+    /// Whether the device reads or writes the pages of its process for it.
+    pub(crate) fn lends_pages(&self) -> bool {
+        self.pages().is_some() || self.operations().next().is_some()
+    }
+
+    pub(crate) fn offers_region(&self) -> bool {
+        (self.extras.as_ref()).is_some_and(|extras| extras.ext_headers.cookie != Cookie::NONE)
+    }
+
+    /// About how much memory it adds to that of `previous`, the message before it from its socket.
+    pub(crate) fn footprint(&self, previous: Option<&Self>) -> usize {
+        let payload = self.payload.footprint(previous.map(|it| &it.payload));
+        size_of::<Self>().next_power_of_two() + payload
+    }
+
+    /// The same message with a copy of `pages` as its payload. May sleep.
+    fn with_copy_of(&self, pages: &UserPages) -> Result<ListArc<Self>> {
+        let mut payload = Payload::Empty;
+        for start in (0..pages.len()).step_by(FRAGMENT_LEN) {
+            let (len, flags) = ((pages.len() - start).min(FRAGMENT_LEN), mem::charged()?);
+            let mut fragment = buffers::with_capacity(len, flags)?;
+            pages.copy_to(start, &mut fragment);
+            payload.push(fragment, pages.len(), flags)?;
+        }
+        let copy = MessageInit {
+            payload,
+            extras: None,
+            owner: self.owner.clone(),
+            ..self.init
+        };
+        Ok(UninitMessage::new(mem::charged()?)?.fill(copy, self.sequence))
+    }
+
+    pub(crate) fn operations(&self) -> impl Iterator<Item = &Arc<Operation>> {
+        self.extras
+            .iter()
+            .flat_map(|extras| extras.operations.iter().flatten())
+    }
+
+    #[inline]
+    pub(super) fn envelope(&self) -> Envelope {
+        let extras = self.extras.as_deref();
+        let is_silent = extras.is_some_and(|extras| extras.is_silent);
+        Envelope {
+            sequence: self.sequence,
+            len: if is_silent {
+                self.payload.len()
+            } else {
+                self.len
+            } as u32,
+            source_port: self.source_port,
+            dest_port: self.dest_port,
+            is_urgent: self.is_urgent,
+            attachments: extras.map(MessageExtras::attachments),
+        }
+    }
+}
+
+/// Copies of a closing socket's zero-copy messages, which are to take their places in the queues.
+pub(crate) struct OrphanCopies {
+    /// Each message and its copy, in the order of the queues.
+    pairs: KVVec<(Arc<Message>, Option<ListArc<Message>>)>,
+    /// How many of them [`Self::take`] has passed.
+    passed: usize,
+}
+
+impl OrphanCopies {
+    /// May sleep.
+    pub(crate) fn with_capacity(count: usize) -> Result<Self> {
+        Ok(Self {
+            pairs: KVVec::with_capacity(count, mem::sleeping()?)?,
+            passed: 0,
+        })
+    }
+
+    /// Notes `message`, if it needs a copy. Does not sleep.
+    pub(crate) fn add(&mut self, message: ArcBorrow<'_, Message>) {
+        if message.pages().is_some() && !message.offers_region() {
+            // One that gets no copy, here or for want of memory, is discarded.
+            let _ = self.pairs.push_within_capacity((message.into(), None));
+        }
+    }
+
+    /// Copies the messages that were added. May sleep.
+    pub(crate) fn make(&mut self) {
+        for (message, copy) in self.pairs.iter_mut() {
+            *copy = message.pages().and_then(|it| message.with_copy_of(it).ok());
+        }
+    }
+
+    /// Takes the copy of `message`, if there is one. Ask in the order of the queues.
+    pub(crate) fn take(&mut self, message: &Message) -> Option<ListArc<Message>> {
+        message.pages().filter(|_| !message.offers_region())?;
+        let mut rest = self.pairs.iter_mut().enumerate().skip(self.passed);
+        let (index, (_, copy)) = rest.find(|(_, (it, _))| core::ptr::eq(&**it, message))?;
+        self.passed = index + 1;
+        copy.take()
+    }
+}
+
+impl core::ops::Deref for Message {
+    type Target = MessageInit;
+
+    fn deref(&self) -> &MessageInit {
+        &self.init
+    }
+}
+
+impl Source for Message {
+    fn buffers<'a>(
+        &'a self,
+        mut range: Range<usize>,
+        each: &mut dyn FnMut(Bytes<'a>) -> Result,
+    ) -> Result {
+        match self.pages() {
+            Some(pages) => each(Bytes::User {
+                pages,
+                start: range.start * FRAGMENT_LEN,
+                len: range.len() * FRAGMENT_LEN,
+            }),
+            None if self.payload.len() == 0 => Ok(()),
+            None => range.try_for_each(|index| {
+                each(Bytes::Kernel(self.payload.fragment(index).ok_or(EINVAL)?))
+            }),
+        }
+    }
+}

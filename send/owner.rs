@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The socket that a message is from, and how it is told what has become of the message.
+
+use crate::{
+    kapi::{mem, uapi},
+    proto::send_buffer::SendCharge,
+    types::address::Address,
+};
+use kernel::{
+    list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks},
+    prelude::*,
+    sync::{
+        atomic::{Atomic, AtomicFlag, Relaxed},
+        Arc,
+    },
+};
+
+/// The socket that a message is from. Each method may run with bottom halves disabled.
+pub(crate) trait SockOwner: Send + Sync {
+    /// Messages have left the queue. `quota_dest` is their destination, if they count for that too.
+    fn uncharge(&self, charge: SendCharge, quota_dest: Option<Address>);
+
+    /// The user who opened the socket.
+    fn user(&self) -> u32;
+
+    /// The other side has refused an operation.
+    fn operation_refused(&self);
+
+    /// The one try of a user who is slowed has succeeded.
+    fn try_succeeded(&self);
+
+    /// An operation was cancelled, and a [`Self::token_dropped`] with `was_cancelled` will follow.
+    fn operation_cancelled(&self);
+
+    /// A [`CompletionToken`] was dropped. There is a `notifier` if the process is to be told.
+    fn token_dropped(
+        &self,
+        kind: TokenKind,
+        notifier: Option<ListArc<Notifier>>,
+        was_cancelled: bool,
+    );
+}
+
+/// What a [`CompletionToken`] is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TokenKind {
+    Operation,
+    /// A `MSG_ZEROCOPY` send from the pages of the process.
+    ZeroCopy,
+    /// A `MSG_ZEROCOPY` send that was copied after all.
+    Copied,
+}
+
+/// Which ends of an operation its process is told of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reporting {
+    Nothing,
+    /// A failure, although the process has not asked for that and may have no room for a status.
+    UnaskedFailure,
+    Failure,
+    All,
+}
+
+/// News for a process. It is allocated with its message, so that telling it cannot fail.
+#[pin_data]
+pub(crate) struct Notifier {
+    #[pin]
+    links: ListLinks,
+    /// The process's own name for the operation, or for the buffer.
+    pub(crate) token: u64,
+    /// One of the `RDS_RDMA_*` statuses.
+    pub(super) status: Atomic<u32>,
+    pub(crate) is_unasked: bool,
+}
+
+impl_list_arc_safe! {
+    impl ListArcSafe<0> for Notifier { untracked; }
+}
+impl_list_item! {
+    impl ListItem<0> for Notifier { using ListLinks { self.links }; }
+}
+
+impl Notifier {
+    pub(crate) fn status(&self) -> u32 {
+        self.status.load(Relaxed)
+    }
+}
+
+/// Calls [`SockOwner::token_dropped`] when it is dropped.
+pub(crate) struct CompletionToken {
+    pub(super) owner: Arc<dyn SockOwner>,
+    kind: TokenKind,
+    pub(super) notifier: Option<ListArc<Notifier>>,
+    /// Whether `sendmsg` has accepted its message. If not, the process has had an error instead.
+    pub(super) is_armed: AtomicFlag,
+    pub(super) was_cancelled: AtomicFlag,
+}
+
+impl CompletionToken {
+    /// `count` lets the account count it, once nothing else can fail. May sleep.
+    pub(crate) fn new(
+        owner: Arc<dyn SockOwner>,
+        kind: TokenKind,
+        token: u64,
+        reporting: Reporting,
+        count: impl FnOnce() -> Result,
+    ) -> Result<Self> {
+        let notifier = (reporting != Reporting::Nothing).then(|| {
+            let notifier = try_pin_init!(Notifier {
+                links <- ListLinks::new(),
+                token,
+                status: Atomic::new(uapi::RDS_RDMA_SUCCESS),
+                is_unasked: reporting == Reporting::UnaskedFailure,
+            });
+            ListArc::pin_init(notifier, mem::charged()?)
+        });
+        let notifier = notifier.transpose()?;
+        count()?;
+        Ok(Self {
+            owner,
+            kind,
+            notifier,
+            is_armed: AtomicFlag::new(false),
+            was_cancelled: AtomicFlag::new(false),
+        })
+    }
+
+    pub(crate) fn arm(&self) {
+        self.is_armed.store(true, Relaxed);
+    }
+}
+
+impl Drop for CompletionToken {
+    fn drop(&mut self) {
+        let notifier = self.notifier.take().filter(|_| self.is_armed.load(Relaxed));
+        self.owner
+            .token_dropped(self.kind, notifier, self.was_cancelled.load(Relaxed));
+    }
+}

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RDMA and atomic operations, and how their sender learns what became of them.
+//!
+//! A sender is told when the last reference goes: the queue has one until the message is
+//! acknowledged or given up, and the link has one while the device may touch the pages. So there is
+//! exactly one report, and it never comes early.
+
+use super::owner::CompletionToken;
+use crate::{
+    diag::stats::Counter,
+    kapi::{
+        mem,
+        rdma::{Fault, Transfer, TransferOwner, Verb},
+        uapi,
+    },
+    proto::operation::OpProgress,
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, AtomicFlag, Relaxed},
+        Arc,
+    },
+};
+
+/// The status of an operation until one of the `RDS_RDMA_*` statuses is decided.
+const UNDECIDED: u32 = u32::MAX;
+
+/// One read, write or atomic. It changes only under its peer's lock.
+pub(crate) struct Operation {
+    // Dropped in this order, so that the pages no longer count when the process is told.
+    transfer: Transfer,
+    completion: CompletionToken,
+    /// Whether its message must wait until it has completed.
+    pub(crate) is_fenced: bool,
+    reports_success: bool,
+    /// Whether it is the one try of a user who is slowed.
+    pub(crate) is_try: bool,
+    is_started: AtomicFlag,
+    status: Atomic<u32>,
+}
+
+impl Operation {
+    pub(crate) fn new(
+        transfer: Transfer,
+        completion: CompletionToken,
+        is_fenced: bool,
+        reports_success: bool,
+        is_try: bool,
+    ) -> Result<Arc<Self>> {
+        let flags = mem::charged()?;
+        let operation = Self {
+            transfer,
+            completion,
+            is_fenced,
+            reports_success,
+            is_try,
+            is_started: AtomicFlag::new(false),
+            status: Atomic::new(UNDECIDED),
+        };
+        Ok(Arc::new(operation, flags)?)
+    }
+
+    pub(crate) fn arm(&self) {
+        self.completion.arm();
+    }
+
+    /// Its first request is about to be posted.
+    pub(crate) fn start(&self) {
+        self.is_started.store(true, Relaxed);
+        let len = self.transfer.pages.len();
+        match self.transfer.verb {
+            Verb::Read => Counter::RdmaReadBytes.add(len),
+            Verb::Write => Counter::RdmaWrittenBytes.add(len),
+            Verb::FetchAdd { .. } => return Counter::FetchAdd.count(),
+            Verb::CompareSwap { .. } => return Counter::CompareSwap.count(),
+        }
+        Counter::Rdma.count();
+    }
+
+    pub(crate) fn progress(&self) -> OpProgress {
+        match (self.is_started.load(Relaxed), self.status.load(Relaxed)) {
+            (_, uapi::RDS_RDMA_SUCCESS) => OpProgress::Succeeded,
+            (true, _) => OpProgress::InDoubt,
+            (false, _) => OpProgress::Queued,
+        }
+    }
+
+    /// Sets its status, unless it has one.
+    pub(crate) fn decide(&self, status: u32) {
+        let _ = self.status.cmpxchg(UNDECIDED, status, Relaxed);
+    }
+
+    /// The other side has its message, and so all that was written before that.
+    pub(crate) fn acknowledged(&self) {
+        if self.transfer.verb == Verb::Write {
+            self.decide(uapi::RDS_RDMA_SUCCESS);
+        }
+    }
+
+    pub(crate) fn cancel(&self) {
+        self.decide(uapi::RDS_RDMA_CANCELED);
+        self.completion.was_cancelled.store(true, Relaxed);
+        self.completion.owner.operation_cancelled();
+    }
+}
+
+impl TransferOwner for Operation {
+    fn transfer(&self) -> &Transfer {
+        &self.transfer
+    }
+
+    fn ended(&self, result: Result<(), Fault>) {
+        if matches!(result, Err(Fault::Denied | Fault::Invalid)) {
+            self.completion.owner.operation_refused();
+        }
+        self.decide(match result {
+            Ok(()) => uapi::RDS_RDMA_SUCCESS,
+            Err(Fault::Denied) => uapi::RDS_RDMA_REMOTE_ERROR,
+            Err(Fault::Lost) => uapi::RDS_RDMA_DROPPED,
+            Err(Fault::Invalid | Fault::Unreceivable | Fault::Other) => uapi::RDS_RDMA_OTHER_ERROR,
+        });
+    }
+}
+
+impl Drop for Operation {
+    fn drop(&mut self) {
+        self.decide(uapi::RDS_RDMA_DROPPED);
+        if self.progress() == OpProgress::Succeeded {
+            if self.is_try {
+                self.completion.owner.try_succeeded();
+            }
+            if !self.reports_success {
+                self.completion.notifier = None;
+            }
+        } else if self.completion.is_armed.load(Relaxed) {
+            Counter::OperationFailed.count();
+        }
+        if let Some(notifier) = &self.completion.notifier {
+            notifier.status.store(self.status.load(Relaxed), Relaxed);
+        }
+    }
+}

@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The AF_RDS family: what runs while the module is loaded, and the entry of each socket call.
+
+use super::{
+    address, notifications::Notifications, orphans::Orphans, region_table::RegionTable,
+    send_buffer::SendBuffer, Binding, SleepableState, Socket, SocketOptions, SocketState,
+};
+use crate::{
+    device::client::DeviceClient,
+    diag::sysctl::{self, Parameters},
+    kapi::{
+        self,
+        errno::{EADDRNOTAVAIL, ENOPROTOOPT, ENOTCONN, ESOCKTNOSUPPORT},
+        lock::new_bh_lock,
+        mem,
+        net::{self, Net},
+        rdma::Client,
+        socket::{abi, Call, OptionValue, Protocol, RecvMsg, SendMsg, Sock},
+        sysctl::Sysctls,
+        uapi,
+    },
+    peer::{
+        context::Globals,
+        namespaces::{Namespaces, NetRef},
+    },
+    recv::queue::RecvQueue,
+    send::coalescer::TxCoalescer,
+};
+use core::net::SocketAddr;
+use kernel::{
+    prelude::*,
+    sync::{atomic::AtomicFlag, new_mutex, Arc, SetOnce},
+};
+
+/// What runs for as long as the module is loaded.
+pub(crate) struct Service {
+    // The fields are dropped in this order.
+    _sysctls: [Sysctls; 2],
+    _client: Client<DeviceClient>,
+    /// The first namespace answers pings even while it has no socket.
+    _initial: NetRef,
+    namespaces: Arc<Namespaces>,
+    orphans: Arc<Orphans>,
+}
+
+impl Service {
+    pub(crate) fn start(parameters: Parameters) -> Result<Self> {
+        let globals = Globals::new(parameters)?;
+        let namespaces = Namespaces::new(globals.clone())?;
+        let initial = namespaces.get(Net::initial())?;
+        initial.pernet.listen()?;
+        let client = DeviceClient {
+            table: globals.devices.clone(),
+            regions: globals.regions.clone(),
+            user: namespaces.clone(),
+        };
+        Ok(Self {
+            _sysctls: sysctl::register()?,
+            _client: Client::new(c"rds_ib_rs", Arc::new(client, mem::sleeping()?)?)?,
+            _initial: initial,
+            namespaces,
+            orphans: Orphans::new()?,
+        })
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.orphans.drain();
+    }
+}
+
+impl Protocol for Socket {
+    const FAMILY: u32 = uapi::AF_RDS;
+    const NAME: &'static CStr = c"RDS";
+
+    type Service = Service;
+
+    fn create(
+        service: &Service,
+        net: Net,
+        sock: Sock,
+        kind: u32,
+        protocol: i32,
+    ) -> Result<Arc<Self>> {
+        if kind != abi::SOCK_SEQPACKET || protocol != 0 {
+            return Err(ESOCKTNOSUPPORT);
+        }
+        let net_ref = service.namespaces.get(net)?;
+        let pernet = net_ref.pernet.clone();
+        let sleepable = SleepableState {
+            net_ref: Some(net_ref),
+            insists_on_rdma: false,
+            regions: RegionTable::default(),
+        };
+        let state = SocketState {
+            sock: Some(sock),
+            is_closing: false,
+            has_offered: false,
+            orphan: None,
+            has_obstacle: false,
+            options: SocketOptions::default(),
+            default_dest: None,
+            last_peer: None,
+            coalescer: TxCoalescer::default(),
+            unacked: SendBuffer::new(),
+            notifications: Notifications::new(),
+            received: RecvQueue::new(),
+        };
+        let socket = pin_init!(Self {
+            pernet,
+            orphans: service.orphans.clone(),
+            user: kapi::current_user(),
+            bound: SetOnce::new(),
+            syncs_regions: AtomicFlag::new(false),
+            sleepable <- new_mutex!(sleepable, "rds_ib_rs::Socket::sleepable"),
+            state <- new_bh_lock!(state, c"rds_ib_rs::Socket"),
+        });
+        let socket = Arc::pin_init(socket, mem::charged()?)?;
+        socket.pernet.hash(socket.clone())?;
+        Ok(socket)
+    }
+
+    fn release(this: &Arc<Self>, call: &Call<'_>) {
+        this.close(call);
+    }
+
+    fn bind(this: &Arc<Self>, call: &Call<'_>, address: &[u8]) -> Result {
+        let name = address::parse_unicast(address)?;
+        if this.is_off_device(call.bound_device(), name.address) {
+            return Err(EADDRNOTAVAIL);
+        }
+        let sleepable = this.sleepable.lock();
+        let default_dest = this.state.lock().default_dest;
+        if this.bound.as_ref().is_some()
+            || default_dest.is_some_and(|dest| address::scopes_differ(name.address, dest.address))
+        {
+            return Err(EINVAL);
+        }
+        let is_loopback = name.address.ip().is_loopback();
+        if !is_loopback && this.pernet.context.has_device(name.address)? {
+            this.pernet.listen()?;
+        } else if sleepable.insists_on_rdma {
+            return Err(ENOPROTOOPT);
+        } else if !is_loopback {
+            return Err(EADDRNOTAVAIL);
+        }
+        let (local, port) = this.pernet.bind(name, this.clone())?;
+        this.bound.populate(Binding { local, port });
+        Ok(())
+    }
+
+    fn connect(this: &Arc<Self>, address: &[u8]) -> Result {
+        let dest = address::parse_default_dest(address)?;
+        let bound = this.bound.as_ref();
+        if bound.is_some_and(|bound| address::scopes_differ(bound.local.address(), dest.address)) {
+            return Err(EINVAL);
+        }
+        this.state.lock().default_dest = Some(dest);
+        Ok(())
+    }
+
+    fn name(this: &Arc<Self>, peer: bool) -> Result<Option<SocketAddr>> {
+        let dest = this.state.lock().default_dest;
+        Ok(match (peer, this.bound.as_ref()) {
+            (true, _) => Some(dest.ok_or(ENOTCONN)?.into()),
+            (false, Some(bound)) => Some(bound.name().into()),
+            (false, None) => dest.map(|dest| (net::unspecified(dest.address.ip()), 0).into()),
+        })
+    }
+
+    fn set_option(
+        this: &Arc<Self>,
+        call: &Call<'_>,
+        level: u32,
+        name: u32,
+        value: &OptionValue,
+    ) -> Result {
+        match level {
+            uapi::SOL_RDS => this.set_rds_option(call, name, value),
+            _ => Err(ENOPROTOOPT),
+        }
+    }
+
+    fn get_option(
+        this: &Arc<Self>,
+        level: u32,
+        name: u32,
+        value: UserPtr,
+        len: UserPtr,
+    ) -> Result<usize> {
+        match level {
+            uapi::SOL_RDS => this.get_rds_option(name, value, len),
+            _ => Err(ENOPROTOOPT),
+        }
+    }
+
+    fn ioctl(this: &Arc<Self>, command: u32, argument: UserPtr) -> Result {
+        this.control_call(command, argument)
+    }
+
+    fn send(this: &Arc<Self>, call: &Call<'_>, message: &mut SendMsg<'_>) -> Result<usize> {
+        this.send_message(call, message)
+    }
+
+    fn receive(this: &Arc<Self>, call: &Call<'_>, message: &mut RecvMsg<'_>) -> Result<usize> {
+        this.receive_message(call, message)
+    }
+
+    fn poll(this: &Arc<Self>) -> u32 {
+        let state = this.state.lock();
+        let mut events = state.notifications.events();
+        if !state.received.unread.is_empty() {
+            events |= abi::POLL_READ;
+        }
+        if state.unacked.total().has_room(state.send_limit()) && !state.has_obstacle {
+            events |= abi::POLL_WRITE;
+        }
+        events
+    }
+}

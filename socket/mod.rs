@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The AF_RDS calls. `docs/sockets.md` describes them.
+
+mod address;
+mod closing;
+mod cmsg;
+pub(crate) mod family;
+mod loopback;
+mod mr;
+mod notifications;
+mod notify;
+mod obstacle;
+mod orphans;
+mod recvmsg;
+mod region_table;
+mod send_buffer;
+mod sendmsg;
+mod sockopt;
+mod transfers;
+
+use crate::{
+    diag::snapshot::{MessageSnapshot, SocketInfo, SocketSnapshot},
+    kapi::{lock::BhLock, socket::Sock, uapi},
+    peer::{context::Globals, local_addr::LocalAddr, namespaces::NetRef, pernet::PerNet, Peer},
+    recv::{
+        incoming::LatencyTrace,
+        queue::{receive_limit, Backpressure, RecvQueue},
+    },
+    send::{coalescer::TxCoalescer, owner::SockOwner},
+    types::address::{Address, Name},
+};
+use kernel::{
+    prelude::*,
+    sync::{atomic::AtomicFlag, Arc, Mutex, SetOnce},
+};
+use notifications::Notifications;
+use orphans::{Orphan, Orphans};
+use region_table::RegionTable;
+use send_buffer::SendBuffer;
+
+/// An AF_RDS socket. Messages in flight may keep it after it is closed, and drop it in any context.
+#[pin_data]
+pub(crate) struct Socket {
+    pernet: Arc<PerNet>,
+    orphans: Arc<Orphans>,
+    /// The user who opened it.
+    user: u32,
+    bound: SetOnce<Binding>,
+    /// Whether it has had a region that [needs a sync](crate::kapi::rdma::Mr::needs_sync).
+    syncs_regions: AtomicFlag,
+    /// Also held while binding.
+    #[pin]
+    sleepable: Mutex<SleepableState>,
+    #[pin]
+    state: BhLock<SocketState>,
+}
+
+struct Binding {
+    local: Arc<LocalAddr>,
+    port: u16,
+}
+
+/// What sleeps when it is dropped, and so is given up by `close`.
+struct SleepableState {
+    net_ref: Option<NetRef>,
+    /// Whether `SO_RDS_TRANSPORT` has ruled loopback out.
+    insists_on_rdma: bool,
+    regions: RegionTable,
+}
+
+struct SocketState {
+    /// `None` once closed: it pins the module, which messages in flight must not.
+    sock: Option<Sock>,
+    /// `close` has begun, so nothing more is received.
+    is_closing: bool,
+    /// Whether it has ever sent the cookie of a region.
+    has_offered: bool,
+    /// Set while it is closed and its messages are still being delivered.
+    orphan: Option<Arc<Orphan>>,
+    /// Whether the socket does not poll writable, for want of something other than room.
+    has_obstacle: bool,
+    options: SocketOptions,
+    default_dest: Option<Name>,
+    /// The peer that was last sent to, to spare the look-up.
+    last_peer: Option<Arc<Peer>>,
+    coalescer: TxCoalescer,
+    unacked: SendBuffer,
+    notifications: Notifications,
+    received: RecvQueue,
+}
+
+/// The options of `SOL_RDS` that are only read on the way of a message.
+#[derive(Default)]
+struct SocketOptions {
+    tos: u8,
+    /// After a message the type of service cannot change, or messages would overtake each other.
+    has_sent: bool,
+    /// `RDS_RECVERR`, which counts as on until it is set.
+    reports_failures: Option<bool>,
+    /// The steps of a message's way in that are to be timed.
+    latency_trace: Option<(uapi::rds_rx_trace_so, LatencyTrace)>,
+}
+
+impl SocketState {
+    /// Half of `SO_SNDBUF`, as the kernel doubles what the user sets.
+    fn send_limit(&self) -> usize {
+        self.sock.as_ref().map_or(0, Sock::send_buffer) / 2
+    }
+
+    fn wake_readers(&self) {
+        self.sock.iter().for_each(Sock::wake_readers);
+    }
+
+    fn wake_writers(&self) {
+        self.sock.iter().for_each(Sock::wake_writers);
+    }
+
+    fn wake_closer(&self) {
+        self.sock.iter().for_each(Sock::wake_all);
+    }
+}
+
+impl Socket {
+    /// Whether `SO_BINDTODEVICE` names a netdev, with index `device`, and `address` is on another.
+    #[inline]
+    fn is_off_device(&self, device: c_int, address: Address) -> bool {
+        let net = &self.pernet.context.net;
+        device != 0 && (net.netdev_with(address.with_port(0))).is_some_and(|its| its != device)
+    }
+
+    fn as_owner(self: &Arc<Self>) -> Arc<dyn SockOwner> {
+        self.clone()
+    }
+
+    fn globals(&self) -> &Globals {
+        &self.pernet.context.globals
+    }
+}
+
+impl SocketInfo for Socket {
+    fn snapshot(&self) -> SocketSnapshot {
+        let state = self.state.lock();
+        SocketSnapshot {
+            name: self.bound.as_ref().map(Binding::name),
+            default_dest: state.default_dest,
+            inode: state.sock.as_ref().map_or(0, Sock::inode),
+            unacked_bytes: state.unacked.total().bytes,
+            unread_bytes: state.received.backlog.bytes(),
+            send_limit: state.send_limit(),
+            receive_limit: state.sock.as_ref().map_or(0, receive_limit),
+            tos: state.options.tos,
+            is_congested: state.received.backlog.is_congested(),
+        }
+    }
+
+    fn for_each_unread(&self, f: &mut dyn FnMut(MessageSnapshot)) {
+        let Some(bound) = self.bound.as_ref() else {
+            return;
+        };
+        for datagram in &self.state.lock().received.unread {
+            f(MessageSnapshot {
+                sequence: datagram.message.sequence,
+                len: datagram.len(),
+                local: bound.name(),
+                remote: datagram.message.source,
+                tos: datagram.message.tos,
+            });
+        }
+    }
+}
+
+impl Binding {
+    fn name(&self) -> Name {
+        self.local.address().name(self.port)
+    }
+
+    fn is_loopback(&self) -> bool {
+        self.local.address().ip().is_loopback()
+    }
+}
+
+impl Backpressure for Binding {
+    fn set_congested(&self, is_congested: bool) {
+        self.local.set_congested(self.port, is_congested);
+    }
+
+    fn request_resend(&self) {
+        self.local.request_resend();
+    }
+
+    fn request_resend_later(&self) {
+        self.local.request_resend_later();
+    }
+}

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A socket's memory regions, which other hosts may read and write.
+
+use super::{
+    cmsg::has_flag,
+    region_table::{FlushReads, SocketRegion},
+    Socket,
+};
+use crate::{
+    kapi::{
+        errno::{ENOTCONN, EOPNOTSUPP},
+        mem,
+        pages::{self, Access, UserPages, UserRange},
+        uapi,
+    },
+    proto::wire::cookie::Cookie,
+    types::payload::MAX_REGION_PAGES,
+};
+use kernel::{
+    prelude::*,
+    rbtree::RBTreeNodeReservation,
+    sync::{atomic::Relaxed, Arc},
+    uaccess::UserSlice,
+};
+
+/// How many keys to try, if the device gives ones that the socket has, or has had lately.
+const KEY_TRIES: usize = 32;
+
+impl Socket {
+    /// Makes a region, stores its cookie where `args` say, and returns that. Sleeps.
+    ///
+    /// # Errors
+    ///
+    /// `ENODEV` while the socket's address has no device.
+    pub(super) fn make_region(&self, args: &uapi::rds_get_mr_args) -> Result<Cookie> {
+        let bound = self.bound.as_ref().ok_or(ENOTCONN)?;
+        if bound.is_loopback() {
+            return Err(EOPNOTSUPP);
+        }
+        args.vec.addr.checked_add(args.vec.bytes).ok_or(EINVAL)?;
+        if !pages::may_lock() {
+            return Err(EPERM);
+        }
+        let range = UserRange::new(args.vec.addr, args.vec.bytes)?;
+        if range.pages() > MAX_REGION_PAGES {
+            return Err(EMSGSIZE);
+        }
+        // A page fault can take for ever, so none happens while the device is held.
+        let pages = Arc::new(UserPages::pin(&[range], Access::Region)?, mem::charged()?)?;
+
+        for _ in 0..KEY_TRIES {
+            let node = RBTreeNodeReservation::new(mem::charged()?)?;
+            let permit = self.globals().regions.reserve()?;
+            let registered = bound.local.register(&pages)?;
+            let keeps_memory = registered.mr.pd().has_grace_periods();
+            let needs_sync = registered.mr.needs_sync();
+            if needs_sync {
+                self.syncs_regions.store(true, Relaxed);
+            }
+            let region = match permit.fill(registered, range.pages()) {
+                Err(error) if error == EAGAIN => continue,
+                result => result?,
+            };
+            let cookie = region.cookie;
+            let region = SocketRegion {
+                region,
+                _flush: keeps_memory.then(|| FlushReads(self.pernet.clone())),
+                len: args.vec.bytes,
+                use_once: has_flag(args.flags, uapi::RDS_RDMA_USE_ONCE),
+                needs_sync,
+            };
+            let refused = self.sleepable.lock().regions.insert(node, region);
+            if refused.is_some() {
+                continue;
+            }
+            if let Err(error) = store_cookie(args.cookie_addr, cookie) {
+                // Another thread may have freed it already.
+                let _ = self.free_region(cookie);
+                return Err(error);
+            }
+            return Ok(cookie);
+        }
+        Err(ENOSPC)
+    }
+
+    /// Once this returns, nobody can use the region. Sleeps.
+    pub(super) fn free_region(&self, cookie: Cookie) -> Result {
+        let mut sleepable = self.sleepable.lock();
+        sleepable.regions.get(cookie).ok_or(EINVAL)?;
+        let held = sleepable.regions.remove(cookie.key());
+        drop(sleepable);
+        held.ok_or(EINVAL)?.region.close()
+    }
+
+    /// Whether `cookie` names a region of this socket that can still be used.
+    pub(super) fn has_region(&self, cookie: Cookie) -> bool {
+        let sleepable = self.sleepable.lock();
+        let held = sleepable.regions.get(cookie);
+        held.is_some_and(|held| !held.region.is_revoked())
+    }
+
+    /// Behind bounce buffers, shows the process and other hosts each other's writes. May sleep.
+    ///
+    /// Any message may tell its receiver that a region is ready, without naming it. So each send and
+    /// each receive syncs them all.
+    #[inline]
+    pub(super) fn sync_regions(&self) {
+        #[cold]
+        fn sync(socket: &Socket) {
+            let sleepable = socket.sleepable.lock();
+            let regions = sleepable.regions.by_key.values();
+            regions
+                .filter(|held| held.needs_sync)
+                .for_each(|held| held.region.sync());
+        }
+        if self.syncs_regions.load(Relaxed) {
+            sync(self);
+        }
+    }
+
+    /// The process is about to get a message that says that `key` was used. Sleeps.
+    pub(super) fn region_was_used(&self, key: u32) {
+        let regions = &mut self.sleepable.lock().regions;
+        if regions.by_key.get(&key).is_some_and(|held| held.use_once) {
+            regions.remove(key);
+        }
+    }
+}
+
+fn store_cookie(address: u64, cookie: Cookie) -> Result {
+    if address == 0 {
+        return Ok(());
+    }
+    let address = UserPtr::from_addr(address.try_into().map_err(|_| EFAULT)?);
+    UserSlice::new(address, size_of::<u64>())
+        .writer()
+        .write(&cookie.0)
+}

@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `recvmsg` has to tell besides messages: operations that have ended, buffers that are free
+//! again, and ports that are no longer congested.
+
+use crate::{
+    kapi::{
+        socket::{abi, RecvMsg},
+        uapi,
+    },
+    proto::wire::cong_map::monitor_mask,
+    send::owner::{Notifier, TokenKind},
+};
+use core::mem::{replace, take};
+use kernel::{
+    list::{List, ListArc},
+    prelude::*,
+};
+
+/// The most operations and zero-copy sends that are in flight or unread.
+const MAX_TOKENS: usize = 65536;
+
+/// The most unread statuses that the process has not asked for. One `EIO` stands for all further ones.
+const MAX_UNASKED: usize = 4096;
+
+pub(super) struct Notifications {
+    statuses: List<Notifier>,
+    completions: List<Notifier>,
+    /// How many receipts exist or are on those lists.
+    tokens: usize,
+    /// How many operations exist, and how many of them were cancelled.
+    operations: usize,
+    cancelled: usize,
+    /// How many messages exist that are sent from the pages of the process.
+    zero_copies: usize,
+    /// How many of `statuses` the process has not asked for, and whether any was left out.
+    unasked: usize,
+    has_overflowed: bool,
+    /// `RDS_CONG_MONITOR`. Without it `poll` is the only way to tell of `uncongested`, and as that cannot
+    /// name a port, the socket just polls readable until its next send or receive.
+    is_monitoring: bool,
+    /// The classes of the ports that gave `ENOBUFS`, and of those that have cleared since.
+    refused: u64,
+    uncongested: u64,
+}
+
+/// Notices that are off their list, on their way to the process.
+pub(super) enum Notification {
+    Statuses(List<Notifier>),
+    Completions(List<Notifier>),
+    Uncongested(u64),
+    /// An operation has failed, and its status cannot be given.
+    Failure,
+}
+
+impl Notifications {
+    pub(super) fn new() -> Self {
+        Self {
+            statuses: List::new(),
+            completions: List::new(),
+            tokens: 0,
+            operations: 0,
+            cancelled: 0,
+            zero_copies: 0,
+            unasked: 0,
+            has_overflowed: false,
+            is_monitoring: false,
+            refused: 0,
+            uncongested: 0,
+        }
+    }
+
+    pub(super) fn has_operations(&self) -> bool {
+        self.operations != 0
+    }
+
+    pub(super) fn zero_copies(&self) -> usize {
+        self.zero_copies
+    }
+
+    /// Whether the device may still use pages of the process.
+    pub(super) fn lends_pages(&self) -> bool {
+        self.operations + self.zero_copies != 0
+    }
+
+    /// Takes out the notices that a closed socket will never give.
+    pub(super) fn take_unread(&mut self) -> [List<Notifier>; 2] {
+        [&mut self.statuses, &mut self.completions].map(|list| replace(list, List::new()))
+    }
+
+    pub(super) fn has_cancelled_operations(&self) -> bool {
+        self.cancelled != 0
+    }
+
+    pub(super) fn monitor(&mut self, is_on: bool) {
+        if !is_on {
+            (self.refused, self.uncongested) = (0, 0);
+        }
+        self.is_monitoring = is_on;
+    }
+
+    /// A send to `port` is about to give `ENOBUFS`.
+    pub(super) fn watch(&mut self, port: u16) {
+        self.refused |= monitor_mask(port);
+    }
+
+    /// The process is sending or receiving, so it has seen what `poll` had to say.
+    pub(super) fn forget_hint(&mut self) {
+        if !self.is_monitoring {
+            self.uncongested = 0;
+        }
+    }
+
+    /// The `poll` events that it causes.
+    pub(super) fn events(&self) -> u32 {
+        if self.uncongested != 0 && !self.is_monitoring {
+            abi::POLL_READ | abi::POLL_WRITE_BAND
+        } else if self.uncongested != 0
+            || self.has_overflowed
+            || !self.statuses.is_empty()
+            || !self.completions.is_empty()
+        {
+            abi::POLL_READ
+        } else {
+            0
+        }
+    }
+
+    /// Takes what comes before any message.
+    pub(super) fn take_urgent(&mut self, reply: &RecvMsg<'_>) -> Option<Notification> {
+        if let Some(is_unasked) = self.statuses.iter().next().map(|it| it.is_unasked) {
+            let count = reply.control_room(size_of::<uapi::rds_rdma_notify>());
+            let statuses = take_first(&mut self.statuses, count.max(1));
+            if count != 0 || !is_unasked {
+                return Some(Notification::Statuses(statuses));
+            }
+            // Without its control message, a status would look like an empty message.
+            (self.tokens, self.unasked) = (self.tokens - 1, self.unasked - 1);
+            return Some(Notification::Failure);
+        }
+        if take(&mut self.has_overflowed) {
+            return Some(Notification::Failure);
+        }
+        (self.is_monitoring && self.uncongested != 0)
+            .then(|| Notification::Uncongested(take(&mut self.uncongested)))
+    }
+
+    /// Takes zero-copy completions, if `reply` has room for them.
+    pub(super) fn take_completions(&mut self, reply: &RecvMsg<'_>) -> Option<Notification> {
+        (!self.completions.is_empty()
+            && reply.control_room(size_of::<uapi::rds_zcopy_cookies>()) != 0)
+            .then(|| {
+                Notification::Completions(take_first(
+                    &mut self.completions,
+                    uapi::RDS_MAX_ZCOOKIES as usize,
+                ))
+            })
+    }
+
+    /// Some port of each bit in `mask` may take messages again. Returns whether one was awaited.
+    pub(super) fn note_uncongested(&mut self, mask: u64) -> bool {
+        let awaited = self.refused & mask;
+        self.refused &= !awaited;
+        self.uncongested |= awaited;
+        awaited != 0
+    }
+
+    /// Counts a new token, or fails with `ENOSPC` if the socket has too many.
+    pub(super) fn count_token(&mut self, kind: TokenKind) -> Result {
+        if self.tokens >= MAX_TOKENS {
+            return Err(ENOSPC);
+        }
+        self.tokens += 1;
+        self.operations += usize::from(kind == TokenKind::Operation);
+        self.zero_copies += usize::from(kind == TokenKind::ZeroCopy);
+        Ok(())
+    }
+
+    pub(super) fn count_cancelled(&mut self) {
+        self.cancelled += 1;
+    }
+
+    /// A token has been dropped. Its `notifier`, if it has one, is queued for the process.
+    pub(super) fn token_dropped(
+        &mut self,
+        kind: TokenKind,
+        notifier: Option<ListArc<Notifier>>,
+        was_cancelled: bool,
+    ) {
+        self.operations -= usize::from(kind == TokenKind::Operation);
+        self.zero_copies -= usize::from(kind == TokenKind::ZeroCopy);
+        self.cancelled -= usize::from(was_cancelled);
+        match (notifier, kind) {
+            (Some(notifier), _) if notifier.is_unasked && self.unasked >= MAX_UNASKED => {
+                (self.tokens, self.has_overflowed) = (self.tokens - 1, true);
+            }
+            (Some(notifier), TokenKind::Operation) => {
+                self.unasked += usize::from(notifier.is_unasked);
+                self.statuses.push_back(notifier);
+            }
+            (Some(notifier), _) => self.completions.push_back(notifier),
+            (None, _) => self.tokens -= 1,
+        }
+    }
+
+    /// Stops counting `notification`, which the process has been given.
+    pub(super) fn given(&mut self, notification: &Notification) {
+        if let Notification::Statuses(list) | Notification::Completions(list) = notification {
+            self.tokens -= list.iter().count();
+            self.unasked -= list.iter().filter(|it| it.is_unasked).count();
+        }
+    }
+
+    /// Keeps `notification`, which could not be written, for the next call.
+    pub(super) fn put_back(&mut self, notification: Notification) {
+        match notification {
+            Notification::Failure => {}
+            Notification::Uncongested(mask) => self.uncongested |= mask,
+            Notification::Statuses(list) => put_back(&mut self.statuses, list),
+            Notification::Completions(list) => put_back(&mut self.completions, list),
+        }
+    }
+}
+
+fn take_first(list: &mut List<Notifier>, count: usize) -> List<Notifier> {
+    let mut first = List::new();
+    for notifier in core::iter::from_fn(|| list.pop_front()).take(count) {
+        first.push_back(notifier);
+    }
+    first
+}
+
+fn put_back(list: &mut List<Notifier>, mut first: List<Notifier>) {
+    first.push_all_back(list);
+    *list = first;
+}

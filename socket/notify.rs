@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How a socket learns what has become of its messages, and how it tells its process.
+
+use super::{notifications::Notification, send_buffer::SendLimit, Socket, SocketState};
+use crate::{
+    kapi::{socket::RecvMsg, uapi, work::Task},
+    proto::send_buffer::SendCharge,
+    send::owner::{CompletionToken, Notifier, Reporting, SockOwner, TokenKind},
+    types::address::Address,
+};
+use kernel::{list::ListArc, prelude::*, sync::Arc};
+use zerocopy::FromZeros;
+
+impl SocketState {
+    /// Some port of each bit in the monitor mask `mask` may take messages again.
+    pub(super) fn uncongest(&mut self, mask: u64) {
+        if self.notifications.note_uncongested(mask) {
+            self.wake_readers();
+        }
+        self.wake_writers();
+    }
+}
+
+impl Socket {
+    /// Makes the token of an operation or a zero-copy send, or fails with `ENOSPC` if there are too many.
+    pub(super) fn make_token(
+        self: &Arc<Self>,
+        kind: TokenKind,
+        token: u64,
+        reporting: Reporting,
+    ) -> Result<CompletionToken> {
+        let count = || self.state.lock().notifications.count_token(kind);
+        CompletionToken::new(self.as_owner(), kind, token, reporting, count)
+    }
+
+    /// Gives `notification` to the process. If that fails, the call fails, and all is kept for the next.
+    pub(super) fn notify(&self, notification: Notification, reply: &mut RecvMsg<'_>) -> Result {
+        let mut put = |kind, bytes: &[u8]| reply.put_control(uapi::SOL_RDS, kind, bytes);
+        let result = match &notification {
+            Notification::Uncongested(mask) => put(uapi::RDS_CMSG_CONG_UPDATE, mask.as_bytes()),
+            Notification::Statuses(list) => list.iter().try_for_each(|notifier| {
+                let mut status = uapi::rds_rdma_notify::new_zeroed();
+                (status.user_token, status.status) = (notifier.token, notifier.status() as i32);
+                put(uapi::RDS_CMSG_RDMA_STATUS, status.as_bytes())
+            }),
+            Notification::Completions(list) => {
+                let mut done = uapi::rds_zcopy_cookies::new_zeroed();
+                for (cookie, notifier) in done.cookies.iter_mut().zip(list) {
+                    (*cookie, done.num) = (notifier.token as u32, done.num + 1);
+                }
+                put(uapi::RDS_CMSG_ZCOPY_COMPLETION, done.as_bytes())
+            }
+            Notification::Failure => return Err(EIO),
+        };
+        let mut state = self.state.lock();
+        if result.is_ok() {
+            state.notifications.given(&notification);
+        } else {
+            state.notifications.put_back(notification);
+            state.wake_readers();
+        }
+        result
+    }
+}
+
+impl SockOwner for Socket {
+    fn uncharge(&self, charge: SendCharge, quota_dest: Option<Address>) {
+        let mut state = self.state.lock();
+        let limit = state.send_limit();
+        match state.unacked.uncharge(charge, limit, quota_dest) {
+            Some(SendLimit::Destination) => state.uncongest(u64::MAX),
+            Some(SendLimit::Socket) => state.wake_writers(),
+            None => {}
+        }
+        if state.is_closing && state.unacked.total().messages == 0 {
+            state.wake_closer();
+            state.orphan.iter().for_each(|orphan| orphan.schedule());
+        }
+    }
+
+    fn user(&self) -> u32 {
+        self.user
+    }
+
+    fn operation_refused(&self) {
+        let globals = self.globals();
+        globals.throttles.refused(self.user, globals.now().millis());
+    }
+
+    fn try_succeeded(&self) {
+        let globals = self.globals();
+        (globals.throttles).succeeded(self.user, globals.now().millis());
+    }
+
+    fn operation_cancelled(&self) {
+        self.state.lock().notifications.count_cancelled();
+    }
+
+    fn token_dropped(
+        &self,
+        kind: TokenKind,
+        notifier: Option<ListArc<Notifier>>,
+        was_cancelled: bool,
+    ) {
+        let (mut state, has_news) = (self.state.lock(), notifier.is_some());
+        state
+            .notifications
+            .token_dropped(kind, notifier, was_cancelled);
+        if state.is_closing {
+            state.wake_closer();
+        } else if has_news {
+            state.wake_readers();
+        } else if was_cancelled {
+            state.wake_writers();
+        }
+    }
+}

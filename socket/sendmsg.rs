@@ -1,0 +1,380 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `sendmsg`, and the two things that hold it back: congestion and the send buffer.
+
+use super::{
+    address,
+    cmsg::{has_flag, RegionOffer, SendControl},
+    obstacle::Obstacle,
+    send_buffer::{DestQuota, SendLimit},
+    Binding, Socket,
+};
+use crate::{
+    diag::stats::Counter,
+    kapi::{
+        errno::{ENETUNREACH, ENOBUFS, ENOTCONN, EOPNOTSUPP},
+        mem,
+        pages::{Access, UserPages, UserRange},
+        socket::{abi, Call, Flag, SendMsg, Timeout},
+        uapi,
+    },
+    peer::Peer,
+    proto::{
+        send_buffer::SendCharge,
+        throttle::Admission,
+        wire::{cookie::Cookie, FRAGMENT_LEN, MAX_MESSAGE_LEN},
+    },
+    send::{
+        coalescer::{Placement, TxCoalescer},
+        message::{MessageExtras, MessageInit},
+        owner::{Reporting, SockOwner, TokenKind},
+    },
+    types::{address::Name, payload::Payload},
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// Most of these mean nothing here, but the kernel adds them on the caller's behalf.
+const FLAGS: u32 = abi::MSG_DONTWAIT
+    | abi::MSG_ZEROCOPY
+    | abi::MSG_NOSIGNAL
+    | abi::MSG_EOR
+    | abi::MSG_MORE
+    | abi::MSG_BATCH
+    | abi::MSG_CMSG_COMPAT;
+
+/// One `sendmsg` whose arguments are good.
+pub(super) struct SendCall<'a, 'm> {
+    pub(super) socket: &'a Arc<Socket>,
+    pub(super) call: &'a Call<'a>,
+    pub(super) request: &'a mut SendMsg<'m>,
+    pub(super) bound: &'a Binding,
+    pub(super) dest: Name,
+    pub(super) tos: u8,
+    /// `None` if it may not wait.
+    pub(super) timeout: Option<Timeout>,
+}
+
+impl Socket {
+    pub(super) fn send_message(
+        self: &Arc<Self>,
+        call: &Call<'_>,
+        request: &mut SendMsg<'_>,
+    ) -> Result<usize> {
+        let flags = request.flags();
+        if flags & !FLAGS != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        let mut state = self.state.lock();
+        state.notifications.forget_hint();
+        let (default_dest, last_peer) = (state.default_dest, state.last_peer.clone());
+        let (limit, has_dest_quota) = (state.send_limit(), state.unacked.dest_limit != 0);
+        let tos = state.options.tos;
+        drop(state);
+
+        let dest = match request.name() {
+            [] => default_dest.ok_or(ENOTCONN)?,
+            name => address::parse_unicast(name)?,
+        };
+        let bound = self.bound.as_ref().ok_or(ENOTCONN)?;
+        address::check_pair(bound.local.address(), dest.address)?;
+        if self.is_off_device(call.bound_device(), bound.local.address()) {
+            return Err(ENETUNREACH);
+        }
+        let control = match request.control().is_empty() && flags & abi::MSG_ZEROCOPY == 0 {
+            true => None,
+            false => read_control(call, request)?,
+        };
+        let len = request.payload().len();
+        if len > MAX_MESSAGE_LEN.min(limit) {
+            return Err(EMSGSIZE);
+        }
+
+        self.sync_regions();
+        let mut sending = SendCall {
+            socket: self,
+            call,
+            request,
+            bound,
+            dest,
+            tos,
+            timeout: (flags & abi::MSG_DONTWAIT == 0).then(|| call.send_timeout()),
+        };
+        match bound.is_loopback() {
+            true => sending.loop_back(control.as_deref()),
+            false => sending.over_rdma(last_peer, control.as_deref(), has_dest_quota),
+        }?;
+        Ok(len)
+    }
+
+    fn remember(&self, peer: Option<Arc<Peer>>) -> Option<Arc<Peer>> {
+        self.state.lock().last_peer.clone_from(&peer);
+        peer
+    }
+}
+
+/// Returns `None` if it asks for nothing.
+fn read_control(call: &Call<'_>, request: &SendMsg<'_>) -> Result<Option<KBox<SendControl>>> {
+    let control = SendControl::parse(request.control())?;
+    control
+        .operations
+        .iter()
+        .flatten()
+        .try_for_each(|args| args.check())?;
+    let is_zero_copy = request.flags() & abi::MSG_ZEROCOPY != 0;
+    if is_zero_copy != control.zero_copy.is_some() || (is_zero_copy && !call.has(Flag::ZeroCopy)) {
+        return Err(EINVAL);
+    }
+    if !control.is_needed() {
+        return Ok(None);
+    }
+    Ok(Some(KBox::new(control, mem::charged()?)?))
+}
+
+impl SendCall<'_, '_> {
+    /// Tries `attempt` until it yields, as the port takes no messages until then.
+    pub(super) fn wait_for_port<T>(&mut self, mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
+        if let Some(value) = attempt() {
+            return Ok(value);
+        }
+        if let Some(timeout) = &mut self.timeout {
+            Counter::CongestionWaited.count();
+            return self.call.wait(timeout, attempt);
+        }
+        // Ask for the notice first and look again, or a change that comes in between is missed.
+        self.socket.state.lock().notifications.watch(self.dest.port);
+        attempt()
+            .ok_or(ENOBUFS)
+            .inspect_err(|_| Counter::CongestionRefused.count())
+    }
+
+    fn over_rdma(
+        &mut self,
+        last_peer: Option<Arc<Peer>>,
+        control: Option<&SendControl>,
+        has_dest_quota: bool,
+    ) -> Result {
+        let (socket, Name { address, port }) = (self.socket, self.dest);
+        let peer = last_peer
+            .filter(|peer| peer.remote() == address && peer.tos() == self.tos)
+            .or_else(|| socket.remember(self.bound.local.find(address, self.tos)));
+        if let Some(peer) = &peer {
+            self.wait_for_port(|| (!peer.is_congested(port)).then_some(()))?;
+        }
+
+        let len = self.request.payload().len();
+        let charge = SendCharge::default().and(len);
+        let plain_len = if control.is_none() { len } else { 0 };
+        let (is_urgent, place) = self.reserve(len, plain_len, has_dest_quota)?;
+        let init = MessageInit {
+            source_port: self.bound.port,
+            dest_port: port,
+            owner: Some(socket.as_owner()),
+            has_dest_quota,
+            is_urgent,
+            ..MessageInit::default()
+        };
+        // Only now is the payload read: io_uring tries again after `EAGAIN` with the same iterator.
+        match control {
+            None => self.queue_plain(peer, init, place),
+            Some(control) => self.queue_with(peer, init, control),
+        }
+        .inspect_err(|_| socket.uncharge(charge, has_dest_quota.then_some(address)))
+    }
+
+    /// Counts a message of `len` bytes against the send buffer. Returns whether the message needs an
+    /// ack soon, and where its `plain_len` bytes are to go.
+    fn reserve(
+        &mut self,
+        len: usize,
+        plain_len: usize,
+        has_dest_quota: bool,
+    ) -> Result<(bool, Placement)> {
+        let mut quota = match has_dest_quota {
+            true => Some(DestQuota::new(mem::charged()?)?),
+            false => None,
+        };
+        let (socket, dest, may_wait) = (self.socket, self.dest, self.timeout.is_some());
+        let mut attempt = || {
+            let mut state = socket.state.lock();
+            state.options.has_sent = true;
+            let limit = state.send_limit();
+            let result = state.unacked.reserve(len, limit, dest.address, &mut quota);
+            if result == Err(SendLimit::Destination) && !may_wait {
+                state.notifications.watch(dest.port);
+            }
+            let queued = state.unacked.total().messages;
+            result.map(|is_urgent| {
+                (
+                    is_urgent,
+                    state.coalescer.place(dest.address, plain_len, queued),
+                )
+            })
+        };
+        let full = match attempt() {
+            Ok(reserved) => return Ok(reserved),
+            Err(full) => full,
+        };
+        Counter::SendBufferFull.count();
+        match (&mut self.timeout, full) {
+            (Some(timeout), _) => self.call.wait(timeout, || attempt().ok()),
+            (None, SendLimit::Socket) => Err(EAGAIN),
+            // `poll` says that the socket is writable, so `EAGAIN` would have the process spin.
+            (None, SendLimit::Destination) => Err(ENOBUFS),
+        }
+    }
+
+    fn queue_plain(
+        &mut self,
+        peer: Option<Arc<Peer>>,
+        mut init: MessageInit,
+        place: Placement,
+    ) -> Result {
+        let source = self.request.payload();
+        let frag = match place {
+            Placement::Apart => None,
+            Placement::Here(frag) => Some(frag),
+            Placement::NewFrag => {
+                let (front, rest) = TxCoalescer::new_frag(source.len())?;
+                self.socket
+                    .state
+                    .lock()
+                    .coalescer
+                    .resume(self.dest.address, rest);
+                Some(front)
+            }
+        };
+        init.payload = match frag {
+            None => Payload::from_user(source)?,
+            Some(frag) => Payload::Frag(frag.fill(source)?),
+        };
+        Counter::CopiedIn.add(init.payload.len());
+        self.enqueue(peer, init)
+    }
+
+    #[inline(never)]
+    fn queue_with(
+        &mut self,
+        peer: Option<Arc<Peer>>,
+        init: MessageInit,
+        control: &SendControl,
+    ) -> Result {
+        let cookie = match &control.offer {
+            None => Cookie::NONE,
+            Some(RegionOffer::Existing(cookie)) if self.socket.has_region(*cookie) => *cookie,
+            Some(RegionOffer::Existing(_)) => return Err(EINVAL),
+            Some(RegionOffer::New(args)) => loop {
+                match self.socket.make_region(args) {
+                    Err(error) if error == ENODEV => self.wait_out(Obstacle::NoDevice)?,
+                    result => break result?,
+                }
+            },
+        };
+        let result = self
+            .attach_cmsgs(init, control, cookie)
+            .and_then(|init| self.enqueue(peer, init));
+        if let (Err(_), Some(RegionOffer::New(_))) = (result, &control.offer) {
+            // Another thread may have freed it already.
+            let _ = self.socket.free_region(cookie);
+        }
+        result
+    }
+
+    fn wait_out(&mut self, obstacle: Obstacle) -> Result {
+        (self.socket).wait_out(obstacle, self.call, self.timeout.as_mut())
+    }
+
+    /// Waits until the user may send an operation. Returns whether that is a slowed user's one try.
+    fn admit_operation(&mut self) -> Result<bool> {
+        let globals = self.socket.globals();
+        loop {
+            match globals
+                .throttles
+                .admit(self.socket.user, globals.now().millis())
+            {
+                Admission::Wait => self.wait_out(Obstacle::Slowed)?,
+                admission => return Ok(admission == Admission::Try),
+            }
+        }
+    }
+
+    /// Adds the payload, and all that `control` asks for.
+    fn attach_cmsgs(
+        &mut self,
+        mut init: MessageInit,
+        control: &SendControl,
+        cookie: Cookie,
+    ) -> Result<MessageInit> {
+        let is_try = control.has_operations() && self.admit_operation()?;
+        let mut extras = KBox::new(MessageExtras::default(), mem::charged()?)?;
+        extras.ext_headers.cookie = cookie;
+        if cookie != Cookie::NONE {
+            self.socket.state.lock().has_offered = true;
+        }
+        extras.ext_headers.used_key = control.operations[0].map(|args| args.cookie.key());
+        // The last operation succeeds only if the one before it has.
+        let last = control.operations.iter().rposition(Option::is_some);
+        for (index, (operation, args)) in extras
+            .operations
+            .iter_mut()
+            .zip(&control.operations)
+            .enumerate()
+        {
+            *operation = args
+                .as_ref()
+                .map(|args| {
+                    self.socket
+                        .make_operation(args, is_try && last == Some(index))
+                })
+                .transpose()?;
+        }
+
+        let len = self.request.payload().len();
+        if let Some(cookie) = control.zero_copy {
+            // Less than a frame is cheaper to copy, and frames cannot gather many buffers.
+            if let Some(start) = self.request.user_address().filter(|_| len >= FRAGMENT_LEN) {
+                let range = UserRange::new(start as u64, len as u64)?;
+                extras.pages = Some(UserPages::pin(&[range], Access::Read)?);
+                self.request.payload().advance(len);
+                Counter::ZeroCopy.count();
+            }
+            let kind = extras
+                .pages
+                .as_ref()
+                .map_or(TokenKind::Copied, |_| TokenKind::ZeroCopy);
+            extras.zero_copy =
+                Some((self.socket).make_token(kind, cookie.into(), Reporting::All)?);
+        }
+        extras.is_silent = len == 0
+            && control.has_operations()
+            && control
+                .operations
+                .iter()
+                .flatten()
+                .all(|args| has_flag(args.flags, uapi::RDS_RDMA_SILENT));
+        init.payload = match extras.is_silent {
+            // Without a byte, a probe would be taken for an ack.
+            true => Payload::from_bytes(&[0], mem::charged()?)?,
+            false => Payload::from_user(self.request.payload())?,
+        };
+        Counter::CopiedIn.add(init.payload.len() * usize::from(!extras.is_silent));
+        init.extras = Some(extras);
+        Ok(init)
+    }
+
+    fn enqueue(&self, mut known: Option<Arc<Peer>>, mut init: MessageInit) -> Result {
+        let remote = self.dest.address;
+        // A peer that is forgotten between the look-up and the send has left the table, so the next
+        // look-up makes a new one.
+        loop {
+            if let Some(peer) = known {
+                match peer.send(init)? {
+                    None => return Ok(()),
+                    Some(returned) => init = returned,
+                }
+            }
+            known = self
+                .socket
+                .remember(Some(self.bound.local.peer_for_sending(remote, self.tos)?));
+        }
+    }
+}

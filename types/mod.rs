@@ -1,0 +1,6 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The types that every layer passes around.
+
+pub(crate) mod address;
+pub(crate) mod payload;
