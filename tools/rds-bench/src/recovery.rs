@@ -3,13 +3,13 @@
 //! The two ends of `scripts/compare/recovery.sh`: an echo, and a stopwatch that talks to it.
 
 use anyhow::{Context, Result, bail, ensure};
-use rds::{Address, PollFd, Socket, info};
+use rds::{Address, Socket, info};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 const PORT: u16 = 4000;
-const POLLIN: i16 = 1;
 /// Between two messages of steady traffic, and between two looks at the list of connections.
 const TICK: Duration = Duration::from_millis(20);
 /// Steady traffic stops at so many unanswered messages, so that no backlog delays the one that
@@ -126,15 +126,9 @@ impl Stopwatch {
                 first.send(&self.echo)?;
             }
         }
-        let sockets = self
-            .callers
-            .iter()
-            .map(|it| PollFd::new(&it.socket, POLLIN));
-        let mut fds: Vec<_> = sockets
-            .chain(listen.then(|| PollFd::new(&input, POLLIN)))
-            .collect();
-        rds::poll(&mut fds, self.pace.map_or(TICK, |due| due - now))?;
-        let ready: Vec<_> = fds.iter().map(|fd| fd.ready() != 0).collect();
+        let sockets = self.callers.iter().map(|it| it.socket.as_fd());
+        let fds = sockets.chain(listen.then(|| input.as_fd()));
+        let ready = rds::wait_readable(fds, self.pace.map_or(TICK, |due| due - now))?;
         for (caller, _) in self.callers.iter_mut().zip(&ready).filter(|it| *it.1) {
             self.lost += caller.receive()?;
         }

@@ -2,8 +2,8 @@
 
 //! The `RDS_INFO_*` lists, whose records `linux/rds.h` describes.
 
-use crate::Socket;
 use crate::record::Record;
+use crate::socket::Socket;
 use libc::c_int;
 use std::io::{ErrorKind, Result};
 use std::net::IpAddr;

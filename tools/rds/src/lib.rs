@@ -6,6 +6,7 @@
 //! returns the kernel's errno unchanged: nothing is retried, not even after `EINTR`.
 
 pub mod control;
+mod errno;
 pub mod info;
 mod memory;
 pub mod option;
@@ -17,21 +18,5 @@ mod socket;
 pub mod status;
 
 pub use memory::{Memory, Span};
-pub use poll::{PollFd, poll};
-pub use socket::{Address, Buffer, Received, Socket};
-
-/// The level of options and control messages.
-pub const SOL_RDS: libc::c_int = 276;
-
-/// The largest payload of one message.
-pub const MAX_MESSAGE: usize = 1 << 20;
-
-/// The port whose messages the kernel answers with an empty one.
-pub const PING_PORT: u16 = 0;
-
-/// Turns a system call's return value into a count, or into the error in `errno`.
-fn check(result: impl TryInto<usize>) -> std::io::Result<usize> {
-    result
-        .try_into()
-        .map_err(|_| std::io::Error::last_os_error())
-}
+pub use poll::wait_readable;
+pub use socket::{Address, Buffer, MAX_MESSAGE, PING_PORT, Received, SOL_RDS, Socket};

@@ -2,22 +2,20 @@
 
 //! Memory that a device may change at any time.
 
-use crate::check;
+use crate::errno::check;
+use memmap2::{MmapMut, MmapRaw};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::{io, ptr, slice};
+use std::{io, slice};
 
-/// Whole pages, zeroed at first. It may be dropped while in use: the kernel keeps those pinned.
+/// An address in the first page, which is never mapped.
+pub(crate) const UNMAPPED: usize = 16;
+
+/// Whole pages, zeroed at first.
+///
+/// The memory may be dropped while a device uses it, because the kernel keeps such pages pinned.
 #[derive(Debug)]
-pub struct Memory {
-    base: *mut AtomicU8,
-    len: usize,
-}
-
-// SAFETY: It owns its mapping, and reaches that only through atomics.
-unsafe impl Send for Memory {}
-// SAFETY: As above.
-unsafe impl Sync for Memory {}
+pub struct Memory(MmapRaw);
 
 /// A stretch of a [`Memory`], laid out as `struct rds_iovec`.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +30,7 @@ impl Span<'static> {
     /// A stretch that starts where nothing is ever mapped, for tests.
     pub fn unmapped(len: u64) -> Self {
         Self {
-            address: crate::raw::UNMAPPED as u64,
+            address: UNMAPPED as u64,
             len,
             memory: PhantomData,
         }
@@ -42,15 +40,7 @@ impl Span<'static> {
 impl Memory {
     /// Maps `len` bytes.
     pub fn new(len: usize) -> io::Result<Self> {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: A new mapping disturbs no other.
-        let base = unsafe { libc::mmap(ptr::null_mut(), len, access, kind, -1, 0) };
-        check(base as isize)?;
-        Ok(Self {
-            base: base.cast(),
-            len,
-        })
+        Ok(Self(MmapMut::map_anon(len)?.into()))
     }
 
     /// Maps a copy of `bytes`.
@@ -60,8 +50,9 @@ impl Memory {
 
     /// Takes away the right to write, for tests. A later [`Self::write`] ends the process.
     pub fn read_only(self) -> io::Result<Self> {
-        // SAFETY: The mapping is ours.
-        check(unsafe { libc::mprotect(self.base.cast(), self.len, libc::PROT_READ) }).map(|_| self)
+        // SAFETY: `self` owns the mapping, and no other data shares its pages.
+        check(unsafe { libc::mprotect(self.0.as_mut_ptr().cast(), self.0.len(), libc::PROT_READ) })
+            .map(|_| self)
     }
 
     /// Names `len` bytes from `offset` on. Panics if they are not all there.
@@ -75,7 +66,7 @@ impl Memory {
 
     /// Names all of it.
     pub fn whole(&self) -> Span<'_> {
-        self.span(0, self.len)
+        self.span(0, self.0.len())
     }
 
     /// Copies `len` bytes out, from `offset` on.
@@ -98,14 +89,8 @@ impl Memory {
     }
 
     fn bytes(&self) -> &[AtomicU8] {
-        // SAFETY: The mapping has that length until `self` is dropped.
-        unsafe { slice::from_raw_parts(self.base, self.len) }
-    }
-}
-
-impl Drop for Memory {
-    fn drop(&mut self) {
-        // SAFETY: The mapping is ours, and nothing borrows it.
-        unsafe { libc::munmap(self.base.cast(), self.len) };
+        // SAFETY: The mapping has that length until `self` is dropped, and this process reaches it
+        // only through atomics.
+        unsafe { slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len()) }
     }
 }

@@ -2,7 +2,9 @@
 
 //! Socket options and ioctls. `docs/sockets.md` says what each does.
 
-use crate::{SOL_RDS, Socket, Span, check};
+use crate::errno::check;
+use crate::memory::Span;
+use crate::socket::{SOL_RDS, Socket};
 use libc::c_int;
 use socket2::SockAddr;
 use std::io::Result;

@@ -1,51 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Waiting on several sockets.
+//! Waiting for events on file descriptors.
 
-use crate::check;
-use std::marker::PhantomData;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use std::io::{Error, Result};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
-use std::{io, ptr};
 
-/// A socket, and the events to wait for on it.
-#[repr(transparent)]
-pub struct PollFd<'a>(libc::pollfd, PhantomData<BorrowedFd<'a>>);
-
-impl<'a> PollFd<'a> {
-    /// Asks for `events`, a set of `POLL*` bits.
-    pub fn new(socket: &'a impl AsFd, events: i16) -> Self {
-        let fd = socket.as_fd().as_raw_fd();
-        Self(
-            libc::pollfd {
-                fd,
-                events,
-                revents: 0,
-            },
-            PhantomData,
-        )
-    }
-
-    /// Returns the events that the last [`poll`] found.
-    pub fn ready(&self) -> i16 {
-        self.0.revents
-    }
+/// Waits at most `timeout` for any of `fds` to be readable or to have an error, and returns for
+/// each descriptor whether it is ready.
+pub fn wait_readable<'a>(
+    fds: impl IntoIterator<Item = BorrowedFd<'a>>,
+    timeout: Duration,
+) -> Result<Vec<bool>> {
+    let fds = fds.into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+    let mut fds: Vec<_> = fds.collect();
+    wait(&mut fds, timeout)?;
+    Ok(fds.iter().map(|fd| fd.any() != Some(false)).collect())
 }
 
-/// Waits at most `timeout` for any of `fds`, and returns how many are ready.
-pub fn poll(fds: &mut [PollFd<'_>], timeout: Duration) -> io::Result<usize> {
-    let timeout = libc::timespec {
-        tv_sec: timeout.as_secs().min(i32::MAX as u64) as _,
-        tv_nsec: timeout.subsec_nanos() as _,
-    };
-    // SAFETY: `PollFd` is a transparent `pollfd`, so the pointer and the count describe an array
-    // of those. The time-out outlives the call, and the signal mask may be null.
-    check(unsafe {
-        libc::ppoll(
-            fds.as_mut_ptr().cast(),
-            fds.len() as _,
-            &timeout,
-            ptr::null(),
-        )
-    })
+/// Waits at most `timeout` for any of the `POLL*` bits in `events`, and returns the ready ones.
+pub(crate) fn wait_for(fd: BorrowedFd<'_>, events: i16, timeout: Duration) -> Result<i16> {
+    let mut fds = [PollFd::new(fd, PollFlags::from_bits_retain(events))];
+    wait(&mut fds, timeout)?;
+    let ready = fds[0].revents().map(|ready| ready.bits());
+    ready.ok_or_else(|| Error::other("poll returned an unknown event"))
+}
+
+fn wait(fds: &mut [PollFd<'_>], timeout: Duration) -> Result<()> {
+    // A longer time-out, such as `Duration::MAX`, may not fit a `time_t`.
+    let timeout = timeout.min(Duration::from_secs(i32::MAX as u64));
+    ppoll(fds, Some(timeout.into()), None)?;
+    Ok(())
 }

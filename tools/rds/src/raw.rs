@@ -2,14 +2,14 @@
 
 //! Calls that only tests of the kernel's side need, malformed ones among them.
 
-use crate::{SOL_RDS, Socket, check};
+use crate::errno::check;
+use crate::memory::UNMAPPED;
+use crate::socket::{SOL_RDS, Socket};
 use io_uring::{IoUring, opcode, types};
 use libc::c_int;
+use nix::sys::socket::{MsgFlags, MultiHeaders, recvmsg, sendmmsg};
 use std::os::fd::{AsFd, AsRawFd};
 use std::{io, mem, ptr};
-
-/// An address in the first page, which is never mapped.
-pub(crate) const UNMAPPED: usize = 16;
 
 /// Binds to arbitrary bytes in place of a `sockaddr`.
 pub fn bind(socket: &Socket, name: &[u8]) -> io::Result<()> {
@@ -48,22 +48,10 @@ pub fn recv_unmapped(socket: &Socket) -> io::Result<usize> {
 
 /// Sends `messages` to the connected address with one `sendmmsg`, and returns how many went.
 pub fn send_batch(socket: &Socket, messages: &[&[u8]]) -> io::Result<usize> {
-    let mut vectors: Vec<_> = messages
-        .iter()
-        .map(|bytes| io::IoSlice::new(bytes))
-        .collect();
-    let mut headers = Vec::new();
-    for vector in &mut vectors {
-        // SAFETY: All zeros is a valid `mmsghdr`: no name, data or control messages.
-        let mut header: libc::mmsghdr = unsafe { mem::zeroed() };
-        header.msg_hdr.msg_iov = ptr::from_mut(vector).cast();
-        header.msg_hdr.msg_iovlen = 1;
-        headers.push(header);
-    }
-    let fd = socket.as_fd().as_raw_fd();
-    // SAFETY: Each header points to one `IoSlice`, which has the layout of `iovec`, and all of
-    // them outlive the call.
-    check(unsafe { libc::sendmmsg(fd, headers.as_mut_ptr(), headers.len() as _, 0) })
+    let vectors: Vec<_> = messages.iter().map(|it| [io::IoSlice::new(it)]).collect();
+    let mut headers = MultiHeaders::<()>::preallocate(messages.len(), None);
+    let (fd, no_names) = (socket.as_fd().as_raw_fd(), vec![None; messages.len()]);
+    Ok(sendmmsg(fd, &mut headers, &vectors, no_names, [], MsgFlags::empty())?.count())
 }
 
 /// Receives with `recvmsg` into several buffers, and returns the length and `msg_flags`.
@@ -72,13 +60,12 @@ pub fn recv_vectored(
     buffers: &mut [io::IoSliceMut<'_>],
     flags: c_int,
 ) -> io::Result<(usize, c_int)> {
-    // SAFETY: All zeros is a valid `msghdr`: no name, data or control messages.
-    let mut header: libc::msghdr = unsafe { mem::zeroed() };
-    header.msg_iov = buffers.as_mut_ptr().cast();
-    header.msg_iovlen = buffers.len() as _;
-    // SAFETY: `IoSliceMut` has the layout of `iovec`, and each describes memory lent to us.
-    let len = check(unsafe { libc::recvmsg(socket.as_fd().as_raw_fd(), &mut header, flags) })?;
-    Ok((len, header.msg_flags))
+    let (fd, flags) = (
+        socket.as_fd().as_raw_fd(),
+        MsgFlags::from_bits_retain(flags),
+    );
+    let received = recvmsg::<()>(fd, buffers, None, flags)?;
+    Ok((received.bytes, received.flags.bits()))
 }
 
 /// Sends `message` to the connected address through io_uring.

@@ -2,13 +2,23 @@
 
 //! The socket itself.
 
-use crate::{PollFd, check};
+use crate::errno::check;
+use crate::poll;
 use libc::c_int;
 use socket2::{Domain, SockAddr, Type};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
+
+/// The level of options and control messages.
+pub const SOL_RDS: c_int = 276;
+
+/// The largest payload of one message.
+pub const MAX_MESSAGE: usize = 1 << 20;
+
+/// The port whose messages the kernel answers with an empty one.
+pub const PING_PORT: u16 = 0;
 
 /// An IPv4 or IPv6 address and port, already in the kernel's format.
 #[derive(Clone, Debug)]
@@ -99,9 +109,7 @@ impl Socket {
 
     /// Waits for any of `events`, and returns those that are ready: none after `timeout`.
     pub fn poll(&self, events: i16, timeout: Duration) -> io::Result<i16> {
-        let mut fds = [PollFd::new(self, events)];
-        crate::poll(&mut fds, timeout)?;
-        Ok(fds[0].ready())
+        poll::wait_for(self.as_fd(), events, timeout)
     }
 
     /// Asks for a buffer of `bytes` of payload, and returns the size granted.

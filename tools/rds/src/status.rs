@@ -3,7 +3,7 @@
 //! The options of `docs/status-interface.md`. The C modules answer each with `ENOPROTOOPT`.
 
 use crate::record::Record;
-use crate::{SOL_RDS, Socket};
+use crate::socket::{SOL_RDS, Socket};
 use libc::c_int;
 use std::io::Result;
 use std::net::{IpAddr, Ipv6Addr};

@@ -10,9 +10,10 @@ use crate::output::complain;
 use crate::status::why_no_answer;
 use crate::units::{parse_limit, parse_time};
 use anyhow::{Context, Result};
-use rds::{PollFd, Socket};
+use rds::Socket;
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 /// The most pings that wait for an answer at once.
@@ -138,16 +139,12 @@ impl Pinger<'_> {
 
     /// Waits at most `limit`, then settles the pings that are answered or too old.
     fn collect(&mut self, limit: Duration) -> Result<()> {
-        let sockets = self.outstanding.iter().map(|ping| &ping.socket);
-        let mut fds: Vec<_> = sockets
-            .map(|socket| PollFd::new(socket, libc::POLLIN))
-            .collect();
-        match rds::poll(&mut fds, limit) {
+        let sockets = self.outstanding.iter().map(|ping| ping.socket.as_fd());
+        let ready = match rds::wait_readable(sockets, limit) {
             Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(()),
             result => result.context("cannot wait for answers")?,
         };
         let now = Instant::now();
-        let ready: Vec<_> = fds.iter().map(|fd| fd.ready() != 0).collect();
         let peer = self.route.peer.ip();
         for (ping, ready) in std::mem::take(&mut self.outstanding).into_iter().zip(ready) {
             let (seq, waited) = (ping.seq, now - ping.sent);

@@ -141,7 +141,7 @@ fn wait_until(due: Instant) -> bool {
             return true;
         };
         // Unlike a sleep, this ends on a signal.
-        let waited = rds::poll(&mut [], left.min(LONGEST_WAIT));
+        let waited = rds::wait_readable([], left.min(LONGEST_WAIT));
         if waited.is_err_and(|error| error.kind() != ErrorKind::Interrupted) {
             break;
         }
