@@ -3,6 +3,7 @@
 //! The two ends of `scripts/compare/recovery.sh`: an echo, and a stopwatch that talks to it.
 
 use anyhow::{Context, Result, bail, ensure};
+use rds::uapi::{RDS_INFO_CONNECTION_FLAG_CONNECTED, rds_info_connection};
 use rds::{Address, Socket, info};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -36,16 +37,13 @@ pub fn echo(words: &[&str]) -> Result<()> {
     }
 }
 
-/// The local addresses that have a link up, by `struct rds_info_connection`.
+/// Returns the local addresses that have a link up.
 fn connected() -> Result<Vec<Ipv4Addr>> {
-    const LOCAL: usize = 16;
-    const FLAGS: usize = 40;
-    const CONNECTED: u8 = 0x04;
-    let local =
-        |record: &[u8]| Ipv4Addr::from(std::array::from_fn::<_, 4, _>(|n| record[LOCAL + n]));
-    let records = info::records(info::CONNECTIONS)?;
-    let up = records.iter().filter(|it| it[FLAGS] & CONNECTED != 0);
-    Ok(up.map(|record| local(record)).collect())
+    let records = info::records_as::<rds_info_connection>(info::CONNECTIONS)?;
+    let up = records
+        .iter()
+        .filter(|it| it.flags & RDS_INFO_CONNECTION_FLAG_CONNECTED != 0);
+    Ok(up.map(|record| record.laddr.into()).collect())
 }
 
 /// A socket, whose messages count from 1.

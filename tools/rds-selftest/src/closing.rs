@@ -5,6 +5,7 @@
 use crate::fixture::*;
 use libc::{MSG_ZEROCOPY, SO_ZEROCOPY, SOL_SOCKET};
 use rds::control::Control;
+use rds::uapi::rds_info_message;
 use rds::{Socket, info};
 use std::io::Result;
 use std::time::Duration;
@@ -48,8 +49,8 @@ fn close_discards_with_linger_0() -> Result<()> {
     let cancelled = Rise::of("send_drop_cancelled")?;
     drop(socket);
     assert_eq!(cancelled.so_far(), 1);
-    let is_ours = |record: &Vec<u8>| record[22..24] == 5002u16.to_be_bytes();
-    assert!(!info::records(info::SEND_MESSAGES)?.iter().any(is_ours));
+    let is_ours = |record: &rds_info_message| record.fport == 5002;
+    assert!(!info::records_as(info::SEND_MESSAGES)?.iter().any(is_ours));
     Ok(())
 }
 

@@ -5,6 +5,7 @@
 //! Each case needs a module that was just loaded, and so has logged nothing yet.
 
 use crate::fixture::*;
+use rds::uapi::rds_info_connection;
 use rds::{Socket, info};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Lines, Read, Result, Seek, SeekFrom, Write};
@@ -267,9 +268,9 @@ fn ping_flood() -> Result<()> {
 
     stage.ask("close")?;
     drop(stage);
-    let is_known = |record: &Vec<u8>| record[20..24] == ROGUE.octets();
+    let is_known = |record: &rds_info_connection| record.faddr == ROGUE.octets();
     wait_until("the peer is forgotten", || {
-        info::records(info::CONNECTIONS).is_ok_and(|all| !all.iter().any(is_known))
+        info::records_as(info::CONNECTIONS).is_ok_and(|all| !all.iter().any(is_known))
     });
     Ok(())
 }

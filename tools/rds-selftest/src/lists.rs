@@ -4,8 +4,8 @@
 
 use crate::fixture::*;
 use crate::ipv6::{A6, B6};
-use rds::control::field;
 use rds::info::*;
+use rds::uapi::{parse, rds_info_connection, rds_info_message, rds_info_rdma_connection};
 use rds::{Buffer, PING_PORT, Socket, raw};
 use std::fs;
 use std::io::Result;
@@ -114,13 +114,15 @@ fn info_sockets() -> Result<()> {
 fn info_connections() -> Result<()> {
     let (a, b) = linked(12)?;
     let find = |from: Ipv4Addr, to: Ipv4Addr| -> Result<(u64, u64)> {
-        let rest = [&from.octets()[..], &to.octets(), b"infiniband\0\0\0\0\0\0"].concat();
-        let mut found = matching(CONNECTIONS, 16, &rest)?;
-        found.retain(|record| record[41] == 12 && record[40] & 6 == 4);
+        let mut found = records_as::<rds_info_connection>(CONNECTIONS)?;
+        found.retain(|it| {
+            (it.laddr, it.faddr, it.tos) == (from.octets(), to.octets(), 12)
+                && it.transport == *b"infiniband\0\0\0\0\0\0"
+                && it.flags & (Connection::CONNECTING | Connection::CONNECTED)
+                    == Connection::CONNECTED
+        });
         assert_eq!(found.len(), 1);
-        Ok([0, 8]
-            .map(|at| u64::from_ne_bytes(field(&found[0], at)))
-            .into())
+        Ok((found[0].next_tx_seq, found[0].next_rx_seq))
     };
     let before = find(A, B)?;
     converse(&a, &b)?;
@@ -155,16 +157,16 @@ fn sysctl(name: &str) -> Result<u64> {
 
 fn info_links() -> Result<()> {
     let _sockets = linked(0)?;
-    let mut found = matching(IB_CONNECTIONS, 0, &[A.octets(), B.octets()].concat())?;
-    found.retain(|record| record[60] == 0);
-    let number = |at| u64::from(u32::from_ne_bytes(field(&found[0], at)));
-    assert_ne!(found[0][8..24], [0; 16], "the GID");
+    let mut found = records_as::<rds_info_rdma_connection>(IB_CONNECTIONS)?;
+    found.retain(|it| (it.src_addr, it.dst_addr, it.tos) == (A.octets(), B.octets(), 0));
+    let link = found[0];
+    assert_ne!(link.src_gid, [0; 16], "the GID");
     assert_eq!(
-        [number(40), number(44)],
+        [link.max_send_wr, link.max_recv_wr].map(u64::from),
         [sysctl("ib/max_send_wr")?, sysctl("ib/max_recv_wr")?]
     );
-    assert!(number(48) >= 2 && number(52) != 0);
-    assert_eq!(number(56), 257);
+    assert!(link.max_send_sge >= 2 && link.rdma_mr_max != 0);
+    assert_eq!(link.rdma_mr_size, 257);
     Ok(())
 }
 
@@ -172,10 +174,9 @@ fn info_messages() -> Result<()> {
     let ((sender, receiver), nowhere) = (linked(0)?, at(ABSENT, 5000));
     let lengths = |list, names: [SocketAddr; 2]| -> Result<Vec<u32>> {
         let found = matching(list, 12, &ends(names, list > 10010))?;
-        Ok(found
-            .iter()
-            .map(|record| u32::from_ne_bytes(field(record, 8)))
-            .collect())
+        // The records of both families start with the same two fields.
+        let len = |record: &Vec<u8>| parse(record).map(|it: rds_info_message| it.len);
+        found.iter().map(len).collect()
     };
     sender.send_to(b"unsent", &nowhere.into(), 0)?;
     assert_eq!(

@@ -4,8 +4,9 @@
 
 use crate::fixture::*;
 use libc::{EFAULT, EINVAL, ENOPROTOOPT, EOPNOTSUPP, SO_TIMESTAMP, SOL_SOCKET};
-use rds::control::{Notice, field};
+use rds::control::Notice;
 use rds::option::*;
+use rds::uapi::{RDS_CMSG_RXPATH_LATENCY, parse, rds_cmsg_rx_trace, rds_info_rdma_connection};
 use rds::{SOL_RDS, Socket, info, raw};
 use std::io::Result;
 use std::net::Ipv4Addr;
@@ -125,7 +126,7 @@ fn timestamps() -> Result<()> {
             settle(A, B)?;
             let after = now();
             let time = only_control(&receiver, (SOL_SOCKET, kind))?;
-            let [seconds, micros] = [0, 8].map(|at| u64::from_ne_bytes(field(&time, at)));
+            let [seconds, micros] = parse::<[u64; 2]>(&time)?;
             assert!((before..=after).contains(&(seconds * 1_000_000 + micros)));
 
             receiver.set_int(level, kind, 0)?;
@@ -143,7 +144,7 @@ fn nanosecond_timestamps() -> Result<()> {
     let before = now();
     sender.send(b"when", 0)?;
     let time = only_control(&receiver, (SOL_SOCKET, libc::SO_TIMESTAMPNS))?;
-    let [seconds, nanos] = [0, 8].map(|at| u64::from_ne_bytes(field(&time, at)));
+    let [seconds, nanos] = parse::<[u64; 2]>(&time)?;
     assert!((before..=now()).contains(&(seconds * 1_000_000_000 + nanos)));
     Ok(())
 }
@@ -179,10 +180,14 @@ fn latency() -> Result<()> {
     settle(B, A)?;
     let waited = arrived.elapsed();
 
-    let record = only_control(&receiver, (SOL_RDS, 11))?;
-    assert_eq!((record.len(), &record[..3]), (32, &[2, 2, 1][..]));
-    let [queued, arriving] =
-        [8, 16].map(|at| Duration::from_nanos(u64::from_ne_bytes(field(&record, at))));
+    let record = only_control(&receiver, (SOL_RDS, RDS_CMSG_RXPATH_LATENCY))?;
+    assert_eq!(record.len(), size_of::<rds_cmsg_rx_trace>());
+    let record: rds_cmsg_rx_trace = parse(&record)?;
+    assert_eq!(
+        (record.rx_traces, &record.rx_trace_pos[..2]),
+        (2, &[2, 1][..])
+    );
+    let [queued, arriving, _] = record.rx_trace.map(Duration::from_nanos);
     assert!(queued >= waited * 9 / 10 && queued + arriving <= start.elapsed() * 11 / 10);
 
     trace([0; 4])?;
@@ -220,13 +225,13 @@ fn tos_has_its_own_link() -> Result<()> {
     let (marked, plain) = pair(A, B)?;
     marked.set_tos(36)?;
     converse(&marked, &plain)?;
-    let ends = [A.octets(), B.octets()].concat();
-    let links = info::records(info::IB_CONNECTIONS)?;
+    let ends = [A.octets(), B.octets()];
+    let links = info::records_as::<rds_info_rdma_connection>(info::IB_CONNECTIONS)?;
     // Its type of service and service level.
     let has = |class: [u8; 2]| {
         links
             .iter()
-            .any(|it| it[..8] == ends && it[60..62] == class)
+            .any(|it| [it.src_addr, it.dst_addr] == ends && [it.tos, it.sl] == class)
     };
     assert!(has([0, 0]) && has([36, 4]), "{links:?}");
     Ok(())

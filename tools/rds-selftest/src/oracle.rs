@@ -87,8 +87,8 @@ fn oracle_heartbeat() -> Result<()> {
     drop(socket);
     stage.ask("close")?;
     wait_until("the peer is forgotten", || {
-        let is_known = |it: &Vec<u8>| it[20..24] == ROGUE.octets();
-        rds::info::records(rds::info::CONNECTIONS).is_ok_and(|all| !all.iter().any(is_known))
+        let is_known = |it: &rds::uapi::rds_info_connection| it.faddr == ROGUE.octets();
+        rds::info::records_as(rds::info::CONNECTIONS).is_ok_and(|all| !all.iter().any(is_known))
     });
     // After a reboot the heartbeat has a low number, and the first message is already a resent one.
     let socket = bound_to(at(A, VICTIM))?;

@@ -7,6 +7,7 @@ use crate::closing::send_close_and_overwrite;
 use crate::fixture::*;
 use crate::limits::{plug, unplug};
 use rds::control::{Control, Target, WRITE};
+use rds::uapi::rds_info_connection;
 use rds::{Memory, info};
 use std::io::Result;
 use std::net::Ipv4Addr;
@@ -61,9 +62,11 @@ fn nothing_follows_a_discarded_write() -> Result<()> {
 }
 
 fn has_peer(local: Ipv4Addr, remote: Ipv4Addr) -> bool {
-    let ends = [local.octets(), remote.octets()].concat();
-    let peers = info::records(info::CONNECTIONS).expect("the list");
-    peers.iter().any(|record| record[16..24] == ends)
+    let ends = [local.octets(), remote.octets()];
+    let peers = info::records_as::<rds_info_connection>(info::CONNECTIONS).expect("the list");
+    peers
+        .iter()
+        .any(|record| [record.laddr, record.faddr] == ends)
 }
 
 /// With a short `orphan_timeout_ms`.

@@ -4,30 +4,32 @@
 
 use crate::errno::check;
 use crate::memory::Span;
-use crate::socket::{SOL_RDS, Socket};
+use crate::socket::Socket;
+use crate::uapi::*;
 use libc::c_int;
 use socket2::{MsgHdr, SockAddr};
 use std::io::{IoSlice, Result};
 use std::mem;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
+use zerocopy::{FromBytes, IntoBytes};
 
 /// The flags of regions and operations. Without `WRITE`, a transfer reads.
-pub const WRITE: u64 = 0x01;
-pub const FENCE: u64 = 0x02;
-pub const INVALIDATE: u64 = 0x04;
-pub const USE_ONCE: u64 = 0x08;
-pub const NOTIFY_ME: u64 = 0x20;
-pub const SILENT: u64 = 0x40;
+pub const WRITE: u64 = RDS_RDMA_READWRITE;
+pub const FENCE: u64 = RDS_RDMA_FENCE;
+pub const INVALIDATE: u64 = RDS_RDMA_INVALIDATE;
+pub const USE_ONCE: u64 = RDS_RDMA_USE_ONCE;
+pub const NOTIFY_ME: u64 = RDS_RDMA_NOTIFY_ME;
+pub const SILENT: u64 = RDS_RDMA_SILENT;
 
 /// The values of [`Notice::Status`].
-pub const SUCCESS: i32 = 0;
-pub const REMOTE_ERROR: i32 = 1;
-pub const CANCELLED: i32 = 2;
-pub const DROPPED: i32 = 3;
-pub const OTHER_ERROR: i32 = 4;
+pub const SUCCESS: i32 = RDS_RDMA_SUCCESS;
+pub const REMOTE_ERROR: i32 = RDS_RDMA_REMOTE_ERROR;
+pub const CANCELLED: i32 = RDS_RDMA_CANCELED;
+pub const DROPPED: i32 = RDS_RDMA_DROPPED;
+pub const OTHER_ERROR: i32 = RDS_RDMA_OTHER_ERROR;
 
-const HEADER_LEN: usize = size_of::<libc::cmsghdr>();
+const HEADER_LEN: usize = size_of::<cmsghdr>();
 const WORD: usize = size_of::<usize>();
 
 /// Where in the other side's memory an operation goes, and how.
@@ -93,59 +95,71 @@ pub enum Control<'a> {
 impl<'a> Control<'a> {
     /// A read or write of all of `local`.
     pub fn transfer(target: Target, local: &'a [Span<'a>]) -> Self {
-        let len = local.iter().map(|span| span.len).sum();
+        let len = local.iter().map(|span| span.iovec.bytes).sum();
         Self::Transfer { target, local, len }
     }
 
-    /// Its level, type and data.
+    /// Returns the control message's level, type and data.
     fn encode(&self) -> (c_int, c_int, Vec<u8>) {
         let word = |span: Span<'_>| {
-            assert_eq!(span.len, 8, "the length of a word");
-            span.address
+            assert_eq!(span.iovec.bytes, 8, "the length of a word");
+            span.iovec.addr
         };
-        let (kind, words) = match *self {
-            Self::Blank { level, kind, len } => return (level, kind, vec![0; len]),
-            Self::ZeroCopy(name) => return (SOL_RDS, 12, name.to_ne_bytes().into()),
-            Self::Offer(cookie) => (2, vec![cookie]),
+        let message = |kind, data: &[u8]| (SOL_RDS, kind, data.to_vec());
+        match *self {
+            Self::Blank { level, kind, len } => (level, kind, vec![0; len]),
+            Self::ZeroCopy(name) => message(RDS_CMSG_ZCOPY_COOKIE, name.as_bytes()),
+            Self::Offer(cookie) => message(RDS_CMSG_RDMA_DEST, cookie.as_bytes()),
             Self::Map {
                 span,
                 cookie,
                 flags,
-            } => (
-                3,
-                vec![span.address, span.len, cookie.map_or(0, word), flags],
-            ),
-            Self::Transfer {
-                target: to,
-                local,
-                len,
             } => {
-                let (array, count) = (local.as_ptr() as u64, local.len() as u64);
-                (
-                    1,
-                    vec![to.cookie, to.offset, len, array, count, to.flags, to.token],
-                )
+                let args = rds_get_mr_args {
+                    vec: span.iovec,
+                    cookie_addr: cookie.map_or(0, word),
+                    flags,
+                };
+                message(RDS_CMSG_RDMA_MAP, args.as_bytes())
+            }
+            Self::Transfer { target, local, len } => {
+                let args = rds_rdma_args {
+                    cookie: target.cookie,
+                    remote_vec: rds_iovec {
+                        addr: target.offset,
+                        bytes: len,
+                    },
+                    local_vec_addr: local.as_ptr() as u64,
+                    nr_local: local.len() as u64,
+                    flags: target.flags,
+                    user_token: target.token,
+                };
+                message(RDS_CMSG_RDMA_ARGS, args.as_bytes())
             }
             Self::Atomic {
-                target: to,
+                target,
                 atomic,
                 result,
             } => {
                 let (kind, operands) = match atomic {
-                    Atomic::Add(add) => (6, [add, 0, 0, 0]),
-                    Atomic::Swap { compare, swap } => (7, [compare, swap, 0, 0]),
-                    Atomic::MaskedAdd { add, no_carry } => (8, [add, no_carry, 0, 0]),
-                    Atomic::MaskedSwap(operands) => (9, operands),
+                    Atomic::Add(add) => (RDS_CMSG_ATOMIC_FADD, [add, 0, 0, 0]),
+                    Atomic::Swap { compare, swap } => (RDS_CMSG_ATOMIC_CSWP, [compare, swap, 0, 0]),
+                    Atomic::MaskedAdd { add, no_carry } => {
+                        (RDS_CMSG_MASKED_ATOMIC_FADD, [add, no_carry, 0, 0])
+                    }
+                    Atomic::MaskedSwap(operands) => (RDS_CMSG_MASKED_ATOMIC_CSWP, operands),
                 };
-                let head = [to.cookie, word(result), to.offset];
-                (kind, [&head[..], &operands, &[to.flags, to.token]].concat())
+                let args = rds_atomic_args {
+                    cookie: target.cookie,
+                    local_addr: word(result),
+                    remote_addr: target.offset,
+                    m_cswp: operands,
+                    flags: target.flags,
+                    user_token: target.token,
+                };
+                message(kind, args.as_bytes())
             }
-        };
-        (
-            SOL_RDS,
-            kind,
-            words.into_iter().flat_map(u64::to_ne_bytes).collect(),
-        )
+        }
     }
 }
 
@@ -168,29 +182,25 @@ pub enum Notice {
     },
 }
 
-/// Returns the `N` bytes at `offset`. Panics if they are not there.
-pub fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
-    std::array::from_fn(|index| bytes[offset + index])
-}
-
 impl Notice {
-    fn decode(level: c_int, kind: c_int, data: &[u8]) -> Self {
-        let long = || u64::from_ne_bytes(field(data, 0));
-        let int = |index: usize| u32::from_ne_bytes(field(data, 4 * index));
-        match (level, kind, data.len()) {
-            (SOL_RDS, 2, 8) => Self::Cookie(long()),
-            (SOL_RDS, 4, 16) => Self::Status {
-                token: long(),
-                status: int(2) as i32,
-            },
-            (SOL_RDS, 5, 8) => Self::Eased(long()),
-            (SOL_RDS, 13, 36) => Self::Completed((1..=int(0) as usize).map(int).collect()),
-            _ => Self::Other {
-                level,
-                kind,
-                data: data.into(),
-            },
-        }
+    /// Returns `None` for a control message of an unknown type, or of the wrong length.
+    fn decode(level: c_int, kind: c_int, data: &[u8]) -> Option<Self> {
+        Some(match (level, kind) {
+            (SOL_RDS, RDS_CMSG_RDMA_DEST) => Self::Cookie(u64::read_from_bytes(data).ok()?),
+            (SOL_RDS, RDS_CMSG_RDMA_STATUS) => {
+                let notify = rds_rdma_notify::read_from_bytes(data).ok()?;
+                Self::Status {
+                    token: notify.user_token,
+                    status: notify.status,
+                }
+            }
+            (SOL_RDS, RDS_CMSG_CONG_UPDATE) => Self::Eased(u64::read_from_bytes(data).ok()?),
+            (SOL_RDS, RDS_CMSG_ZCOPY_COMPLETION) => {
+                let done = rds_zcopy_cookies::read_from_bytes(data).ok()?;
+                Self::Completed(done.cookies.get(..done.num as usize)?.into())
+            }
+            _ => return None,
+        })
     }
 }
 
@@ -215,8 +225,12 @@ impl Socket {
     ) -> Result<usize> {
         let mut bytes = Vec::new();
         for (level, kind, data) in controls.iter().map(Control::encode) {
-            bytes.extend((HEADER_LEN + data.len()).to_ne_bytes());
-            bytes.extend([level, kind].map(c_int::to_ne_bytes).as_flattened());
+            let header = cmsghdr {
+                cmsg_len: HEADER_LEN + data.len(),
+                cmsg_level: level,
+                cmsg_type: kind,
+            };
+            bytes.extend(header.as_bytes());
             bytes.extend(data);
             bytes.resize(bytes.len().next_multiple_of(WORD), 0);
         }
@@ -248,10 +262,15 @@ impl Socket {
         }?;
 
         let (mut rest, mut notices) = (&bytes[..header.msg_controllen as _], Vec::new());
-        while rest.len() >= HEADER_LEN {
-            let end = usize::from_ne_bytes(field(rest, 0));
-            let [level, kind] = [WORD, WORD + 4].map(|at| c_int::from_ne_bytes(field(rest, at)));
-            notices.push(Notice::decode(level, kind, &rest[HEADER_LEN..end]));
+        while let Ok((control, _)) = cmsghdr::read_from_prefix(rest) {
+            let (level, kind, end) = (control.cmsg_level, control.cmsg_type, control.cmsg_len);
+            let data = &rest[HEADER_LEN..end];
+            let other = || Notice::Other {
+                level,
+                kind,
+                data: data.into(),
+            };
+            notices.push(Notice::decode(level, kind, data).unwrap_or_else(other));
             rest = rest.get(end.next_multiple_of(WORD)..).unwrap_or_default();
         }
         Ok(Delivery {

@@ -2,23 +2,32 @@
 
 //! The `RDS_INFO_*` lists, whose records `linux/rds.h` describes.
 
-use crate::record::Record;
 use crate::socket::Socket;
+use crate::uapi::*;
 use libc::c_int;
 use std::io::{ErrorKind, Result};
 use std::net::IpAddr;
+use zerocopy::FromBytes;
 
-pub const COUNTERS: c_int = 10000;
-pub const CONNECTIONS: c_int = 10001;
-pub const SEND_MESSAGES: c_int = 10003;
-pub const RETRANS_MESSAGES: c_int = 10004;
-pub const RECV_MESSAGES: c_int = 10005;
-pub const SOCKETS: c_int = 10006;
-pub const IB_CONNECTIONS: c_int = 10008;
+pub const COUNTERS: c_int = RDS_INFO_COUNTERS;
+pub const CONNECTIONS: c_int = RDS_INFO_CONNECTIONS;
+pub const SEND_MESSAGES: c_int = RDS_INFO_SEND_MESSAGES;
+pub const RETRANS_MESSAGES: c_int = RDS_INFO_RETRANS_MESSAGES;
+pub const RECV_MESSAGES: c_int = RDS_INFO_RECV_MESSAGES;
+pub const SOCKETS: c_int = RDS_INFO_SOCKETS;
+pub const IB_CONNECTIONS: c_int = RDS_INFO_IB_CONNECTIONS;
 
-/// The list with IPv6 addresses that goes with `list`.
+/// The list with IPv6 addresses that goes with `list`. Panics if there is none.
 pub const fn for_ipv6(list: c_int) -> c_int {
-    if list == CONNECTIONS { 10011 } else { list + 9 }
+    match list {
+        CONNECTIONS => RDS6_INFO_CONNECTIONS,
+        SEND_MESSAGES => RDS6_INFO_SEND_MESSAGES,
+        RETRANS_MESSAGES => RDS6_INFO_RETRANS_MESSAGES,
+        RECV_MESSAGES => RDS6_INFO_RECV_MESSAGES,
+        SOCKETS => RDS6_INFO_SOCKETS,
+        IB_CONNECTIONS => RDS6_INFO_IB_CONNECTIONS,
+        _ => panic!("the list has no version for IPv6"),
+    }
 }
 
 /// A record of [`CONNECTIONS`].
@@ -33,8 +42,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub const CONNECTING: u8 = 2;
-    pub const CONNECTED: u8 = 4;
+    pub const CONNECTING: u8 = RDS_INFO_CONNECTION_FLAG_CONNECTING;
+    pub const CONNECTED: u8 = RDS_INFO_CONNECTION_FLAG_CONNECTED;
 }
 
 /// A record of one of the lists of messages.
@@ -77,12 +86,12 @@ impl Socket {
     }
 
     /// Returns the list for IPv6 that goes with `list`, or `None` if the kernel has no IPv6.
-    fn wide_list<T>(
+    fn ipv6_list<R: FromBytes, T>(
         &self,
         list: c_int,
-        parse: impl Fn(&[u8]) -> Result<T>,
+        convert: impl Fn(R) -> T,
     ) -> Result<Option<Vec<T>>> {
-        match self.list(for_ipv6(list), parse) {
+        match self.list(for_ipv6(list), |bytes| parse(bytes).map(&convert)) {
             Err(error) if error.raw_os_error() == Some(libc::ENOPROTOOPT) => Ok(None),
             result => result.map(Some),
         }
@@ -91,74 +100,73 @@ impl Socket {
     /// Returns each counter's name and value.
     pub fn counters(&self) -> Result<Vec<(String, u64)>> {
         self.list(COUNTERS, |bytes| {
-            Record::new(bytes, 40).map(|record| (record.text::<32>(0), record.u64(32)))
+            parse(bytes).map(|record: rds_info_counter| (text(&record.name), record.value))
         })
     }
 
     /// Lists the connections of both families.
     pub fn connections(&self) -> Result<Vec<Connection>> {
         let mut all = self.list(CONNECTIONS, |bytes| {
-            Record::new(bytes, 42).map(|record| Connection {
-                local: record.ipv4(16),
-                remote: record.ipv4(20),
-                transport: record.text::<16>(24),
-                flags: record.u8(40),
-                tos: Some(record.u8(41)),
+            parse(bytes).map(|record: rds_info_connection| Connection {
+                local: address(record.laddr),
+                remote: address(record.faddr),
+                transport: text(&record.transport),
+                flags: record.flags,
+                tos: Some(record.tos),
             })
         })?;
-        let wide = self.wide_list(CONNECTIONS, |bytes| {
-            Record::new(bytes, 65).map(|record| Connection {
-                local: record.ipv6(16),
-                remote: record.ipv6(32),
-                transport: record.text::<16>(48),
-                flags: record.u8(64),
-                tos: None,
-            })
+        let ipv6 = self.ipv6_list(CONNECTIONS, |record: rds6_info_connection| Connection {
+            local: address(record.laddr),
+            remote: address(record.faddr),
+            transport: text(&record.transport),
+            flags: record.flags,
+            tos: None,
         })?;
-        all.extend(wide.into_iter().flatten().filter(|it| it.local.is_ipv6()));
+        all.extend(ipv6.into_iter().flatten().filter(|it| it.local.is_ipv6()));
         Ok(all)
     }
 
-    /// Reads one of the three lists of messages, for both families. `None` if the kernel has no
-    /// IPv6: the C modules' lists for IPv4 lack the addresses.
+    /// Reads one of the three lists of messages, for both families. Returns `None` if the kernel
+    /// has no IPv6, because the C modules' lists for IPv4 lack the addresses.
     pub fn messages(&self, list: c_int) -> Result<Option<Vec<Message>>> {
-        self.wide_list(list, |bytes| {
-            Record::new(bytes, 50).map(|record| Message {
-                len: record.u32(8),
-                local: (record.ipv6(12), record.be16(44)),
-                remote: (record.ipv6(28), record.be16(46)),
-                tos: record.u8(49),
-            })
+        self.ipv6_list(list, |record: rds6_info_message| Message {
+            len: record.len,
+            local: (address(record.laddr), record.lport.get()),
+            remote: (address(record.faddr), record.fport.get()),
+            tos: record.tos,
         })
     }
 
     /// Lists the sockets of both families.
     pub fn bindings(&self) -> Result<Vec<Binding>> {
-        let wide = self.wide_list(SOCKETS, |bytes| {
-            Record::new(bytes, 52).map(|record| Binding {
-                send_limit: record.u32(0),
-                bound: (record.ipv6(4), record.be16(36)),
-                connected: (record.ipv6(20), record.be16(38)),
-                receive_limit: record.u32(40),
-                inode: record.u64(44),
-            })
+        let both = self.ipv6_list(SOCKETS, |record: rds6_info_socket| Binding {
+            bound: (address(record.bound_addr), record.bound_port.get()),
+            connected: (address(record.connected_addr), record.connected_port.get()),
+            send_limit: record.sndbuf,
+            receive_limit: record.rcvbuf,
+            inode: record.inum,
         })?;
-        let narrow = |bytes: &[u8]| {
-            Record::new(bytes, 28).map(|record| Binding {
-                send_limit: record.u32(0),
-                bound: (record.ipv4(4), record.be16(12)),
-                connected: (record.ipv4(8), record.be16(14)),
-                receive_limit: record.u32(16),
-                inode: record.u64(20),
+        let ipv4 = |bytes: &[u8]| {
+            parse(bytes).map(|record: rds_info_socket| Binding {
+                bound: (address(record.bound_addr), record.bound_port.get()),
+                connected: (address(record.connected_addr), record.connected_port.get()),
+                send_limit: record.sndbuf,
+                receive_limit: record.rcvbuf,
+                inode: record.inum,
             })
         };
-        wide.map_or_else(|| self.list(SOCKETS, narrow), Ok)
+        both.map_or_else(|| self.list(SOCKETS, ipv4), Ok)
     }
 }
 
-/// Returns the records of `list`, for the caller's network namespace.
+/// Returns the records of `list` as bytes, for the caller's network namespace.
 pub fn records(list: c_int) -> Result<Vec<Vec<u8>>> {
     Socket::new()?.list(list, |bytes| Ok(bytes.into()))
+}
+
+/// Returns the records of `list` as structs of [`crate::uapi`], for the caller's network namespace.
+pub fn records_as<T: FromBytes>(list: c_int) -> Result<Vec<T>> {
+    Socket::new()?.list(list, parse)
 }
 
 /// Returns each counter's name and value.

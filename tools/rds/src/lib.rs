@@ -12,11 +12,12 @@ mod memory;
 pub mod option;
 mod poll;
 pub mod raw;
-mod record;
 pub mod signal;
 mod socket;
 pub mod status;
+pub mod uapi;
 
 pub use memory::{Memory, Span};
 pub use poll::wait_readable;
-pub use socket::{Address, Buffer, MAX_MESSAGE, PING_PORT, Received, SOL_RDS, Socket};
+pub use socket::{Address, Buffer, MAX_MESSAGE, PING_PORT, Received, Socket};
+pub use uapi::SOL_RDS;

@@ -3,6 +3,7 @@
 //! Memory that a device may change at any time.
 
 use crate::errno::check;
+use crate::uapi::rds_iovec;
 use memmap2::{MmapMut, MmapRaw};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -19,10 +20,9 @@ pub struct Memory(MmapRaw);
 
 /// A stretch of a [`Memory`], laid out as `struct rds_iovec`.
 #[derive(Clone, Copy, Debug)]
-#[repr(C)]
+#[repr(transparent)]
 pub struct Span<'a> {
-    pub(crate) address: u64,
-    pub(crate) len: u64,
+    pub(crate) iovec: rds_iovec,
     memory: PhantomData<&'a Memory>,
 }
 
@@ -30,8 +30,10 @@ impl Span<'static> {
     /// A stretch that starts where nothing is ever mapped, for tests.
     pub fn unmapped(len: u64) -> Self {
         Self {
-            address: UNMAPPED as u64,
-            len,
+            iovec: rds_iovec {
+                addr: UNMAPPED as u64,
+                bytes: len,
+            },
             memory: PhantomData,
         }
     }
@@ -58,8 +60,10 @@ impl Memory {
     /// Names `len` bytes from `offset` on. Panics if they are not all there.
     pub fn span(&self, offset: usize, len: usize) -> Span<'_> {
         Span {
-            address: self.bytes()[offset..][..len].as_ptr() as u64,
-            len: len as u64,
+            iovec: rds_iovec {
+                addr: self.bytes()[offset..][..len].as_ptr() as u64,
+                bytes: len as u64,
+            },
             memory: PhantomData,
         }
     }

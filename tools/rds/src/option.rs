@@ -4,32 +4,34 @@
 
 use crate::errno::check;
 use crate::memory::Span;
-use crate::socket::{SOL_RDS, Socket};
+use crate::socket::Socket;
+use crate::uapi::{self, SOL_RDS, rds_free_mr_args, rds_get_mr_args, rds_get_mr_for_dest_args};
 use libc::c_int;
 use socket2::SockAddr;
 use std::io::Result;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
+use zerocopy::IntoBytes;
 
-pub const CANCEL_SENT_TO: c_int = 1;
-pub const GET_MR: c_int = 2;
-pub const FREE_MR: c_int = 3;
-pub const RECVERR: c_int = 5;
-pub const CONG_MONITOR: c_int = 6;
-pub const GET_MR_FOR_DEST: c_int = 7;
-pub const TRANSPORT: c_int = 8;
-pub const RXPATH_LATENCY: c_int = 10;
+pub const CANCEL_SENT_TO: c_int = uapi::RDS_CANCEL_SENT_TO;
+pub const GET_MR: c_int = uapi::RDS_GET_MR;
+pub const FREE_MR: c_int = uapi::RDS_FREE_MR;
+pub const RECVERR: c_int = uapi::RDS_RECVERR;
+pub const CONG_MONITOR: c_int = uapi::RDS_CONG_MONITOR;
+pub const GET_MR_FOR_DEST: c_int = uapi::RDS_GET_MR_FOR_DEST;
+pub const TRANSPORT: c_int = uapi::SO_RDS_TRANSPORT;
+pub const RXPATH_LATENCY: c_int = uapi::SO_RDS_MSG_RXPATH_LATENCY;
 /// The C modules lack it.
-pub const DEST_SNDBUF: c_int = 1000;
+pub const DEST_SNDBUF: c_int = uapi::RDS_DEST_SNDBUF;
 
-pub const SIOCRDSSETTOS: libc::Ioctl = 0x89e0;
-pub const SIOCRDSGETTOS: libc::Ioctl = 0x89e1;
+pub const SIOCRDSSETTOS: libc::Ioctl = uapi::SIOCRDSSETTOS;
+pub const SIOCRDSGETTOS: libc::Ioctl = uapi::SIOCRDSGETTOS;
 
 impl Socket {
     /// Sets an option whose value has four bytes.
     pub fn set_int(&self, level: c_int, name: c_int, value: c_int) -> Result<()> {
         // SAFETY: Four bytes hold no address.
-        unsafe { self.set_bytes(level, name, &[value]) }
+        unsafe { self.set_bytes(level, name, value.as_bytes()) }
     }
 
     /// Gets an option of `SOL_RDS` whose value is an `int`.
@@ -60,29 +62,35 @@ impl Socket {
 
     /// Lets other hosts read and write `span`, and returns its cookie.
     pub fn register(&self, span: Span<'_>, flags: u64) -> Result<u64> {
-        self.register_with(GET_MR, &[], span, flags)
-    }
-
-    /// The same with `RDS_GET_MR_FOR_DEST`, whose address the kernel ignores.
-    pub fn register_for_dest(&self, span: Span<'_>, flags: u64) -> Result<u64> {
-        self.register_with(GET_MR_FOR_DEST, &[0; 16], span, flags)
-    }
-
-    fn register_with(&self, name: c_int, head: &[u64], span: Span<'_>, flags: u64) -> Result<u64> {
         let mut cookie = 0u64;
-        let args = [
-            head,
-            &[span.address, span.len, &raw mut cookie as u64, flags],
-        ]
-        .concat();
+        let args = rds_get_mr_args {
+            vec: span.iovec,
+            cookie_addr: &raw mut cookie as u64,
+            flags,
+        };
         // SAFETY: A span may change at any time, and `cookie` is written only during the call.
-        unsafe { self.set_bytes(SOL_RDS, name, &args) }.map(|()| cookie)
+        unsafe { self.set_bytes(SOL_RDS, GET_MR, args.as_bytes()) }.map(|()| cookie)
+    }
+
+    /// Registers `span` with `RDS_GET_MR_FOR_DEST`, whose address the kernel ignores, and returns
+    /// its cookie.
+    pub fn register_for_dest(&self, span: Span<'_>, flags: u64) -> Result<u64> {
+        let mut cookie = 0u64;
+        let args = rds_get_mr_for_dest_args {
+            dest_addr: [0; 128],
+            vec: span.iovec,
+            cookie_addr: &raw mut cookie as u64,
+            flags,
+        };
+        // SAFETY: A span may change at any time, and `cookie` is written only during the call.
+        unsafe { self.set_bytes(SOL_RDS, GET_MR_FOR_DEST, args.as_bytes()) }.map(|()| cookie)
     }
 
     /// Frees the region of `cookie`.
     pub fn free(&self, cookie: u64, flags: u64) -> Result<()> {
-        // SAFETY: Neither is an address.
-        unsafe { self.set_bytes(SOL_RDS, FREE_MR, &[cookie, flags]) }
+        let args = rds_free_mr_args { cookie, flags };
+        // SAFETY: No field of `args` is an address.
+        unsafe { self.set_bytes(SOL_RDS, FREE_MR, args.as_bytes()) }
     }
 
     /// Sets the type of service, which is possible once, after `bind` and before any send.
@@ -119,8 +127,8 @@ impl Socket {
     /// # Safety
     ///
     /// The kernel must be allowed to do what the option says to any memory that `value` names.
-    pub(crate) unsafe fn set_bytes<T>(&self, level: c_int, name: c_int, value: &[T]) -> Result<()> {
-        let (fd, len) = (self.as_fd().as_raw_fd(), size_of_val(value) as _);
+    pub(crate) unsafe fn set_bytes(&self, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
+        let (fd, len) = (self.as_fd().as_raw_fd(), value.len() as _);
         // SAFETY: The kernel only reads `value` itself; the rest is by the safety requirement.
         check(unsafe { libc::setsockopt(fd, level, name, value.as_ptr().cast(), len) }).map(drop)
     }

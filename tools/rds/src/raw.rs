@@ -4,7 +4,8 @@
 
 use crate::errno::check;
 use crate::memory::UNMAPPED;
-use crate::socket::{SOL_RDS, Socket};
+use crate::socket::Socket;
+use crate::uapi::SOL_RDS;
 use io_uring::{IoUring, opcode, types};
 use libc::c_int;
 use nix::sys::socket::{MsgFlags, MultiHeaders, recvmsg, sendmmsg};

@@ -11,9 +11,6 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-/// The level of options and control messages.
-pub const SOL_RDS: c_int = 276;
-
 /// The largest payload of one message.
 pub const MAX_MESSAGE: usize = 1 << 20;
 

@@ -2,17 +2,18 @@
 
 //! The options of `docs/status-interface.md`. The C modules answer each with `ENOPROTOOPT`.
 
-use crate::record::Record;
-use crate::socket::{SOL_RDS, Socket};
+use crate::socket::Socket;
+use crate::uapi::*;
 use libc::c_int;
 use std::io::Result;
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
+use zerocopy::IntoBytes;
 
-pub const PEERS: c_int = 1001;
-pub const SOCKETS: c_int = 1002;
-pub const RESET: c_int = 1003;
-pub const DEVICES: c_int = 1004;
+pub const PEERS: c_int = RDS_PEER_STATUS;
+pub const SOCKETS: c_int = RDS_SOCKET_STATUS;
+pub const RESET: c_int = RDS_PEER_RESET;
+pub const DEVICES: c_int = RDS_DEVICE_STATUS;
 
 /// A record of [`PEERS`]. States, flags and reasons are raw, as later modules may add values.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,34 +45,31 @@ pub struct Peer {
 impl Peer {
     /// Reads a record, and ignores what later versions have added to it.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let record = Record::new(bytes, 184)?;
-        let time = |at| {
-            let millis = record.u64(at);
-            (millis != u64::MAX).then(|| Duration::from_millis(millis))
-        };
+        let record: rds_peer_status = parse(bytes)?;
+        let time = |millis| (millis != u64::MAX).then(|| Duration::from_millis(millis));
         Ok(Self {
-            local: record.ipv6(0),
-            remote: record.ipv6(16),
-            scope: record.u32(32),
-            tos: record.u8(36),
-            state: record.u8(37),
-            flags: record.u8(38),
-            extensions: record.u8(39),
-            frame_bytes: record.u32(40),
-            down_reason: record.u16(44),
-            failure_reason: record.u16(46),
-            errno: record.u32(48),
-            failed_attempts: record.u32(52),
-            since: time(56),
-            since_failure: time(64),
-            until_attempt: time(72),
-            reconnects: record.u64(80),
-            queued_bytes: record.u64(88),
-            unacked_bytes: record.u64(96),
-            queued_messages: record.u32(104),
-            unacked_messages: record.u32(108),
-            round_trip: Some(Duration::from_nanos(record.u64(112))).filter(|it| !it.is_zero()),
-            device: record.text::<64>(120),
+            local: address(record.local_addr),
+            remote: address(record.remote_addr),
+            scope: record.scope_id,
+            tos: record.tos,
+            state: record.state,
+            flags: record.flags,
+            extensions: record.extensions,
+            frame_bytes: record.frame_len,
+            down_reason: record.down_reason,
+            failure_reason: record.failure_reason,
+            errno: record.failure_errno,
+            failed_attempts: record.failed_attempts,
+            since: time(record.state_age_ms),
+            since_failure: time(record.failure_age_ms),
+            until_attempt: time(record.next_attempt_ms),
+            reconnects: record.reconnects,
+            queued_bytes: record.queued_bytes,
+            unacked_bytes: record.unacked_bytes,
+            queued_messages: record.queued_messages,
+            unacked_messages: record.unacked_messages,
+            round_trip: Some(Duration::from_nanos(record.round_trip_ns)).filter(|it| !it.is_zero()),
+            device: text(&record.device),
         })
     }
 }
@@ -94,18 +92,18 @@ pub struct Endpoint {
 impl Endpoint {
     /// Reads a record, and ignores what later versions have added to it.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let record = Record::new(bytes, 80)?;
+        let record: rds_socket_status = parse(bytes)?;
         Ok(Self {
-            bound: (record.ipv6(0), record.u16(36)),
-            connected: (record.ipv6(16), record.u16(38)),
-            scope: record.u32(32),
-            inode: record.u64(40),
-            unacked_bytes: record.u64(48),
-            unread_bytes: record.u64(56),
-            send_limit: record.u32(64),
-            receive_limit: record.u32(68),
-            tos: record.u8(72),
-            flags: record.u8(73),
+            bound: (address(record.bound_addr), record.bound_port),
+            connected: (address(record.connected_addr), record.connected_port),
+            scope: record.scope_id,
+            inode: record.inode,
+            unacked_bytes: record.unacked_bytes,
+            unread_bytes: record.unread_bytes,
+            send_limit: record.send_limit,
+            receive_limit: record.receive_limit,
+            tos: record.tos,
+            flags: record.flags,
         })
     }
 }
@@ -118,20 +116,20 @@ pub struct Device {
 }
 
 impl Device {
-    pub const USABLE: u32 = 0;
+    pub const USABLE: u32 = RDS_DEVICE_USABLE;
     /// Refused, as it gathers or scatters too few buffers in one request.
-    pub const TOO_FEW_BUFFERS: u32 = 1;
+    pub const TOO_FEW_BUFFERS: u32 = RDS_DEVICE_TOO_FEW_SGES;
     /// Refused, as it lets any host on the fabric reach all memory with remote key 0.
-    pub const EXPOSES_MEMORY: u32 = 2;
+    pub const EXPOSES_MEMORY: u32 = RDS_DEVICE_OPENS_KEY_ZERO;
     /// It reported a fatal error, and its driver has not registered it again.
-    pub const FAILED: u32 = 3;
+    pub const FAILED: u32 = RDS_DEVICE_FAILED;
 
     /// Reads a record, and ignores what later versions have added to it.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let record = Record::new(bytes, 68)?;
+        let record: rds_device_status = parse(bytes)?;
         Ok(Self {
-            name: record.text::<64>(0),
-            state: record.u32(64),
+            name: text(&record.name),
+            state: record.state,
         })
     }
 
@@ -168,14 +166,14 @@ impl Socket {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
         };
-        let value = [
-            &local.map_or(Ipv6Addr::UNSPECIFIED, wide).octets()[..],
-            &wide(remote).octets(),
-            &scope.to_ne_bytes(),
-            &tos.map_or(-1, i32::from).to_ne_bytes(),
-        ];
+        let value = rds_peer_reset {
+            local_addr: local.map_or(Ipv6Addr::UNSPECIFIED, wide).octets(),
+            remote_addr: wide(remote).octets(),
+            scope_id: scope,
+            tos: tos.map_or(-1, i32::from),
+        };
         // SAFETY: No field names memory.
-        unsafe { self.set_bytes(SOL_RDS, RESET, &value.concat()) }
+        unsafe { self.set_bytes(SOL_RDS, RESET, value.as_bytes()) }
     }
 }
 

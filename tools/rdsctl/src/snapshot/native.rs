@@ -4,8 +4,20 @@
 
 use super::{Failure, Name, Peer, Reason, Socket, State};
 use crate::net::Host;
-use rds::status;
+use rds::{status, uapi};
 use std::time::Duration;
+
+const EXTENSIONS: [(u8, &str); 3] = [
+    (uapi::RDS_EXTENSION_PACKS, "packs"),
+    (uapi::RDS_EXTENSION_LARGE_FRAMES, "large_frames"),
+    (uapi::RDS_EXTENSION_CONTROL_FRAMES, "control_frames"),
+];
+
+const FLAGS: [(u8, &str); 3] = [
+    (uapi::RDS_PEER_CONGESTED, "congested"),
+    (uapi::RDS_PEER_REFUSING, "refusing"),
+    (uapi::RDS_PEER_SUSPECT, "silent"),
+];
 
 pub fn read(socket: &rds::Socket) -> std::io::Result<(Vec<Peer>, Vec<Socket>)> {
     let peers = socket.peers()?.into_iter().map(peer).collect();
@@ -15,10 +27,10 @@ pub fn read(socket: &rds::Socket) -> std::io::Result<(Vec<Peer>, Vec<Socket>)> {
 
 pub fn peer(record: status::Peer) -> Peer {
     let state = match record.state {
-        0 => State::Waiting,
-        1 => State::Connecting,
-        2 => State::Up,
-        3 => State::Idle,
+        uapi::RDS_PEER_WAITING => State::Waiting,
+        uapi::RDS_PEER_CONNECTING => State::Connecting,
+        uapi::RDS_PEER_UP => State::Up,
+        uapi::RDS_PEER_IDLE => State::Idle,
         _ => State::Unknown,
     };
     let seconds = |time: Option<Duration>| time.map(|time| time.as_secs_f64());
@@ -46,12 +58,9 @@ pub fn peer(record: status::Peer) -> Peer {
         unacked_bytes: Some(record.unacked_bytes),
         unacked_messages: Some(record.unacked_messages.into()),
         round_trip_seconds: seconds(record.round_trip),
-        extensions: Some(bits(
-            record.extensions,
-            &["packs", "large_frames", "control_frames"],
-        )),
+        extensions: Some(bits(record.extensions, &EXTENSIONS)),
         frame_bytes: Some(record.frame_bytes).filter(|&bytes| bytes != 0),
-        flags: Some(bits(record.flags, &["congested", "refusing", "silent"])),
+        flags: Some(bits(record.flags, &FLAGS)),
     }
 }
 
@@ -65,20 +74,18 @@ fn endpoint(record: status::Endpoint) -> Socket {
         unread_bytes: Some(record.unread_bytes),
         send_limit_bytes: record.send_limit,
         receive_limit_bytes: record.receive_limit,
-        congested: Some(record.flags & 1 != 0),
+        congested: Some(record.flags & uapi::RDS_SOCKET_CONGESTED != 0),
     }
 }
 
 /// Names the bits that are set, from the lowest. One that has no name is given in hexadecimal.
-fn bits(set: u8, names: &[&str]) -> Vec<String> {
-    let name = |bit: usize| match names.get(bit) {
-        Some(&name) => name.into(),
-        None => format!("{:#04x}", 1 << bit),
+fn bits(set: u8, names: &[(u8, &str)]) -> Vec<String> {
+    let name = |bit: u8| match names.iter().find(|named| named.0 == bit) {
+        Some(&(_, name)) => name.into(),
+        None => format!("{bit:#04x}"),
     };
-    (0..8)
-        .filter(|bit| (set >> bit) & 1 != 0)
-        .map(name)
-        .collect()
+    let all = (0..8).map(|shift| 1 << shift);
+    all.filter(|bit| set & bit != 0).map(name).collect()
 }
 
 #[cfg(test)]

@@ -2,32 +2,38 @@
 
 //! Why a link went down or an attempt failed, in plain words.
 
+use rds::uapi;
 use serde::Serialize;
 
-/// The name, the words and the advice for each value from 1 up.
-const KNOWN: [(&str, &str, &str); 19] = [
+/// The code, the name, the words and the advice of each reason.
+const KNOWN: [(u16, &str, &str, &str); 19] = [
     (
+        uapi::RDS_REASON_NO_ROUTE,
         "no_route",
         "no route through an RDMA device",
         "add a route to it on the netdev of the local address (see: ip route get)",
     ),
     (
+        uapi::RDS_REASON_UNREACHABLE,
         "unreachable",
         "unreachable: no answer to ARP or neighbour discovery",
         "check the address, that the host is on, and the cables and VLANs (see: ip neighbour)",
     ),
     (
+        uapi::RDS_REASON_NOT_LISTENING,
         "not_listening",
         "nothing listening: the host answers, but not for RDS",
         "load an RDS module on that host: modprobe rds_ib_rs",
     ),
     (
+        uapi::RDS_REASON_REJECTED,
         "rejected",
         "rejected by the other side",
         "run rdsctl doctor on that host: it may have reached max_peers, or the address may be in a \
          network namespace that has no bound RDS socket",
     ),
     (
+        uapi::RDS_REASON_TIMED_OUT,
         "timed_out",
         "timed out: the request to connect got no answer",
         "check that its address is on an active RDMA device, and that no firewall drops RDMA \
@@ -35,67 +41,85 @@ const KNOWN: [(&str, &str, &str); 19] = [
          delete that device, which cuts off all that use it, and add it again",
     ),
     (
+        uapi::RDS_REASON_SILENT,
         "silent",
         "it stopped answering",
         "check that host and the path to it; if it was only slow, raise net.rds.peer_timeout_ms",
     ),
     (
+        uapi::RDS_REASON_DEVICE_REMOVED,
         "device_removed",
         "local device removed",
         "bring the device or its driver back, or move the local address to another (see: rdma link)",
     ),
     (
+        uapi::RDS_REASON_NO_DEVICE,
         "no_device",
         "the local address is on no RDMA device",
         "put the address back on a netdev that has one (see: rdma link, ip address)",
     ),
     (
+        uapi::RDS_REASON_ADDRESS_MOVED,
         "address_moved",
         "the local address moved to another netdev",
         "check that this netdev has an active RDMA device (see: rdma link)",
     ),
     (
+        uapi::RDS_REASON_DISCONNECTED,
         "disconnected",
         "disconnected by the other side",
         "run rdsctl status on that host for its reason",
     ),
     (
+        uapi::RDS_REASON_BROKEN,
         "broken",
         "the connection broke",
         "check the path for loss, and that both hosts and the switches have the same MTU",
     ),
     (
+        uapi::RDS_REASON_VIOLATION,
         "violation",
         "the other side broke the protocol",
         "read the kernel log for what it did (see: dmesg)",
     ),
     (
+        uapi::RDS_REASON_DENIED,
         "denied",
         "access to a remote region was denied",
         "find the program that uses a stale cookie, or a range outside its region",
     ),
     (
+        uapi::RDS_REASON_RENEWED,
         "renewed",
         "renewed, to have refused messages sent again",
         "find the program that does not read its socket (see: rdsctl status)",
     ),
     (
+        uapi::RDS_REASON_RESET,
         "reset",
         "reset by an administrator",
         "wait for the next attempt",
     ),
-    ("local_error", "local error", OTHERWISE),
     (
+        uapi::RDS_REASON_LOCAL_ERROR,
+        "local_error",
+        "local error",
+        OTHERWISE,
+    ),
+    (
+        uapi::RDS_REASON_RECALLED,
         "recalled",
         "dropped, as it kept the buffers of a closed socket for too long",
         "check the path for loss",
     ),
     (
+        uapi::RDS_REASON_PORT_DOWN,
         "port_down",
         "the local adapter's port is down",
         "check that its netdev is up, and the cable and the switch's port (see: rdma link)",
     ),
     (
+        uapi::RDS_REASON_DEVICE_FAILED,
         "device_failed",
         "the local device reported a fatal error",
         "read the kernel log (see: dmesg); if the driver does not recover the adapter by itself, \
@@ -118,8 +142,11 @@ pub struct Reason {
 impl Reason {
     /// Returns `None` for 0, which is no reason.
     pub fn new(code: u16) -> Option<Self> {
-        let (name, text, advice) = match KNOWN.get(usize::from(code.checked_sub(1)?)) {
-            Some(&(name, text, advice)) => (name, text.into(), advice),
+        if code == uapi::RDS_REASON_NONE {
+            return None;
+        }
+        let (name, text, advice) = match KNOWN.iter().find(|known| known.0 == code) {
+            Some(&(_, name, text, advice)) => (name, text.into(), advice),
             None => ("unknown", format!("unknown reason {code}"), OTHERWISE),
         };
         Some(Self {
