@@ -10,17 +10,11 @@ use clap_mangen::roff::{Roff, bold, roman};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Where to make man8/, bash/, zsh/ and fish/
-    dir: PathBuf,
-}
-
-/// Writes the files that describe `cli`.
-pub fn run(args: &Args, cli: &Command) -> Result<bool> {
+/// Writes the files that describe `cli` under `dir`.
+pub fn run(dir: &Path, cli: &Command) -> Result<bool> {
     for (path, contents) in files(cli)? {
-        let path = args.dir.join(path);
-        fs::create_dir_all(path.parent().unwrap_or(&args.dir))
+        let path = dir.join(path);
+        fs::create_dir_all(path.parent().unwrap_or(dir))
             .and_then(|()| fs::write(&path, contents))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
@@ -104,7 +98,7 @@ mod tests {
 
     #[test]
     fn describes_each_command_but_itself() {
-        let cli = crate::Cli::command();
+        let cli = crate::cli::Cli::command();
         let files = files(&cli).unwrap();
         let text = |path: &str| {
             let file = files.iter().find(|file| file.0 == Path::new(path));

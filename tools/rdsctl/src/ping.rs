@@ -7,6 +7,7 @@
 
 use crate::net::{self, Host, Route};
 use crate::output::complain;
+use crate::signals::catch_stop_signals;
 use crate::status::why_no_answer;
 use crate::units::{parse_limit, parse_time};
 use anyhow::{Context, Result};
@@ -38,7 +39,7 @@ Exit status:
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
-pub struct Args {
+pub struct PingArgs {
     /// Host name or address
     host: String,
     /// Stop after COUNT pings; with -w, after COUNT answers
@@ -96,7 +97,7 @@ impl Times {
 }
 
 struct Pinger<'a> {
-    args: &'a Args,
+    args: &'a PingArgs,
     route: Route,
     idle: Vec<Socket>,
     /// Oldest first.
@@ -233,7 +234,7 @@ impl Pinger<'_> {
 }
 
 /// Pings, and returns whether the host answered.
-pub fn run(args: &Args) -> Result<bool> {
+pub fn run(args: &PingArgs) -> Result<bool> {
     let route = Route::find(args.source.as_deref(), &args.host)?;
     let mut pinger = Pinger {
         args,
@@ -244,7 +245,7 @@ pub fn run(args: &Args) -> Result<bool> {
         answers: Times::default(),
         explained: None,
     };
-    crate::catch_stop_signals()?;
+    catch_stop_signals()?;
     let (local, peer) = (route.local.ip(), route.peer.ip());
     writeln!(io::stdout(), "RDS PING {} ({peer}) from {local}", args.host)?;
 

@@ -22,7 +22,7 @@ Exit status:
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
-pub struct Args {
+pub struct ResetArgs {
     /// Host name or address
     peer: String,
     /// Only links from this local address
@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 /// Resets the links to each address of the peer, and returns whether there were any.
-pub fn run(args: &Args) -> Result<bool> {
+pub fn run(args: &ResetArgs) -> Result<bool> {
     let name = &args.peer;
     let locals: Vec<Option<Host>> = match &args.source {
         Some(source) => net::hosts(source)?.into_iter().map(Some).collect(),

@@ -4,15 +4,15 @@
 //!
 //! The fields' names are the keys of `rdsctl status --json`. `None` is what is not known.
 
+mod entries;
 mod fallback;
 mod native;
 mod reason;
 
 use crate::devices::{self, Port};
 use crate::module::{self, Module};
-use crate::net::Host;
 use anyhow::{Context, Result};
-pub use reason::Reason;
+pub use entries::{Peer, Socket, State};
 use serde::Serialize;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -38,119 +38,6 @@ pub struct Snapshot {
 pub enum Interface {
     Status,
     RdsInfo,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Waiting,
-    Connecting,
-    /// Waiting or idle: `RDS_INFO` does not say which.
-    Down,
-    Unknown,
-    Up,
-    Idle,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Peer {
-    pub local: Host,
-    pub remote: Host,
-    pub tos: Option<u8>,
-    pub transport: String,
-    pub state: State,
-    pub state_seconds: Option<f64>,
-    pub device: Option<String>,
-    pub last_error: Option<Failure>,
-    pub down_reason: Option<Reason>,
-    pub failed_attempts: Option<u32>,
-    pub next_attempt_seconds: Option<f64>,
-    pub give_up_seconds: Option<f64>,
-    pub reconnects: Option<u64>,
-    pub queued_bytes: Option<u64>,
-    pub queued_messages: Option<u64>,
-    pub unacked_bytes: Option<u64>,
-    pub unacked_messages: Option<u64>,
-    pub round_trip_seconds: Option<f64>,
-    pub extensions: Option<Vec<String>>,
-    pub frame_bytes: Option<u32>,
-    pub flags: Option<Vec<String>>,
-}
-
-impl Peer {
-    pub fn has_flag(&self, name: &str) -> bool {
-        self.flags.iter().flatten().any(|flag| flag == name)
-    }
-
-    /// Its addresses, and what else tells it from others.
-    pub fn title(&self) -> String {
-        let mut title = format!("{} from {}", self.remote, self.local);
-        if let Some(tos @ 1..) = self.tos {
-            title += &format!(" tos {tos}");
-        }
-        if self.transport != "rdma" {
-            title += &format!(" over {}", self.transport);
-        }
-        title
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Failure {
-    #[serde(flatten)]
-    pub reason: Reason,
-    pub errno: Option<i32>,
-    pub seconds_ago: Option<f64>,
-}
-
-impl Failure {
-    /// The reason in plain words, with the errno where that adds anything.
-    pub fn words(&self) -> String {
-        match self.errno.filter(|_| self.reason.needs_errno()) {
-            Some(errno) => {
-                let error = std::io::Error::from_raw_os_error(errno);
-                format!("{}: {error}", self.reason.text)
-            }
-            None => self.reason.text.clone(),
-        }
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Socket {
-    pub local: Option<Name>,
-    pub remote: Option<Name>,
-    pub inode: u64,
-    pub tos: Option<u8>,
-    pub unacked_bytes: Option<u64>,
-    pub unread_bytes: Option<u64>,
-    pub send_limit_bytes: u32,
-    pub receive_limit_bytes: u32,
-    pub congested: Option<bool>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Name {
-    pub address: Host,
-    pub port: u16,
-}
-
-impl Name {
-    fn new((ip, port): (std::net::IpAddr, u16), scope: u32) -> Option<Self> {
-        let address = Host::new(ip, scope);
-        (!ip.is_unspecified()).then_some(Self { address, port })
-    }
-}
-
-impl std::fmt::Display for Name {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { address, port } = self;
-        if address.ip.is_ipv6() {
-            write!(f, "[{address}]:{port}")
-        } else {
-            write!(f, "{address}:{port}")
-        }
-    }
 }
 
 impl Snapshot {
@@ -217,6 +104,7 @@ impl Snapshot {
 
 #[cfg(test)]
 pub mod samples {
+    pub use super::entries::Name;
     use super::*;
 
     /// A peer in `state` whose last failure has `reason`, and all of whose other values are `fill`.
@@ -236,6 +124,37 @@ pub mod samples {
             module_devices: Vec::new(),
             peers,
             sockets: Vec::new(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{native, samples};
+    use serde_json::json;
+
+    #[test]
+    fn unknown_values_are_passed_on() {
+        let peer = serde_json::to_value(samples::peer(9, 99, 0x41)).unwrap();
+        assert_eq!(peer["state"], "unknown");
+        assert_eq!(peer["last_error"]["reason"], "unknown");
+        assert_eq!(peer["last_error"]["code"], 99);
+        assert_eq!(peer["extensions"], json!(["packs", "0x40"]));
+        assert_eq!(peer["flags"], json!(["congested", "0x40"]));
+    }
+
+    #[test]
+    fn every_key_is_documented() {
+        let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/rdsctl.md");
+        let page = std::fs::read_to_string(page).unwrap();
+        let record = rds::status::Endpoint::parse(&[1; 80]).unwrap();
+        let peer = json!(samples::peer(2, 1, 1));
+        let socket = json!(native::endpoint(record));
+        let whole = json!(samples::snapshot(Vec::new()));
+        for object in [&peer, &peer["last_error"], &socket, &whole] {
+            for key in object.as_object().unwrap().keys() {
+                assert!(page.contains(&format!("`{key}`")), "{key}");
+            }
         }
     }
 }

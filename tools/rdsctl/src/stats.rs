@@ -4,12 +4,12 @@
 
 mod prometheus;
 
-use crate::module::{self, Module};
+use crate::counters;
+use crate::module::Module;
 use crate::output::{print, print_json};
 use crate::snapshot::Snapshot;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
-use std::collections::BTreeMap;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -27,7 +27,7 @@ Exit status:
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 #[group(multiple = false)]
-pub struct Args {
+pub struct StatsArgs {
     /// Show the counters that are 0 too
     #[arg(short, long)]
     all: bool,
@@ -39,18 +39,8 @@ pub struct Args {
     prometheus: bool,
 }
 
-pub type Counters = BTreeMap<String, u64>;
-
-pub fn counters() -> Result<Counters> {
-    let all = module::open()?.counters();
-    Ok(all
-        .context("cannot read the counters")?
-        .into_iter()
-        .collect())
-}
-
-pub fn run(args: &Args) -> Result<bool> {
-    let counters = counters()?;
+pub fn run(args: &StatsArgs) -> Result<bool> {
+    let counters = counters::read()?;
     if args.json {
         print_json(&json!({"module": Module::loaded(), "counters": counters}))?;
     } else if args.prometheus {

@@ -6,6 +6,7 @@ mod text;
 
 use crate::net::{self, Host, Route};
 use crate::output::{complain, print, print_json};
+use crate::signals::catch_stop_signals;
 use crate::snapshot::{Snapshot, State};
 use crate::units::{format_time, parse_limit};
 use anyhow::Result;
@@ -30,7 +31,7 @@ Exit status:
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
-pub struct Args {
+pub struct StatusArgs {
     /// Show only this host, by name or address
     peer: Option<String>,
     /// Print one line of JSON
@@ -47,10 +48,10 @@ fn parse_interval(text: &str) -> Result<Duration, String> {
 }
 
 /// Shows the status, and returns false if a peer was named that is not up.
-pub fn run(args: &Args) -> Result<bool> {
+pub fn run(args: &StatusArgs) -> Result<bool> {
     let wanted = args.peer.as_deref().map(net::hosts).transpose()?;
     if args.watch.is_some() {
-        crate::catch_stop_signals()?;
+        catch_stop_signals()?;
     }
     let mut snapshot = Snapshot::of_module()?;
     loop {
@@ -86,7 +87,7 @@ fn is_up(snapshot: &Snapshot) -> bool {
     needed.peek().is_some() && needed.all(|state| state == State::Up)
 }
 
-fn show(args: &Args, snapshot: &Snapshot) -> Result<()> {
+fn show(args: &StatusArgs, snapshot: &Snapshot) -> Result<()> {
     if args.json {
         return Ok(print_json(snapshot)?);
     }

@@ -8,7 +8,10 @@
 
 mod args;
 mod checker;
+mod end;
+mod faults;
 mod lane;
+mod mix;
 mod monitor;
 mod pattern;
 mod receiver;
@@ -18,12 +21,13 @@ mod sizes;
 mod wire;
 
 use crate::net::{Route, with_port};
+use crate::signals::catch_stop_signals;
 use anyhow::{Result, ensure};
-pub use args::Args;
-use lane::End;
+pub use args::StressArgs;
+use end::End;
 
 /// Runs the test, prints its report, and returns the verdict.
-pub fn run(args: Args) -> Result<bool> {
+pub fn run(args: StressArgs) -> Result<bool> {
     let route = Route::find(args.source.as_deref(), &args.peer)?;
     let same_address = route.local == route.peer;
     let beside = (args.both_ends && same_address).then(|| args.port.saturating_add(args.sockets));
@@ -50,7 +54,7 @@ pub fn run(args: Args) -> Result<bool> {
         with_port(route.peer, peer_port),
     );
 
-    crate::catch_stop_signals()?;
+    catch_stop_signals()?;
     let near = End::start(&args, local, peer, args.direction.sends())?;
     let far = args
         .both_ends

@@ -2,7 +2,7 @@
 
 //! Limits that are too low for some programs, or that have been met.
 
-use super::{Findings, Level};
+use super::findings::{Findings, Level};
 use crate::devices::read;
 use crate::snapshot::Snapshot;
 use crate::units::format_size;
@@ -93,7 +93,7 @@ pub fn check(snapshot: &Snapshot, findings: &mut Findings) -> Result<()> {
         );
     }
     if snapshot.module.is_some() {
-        let counters = crate::stats::counters()?;
+        let counters = crate::counters::read()?;
         for (id, name, what, fix) in COUNTERS {
             if let Some(count @ 1..) = counters.get(name) {
                 let text = format!("since the module was loaded, {what} ({name} is {count})");

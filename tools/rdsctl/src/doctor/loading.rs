@@ -3,7 +3,7 @@
 //! Is `rds_ib_rs` loaded, and would it load again?
 
 use super::config::{C_MODULES, Config, Effect, Signature};
-use super::{Findings, Level};
+use super::findings::{Findings, Level};
 use crate::module::Module;
 
 const OURS: &str = "rds_ib_rs";

@@ -2,7 +2,7 @@
 
 //! Is there an active device, with an address that RDS can bind?
 
-use super::{Findings, Level};
+use super::findings::{Findings, Level};
 use crate::devices::{self, Port, read};
 use crate::net::{self, Host, is_link_local};
 use crate::snapshot::Snapshot;

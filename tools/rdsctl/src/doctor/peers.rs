@@ -2,7 +2,7 @@
 
 //! Peers that are needed, and are down or in trouble.
 
-use super::{Findings, Level};
+use super::findings::{Findings, Level};
 use crate::snapshot::{Peer, Snapshot, State};
 use crate::units::{counted, format_time};
 

@@ -2,7 +2,7 @@
 
 //! Devices that the module has refused, or that have failed.
 
-use super::{Findings, Level};
+use super::findings::{Findings, Level};
 use crate::snapshot::Snapshot;
 use rds::status::Device;
 

@@ -2,7 +2,7 @@
 
 //! Peers and sockets from `RDS_INFO`, for modules that lack the status interface.
 
-use super::{Name, Peer, Socket, State};
+use super::entries::{Name, Peer, Socket, State};
 use crate::devices::Port;
 use crate::net::Host;
 use rds::info::{self, Connection, Message};

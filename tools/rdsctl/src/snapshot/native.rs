@@ -2,7 +2,8 @@
 
 //! Peers and sockets from the status interface.
 
-use super::{Failure, Name, Peer, Reason, Socket, State};
+use super::entries::{Failure, Name, Peer, Socket, State};
+use super::reason::Reason;
 use crate::net::Host;
 use rds::{status, uapi};
 use std::time::Duration;
@@ -64,7 +65,7 @@ pub fn peer(record: status::Peer) -> Peer {
     }
 }
 
-fn endpoint(record: status::Endpoint) -> Socket {
+pub fn endpoint(record: status::Endpoint) -> Socket {
     Socket {
         local: Name::new(record.bound, record.scope),
         remote: Name::new(record.connected, record.scope),
@@ -86,35 +87,4 @@ fn bits(set: u8, names: &[(u8, &str)]) -> Vec<String> {
     };
     let all = (0..8).map(|shift| 1 << shift);
     all.filter(|bit| set & bit != 0).map(name).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::snapshot::samples;
-    use serde_json::json;
-
-    #[test]
-    fn unknown_values_are_passed_on() {
-        let peer = serde_json::to_value(samples::peer(9, 99, 0x41)).unwrap();
-        assert_eq!(peer["state"], "unknown");
-        assert_eq!(peer["last_error"]["reason"], "unknown");
-        assert_eq!(peer["last_error"]["code"], 99);
-        assert_eq!(peer["extensions"], json!(["packs", "0x40"]));
-        assert_eq!(peer["flags"], json!(["congested", "0x40"]));
-    }
-
-    #[test]
-    fn every_key_is_documented() {
-        let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/rdsctl.md");
-        let page = std::fs::read_to_string(page).unwrap();
-        let record = rds::status::Endpoint::parse(&[1; 80]).unwrap();
-        let peer = json!(samples::peer(2, 1, 1));
-        let socket = json!(super::endpoint(record));
-        let whole = json!(samples::snapshot(Vec::new()));
-        for object in [&peer, &peer["last_error"], &socket, &whole] {
-            for key in object.as_object().unwrap().keys() {
-                assert!(page.contains(&format!("`{key}`")), "{key}");
-            }
-        }
-    }
 }

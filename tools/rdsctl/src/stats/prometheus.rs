@@ -2,7 +2,7 @@
 
 //! Counters and gauges in Prometheus's text exposition format.
 
-use super::Counters;
+use crate::counters::Counters;
 use crate::snapshot::{Peer, Snapshot, State};
 use std::collections::BTreeSet;
 

@@ -188,7 +188,7 @@ fn socket(socket: &Socket) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::snapshot::{Name, samples};
+    use crate::snapshot::samples::{self, Name};
 
     #[test]
     fn the_longest_values_fit_a_terminal() {

@@ -42,7 +42,7 @@ impl Direction {
 
 #[derive(Clone, clap::Args)]
 #[command(after_help = AFTER_HELP)]
-pub struct Args {
+pub struct StressArgs {
     /// Host name or address of the other end
     pub peer: String,
     /// Local address [default: chosen by route]

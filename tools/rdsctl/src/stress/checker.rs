@@ -5,37 +5,12 @@
 //! A message too short to carry its number is recognised by its size and bytes. If it is not the
 //! one expected, that is a fault for certain, but which kind is a best guess.
 
+use super::faults::Faults;
 use super::pattern::Pattern;
 use std::collections::BTreeMap;
-use std::ops::Add;
 
 /// How far from its place an unnumbered message is looked for.
 const SEARCH: u64 = 16;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Faults {
-    /// Skipped, and not seen since.
-    pub lost: u64,
-    /// Seen again.
-    pub repeated: u64,
-    /// Seen after a later one.
-    pub reordered: u64,
-    /// Of the wrong length, or with a wrong byte.
-    pub damaged: u64,
-}
-
-impl Add for Faults {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            lost: self.lost + other.lost,
-            repeated: self.repeated + other.repeated,
-            reordered: self.reordered + other.reordered,
-            damaged: self.damaged + other.damaged,
-        }
-    }
-}
 
 pub struct Checker {
     pattern: Pattern,

@@ -2,10 +2,10 @@
 
 //! The main thread: shows progress, and decides when the test is over.
 
-use super::Args;
-use super::lane::{End, Phase};
+use super::args::StressArgs;
+use super::end::End;
+use super::lane::{Event, Phase};
 use super::report::Report;
-use super::sender::Event;
 use crate::net::Route;
 use crate::status::why_no_answer;
 use anyhow::{Context, Result};
@@ -25,7 +25,7 @@ const LINGER: Duration = Duration::from_secs(1);
 const SAME_SIGNAL: Duration = Duration::from_secs(1);
 
 struct Monitor<'a> {
-    args: &'a Args,
+    args: &'a StressArgs,
     ends: Vec<&'a End>,
     /// When the ends first met.
     met: Option<Instant>,
@@ -130,7 +130,7 @@ fn replace(path: &Path, line: &str) -> io::Result<()> {
 }
 
 /// Watches until the test is over. `far` is the other end, if it is in this process.
-pub fn watch(args: &Args, near: &End, far: Option<&End>) -> Result<Report> {
+pub fn watch(args: &StressArgs, near: &End, far: Option<&End>) -> Result<Report> {
     let mut monitor = Monitor {
         args,
         ends: [near].into_iter().chain(far).collect(),

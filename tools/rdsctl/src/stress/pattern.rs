@@ -6,6 +6,7 @@
 //! with a header over its start if there is room. So making one copies nothing, checking one is
 //! a `memcmp`, and a piece of a neighbouring message never passes for its own.
 
+use super::mix::mix;
 use super::sizes::Sizes;
 use super::wire::{self, HEADER};
 use std::sync::LazyLock;
@@ -21,15 +22,6 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     }
     noise
 });
-
-/// Scrambles a number, one to one (the output step of SplitMix64).
-#[inline]
-pub fn mix(value: u64) -> u64 {
-    let value = value.wrapping_add(0x9e37_79b9_7f4a_7c15);
-    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    value ^ (value >> 31)
-}
 
 /// Everything that decides the messages of one direction of one lane.
 #[derive(Clone)]

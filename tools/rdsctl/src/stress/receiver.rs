@@ -4,10 +4,10 @@
 //!
 //! It never blocks in a send. Two congested ends that did would wait for each other for ever.
 
-use super::checker::{Checker, Faults};
-use super::lane::{Lane, Phase, lock};
+use super::checker::Checker;
+use super::faults::Faults;
+use super::lane::{Event, Lane, Phase, lock};
 use super::pattern::Pattern;
-use super::sender::Event;
 use super::wire::{self, Control, Message, Start};
 use crate::net::with_port;
 use anyhow::{Context, Result, bail, ensure};

@@ -2,8 +2,9 @@
 
 //! The verdict and the figures, for people and as JSON.
 
-use super::checker::Faults;
-use super::lane::{End, Phase, Status, lock};
+use super::end::End;
+use super::faults::Faults;
+use super::lane::{Phase, Status, lock};
 use crate::units::format_size;
 use hdrhistogram::Histogram;
 use serde_json::{Value, json};

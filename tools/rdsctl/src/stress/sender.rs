@@ -2,8 +2,9 @@
 
 //! A lane's sending thread: `Hello`, `Start`, data, `Stop` and `End`.
 
-use super::lane::{Lane, lock};
-use super::pattern::{Generator, Pattern, mix};
+use super::lane::{Event, Lane, lock};
+use super::mix::mix;
+use super::pattern::{Generator, Pattern};
 use super::wire::{self, Control, HEADER, Start};
 use anyhow::{Context, Result};
 use std::collections::VecDeque;
@@ -19,22 +20,6 @@ const CATCH_UP: Duration = Duration::from_millis(50);
 /// The default window, which the lanes share, and the least for each.
 const TOTAL_WINDOW: u64 = 1024;
 const LEAST_WINDOW: u64 = 16;
-
-/// What other threads tell the sender.
-pub enum Event {
-    /// A new partner has shown itself; any run with the last one is over.
-    Partner(u64),
-    /// The partner's `Start` is in.
-    Go { room: u64 },
-    /// The partner has read `count` messages.
-    Echo { count: u64, at: Instant },
-    /// The partner has sent its `End`.
-    PartnerEnded,
-    /// The partner has sent `Stop`.
-    PartnerStopped,
-    /// This end is to finish.
-    Finish,
-}
 
 /// A point in the stream.
 #[derive(Clone, Copy, Default)]

@@ -2,7 +2,7 @@
 
 //! The size of each message, which both ends can work out from its number.
 
-use super::pattern::mix;
+use super::mix::mix;
 use crate::units::parse_size;
 use std::str::FromStr;
 

@@ -17,8 +17,8 @@
 //! its low byte, and above that a hash of the kind, the stream's key and the other words. Data has
 //! one other word, its number, and then its payload. A shorter message is all payload.
 
-use super::checker::Faults;
-use super::pattern::mix;
+use super::faults::Faults;
+use super::mix::mix;
 use super::sizes::Sizes;
 
 /// The length of a data header, and the least length of a control message.

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the checks have found, and how it is shown.
+
+use crate::output::paragraph;
+use crate::units::counted;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Ok,
+    /// It may be meant so.
+    Note,
+    /// RDS works, but not for every program, or not after the next boot.
+    Warning,
+    /// RDS does not work, here or with a peer.
+    Problem,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    /// For scripts: it never changes.
+    pub id: &'static str,
+    pub level: Level,
+    pub text: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Findings(pub Vec<Finding>);
+
+impl Findings {
+    pub fn ok(&mut self, id: &'static str, text: impl Into<String>) {
+        self.0.push(Finding {
+            id,
+            level: Level::Ok,
+            text: text.into(),
+            fix: None,
+        });
+    }
+
+    pub fn add(
+        &mut self,
+        level: Level,
+        id: &'static str,
+        text: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
+        self.0.push(Finding {
+            id,
+            level,
+            text: text.into(),
+            fix: Some(fix.into()),
+        });
+    }
+
+    pub fn count(&self, level: Level) -> u64 {
+        self.0.iter().filter(|it| it.level == level).count() as u64
+    }
+
+    pub fn render(&self, is_quiet: bool) -> String {
+        let mut text = String::new();
+        for finding in &self.0 {
+            let lead = match finding.level {
+                Level::Ok | Level::Note if is_quiet => continue,
+                Level::Ok => "ok       ",
+                Level::Note => "note     ",
+                Level::Warning => "WARNING  ",
+                Level::Problem => "PROBLEM  ",
+            };
+            text += &paragraph(lead, &finding.text);
+            text.extend(finding.fix.iter().map(|it| paragraph("         fix: ", it)));
+        }
+        if !is_quiet {
+            let problems = counted(self.count(Level::Problem), "problem");
+            let warnings = counted(self.count(Level::Warning), "warning");
+            text += &format!("\n{problems}, {warnings}\n");
+        }
+        text
+    }
+
+    /// The ids of all that is worse than `Ok`, with their levels.
+    #[cfg(test)]
+    pub fn faults(&self) -> Vec<(&'static str, Level)> {
+        let faults = self.0.iter().filter(|it| it.level > Level::Ok);
+        faults.map(|it| (it.id, it.level)).collect()
+    }
+}

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The peers and sockets of a snapshot.
+//!
+//! The fields' names are the keys of `rdsctl status --json`. A value that is not known is `None`.
+
+use super::reason::Reason;
+use crate::net::Host;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Waiting,
+    Connecting,
+    /// Waiting or idle: `RDS_INFO` does not say which.
+    Down,
+    Unknown,
+    Up,
+    Idle,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Peer {
+    pub local: Host,
+    pub remote: Host,
+    pub tos: Option<u8>,
+    pub transport: String,
+    pub state: State,
+    pub state_seconds: Option<f64>,
+    pub device: Option<String>,
+    pub last_error: Option<Failure>,
+    pub down_reason: Option<Reason>,
+    pub failed_attempts: Option<u32>,
+    pub next_attempt_seconds: Option<f64>,
+    pub give_up_seconds: Option<f64>,
+    pub reconnects: Option<u64>,
+    pub queued_bytes: Option<u64>,
+    pub queued_messages: Option<u64>,
+    pub unacked_bytes: Option<u64>,
+    pub unacked_messages: Option<u64>,
+    pub round_trip_seconds: Option<f64>,
+    pub extensions: Option<Vec<String>>,
+    pub frame_bytes: Option<u32>,
+    pub flags: Option<Vec<String>>,
+}
+
+impl Peer {
+    pub fn has_flag(&self, name: &str) -> bool {
+        self.flags.iter().flatten().any(|flag| flag == name)
+    }
+
+    /// Its addresses, and what else tells it from others.
+    pub fn title(&self) -> String {
+        let mut title = format!("{} from {}", self.remote, self.local);
+        if let Some(tos @ 1..) = self.tos {
+            title += &format!(" tos {tos}");
+        }
+        if self.transport != "rdma" {
+            title += &format!(" over {}", self.transport);
+        }
+        title
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Failure {
+    #[serde(flatten)]
+    pub reason: Reason,
+    pub errno: Option<i32>,
+    pub seconds_ago: Option<f64>,
+}
+
+impl Failure {
+    /// The reason in plain words, with the errno where that adds anything.
+    pub fn words(&self) -> String {
+        match self.errno.filter(|_| self.reason.needs_errno()) {
+            Some(errno) => {
+                let error = std::io::Error::from_raw_os_error(errno);
+                format!("{}: {error}", self.reason.text)
+            }
+            None => self.reason.text.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Socket {
+    pub local: Option<Name>,
+    pub remote: Option<Name>,
+    pub inode: u64,
+    pub tos: Option<u8>,
+    pub unacked_bytes: Option<u64>,
+    pub unread_bytes: Option<u64>,
+    pub send_limit_bytes: u32,
+    pub receive_limit_bytes: u32,
+    pub congested: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Name {
+    pub address: Host,
+    pub port: u16,
+}
+
+impl Name {
+    pub(super) fn new((ip, port): (std::net::IpAddr, u16), scope: u32) -> Option<Self> {
+        let address = Host::new(ip, scope);
+        (!ip.is_unspecified()).then_some(Self { address, port })
+    }
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { address, port } = self;
+        if address.ip.is_ipv6() {
+            write!(f, "[{address}]:{port}")
+        } else {
+            write!(f, "{address}:{port}")
+        }
+    }
+}
