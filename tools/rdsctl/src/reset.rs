@@ -2,7 +2,7 @@
 
 //! `rdsctl reset`.
 
-use crate::module::{self, Module};
+use crate::module;
 use crate::net::{self, Host};
 use crate::output::complain;
 use anyhow::{Context, Result, bail, ensure};
@@ -63,10 +63,9 @@ pub fn run(args: &ResetArgs) -> Result<bool> {
         match error.raw_os_error() {
             Some(libc::ENOENT) => {}
             Some(libc::EPERM) => bail!("a reset needs CAP_NET_ADMIN (try: sudo)"),
-            Some(libc::ENOPROTOOPT) if Module::loaded() == Some(Module::C) => {
+            Some(libc::ENOPROTOOPT) => {
                 bail!("the C modules cannot reset a peer: that takes rds_ib_rs")
             }
-            Some(libc::ENOPROTOOPT) => bail!("this rds_ib_rs is too old to reset a peer"),
             _ => return Err(error).with_context(|| format!("cannot reset {remote}")),
         }
     }

@@ -25,7 +25,7 @@ pub struct Snapshot {
     pub module: Option<Module>,
     pub interface: Option<Interface>,
     pub devices: Vec<Port>,
-    /// The host's devices as the module sees them. It is empty if the module has no such list.
+    /// The host's devices as the module sees them. The list is empty with the C modules.
     #[serde(skip)]
     pub module_devices: Vec<rds::status::Device>,
     /// Those in trouble come first, and the idle ones last.
@@ -78,10 +78,9 @@ impl Snapshot {
         };
         self.interface = Some(interface);
         (self.peers, self.sockets) = lists?;
-        self.module_devices = match socket.devices() {
-            Err(error) if error.raw_os_error() == Some(libc::ENOPROTOOPT) => Vec::new(),
-            list => list?,
-        };
+        if interface == Interface::Status {
+            self.module_devices = socket.devices()?;
+        }
 
         let own = std::fs::File::from(socket.as_fd().try_clone_to_owned()?);
         let own = own.metadata()?.ino();

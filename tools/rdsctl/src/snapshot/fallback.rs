@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Peers and sockets from `RDS_INFO`, for modules that lack the status interface.
+//! Peers and sockets from `RDS_INFO`, for the C modules, which lack the status interface.
 
 use super::entries::{Name, Peer, Socket, State};
 use crate::devices::Port;

@@ -3,7 +3,6 @@
 //! A snapshot for people, in 80 columns.
 
 use crate::devices::Port;
-use crate::module::Module;
 use crate::output::paragraph;
 use crate::snapshot::{Interface, Peer, Snapshot, Socket, State};
 use crate::units::{counted, format_size, format_time};
@@ -14,14 +13,15 @@ const NAME_WIDTH: usize = 28;
 /// Without `is_whole`, it is about one peer, and says nothing of what there is none of.
 pub fn render(snapshot: &Snapshot, is_whole: bool) -> String {
     let mut sections = Vec::new();
-    let lack = "this comes from RDS_INFO, which has no errors, times or extensions.";
-    let notice = match (snapshot.module, snapshot.interface) {
-        (None, _) => Some("No RDS module is loaded.".into()),
-        (_, Some(Interface::Status)) => None,
-        (Some(Module::C), _) => Some(format!("The C modules are loaded, so {lack}")),
-        (Some(Module::Ours), _) => Some(format!("This rds_ib_rs is an older one, so {lack}")),
+    let notice = match snapshot.interface {
+        None => Some("No RDS module is loaded."),
+        Some(Interface::Status) => None,
+        Some(Interface::RdsInfo) => Some(
+            "The C modules are loaded, so this comes from RDS_INFO, which has no errors, times or \
+             extensions.",
+        ),
     };
-    sections.extend(notice.map(|text| paragraph("", &text)));
+    sections.extend(notice.map(|text| paragraph("", text)));
 
     if !snapshot.devices.is_empty() {
         sections.push(devices(&snapshot.devices));
@@ -232,7 +232,7 @@ mod tests {
         snapshot.interface = Some(Interface::RdsInfo);
         let text = render(&snapshot, true);
         assert!(
-            text.contains("older") && text.contains("RDS_INFO"),
+            text.contains("C modules") && text.contains("RDS_INFO"),
             "{text}"
         );
     }
