@@ -12,7 +12,7 @@ use std::fs;
 use std::io::{Error, Result};
 use std::path::Path;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [],
     unlike_c: [
         beats_follow_traffic,

@@ -9,7 +9,7 @@ use socket2::{Domain, Type};
 use std::io::Result;
 use std::net::{Ipv4Addr, Shutdown};
 
-crate::cases! {
+crate::case::cases! {
     like_c: [
         socket_type,
         unsupported_calls,

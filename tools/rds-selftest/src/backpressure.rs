@@ -8,7 +8,7 @@ use rds::{Buffer, SOL_RDS, Socket, option, raw};
 use std::io::Result;
 use std::time::{Duration, Instant};
 
-crate::cases! {
+crate::case::cases! {
     like_c: [
         sndbuf_fills,
         sndbuf_overshoots_once,

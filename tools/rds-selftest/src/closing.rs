@@ -10,7 +10,7 @@ use rds::{Socket, info};
 use std::io::Result;
 use std::time::Duration;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [received_message_outlives_its_sender],
     unlike_c: [close_delivers, close_discards_with_linger_0, zero_copy_is_not_read_after_close],
 }

@@ -11,7 +11,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [
         congestion_refuses_one_port,
         congestion_interrupted,

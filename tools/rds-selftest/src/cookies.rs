@@ -15,7 +15,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-crate::cases! {
+crate::case::cases! {
     like_c: [],
     unlike_c: [
         guesser_is_slowed,

@@ -8,7 +8,7 @@ use std::io::Result;
 use std::sync::Barrier;
 use std::thread;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [
         both_send_first,
         ping,

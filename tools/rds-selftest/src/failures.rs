@@ -11,7 +11,7 @@ use rds::{Buffer, MAX_MESSAGE, Memory, Socket};
 use std::collections::BTreeSet;
 use std::io::Result;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [],
     unlike_c: [writes_under_resets, refused_writes_are_kept, unread_failures_stop_no_send],
 }

@@ -13,7 +13,7 @@ use std::net::Ipv4Addr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-crate::cases! {
+crate::case::cases! {
     like_c: [],
     unlike_c: [bad_frames, packs, bad_requests, request_flood, ping_flood, honest_script],
 }

@@ -9,7 +9,7 @@ use rds::{Memory, PING_PORT, Socket};
 use std::io::Result;
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 
-crate::cases! {
+crate::case::cases! {
     like_c: [ipv6_errors, ipv6_delivers, link_local_delivers, mapped_means_ipv4],
     unlike_c: [default_dest_of_another_family],
 }

@@ -10,7 +10,7 @@ use std::io::Result;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::{fs, iter};
 
-crate::cases! {
+crate::case::cases! {
     like_c: [],
     unlike_c: [
         eight_regions,

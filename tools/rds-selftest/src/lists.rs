@@ -13,7 +13,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [
         info_record_sizes,
         info_errors,

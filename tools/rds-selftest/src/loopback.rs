@@ -10,7 +10,7 @@ use std::io::Result;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [loopback_delivers, loopback_outruns_rcvbuf, loopback_has_no_remote_memory],
     unlike_c: [loopback_pings_another_address, loopback_queue_is_bounded],
 }

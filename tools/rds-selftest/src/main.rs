@@ -7,6 +7,7 @@
 mod adapters;
 mod addressing;
 mod backpressure;
+mod case;
 mod closing;
 mod congestion;
 mod cookies;
@@ -31,28 +32,11 @@ mod waiting;
 mod weigh;
 mod zero_copy;
 
+use case::Case;
 use std::io::{self, Write};
 use std::process::{self, ExitCode};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
-
-struct Case {
-    name: &'static str,
-    run: fn() -> io::Result<()>,
-    /// The C modules behave otherwise, and fail this case.
-    differs: bool,
-}
-
-/// Lists a module's cases: those that the C modules pass too, then those that they do not.
-macro_rules! cases {
-    (like_c: [$($same:ident),* $(,)?], unlike_c: [$($other:ident),* $(,)?] $(,)?) => {
-        pub const CASES: &[crate::Case] = &[
-            $(crate::Case { name: stringify!($same), run: $same, differs: false },)*
-            $(crate::Case { name: stringify!($other), run: $other, differs: true },)*
-        ];
-    };
-}
-use cases;
 
 const GROUPS: &[(&str, &[Case])] = &[
     ("addressing", addressing::CASES),

@@ -7,7 +7,7 @@ use libc::{EFAULT, EMSGSIZE, MSG_PEEK, MSG_TRUNC};
 use rds::{Buffer, MAX_MESSAGE, raw};
 use std::io::{IoSlice, IoSliceMut, Read, Result, Write};
 
-crate::cases! {
+crate::case::cases! {
     like_c: [sizes, too_large, scatter_gather, peek, truncation, bad_buffers, refused_flags],
     unlike_c: [harmless_flags, write_and_sendmmsg, io_uring_send, recv_oob],
 }

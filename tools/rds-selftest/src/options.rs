@@ -12,7 +12,7 @@ use std::io::Result;
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-crate::cases! {
+crate::case::cases! {
     like_c: [
         unknown_options,
         bad_option_values,

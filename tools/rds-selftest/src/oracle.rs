@@ -9,7 +9,7 @@ use rds::control::{Control, USE_ONCE};
 use rds::{MAX_MESSAGE, Memory, Socket};
 use std::io::Result;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [],
     unlike_c: [oracle_long_messages, oracle_heartbeat, oracle_checksums],
 }

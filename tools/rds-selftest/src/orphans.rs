@@ -12,7 +12,7 @@ use rds::{Memory, info};
 use std::io::Result;
 use std::net::Ipv4Addr;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [],
     unlike_c: [
         orphans_through_an_unplug,

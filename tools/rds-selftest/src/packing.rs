@@ -8,7 +8,7 @@ use libc::{EFAULT, MSG_DONTWAIT};
 use rds::{Buffer, Socket, info, raw};
 use std::io::Result;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [],
     unlike_c: [one_stream, mixed_streams, fault_in_a_stream, few_for_a_deaf_socket],
 }

@@ -8,7 +8,7 @@ use rds::info::counter;
 use std::io::Result;
 use std::net::Ipv4Addr;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [],
     unlike_c: [a_hundred_redial, drops_of_a_lost_link],
 }

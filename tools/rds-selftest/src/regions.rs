@@ -10,7 +10,7 @@ use rds::{MAX_MESSAGE, Memory, Socket, Span};
 use std::io::Result;
 use std::net::Ipv4Addr;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [
         region_errors,
         map_errors,

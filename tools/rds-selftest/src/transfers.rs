@@ -8,7 +8,7 @@ use rds::control::*;
 use rds::{MAX_MESSAGE, Memory, SOL_RDS, Socket, Span, info, option};
 use std::io::Result;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [
         bad_control_messages,
         transfer_errors,

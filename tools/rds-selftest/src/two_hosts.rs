@@ -10,7 +10,7 @@ use std::io::Result;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [],
     unlike_c: [failure_at_the_peer, zero_copies_to_the_peer],
 }

@@ -9,7 +9,7 @@ use std::io::Result;
 use std::sync::Arc;
 use std::time::Duration;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [
         recv_nonblocking,
         recv_blocks,

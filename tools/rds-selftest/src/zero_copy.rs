@@ -9,7 +9,7 @@ use rds::{Socket, info};
 use std::io::Result;
 use std::net::Ipv4Addr;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [zero_copy_must_be_enabled],
     unlike_c: [zero_copy_completes, zero_copy_completes_when_cancelled],
 }
