@@ -6,26 +6,64 @@
 mod recovery;
 mod worker;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, value_parser};
 use rds::{PING_PORT, Socket};
 use std::io::{BufRead, BufReader, Lines, Write};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Instant;
-use worker::{End, FAR, NEAR};
+use worker::{End, FAR, NEAR, WorkerArgs};
 
-const USAGE: &str = "\
-usage: rds-bench stream COUNT SIZE [SOCKETS PEERS]     beside that many others, which are idle
-       rds-bench requests COUNT SIZE REPLY PAIRS WINDOW
-       rds-bench tail COUNT                            64 B round trips beside a 1 MiB stream
-
-It prints the nanoseconds for each message or request; `tail` prints the median and the 99th
-percentile. More than one peer needs addresses from 192.0.2.100 on.
-
-       rds-bench echo ADDRESS
-       rds-bench stopwatch ECHO LOCAL...
-
-These are the two ends of scripts/compare/recovery.sh.";
+/// Times RDS between 192.0.2.1 and 192.0.2.3, or its recovery between two hosts
+#[derive(Parser)]
+enum Case {
+    /// Print the nanoseconds for each message of a stream
+    Stream {
+        #[arg(value_parser = value_parser!(u64).range(1..))]
+        count: u64,
+        #[arg(value_parser = value_parser!(u64).range(8..))]
+        size: u64,
+        /// Idle sockets beside the stream
+        #[arg(value_parser = value_parser!(u64).range(1..=60000), requires = "peers")]
+        sockets: Option<u64>,
+        /// Peers with a link up; more than one needs addresses from 192.0.2.100 on
+        #[arg(value_parser = value_parser!(u64).range(1..=150))]
+        peers: Option<u64>,
+    },
+    /// Print the nanoseconds for each request and its reply
+    Requests {
+        #[arg(value_parser = value_parser!(u64).range(1..))]
+        count: u64,
+        #[arg(value_parser = value_parser!(u64).range(8..))]
+        size: u64,
+        /// The size of a reply
+        #[arg(value_parser = value_parser!(u64).range(8..))]
+        reply: u64,
+        /// Pairs of a client and a server
+        #[arg(value_parser = value_parser!(u64).range(1..=1000))]
+        pairs: u64,
+        /// Outstanding requests of each client
+        #[arg(value_parser = value_parser!(u64).range(1..=1000))]
+        window: u64,
+    },
+    /// Print the median and the 99th percentile of 64 B round trips beside a 1 MiB stream, in
+    /// nanoseconds
+    Tail {
+        #[arg(value_parser = value_parser!(u64).range(1..))]
+        count: u64,
+    },
+    /// Send each message back, as the far end of scripts/compare/recovery.sh
+    Echo { address: Ipv4Addr },
+    /// Time the answers of an echo, as the near end of scripts/compare/recovery.sh
+    Stopwatch {
+        echo: Ipv4Addr,
+        #[arg(required = true)]
+        local: Vec<Ipv4Addr>,
+    },
+    #[command(hide = true)]
+    Worker(WorkerArgs),
+}
 
 struct Worker {
     child: Child,
@@ -174,42 +212,31 @@ fn tail(count: u64) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let words: Vec<_> = arguments.iter().map(String::as_str).collect();
-    let (&case, rest) = words.split_first().context(USAGE)?;
+    let case = match Case::try_parse() {
+        // Every failure has status 1, where clap would give 2 for bad usage.
+        Err(error) if error.use_stderr() => {
+            error.print()?;
+            std::process::exit(1)
+        }
+        parsed => parsed.unwrap_or_else(|help| help.exit()),
+    };
     match case {
-        "worker" => return worker::run(rest),
-        "echo" => return recovery::echo(rest),
-        "stopwatch" => return recovery::stopwatch(rest),
-        _ => {}
-    }
-    let numbers: Vec<u64> = rest
-        .iter()
-        .map(|word| word.parse())
-        .collect::<Result<_, _>>()
-        .context(USAGE)?;
-    match (case, &numbers[..]) {
-        ("stream", &[count @ 1..=u64::MAX, size @ 8..=u64::MAX]) => stream(count, size, 1, 1),
-        (
-            "stream",
-            &[
-                count @ 1..=u64::MAX,
-                size @ 8..=u64::MAX,
-                sockets @ 1..=60000,
-                peers @ 1..=150,
-            ],
-        ) => stream(count, size, sockets, peers),
-        (
-            "requests",
-            &[
-                count @ 1..=u64::MAX,
-                size @ 8..=u64::MAX,
-                reply @ 8..=u64::MAX,
-                pairs @ 1..=1000,
-                window @ 1..=1000,
-            ],
-        ) => requests(count, size, reply, pairs, window),
-        ("tail", &[count @ 1..=u64::MAX]) => tail(count),
-        _ => bail!(USAGE),
+        Case::Stream {
+            count,
+            size,
+            sockets,
+            peers,
+        } => stream(count, size, sockets.unwrap_or(1), peers.unwrap_or(1)),
+        Case::Requests {
+            count,
+            size,
+            reply,
+            pairs,
+            window,
+        } => requests(count, size, reply, pairs, window),
+        Case::Tail { count } => tail(count),
+        Case::Echo { address } => recovery::echo(address),
+        Case::Stopwatch { echo, local } => recovery::stopwatch(echo, &local),
+        Case::Worker(args) => worker::run(&args),
     }
 }

@@ -24,11 +24,8 @@ fn bound(address: Ipv4Addr, port: u16) -> Result<Socket> {
 }
 
 /// Prints `ready`, and then sends each message back.
-pub fn echo(words: &[&str]) -> Result<()> {
-    let [address] = *words else {
-        bail!("echo needs one address");
-    };
-    let (socket, mut buffer) = (bound(address.parse()?, PORT)?, [0; 8]);
+pub fn echo(address: Ipv4Addr) -> Result<()> {
+    let (socket, mut buffer) = (bound(address, PORT)?, [0; 8]);
     println!("ready");
     loop {
         let message = socket.recv_from(&mut buffer, 0)?;
@@ -196,15 +193,10 @@ impl Stopwatch {
 ///
 /// `START` is in microseconds since the epoch, and `LIMIT` in seconds. A time is in microseconds
 /// from `START`, or is `never`.
-pub fn stopwatch(words: &[&str]) -> Result<()> {
-    let [echo, locals @ ..] = words else {
-        bail!("stopwatch needs the echo's address");
-    };
-    ensure!(!locals.is_empty(), "stopwatch needs a local address");
+pub fn stopwatch(echo: Ipv4Addr, locals: &[Ipv4Addr]) -> Result<()> {
     // Echoes may still be on their way to the last stopwatch.
     let port = PORT + (std::process::id() % 60000) as u16;
-    let caller = |word: &&str| {
-        let address = word.parse()?;
+    let caller = |&address: &Ipv4Addr| {
         let socket = bound(address, port)?;
         socket.generic().set_nonblocking(true)?;
         Ok(Caller {
@@ -216,7 +208,7 @@ pub fn stopwatch(words: &[&str]) -> Result<()> {
         })
     };
     let mut stopwatch = Stopwatch {
-        echo: SocketAddr::from((echo.parse::<Ipv4Addr>()?, PORT)).into(),
+        echo: SocketAddr::from((echo, PORT)).into(),
         callers: locals.iter().map(caller).collect::<Result<_>>()?,
         pace: None,
         lost: 0,

@@ -2,7 +2,7 @@
 
 //! One process of a case. It uses plain `sendto` and `recvfrom`, and checks every byte.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use rds::{Address, Buffer, Socket};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -67,27 +67,43 @@ impl End {
     }
 }
 
-/// Runs `ROLE PORT SENDS RECEIVES WINDOW`. It prints `ready`; each line of input is then a count of
-/// messages, answered with `done` once that many have gone or come.
-pub fn run(words: &[&str]) -> Result<()> {
-    let [role, port, sends, receives, window] = *words else {
-        bail!("bad arguments");
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Role {
+    Source,
+    Sink,
+    Client,
+    Server,
+}
+
+#[derive(clap::Args)]
+pub struct WorkerArgs {
+    role: Role,
+    port: u16,
+    /// The size of the messages that the worker sends
+    sends: usize,
+    /// The size of the messages that the worker receives
+    receives: usize,
+    /// The outstanding requests of a client
+    window: u64,
+}
+
+/// Runs a worker, which first prints `ready`. Each line of input is then a count of messages, and
+/// the worker answers `done` once it has sent or received that many.
+pub fn run(args: &WorkerArgs) -> Result<()> {
+    let (role, window) = (args.role, args.window);
+    let ends = match role {
+        Role::Sink | Role::Server => [FAR, NEAR],
+        Role::Source | Role::Client => [NEAR, FAR],
     };
-    let ends = if matches!(role, "sink" | "server") {
-        [FAR, NEAR]
-    } else {
-        [NEAR, FAR]
-    };
-    let mut end = End::new(ends, port.parse()?, sends.parse()?, receives.parse()?)?;
-    let window: u64 = window.parse()?;
+    let mut end = End::new(ends, args.port, args.sends, args.receives)?;
     println!("ready");
     for line in std::io::stdin().lines() {
         let count: u64 = line?.parse()?;
         match role {
-            "source" => (0..count).try_for_each(|_| end.send())?,
-            "sink" => (0..count).try_for_each(|_| end.receive())?,
-            "server" => (0..count).try_for_each(|_| end.receive().and_then(|()| end.send()))?,
-            "client" => {
+            Role::Source => (0..count).try_for_each(|_| end.send())?,
+            Role::Sink => (0..count).try_for_each(|_| end.receive())?,
+            Role::Server => (0..count).try_for_each(|_| end.receive().and_then(|()| end.send()))?,
+            Role::Client => {
                 for step in 0..count + window {
                     if step >= window {
                         end.receive()?;
@@ -97,7 +113,6 @@ pub fn run(words: &[&str]) -> Result<()> {
                     }
                 }
             }
-            _ => None.context("no such role")?,
         }
         println!("done");
     }

@@ -5,6 +5,7 @@
 //! In each round the user asks for a new region, which the owner fills and offers. In even rounds
 //! the user reads it and writes it; in odd ones it is for one use, a write. The owner checks that.
 
+use clap::Parser;
 use rds::control::*;
 use rds::{Memory, Socket};
 use std::io::{Error, Result};
@@ -13,14 +14,31 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
-const USAGE: &str = "\
-Usage: rds-transfers own LOCAL TOS
-       rds-transfers use LOCAL OWNER TOS ROUNDS [zero-copy]
-       rds-transfers both LOCAL OWNER
-
-Addresses have ports. `own` prints `ready`, and serves one user at a time for ever. The others print
-`good` or `failed` for each round. `use` ends once that many were good; `both` adds zero-copy sends
-and atomics, and never ends. Wrong data ends any of them with status 1.";
+/// Checked RDMA operations, which go on through any failure
+#[derive(Parser)]
+#[command(
+    name = "rds-transfers",
+    after_help = "Addresses have ports. Wrong data ends any command with status 1."
+)]
+enum Role {
+    /// Print `ready`, and serve one user at a time for ever
+    Own { local: SocketAddr, tos: u8 },
+    /// Print `good` or `failed` for each round, until ROUNDS were good
+    Use {
+        local: SocketAddr,
+        owner: SocketAddr,
+        tos: u8,
+        rounds: u64,
+        /// Send the requests without a copy
+        #[arg(value_name = "zero-copy", value_parser = ["zero-copy"], hide_possible_values = true)]
+        zero_copy: Option<String>,
+    },
+    /// Be both owner and user for ever, with zero-copy sends and atomics too
+    Both {
+        local: SocketAddr,
+        owner: SocketAddr,
+    },
+}
 
 /// The first byte of a message. The second is its round's.
 const ASK: u8 = 1;
@@ -253,25 +271,22 @@ impl User {
     }
 }
 
-fn run(words: &[&str]) -> Option<Result<()>> {
-    Some(match *words {
-        ["own", local, tos] => open(local.parse().ok()?, tos.parse().ok()?).and_then(|socket| {
+fn run(role: Role) -> Result<()> {
+    match role {
+        Role::Own { local, tos } => {
+            let socket = open(local, tos)?;
             println!("ready");
             own(&socket)
-        }),
-        ["use", local, owner, tos, rounds] | ["use", local, owner, tos, rounds, "zero-copy"] => {
-            let rounds = rounds.parse().ok()?;
-            User::new(
-                local.parse().ok()?,
-                owner.parse().ok()?,
-                tos.parse().ok()?,
-                words.len() == 6,
-            )
-            .and_then(|mut user| user.play_until(rounds))
         }
-        ["both", local, owner] => both(local.parse().ok()?, owner.parse().ok()?),
-        _ => return None,
-    })
+        Role::Use {
+            local,
+            owner,
+            tos,
+            rounds,
+            zero_copy,
+        } => User::new(local, owner, tos, zero_copy.is_some())?.play_until(rounds),
+        Role::Both { local, owner } => both(local, owner),
+    }
 }
 
 fn both(local: SocketAddr, owner: SocketAddr) -> Result<()> {
@@ -285,16 +300,11 @@ fn both(local: SocketAddr, owner: SocketAddr) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    let arguments: Vec<_> = std::env::args().skip(1).collect();
-    match run(&arguments.iter().map(String::as_str).collect::<Vec<_>>()) {
-        Some(Ok(())) => ExitCode::SUCCESS,
-        Some(Err(error)) => {
+    match run(Role::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
             eprintln!("rds-transfers: {error}");
             ExitCode::FAILURE
-        }
-        None => {
-            eprintln!("{USAGE}");
-            ExitCode::from(2)
         }
     }
 }
