@@ -12,6 +12,7 @@ source "$(dirname "$0")/lib.sh"
 
 readonly DESTDIR=${DESTDIR-} BUILT=$PACKAGING/../target/rdsctl MODULE=updates/rds_ib_rs.ko
 readonly BIN=$DESTDIR$PREFIX/bin SHARE=$DESTDIR$PREFIX/share
+readonly HEADER=$DESTDIR$PREFIX/include/rds_ib_rs.h
 # Each completion, and its place under $SHARE.
 declare -rA COMPLETIONS=(
 	[bash/rdsctl]=bash-completion/completions/rdsctl
@@ -47,6 +48,7 @@ install_module() {
 	fi
 	put 644 "$scratch" "$target"
 	put 644 "$PACKAGING/rds_ib_rs.7" "$SHARE/man/man7/rds_ib_rs.7"
+	put 644 "$PACKAGING/../include/rds_ib_rs.h" "$HEADER"
 	if [[ ! $DESTDIR ]]; then
 		depmod "$release"
 		"$PACKAGING/check-signature.sh" "$kdir" "$target" "${SIGN_CERT-}" || true
@@ -78,7 +80,7 @@ uninstall() {
 		rmdir --ignore-fail-on-non-empty -- "${file%/*}"
 		[[ $DESTDIR ]] || depmod "${kernel##*/}"
 	done
-	rm -vf -- "$BIN/rdsctl" "$SHARE"/man/{man7/rds_ib_rs.7,man8/rdsctl.8,man8/rdsctl-*.8}
+	rm -vf -- "$BIN/rdsctl" "$HEADER" "$SHARE"/man/{man7/rds_ib_rs.7,man8/rdsctl.8,man8/rdsctl-*.8}
 	for file in "${COMPLETIONS[@]}"; do
 		rm -vf -- "$SHARE/$file"
 	done
