@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sends a message from one local address to another. It arrives although its socket is closed at once.
+//! Sends a message from one local address to another. The message arrives although the sending
+//! socket is closed at once.
 //!
 //! Usage: `rds-example-hello 192.0.2.1:4000 192.0.2.3:4000`
 

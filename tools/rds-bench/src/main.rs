@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Times one case between 192.0.2.1 and 192.0.2.3, on the rxe device `rdma0`, with either module.
-//! It also times recoveries between two hosts.
+//! The program also times recoveries between two hosts.
 
 mod recovery;
 mod worker;
@@ -104,15 +104,15 @@ impl Drop for Worker {
 
 fn packets_received() -> Result<u64> {
     let path = "/sys/class/infiniband/rdma0/ports/1/hw_counters";
-    // Otherwise a value that was read a moment ago is given again.
+    // With a lifespan other than 0, the kernel answers with a cached value of the counter.
     std::fs::write(format!("{path}/lifespan"), "0")?;
     Ok(std::fs::read_to_string(format!("{path}/rcvd_pkts"))?
         .trim()
         .parse()?)
 }
 
-/// Has each worker warm up and then handle `count` messages, which together have `bytes`.
-/// Returns the nanoseconds of the second part.
+/// Has each worker warm up and then handle `count` messages. The messages of all workers have
+/// `bytes` in total. Returns the nanoseconds that they took, without the warm-up.
 fn measure(workers: &mut [Worker], count: u64, bytes: u64) -> Result<u128> {
     let mut run = |count| {
         workers
@@ -191,7 +191,7 @@ fn tail(count: u64) -> Result<()> {
     worker::round_trip(&mut end)?;
     bulk.iter_mut()
         .try_for_each(|worker| worker.order(u64::MAX))?;
-    // Until the stream is under way.
+    // Round trips are not timed until the stream is under way.
     let before = packets_received()?;
     while packets_received()? < before + 1024 {
         worker::round_trip(&mut end)?;

@@ -11,10 +11,11 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 const PORT: u16 = 4000;
-/// Between two messages of steady traffic, and between two looks at the list of connections.
+/// The time between two messages of steady traffic, and between two reads of the list of
+/// connections.
 const TICK: Duration = Duration::from_millis(20);
-/// Steady traffic stops at so many unanswered messages, so that no backlog delays the one that
-/// is timed.
+/// Steady traffic stops at this many unanswered messages, so that no backlog delays the timed
+/// message.
 const WINDOW: u64 = 4;
 
 fn bound(address: Ipv4Addr, port: u16) -> Result<Socket> {
@@ -43,13 +44,13 @@ fn connected() -> Result<Vec<Ipv4Addr>> {
     Ok(up.map(|record| record.laddr.into()).collect())
 }
 
-/// A socket, whose messages count from 1.
+/// A socket that sends to the echo server. Its messages are numbered from 1.
 struct Caller {
     address: Ipv4Addr,
     socket: Socket,
     sent: u64,
     echoed: u64,
-    /// The message whose echo `wait` waits for.
+    /// The number of the message whose reply [`Stopwatch::wait`] waits for.
     marked: u64,
 }
 
@@ -60,7 +61,7 @@ impl Caller {
         Ok(())
     }
 
-    /// Takes an echo, and returns how many were missing before it.
+    /// Receives a reply, and returns how many replies were missing before it.
     fn receive(&mut self) -> Result<u64> {
         let mut buffer = [0; 8];
         let len = match self.socket.recv_from(&mut buffer, 0) {
@@ -78,7 +79,7 @@ impl Caller {
     }
 }
 
-/// The time from an event until a limit.
+/// The start of a measurement, and its time limit.
 struct Span {
     start: SystemTime,
     limit: Duration,
@@ -92,7 +93,7 @@ impl Span {
         })
     }
 
-    /// The time so far, or `None` once it is over the limit.
+    /// Returns the time since the start, or `None` once that is over the limit.
     fn elapsed(&self) -> Result<Option<Duration>> {
         Ok(Some(self.start.elapsed()?).filter(|time| *time <= self.limit))
     }
@@ -105,7 +106,7 @@ fn shown(time: Option<Duration>) -> String {
 struct Stopwatch {
     echo: Address,
     callers: Vec<Caller>,
-    /// When the first caller's next message of steady traffic is due.
+    /// The time at which the first caller's next message of steady traffic is due.
     pace: Option<Instant>,
     lost: u64,
 }
@@ -179,22 +180,22 @@ impl Stopwatch {
     }
 }
 
-/// Runs `ECHO LOCAL...`, with a socket on each local address. It takes one order at a time from its
-/// input, and answers each with a line.
+/// Runs the stopwatch, with a socket on each of `locals`. The stopwatch takes one order at a time
+/// from its input, and answers each with a line.
 ///
-/// | Order | |
+/// | Order | Effect or answer |
 /// |---|---|
 /// | `pace` | start steady traffic from the first socket |
 /// | `mark` | send a message from each socket |
-/// | `wait START LIMIT` | the time until the echoes of those have all come |
+/// | `wait START LIMIT` | the time until all replies to the last `mark` have come |
 /// | `watch START LIMIT` | for each socket, the time until its link is not listed as up |
 /// | `links` | how many links are listed as up |
-/// | `lost` | how many echoes were skipped |
+/// | `lost` | how many replies were skipped |
 ///
 /// `START` is in microseconds since the epoch, and `LIMIT` in seconds. A time is in microseconds
 /// from `START`, or is `never`.
 pub fn stopwatch(echo: Ipv4Addr, locals: &[Ipv4Addr]) -> Result<()> {
-    // Echoes may still be on their way to the last stopwatch.
+    // Each run takes a new port, as replies may still be on their way to the previous run.
     let port = PORT + (std::process::id() % 60000) as u16;
     let caller = |&address: &Ipv4Addr| {
         let socket = bound(address, port)?;

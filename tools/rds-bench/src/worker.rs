@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One process of a case. It uses plain `sendto` and `recvfrom`, and checks every byte.
+//! One process of a case. A worker uses plain `sendto` and `recvfrom`, and checks every byte.
 
 use anyhow::{Result, ensure};
 use rds::{Address, Buffer, Socket};
@@ -23,7 +23,8 @@ pub struct End {
 }
 
 impl End {
-    /// Both sizes are at least 8.
+    /// Binds to `ends[0]`, to talk to `ends[1]`. The message sizes `sends` and `receives` must be
+    /// at least 8.
     pub fn new(ends: [[u8; 4]; 2], port: u16, sends: usize, receives: usize) -> Result<Self> {
         let socket = Socket::new()?;
         socket.bind(SocketAddr::from((ends[0], port)))?;
@@ -119,7 +120,7 @@ pub fn run(args: &WorkerArgs) -> Result<()> {
     Ok(())
 }
 
-/// The time of one round trip, in nanoseconds.
+/// Makes one round trip, and returns its time in nanoseconds.
 pub fn round_trip(end: &mut End) -> Result<u128> {
     let start = Instant::now();
     end.send()?;

@@ -36,7 +36,7 @@ crate::case::cases! {
 
 const MODEL: &str = "/sys/module/adapter_model/parameters";
 
-/// Has the model cause a mishap.
+/// Has the model inject a fault.
 fn cause(event: &str) -> Result<()> {
     fs::write(Path::new(MODEL).join("event"), event)
 }
@@ -54,7 +54,7 @@ fn ends_lost() -> u64 {
     counter("conn_reset").expect("the module's counters")
 }
 
-/// Waits for some beats of the links that are up, and asserts that no link is lost by then.
+/// Waits for some keepalives of the links that are up, and asserts that no link is lost by then.
 #[track_caller]
 fn survives_beats(lost_before: u64) {
     let enough = modelled("empty_writes") + 6;
@@ -67,7 +67,7 @@ fn survives_beats(lost_before: u64) {
 fn beats_follow_traffic() -> Result<()> {
     let (a, b) = linked(0)?;
     let lost = ends_lost();
-    // Every slot of a send ring of 127 holds a frame before the next beat comes to it.
+    // Every slot of a send ring of 127 holds a frame before the next keepalive uses that slot.
     for _ in 0..140 {
         converse(&a, &b)?;
     }
@@ -112,7 +112,7 @@ fn refused_masked_atomics() -> Result<()> {
     };
     let swap = Atomic::MaskedSwap([0, 1, 0xff, 0xff]);
     fail_alone(&owner, &user, cookie, [add, swap])?;
-    // The plain ones still work.
+    // Atomics without masks still work.
     assert_eq!(atomic(&user, cookie, Atomic::Add(5))?, Ok(0));
     assert_eq!(atomic(&user, cookie, Atomic::Add(1))?, Ok(5));
     Ok(())
@@ -280,7 +280,7 @@ fn bounced_region_spares_its_neighbours() -> Result<()> {
 fn lost_beat() -> Result<()> {
     let (a, b) = linked(0)?;
     let (lost, packets) = (ends_lost(), modelled("lost_packets"));
-    // Until a beat is answered, a slow handshake stretches the timeout.
+    // Until a keepalive is answered, a slow handshake stretches the timeout.
     survives_beats(lost);
     cause("lost_packet")?;
     wait_until("a beat is lost", || modelled("lost_packets") > packets);

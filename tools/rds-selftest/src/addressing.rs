@@ -70,7 +70,7 @@ fn bind_errors() -> Result<()> {
     }
     fails(socket.bind(at(ABSENT, 5000)), EADDRNOTAVAIL);
     fails(socket.bind(at(A, 1)), EINVAL);
-    // None of that has spoilt the socket.
+    // The failed calls have left the socket usable.
     raw::bind(&socket, &sockaddr(libc::AF_INET))?;
     fails(socket.bind(at(A, 5001)), EINVAL);
     assert_eq!(name(&socket), at(A, 5000));

@@ -119,7 +119,7 @@ fn close_with_unsent() -> Result<()> {
     Ok(())
 }
 
-/// The C modules queue any number of them.
+/// The C modules queue any number of empty messages.
 fn sndbuf_counts_empty_messages() -> Result<()> {
     let socket = unheard()?;
     let limit = socket.set_buffer(Buffer::Send, 4096)?;
@@ -204,7 +204,7 @@ fn dest_sndbuf() -> Result<()> {
     socket.send(&CHUNK, 0)?;
     socket.send(&CHUNK, 0)?;
     fails(socket.send(b"x", MSG_DONTWAIT), libc::ENOBUFS);
-    // More than the whole send buffer.
+    // These messages are more than the whole send buffer holds.
     for tag in 0..10 {
         socket.send_to(&payload(tag, CHUNK.len()), &name(&live).into(), 0)?;
     }

@@ -29,7 +29,7 @@ crate::case::cases! {
 }
 
 pub const SIZE: usize = 8192;
-/// The fifth message overflows it.
+/// The fifth message overflows the receive buffer.
 pub const LIMIT: usize = 4 * SIZE + SIZE / 2;
 
 /// Sends to a port with a buffer of [`LIMIT`] until it is refused, and returns how many went.
@@ -153,7 +153,8 @@ fn congestion_wakes_poll() -> Result<()> {
     Ok(())
 }
 
-/// Each type of service has a link and gets the map. Here the sender's is the last to.
+/// Each type of service has a link that gets the congestion map. Here the sender's link gets the
+/// map last.
 fn congestion_ends_with_the_senders_own_link() -> Result<()> {
     let _others = [linked(208)?, linked(212)?];
     for _ in 0..5 {
@@ -191,7 +192,7 @@ fn congestion_wakes_sender() -> Result<()> {
     Congested::new(A, B)?.wakes_sender()
 }
 
-/// The C modules ignore `SO_SNDTIMEO` here.
+/// The C modules ignore `SO_SNDTIMEO` while a send waits for a congested port.
 fn congestion_timeout() -> Result<()> {
     let port = Congested::new(A, B)?;
     port.sender.generic().set_write_timeout(Some(BRIEF))?;
@@ -199,7 +200,7 @@ fn congestion_timeout() -> Result<()> {
     Ok(())
 }
 
-/// The C modules queue any number of them.
+/// The C modules queue any number of empty messages.
 fn congestion_counts_empty_messages() -> Result<()> {
     let (sender, receiver) = pair(A, B)?;
     let limit = receiver.set_buffer(Buffer::Receive, 2048)?;

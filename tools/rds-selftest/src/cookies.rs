@@ -39,7 +39,7 @@ fn guess(socket: &Socket, source: &Memory, flags: i32) -> Result<usize> {
     socket.send_with(b"?", &[Control::transfer(target, &[source.whole()])], flags)
 }
 
-/// For a user that nothing has been refused yet.
+/// The case needs a user who has had no operation refused yet.
 fn guesser_is_slowed() -> Result<()> {
     let ((guesser, other), source) = (linked(0)?, Memory::new(8)?);
     let (refused, slowed) = (Rise::of("send_op_refused")?, Rise::of("send_user_slowed")?);
@@ -66,7 +66,8 @@ fn guesser_is_slowed() -> Result<()> {
     Ok(())
 }
 
-/// Likewise. Each write fills the send ring, so each would have a link to itself.
+/// The case needs a user who has had no operation refused yet. Each write fills the send ring, so
+/// each would have a link to itself.
 fn queued_guesses_are_not_tried() -> Result<()> {
     const COUNT: usize = 30;
     let ((guesser, _other), source) = (linked(0)?, Memory::new(MAX_MESSAGE)?);
@@ -100,7 +101,7 @@ fn stale_cookie_after_a_replug() -> Result<()> {
     Ok(())
 }
 
-/// With 192.0.2.5 on eth0, and a second device on dummy0.
+/// The case needs 192.0.2.5 on eth0, and a second device on dummy0.
 fn moved_address_revokes_regions() -> Result<()> {
     let mover = Ipv4Addr::new(192, 0, 2, 5);
     let ((owner, user), stayer) = (pair(mover, mover)?, bound(A)?);
@@ -142,7 +143,7 @@ fn poll_follows_the_device() -> Result<()> {
     Ok(())
 }
 
-/// On siw, over a path so slow that a read of 1 MiB takes seconds.
+/// The case runs on siw, over a path so slow that a read of 1 MiB takes seconds.
 fn freed_pages_are_not_sent() -> Result<()> {
     let (mut stage, owner) = (Stage::new()?, bound(A)?);
     let memory = Memory::with(&vec![b'R'; MAX_MESSAGE])?;

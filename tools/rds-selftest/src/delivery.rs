@@ -25,7 +25,7 @@ crate::case::cases! {
 
 const THREADS: usize = 4;
 
-/// On a freshly loaded module, this makes both ends dial at once.
+/// On a freshly loaded module, this case makes both ends connect at once.
 fn both_send_first() -> Result<()> {
     let (a, b) = pair(A, B)?;
     let start = Barrier::new(2);
@@ -140,7 +140,7 @@ fn receive_numbered(socket: &Socket) -> Option<usize> {
 fn concurrent_writers() -> Result<()> {
     const EACH: usize = 50;
     let (sender, receiver) = pair(A, B)?;
-    // Small enough that the writers also have to wait their turn for room.
+    // The send buffer is so small that the writers also have to wait their turn for room.
     sender.set_buffer(rds::Buffer::Send, 32768)?;
     thread::scope(|scope| {
         for writer in 0..THREADS {

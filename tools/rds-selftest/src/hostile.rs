@@ -148,7 +148,7 @@ impl Drop for Stage {
     }
 }
 
-/// The log takes ten lines at once, so there are no more than that.
+/// The log takes ten lines at once, so the case has at most ten violations.
 fn bad_frames() -> Result<()> {
     let (mut stage, victim) = (Stage::new()?, bound_to(at(A, VICTIM))?);
     let bare = |header: String| format!("send {header} 0");
@@ -212,7 +212,7 @@ fn packs() -> Result<()> {
     stage.ask(&pack([1, 2]))?;
     expect(&victim, at(ROGUE, 4000), b"a");
     expect(&victim, at(ROGUE, 4000), b"bc");
-    // The peer is then forgotten with its link, and not dialled.
+    // The peer is then forgotten with its link, and the module does not reconnect to it.
     drop(victim);
     stage.expect("recv_bad_frame", "pack", 1, |stage| {
         stage.ask(&pack([4, 0]))?;
@@ -227,7 +227,7 @@ fn packs() -> Result<()> {
 fn bad_requests() -> Result<()> {
     let mut stage = Stage::new()?;
     for (cause, data) in [
-        // This would take the bystanders' link.
+        // Accepting this request would replace the bystanders' link.
         ("other addresses", hello(B, A, "0301")),
         ("other addresses", hello(ROGUE, B, "0301")),
         ("other addresses", "00".into()),
@@ -247,7 +247,7 @@ fn request_flood() -> Result<()> {
         assert_eq!(stage.request("00")?, "rejected");
     }
     assert_eq!(info::counter("conn_bad_request")?, 25);
-    // Ten lines in five seconds, and one that says how many were left out.
+    // The log takes ten lines in five seconds, and one that says how many were left out.
     let most = 11 * (start.elapsed().as_secs() as usize / 5 + 1);
     assert!((10..=most).contains(&stage.logged().len()));
     Ok(())

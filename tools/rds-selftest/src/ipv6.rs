@@ -90,7 +90,7 @@ fn mapped_means_ipv4() -> Result<()> {
     Ok(())
 }
 
-/// The C modules queue the message, which can never leave.
+/// The C modules queue a message for the other address family, although it can never leave.
 fn default_dest_of_another_family() -> Result<()> {
     let socket = bound(A)?;
     socket.connect(at(B6, 5000))?;

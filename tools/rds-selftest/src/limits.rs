@@ -85,7 +85,7 @@ fn queue_of_every_size() -> Result<()> {
     Ok(())
 }
 
-/// With `max_regions=8`.
+/// The case needs `max_regions=8`.
 fn eight_regions() -> Result<()> {
     let memory = Memory::new(8)?;
     // Closing a socket frees its regions.
@@ -101,7 +101,7 @@ fn eight_regions() -> Result<()> {
     Ok(())
 }
 
-/// Without `CAP_IPC_LOCK`, and with an `RLIMIT_MEMLOCK` of 256 KiB.
+/// The case runs without `CAP_IPC_LOCK`, and with an `RLIMIT_MEMLOCK` of 256 KiB.
 fn memlock() -> Result<()> {
     let (socket, memory, bytes) = (bound(A)?, Memory::new(64 << 10)?, vec![0; 64 << 10]);
     let (local, nowhere) = ([memory.whole()], at(ABSENT, 5000));
@@ -124,7 +124,7 @@ fn memlock() -> Result<()> {
     Ok(())
 }
 
-/// The same with a limit of 0.
+/// The case runs without `CAP_IPC_LOCK`, and with an `RLIMIT_MEMLOCK` of 0.
 fn no_memlock() -> Result<()> {
     fails(bound(A)?.register(Memory::new(8)?.whole(), 0), libc::EPERM);
     Ok(())
@@ -179,7 +179,7 @@ fn one_peers_queue() -> Result<()> {
     late.send_to(b"", &nowhere, 0).map(drop)
 }
 
-/// With 2001:db8::1 on the device, and no route to the peers.
+/// The case needs 2001:db8::1 on the device, and no route to the peers.
 fn all_peers() -> Result<()> {
     let (socket, mut host) = (bound(crate::ipv6::A6)?, 0);
     discard_at_close(&socket)?;
@@ -232,7 +232,7 @@ fn deaf_socket_with_empty_messages() -> Result<()> {
     Ok(())
 }
 
-/// In a cgroup that has the memory controller.
+/// The case runs in a cgroup that has the memory controller.
 fn queues_are_charged() -> Result<()> {
     let group = fs::read_to_string("/proc/self/cgroup")?;
     let path = format!(
@@ -276,7 +276,8 @@ fn hoard() -> Result<()> {
     (0..1000).try_for_each(|_| socket.send_to(&bytes, &to(ABSENT, 5000), 0).map(drop))
 }
 
-/// With so little memory for receive queues that they are refused it before they reach their limit.
+/// The case needs so little memory for receive queues that it runs out before a queue reaches its
+/// limit.
 fn receive_memory_runs_out() -> Result<()> {
     let (sender, receiver) = linked(0)?;
     receiver.set_buffer(Buffer::Receive, 64 * MAX_MESSAGE)?;
@@ -316,7 +317,8 @@ fn revoked_region() -> Result<()> {
     Ok(())
 }
 
-/// With 192.0.2.100 to 192.0.2.119 on the device: each of the first ten talks to each of the rest.
+/// The case needs 192.0.2.100 to 192.0.2.119 on the device. Each of the first ten addresses talks
+/// to each of the rest.
 fn many_pairs() -> Result<()> {
     let address = |index: usize| Ipv4Addr::new(192, 0, 2, 100 + index as u8);
     let ends = |n: usize| pair(address(n % 10), address(10 + n / 10 % 10));
@@ -338,7 +340,7 @@ fn many_pairs() -> Result<()> {
 
 /// On a link that is up and has room, `close` discards nothing that was held back to be packed.
 ///
-/// With one CPU and a real-time priority, no send completes before that.
+/// With one CPU and a real-time priority, no send completes before `close` is called.
 fn close_after_a_few_sends() -> Result<()> {
     let (sender, receiver) = linked(0)?;
     let from = name(&sender);

@@ -184,7 +184,7 @@ fn info_messages() -> Result<()> {
         [6]
     );
 
-    // Some of these ask for an ack, but not every one.
+    // Only some of these messages ask for an ack.
     let names = [name(&sender), name(&receiver)];
     let mut sent = 0;
     while lengths(for_ipv6(RETRANS_MESSAGES), names)? != [7] {
@@ -206,7 +206,7 @@ fn info_messages() -> Result<()> {
     Ok(())
 }
 
-/// The C modules give 0.0.0.0 for both.
+/// The C modules list an unsent message with 0.0.0.0 for both addresses.
 fn info_unsent_has_addresses() -> Result<()> {
     let socket = bound(A)?;
     socket.send_to(b"x", &to(ABSENT, 5000), 0)?;

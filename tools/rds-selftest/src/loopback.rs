@@ -68,7 +68,7 @@ fn loopback_pings_another_address() -> Result<()> {
     settle(HOME, NEXT_DOOR)
 }
 
-/// The C modules queue without end.
+/// The C modules queue loopback messages without a limit.
 fn loopback_queue_is_bounded() -> Result<()> {
     let ((sender, receiver), bytes) = (pair(HOME, HOME)?, payload(0, MAX_MESSAGE));
     receiver.set_buffer(rds::Buffer::Receive, 4096)?;

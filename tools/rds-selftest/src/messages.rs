@@ -132,7 +132,7 @@ fn refused_flags() -> Result<()> {
     Ok(())
 }
 
-/// The C modules refuse these with `EOPNOTSUPP`.
+/// The C modules refuse these flags with `EOPNOTSUPP`.
 fn harmless_flags() -> Result<()> {
     let (sender, receiver) = pair(A, B)?;
     for flag in [libc::MSG_NOSIGNAL, libc::MSG_EOR, libc::MSG_MORE] {
@@ -142,7 +142,7 @@ fn harmless_flags() -> Result<()> {
     Ok(())
 }
 
-/// The C modules refuse the flags that the kernel adds to these calls.
+/// The C modules refuse the flags that the kernel adds to `write` and `sendmmsg`.
 fn write_and_sendmmsg() -> Result<()> {
     let (sender, receiver) = pair(A, B)?;
     assert_eq!(sender.generic().write(b"write")?, 5);
@@ -166,7 +166,7 @@ fn io_uring_send() -> Result<()> {
     Ok(())
 }
 
-/// The C modules return 0, as if an empty message had come.
+/// The C modules return 0 for `MSG_OOB`, as if an empty message had come.
 fn recv_oob() -> Result<()> {
     fails(
         bound(A)?.recv_from(&mut [0], libc::MSG_OOB),

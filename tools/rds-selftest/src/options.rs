@@ -196,7 +196,7 @@ fn latency() -> Result<()> {
     Ok(())
 }
 
-/// The C modules lose it.
+/// The C modules lose the message if its control buffer is unmapped.
 fn bad_control_buffer_keeps_the_message() -> Result<()> {
     let (sender, receiver) = pair(A, B)?;
     receiver.set_int(SOL_SOCKET, SO_TIMESTAMP, 1)?;
@@ -227,7 +227,7 @@ fn tos_has_its_own_link() -> Result<()> {
     converse(&marked, &plain)?;
     let ends = [A.octets(), B.octets()];
     let links = info::records_as::<rds_info_rdma_connection>(info::IB_CONNECTIONS)?;
-    // Its type of service and service level.
+    // A link's class is its type of service and its service level.
     let has = |class: [u8; 2]| {
         links
             .iter()

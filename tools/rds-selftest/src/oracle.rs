@@ -83,7 +83,8 @@ fn oracle_heartbeat() -> Result<()> {
     let pong = header(2, 71, 0, [0, 0], PONG | ACK_REQUIRED);
     assert_eq!(next_header(&mut stage)?, pong);
 
-    // With no socket the peer is forgotten, and not dialled. Its last number is kept.
+    // With no socket the peer is forgotten, and the module does not reconnect. The peer's last
+    // sequence number is kept.
     drop(socket);
     stage.ask("close")?;
     wait_until("the peer is forgotten", || {

@@ -69,7 +69,7 @@ fn has_peer(local: Ipv4Addr, remote: Ipv4Addr) -> bool {
         .any(|record| [record.laddr, record.faddr] == ends)
 }
 
-/// With a short `orphan_timeout_ms`.
+/// The case needs a short `orphan_timeout_ms`.
 fn orphans_expire() -> Result<()> {
     let dropped = Rise::of("send_drop_orphan")?;
     bound(A)?.send_to(b"in vain", &to(ABSENT, 5000), 0)?;
@@ -78,7 +78,7 @@ fn orphans_expire() -> Result<()> {
     Ok(())
 }
 
-/// With a `max_orphan_bytes` of 1 MiB, of which this user has taken nothing yet.
+/// The case needs a `max_orphan_bytes` of 1 MiB, of which this user has taken nothing yet.
 fn orphans_beyond_the_limit() -> Result<()> {
     let (kept, dropped) = (Rise::of("sock_orphaned")?, Rise::of("send_drop_orphan")?);
     for _ in 0..3 {
@@ -88,7 +88,8 @@ fn orphans_beyond_the_limit() -> Result<()> {
     Ok(())
 }
 
-/// With that user's share used up, so that each `close` has to wait for its acknowledgement.
+/// The case needs the user's share of `max_orphan_bytes` used up, so that each `close` has to wait
+/// for its acknowledgement.
 fn short_lived_clients_lose_nothing() -> Result<()> {
     let ((_, server), dropped) = (linked(0)?, Rise::of("send_drop_orphan")?);
     for tag in 0..5 {
@@ -102,10 +103,10 @@ fn short_lived_clients_lose_nothing() -> Result<()> {
     Ok(())
 }
 
-/// Otherwise the message would go to whoever had bound the port next.
+/// A duplicate that a forgotten peer did not recognise would go to whoever had bound the port next.
 fn forgotten_peer_knows_duplicates() -> Result<()> {
     let (sender, receiver) = linked(0)?;
-    // It asks for no ack.
+    // This message asks for no ack.
     sender.send(b"once", 0)?;
     expect(&receiver, name(&sender), b"once");
     unplug()?;

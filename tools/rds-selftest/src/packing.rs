@@ -13,7 +13,7 @@ crate::case::cases! {
     unlike_c: [one_stream, mixed_streams, fault_in_a_stream, few_for_a_deaf_socket],
 }
 
-/// Which socket sends how many bytes to which.
+/// The sender of a message, its length, and its receiver.
 type Sent<'a> = (&'a Socket, usize, &'a Socket);
 
 /// Has all of `messages` wait for the link, so that they are packed. Calls `before` ahead of each.

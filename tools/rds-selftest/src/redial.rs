@@ -62,7 +62,7 @@ fn drops_of_a_lost_link() -> Result<()> {
 
     let (sender, receiver) = linked(0)?;
     let duplicates = counter("recv_drop_old_seq")?;
-    // It asks for no ack.
+    // This message asks for no ack.
     sender.send(b"twice", 0)?;
     expect(&receiver, name(&sender), b"twice");
     unplug()?;

@@ -145,7 +145,7 @@ fn expect_denied(status: i32) {
 fn is_refused_once_freed(tos: u8, flags: u64) -> Result<()> {
     let ((owner, user), memory) = (linked(tos)?, Memory::new(100)?);
     let cookie = offer(&owner, &user, memory.whole(), 0)?;
-    // This acknowledges the offer, until which the C modules free nothing.
+    // The exchange acknowledges the offer. The C modules free nothing before that.
     converse(&user, &owner)?;
     owner.free(cookie, flags)?;
     expect_denied(write(&user, cookie, 0, b"late")?);
@@ -157,7 +157,7 @@ fn invalidated_region_is_refused() -> Result<()> {
     is_refused_once_freed(40, INVALIDATE)
 }
 
-/// With the C modules it stays open until some later flush.
+/// With the C modules, a freed region stays open until some later flush.
 fn freed_region_is_refused() -> Result<()> {
     is_refused_once_freed(44, 0)
 }
@@ -186,14 +186,14 @@ fn cookies_are_random() -> Result<()> {
     Ok(())
 }
 
-/// The C modules give `EAGAIN` until the link is up.
+/// The C modules refuse `RDS_CMSG_RDMA_MAP` with `EAGAIN` until the link is up.
 fn first_map_waits() -> Result<()> {
     let (owner, user) = pair(A, B)?;
     owner.set_tos(48)?;
     offer(&owner, &user, Memory::new(100)?.whole(), 0).map(drop)
 }
 
-/// The C modules open whole pages.
+/// The C modules open the whole pages of a region to the peer.
 fn region_has_exact_bounds() -> Result<()> {
     let ((owner, user), memory) = (linked(52)?, Memory::new(4096)?);
     let cookie = offer(&owner, &user, memory.span(100, 8), 0)?;

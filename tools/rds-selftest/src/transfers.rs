@@ -150,7 +150,7 @@ fn transfer_errors() -> Result<()> {
             EFAULT,
         );
     }
-    // Neither a message nor a status has come of them.
+    // The refused calls have produced neither a message nor a status.
     converse(&sender, &receiver)
 }
 
@@ -169,12 +169,12 @@ fn write_then_message() -> Result<()> {
     )?;
     expect(&owner, name(&user), b"written");
     assert!(memory.read(0, 20000) == [vec![0; 1500], payload(1, 9000), vec![0; 9500]].concat());
-    // It is counted as the write completes, which the message may overtake.
+    // The bytes are counted as the write completes, and the message may overtake that completion.
     wait_until("the write is counted", || {
         info::counter("send_rdma_bytes").is_ok_and(|now| now != before)
     });
     assert_eq!(info::counter("send_rdma_bytes")? - before, 9000);
-    // It did not ask for a status.
+    // The write did not ask for a status.
     converse(&owner, &user)
 }
 
@@ -247,7 +247,7 @@ fn transfers_scatter() -> Result<()> {
     Ok(())
 }
 
-/// It takes more work requests than our ring has slots.
+/// The largest transfer takes more work requests than the send ring has slots.
 fn largest_transfer() -> Result<()> {
     let ((owner, user), memory) = (linked(0)?, Memory::new(MAX_MESSAGE + 8)?);
     // A region of siw has at most 256 pages.
@@ -280,7 +280,7 @@ fn silent_write() -> Result<()> {
     Ok(())
 }
 
-/// The C modules wait for a later message.
+/// The C modules report a silent write only once a later message is sent.
 fn silent_write_is_reported() -> Result<()> {
     let ((owner, user), memory) = (linked(60)?, Memory::new(8)?);
     let target = target(
@@ -336,7 +336,7 @@ fn failure_is_reported_by_default() -> Result<()> {
     assert_eq!(socket.get_int(option::RECVERR)?, 1);
     fail()?;
     assert_eq!(status(&socket, TOKEN), CANCELLED);
-    // Without room for a status, it must not look like an empty message.
+    // A receive call that has no room for the status must not seem to return an empty message.
     fail()?;
     fails(socket.recv_from(&mut [0], 0), libc::EIO);
     socket.set_int(SOL_RDS, option::RECVERR, 0)?;
@@ -345,7 +345,7 @@ fn failure_is_reported_by_default() -> Result<()> {
     Ok(())
 }
 
-/// The C modules put the newest first.
+/// The C modules put the newest status first.
 fn statuses_come_in_order() -> Result<()> {
     let ((owner, user), memory) = (linked(0)?, Memory::new(8)?);
     let (cookie, source) = (offer(&owner, &user, memory.whole(), 0)?, Memory::new(8)?);
@@ -426,7 +426,7 @@ fn atomics() -> Result<()> {
         ),
         (Atomic::MaskedSwap([8, 1, u64::MAX, u64::MAX]), 8, 1),
     ] {
-        // iWARP devices have none.
+        // iWARP devices have no atomics.
         let expected = if is_iwarp()? {
             (Err(OTHER_ERROR), 0)
         } else {
@@ -448,7 +448,8 @@ fn atomics() -> Result<()> {
     converse(&user, &owner)
 }
 
-/// Neither rxe nor siw has them. With the C modules one blocks the link for good.
+/// Neither rxe nor siw has masked atomics. With the C modules, a masked atomic blocks the link for
+/// good.
 fn masked_atomic_fails_alone() -> Result<()> {
     let ((owner, user), memory) = (linked(72)?, Memory::new(16)?);
     let cookie = offer(&owner, &user, memory.whole(), 0)?;

@@ -17,7 +17,7 @@ crate::case::cases! {
 
 /// A port in each of the map's two fragments, on bits that a wrong byte or bit order would move.
 const PORTS: [u16; 2] = [5001, 60003];
-/// Where the writer says how much to read.
+/// The port on which the writer says how much to read.
 const CONTROL: u16 = 5000;
 
 /// Prints `ready`, and then reads each port only when the writer says so.

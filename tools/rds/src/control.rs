@@ -32,18 +32,18 @@ pub const OTHER_ERROR: i32 = RDS_RDMA_OTHER_ERROR;
 const HEADER_LEN: usize = size_of::<cmsghdr>();
 const WORD: usize = size_of::<usize>();
 
-/// Where in the other side's memory an operation goes, and how.
+/// The place in the peer's memory that an RDMA operation uses, and the operation's flags.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Target {
     pub cookie: u64,
-    /// From the start of the region.
+    /// The offset from the start of the region.
     pub offset: u64,
     pub flags: u64,
-    /// Comes back in its [`Notice::Status`].
+    /// The value that comes back in the operation's [`Notice::Status`].
     pub token: u64,
 }
 
-/// What an atomic does to a `u64`.
+/// An atomic operation on a remote `u64`.
 #[derive(Clone, Copy, Debug)]
 pub enum Atomic {
     Add(u64),
@@ -55,11 +55,11 @@ pub enum Atomic {
         add: u64,
         no_carry: u64,
     },
-    /// The two values, and then a mask for each.
+    /// The values to compare and to swap, and then a mask for each.
     MaskedSwap([u64; 4]),
 }
 
-/// What can go with a message.
+/// A control message that can be sent with a message.
 #[derive(Clone, Copy, Debug)]
 pub enum Control<'a> {
     /// The cookie of one of the socket's regions.
@@ -76,15 +76,15 @@ pub enum Control<'a> {
         local: &'a [Span<'a>],
         len: u64,
     },
-    /// The old value is stored in the 8 bytes of `result`.
+    /// An atomic operation, which stores the old value in the 8 bytes of `result`.
     Atomic {
         target: Target,
         atomic: Atomic,
         result: Span<'a>,
     },
-    /// The name under which a `MSG_ZEROCOPY` send is [`Notice::Completed`].
+    /// The cookie with which [`Notice::Completed`] reports the end of a `MSG_ZEROCOPY` send.
     ZeroCopy(u32),
-    /// `len` zeroes, for tests.
+    /// A control message of `len` zeroes, for tests.
     Blank {
         level: c_int,
         kind: c_int,
@@ -93,7 +93,7 @@ pub enum Control<'a> {
 }
 
 impl<'a> Control<'a> {
-    /// A read or write of all of `local`.
+    /// Returns a read or write of all of `local`.
     pub fn transfer(target: Target, local: &'a [Span<'a>]) -> Self {
         let len = local.iter().map(|span| span.iovec.bytes).sum();
         Self::Transfer { target, local, len }
@@ -163,18 +163,18 @@ impl<'a> Control<'a> {
     }
 }
 
-/// What can come with a message, or in place of one.
+/// A control message that is received with a message, or in place of one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// The sender offers this region.
     Cookie(u64),
     /// An operation has ended.
     Status { token: u64, status: i32 },
-    /// Ports have cleared: bit `port % 64` for each.
+    /// Ports are no longer congested. The mask has bit `port % 64` set for each such port.
     Eased(u64),
     /// The buffers of these zero-copy sends may be changed again.
     Completed(Vec<u32>),
-    /// Any other, or one that was cut short.
+    /// A control message of another type, or one that was truncated.
     Other {
         level: c_int,
         kind: c_int,
@@ -204,13 +204,13 @@ impl Notice {
     }
 }
 
-/// What [`Socket::recv_with`] returns.
+/// The result of [`Socket::recv_with`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delivery {
     pub len: usize,
-    /// `None` if there are only notices.
+    /// The sender, or `None` if only notices were received.
     pub from: Option<SocketAddr>,
-    /// `MSG_TRUNC` and `MSG_CTRUNC`.
+    /// The call's `msg_flags`, which may have `MSG_TRUNC` and `MSG_CTRUNC`.
     pub flags: c_int,
     pub notices: Vec<Notice>,
 }

@@ -37,7 +37,7 @@ pub struct Connection {
     pub remote: IpAddr,
     pub transport: String,
     pub flags: u8,
-    /// The list for IPv6 lacks it.
+    /// The type of service, which the list for IPv6 does not report.
     pub tos: Option<u8>,
 }
 
@@ -76,7 +76,7 @@ impl Socket {
         loop {
             match self.get_bytes(list, &mut buffer) {
                 (Ok(each), len) => return buffer[..len].chunks(each.max(1)).map(parse).collect(),
-                // The list may still be growing.
+                // The buffer gets spare room, because the list may still be growing.
                 (Err(error), len) if error.raw_os_error() == Some(libc::ENOSPC) => {
                     buffer.resize(len + len / 4, 0)
                 }

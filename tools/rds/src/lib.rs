@@ -2,8 +2,8 @@
 
 //! AF_RDS sockets.
 //!
-//! All unsafe code of the user-space tools is in this crate. Each call is one system call, and
-//! returns the kernel's errno unchanged: nothing is retried, not even after `EINTR`.
+//! All unsafe code of the user-space tools is in this crate. A failed system call returns the
+//! kernel's errno unchanged, and is not retried, even after `EINTR`.
 
 pub mod control;
 mod errno;

@@ -18,7 +18,7 @@ pub(crate) const UNMAPPED: usize = 16;
 #[derive(Debug)]
 pub struct Memory(MmapRaw);
 
-/// A stretch of a [`Memory`], laid out as `struct rds_iovec`.
+/// A range of bytes in a [`Memory`], laid out as `struct rds_iovec`.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
 pub struct Span<'a> {
@@ -27,7 +27,7 @@ pub struct Span<'a> {
 }
 
 impl Span<'static> {
-    /// A stretch that starts where nothing is ever mapped, for tests.
+    /// Returns a range that starts where nothing is ever mapped, for tests.
     pub fn unmapped(len: u64) -> Self {
         Self {
             iovec: rds_iovec {
@@ -50,14 +50,14 @@ impl Memory {
         Self::new(bytes.len()).inspect(|memory| memory.write(0, bytes))
     }
 
-    /// Takes away the right to write, for tests. A later [`Self::write`] ends the process.
+    /// Makes the memory read-only, for tests. A later [`Self::write`] ends the process.
     pub fn read_only(self) -> io::Result<Self> {
         // SAFETY: `self` owns the mapping, and no other data shares its pages.
         check(unsafe { libc::mprotect(self.0.as_mut_ptr().cast(), self.0.len(), libc::PROT_READ) })
             .map(|_| self)
     }
 
-    /// Names `len` bytes from `offset` on. Panics if they are not all there.
+    /// Returns the range of `len` bytes at `offset`. Panics if it does not fit in the memory.
     pub fn span(&self, offset: usize, len: usize) -> Span<'_> {
         Span {
             iovec: rds_iovec {
@@ -68,7 +68,7 @@ impl Memory {
         }
     }
 
-    /// Names all of it.
+    /// Returns the range that covers the whole memory.
     pub fn whole(&self) -> Span<'_> {
         self.span(0, self.0.len())
     }

@@ -21,7 +21,7 @@ pub const CONG_MONITOR: c_int = uapi::RDS_CONG_MONITOR;
 pub const GET_MR_FOR_DEST: c_int = uapi::RDS_GET_MR_FOR_DEST;
 pub const TRANSPORT: c_int = uapi::SO_RDS_TRANSPORT;
 pub const RXPATH_LATENCY: c_int = uapi::SO_RDS_MSG_RXPATH_LATENCY;
-/// The C modules lack it.
+/// The send limit for each destination. The C modules lack this option.
 pub const DEST_SNDBUF: c_int = uapi::RDS_DEST_SNDBUF;
 
 pub const SIOCRDSSETTOS: libc::Ioctl = uapi::SIOCRDSSETTOS;
@@ -41,7 +41,8 @@ impl Socket {
         Ok(c_int::from_ne_bytes(value))
     }
 
-    /// Gets an option of `SOL_RDS`. Returns the call's result, and the length that it stored.
+    /// Gets an option of `SOL_RDS`. Returns the call's result, and the length that the kernel
+    /// stored.
     pub fn get_bytes(&self, name: c_int, value: &mut [u8]) -> (Result<usize>, usize) {
         let (fd, mut len) = (self.as_fd().as_raw_fd(), value.len() as libc::socklen_t);
         // SAFETY: The kernel writes at most `len` bytes to `value`.
@@ -116,20 +117,23 @@ impl Socket {
     }
 
     fn ioctl(&self, command: libc::Ioctl, first: u8) -> Result<[u8; 4]> {
-        // What the family does not know, the kernel reads as a `struct ifreq`.
+        // The kernel reads the argument of an ioctl that AF_RDS does not know as a `struct ifreq`.
         let mut bytes = [0; size_of::<libc::ifreq>()];
         bytes[0] = first;
-        // SAFETY: None of the callers' commands uses more than that, or finds an address there.
+        // SAFETY: No command of the callers uses more than `bytes`, or finds an address in it.
         check(unsafe { libc::ioctl(self.as_fd().as_raw_fd(), command, bytes.as_mut_ptr()) })?;
         Ok([bytes[0], bytes[1], bytes[2], bytes[3]])
     }
 
+    /// Sets an option to the bytes of `value`.
+    ///
     /// # Safety
     ///
     /// The kernel must be allowed to do what the option says to any memory that `value` names.
     pub(crate) unsafe fn set_bytes(&self, level: c_int, name: c_int, value: &[u8]) -> Result<()> {
         let (fd, len) = (self.as_fd().as_raw_fd(), value.len() as _);
-        // SAFETY: The kernel only reads `value` itself; the rest is by the safety requirement.
+        // SAFETY: The kernel only reads `value`. The caller vouches for any memory that `value`
+        // names.
         check(unsafe { libc::setsockopt(fd, level, name, value.as_ptr().cast(), len) }).map(drop)
     }
 }

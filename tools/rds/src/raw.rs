@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Calls that only tests of the kernel's side need, malformed ones among them.
+//! System calls that only tests of the kernel need, including malformed calls.
 
 use crate::errno::check;
 use crate::memory::UNMAPPED;

@@ -18,7 +18,8 @@ extern "C" fn count(_signal: c_int) {
 
 /// Makes `signal` do nothing but add to [`caught`] and interrupt a system call.
 ///
-/// With `restart`, calls that can be restarted are, rather than fail with `EINTR`.
+/// With `restart`, the kernel restarts an interrupted call if it can, in place of returning
+/// `EINTR`.
 pub fn catch(signal: c_int, restart: bool) -> io::Result<()> {
     let mut flags = SaFlags::empty();
     flags.set(SaFlags::SA_RESTART, restart);

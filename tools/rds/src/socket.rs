@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The socket itself.
+//! Opening and binding a socket, and sending and receiving plain messages.
 
 use crate::errno::check;
 use crate::poll;
@@ -30,13 +30,14 @@ impl From<SocketAddr> for Address {
 /// One of a socket's two buffers.
 #[derive(Clone, Copy, Debug)]
 pub enum Buffer {
-    /// Holds messages until the peer acknowledges them.
+    /// The send buffer holds messages until the peer acknowledges them.
     Send,
-    /// Holds messages until they are read; the port is congested while it overflows.
+    /// The receive buffer holds messages until they are read. The port is congested while this
+    /// buffer overflows.
     Receive,
 }
 
-/// What [`Socket::recv_from`] returns.
+/// The result of [`Socket::recv_from`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Received {
     /// The bytes copied or, with `MSG_TRUNC`, the message's whole length.
@@ -111,7 +112,7 @@ impl Socket {
 
     /// Asks for a buffer of `bytes` of payload, and returns the size granted.
     ///
-    /// Without `CAP_NET_ADMIN`, `net.core.wmem_max` or `rmem_max` caps it.
+    /// Without `CAP_NET_ADMIN`, `net.core.wmem_max` or `rmem_max` caps the size.
     pub fn set_buffer(&self, buffer: Buffer, bytes: usize) -> io::Result<usize> {
         let (forced, capped) = match buffer {
             Buffer::Send => (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF),

@@ -117,11 +117,12 @@ pub struct Device {
 
 impl Device {
     pub const USABLE: u32 = RDS_DEVICE_USABLE;
-    /// Refused, as it gathers or scatters too few buffers in one request.
+    /// The module refuses the device, which takes too few SGEs in one work request.
     pub const TOO_FEW_BUFFERS: u32 = RDS_DEVICE_TOO_FEW_SGES;
-    /// Refused, as it lets any host on the fabric reach all memory with remote key 0.
+    /// The module refuses the device, which lets any host on the fabric reach all memory with
+    /// remote key 0.
     pub const EXPOSES_MEMORY: u32 = RDS_DEVICE_OPENS_KEY_ZERO;
-    /// It reported a fatal error, and its driver has not registered it again.
+    /// The device reported a fatal error, and its driver has not registered it again.
     pub const FAILED: u32 = RDS_DEVICE_FAILED;
 
     /// Reads a record, and ignores what later versions have added to it.
@@ -154,7 +155,8 @@ impl Socket {
         self.list(DEVICES, Device::parse)
     }
 
-    /// Drops the links to `remote`, and has them dialled again. `None`, or a `scope` of 0, is any.
+    /// Drops the links to `remote`, and has the module reconnect them. An argument of `None`, or a
+    /// `scope` of 0, matches every link.
     pub fn reset(
         &self,
         local: Option<IpAddr>,

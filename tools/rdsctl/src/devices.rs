@@ -11,8 +11,8 @@ use std::fs;
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
-/// A GID table has up to thousands of entries, and is filled from the start. This many unused ones
-/// in a row are taken for its end.
+/// The number of consecutive unused entries that is taken for the end of a GID table. A table can
+/// have thousands of entries, and is filled from the start.
 const GID_GAP: u32 = 32;
 
 /// The addresses of each netdev of this namespace.
@@ -20,14 +20,14 @@ pub type Netdevs = BTreeMap<String, Vec<Host>>;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Port {
-    /// The device's.
+    /// The name of the port's device.
     pub name: String,
     pub port: u32,
     pub state: Option<String>,
     pub protocol: &'static str,
     pub netdevs: Vec<String>,
     pub addresses: Vec<Host>,
-    /// RDS links that are up.
+    /// The number of RDS links that are up on this port.
     pub links: usize,
 }
 
@@ -40,7 +40,7 @@ impl Port {
         self.addresses.iter().any(|it| it.matches(address))
     }
 
-    /// As `rdma link` names it.
+    /// Returns the port's name as `rdma link` shows it.
     pub fn label(&self) -> String {
         format!("{}/{}", self.name, self.port)
     }
@@ -67,7 +67,8 @@ pub fn ports() -> Result<Vec<Port>> {
     Ok(ports_in(Path::new("/sys/class/infiniband"), &netdevs()?))
 }
 
-/// What cannot be read is left out: a device may go at any moment.
+/// Lists the ports under `class`. A device may be removed at any moment, so a port that cannot be
+/// read is left out.
 fn ports_in(class: &Path, here: &Netdevs) -> Vec<Port> {
     let mut ports = Vec::new();
     for (name, device) in entries(class) {
@@ -98,7 +99,7 @@ fn ports_in(class: &Path, here: &Netdevs) -> Vec<Port> {
                     addresses.extend(usable);
                 }
             }
-            // Such as "4: ACTIVE".
+            // The file holds a number and a name, such as "4: ACTIVE".
             let state = read(dir.join("state"));
             ports.push(Port {
                 name: name.clone(),
@@ -114,7 +115,7 @@ fn ports_in(class: &Path, here: &Netdevs) -> Vec<Port> {
     ports
 }
 
-/// The netdev and the address of each GID that has a netdev. Those of VLANs and bonds are here too.
+/// Returns the netdev and the address of each GID that has a netdev, including VLANs and bonds.
 fn gids(port: &Path) -> BTreeSet<(String, IpAddr)> {
     let gid = |index: u32| {
         let netdev = read(port.join(format!("gid_attrs/ndevs/{index}")))?;
@@ -132,7 +133,7 @@ fn gids(port: &Path) -> BTreeSet<(String, IpAddr)> {
     found
 }
 
-/// The netdevs of the same adapter and port, which is how IPoIB's are found.
+/// Returns the netdevs of the same adapter and port. IPoIB's netdevs are found in this way.
 fn siblings(device: &Path, port: u32) -> impl Iterator<Item = String> {
     let is_on_port = move |dir: &Path| {
         let index = read(dir.join("dev_port")).and_then(|it| it.parse::<u32>().ok());
@@ -147,12 +148,12 @@ fn siblings(device: &Path, port: u32) -> impl Iterator<Item = String> {
         })
 }
 
-/// The contents of a small file, trimmed.
+/// Returns the contents of a small file, trimmed.
 pub fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().into())
 }
 
-/// The entries of a directory, by name.
+/// Returns the entries of a directory, by name.
 pub fn entries(dir: &Path) -> BTreeMap<String, PathBuf> {
     let all = fs::read_dir(dir).into_iter().flatten().flatten();
     all.map(|it| (it.file_name().to_string_lossy().into(), it.path()))
@@ -163,7 +164,7 @@ pub fn entries(dir: &Path) -> BTreeMap<String, PathBuf> {
 mod tests {
     use super::*;
 
-    /// The lab has no such adapters.
+    /// The test makes its own sysfs tree, because the lab has only software devices.
     #[test]
     fn finds_ipoib_and_vlans_but_no_namesake() {
         let class = std::env::temp_dir().join(format!("rdsctl-devices-{}", std::process::id()));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `rdsctl doctor`. It changes nothing, and sends nothing.
+//! `rdsctl doctor`, which checks the host without changing or sending anything.
 
 mod config;
 mod findings;
@@ -45,7 +45,7 @@ pub struct DoctorArgs {
     json: bool,
 }
 
-/// Checks, and returns whether all is well.
+/// Runs the checks, prints the findings, and returns whether all is well.
 pub fn run(args: &DoctorArgs) -> Result<bool> {
     let needed = args.source.iter().map(|name| Ok(net::hosts(name)?[0]));
     let needed: Vec<_> = needed.collect::<Result<_>>()?;

@@ -22,7 +22,7 @@ pub fn run(dir: &Path, cli: &Command) -> Result<bool> {
 }
 
 fn files(cli: &Command) -> Result<Vec<(PathBuf, Vec<u8>)>> {
-    // Completions would offer hidden subcommands too.
+    // Hidden subcommands are removed, because the completions would offer them.
     let shown = cli.get_subcommands().filter(|it| !it.is_hide_set());
     let mut cli = Command::new("rdsctl")
         .version(env!("CARGO_PKG_VERSION"))

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which module provides AF_RDS, and sockets that never cause one to be loaded.
+//! Finding the module that provides AF_RDS, and opening sockets without causing one to be loaded.
 
 use anyhow::{Result, anyhow};
 use rds::Socket;
@@ -20,10 +20,10 @@ impl Module {
         if is_loaded("rds_ib_rs") {
             return Some(Self::Ours);
         }
-        // This shows a built-in one too.
+        // The list of protocols also shows an RDS that is built into the kernel.
         let protocols = fs::read_to_string("/proc/net/protocols").unwrap_or_default();
         let is_listed = protocols.lines().any(|line| line.starts_with("RDS "));
-        // Without sysfs, as in some containers, only this tells the two apart.
+        // Without sysfs, as in some containers, only a sysctl tells `rds_ib_rs` from the C modules.
         let is_ours = || Path::new("/proc/sys/net/rds/dest_sndbuf").exists();
         is_listed.then(|| if is_ours() { Self::Ours } else { Self::C })
     }
@@ -53,8 +53,9 @@ pub fn not_loaded() -> anyhow::Error {
 
 /// Opens an unbound socket.
 pub fn open() -> Result<Socket> {
-    // Asking for a family that nobody provides makes the kernel load rds.ko, which then keeps
-    // rds_ib_rs out. A process that has no descriptor left cannot look, nor get a socket.
+    // Asking for a family that no module provides makes the kernel load rds.ko, which then keeps
+    // rds_ib_rs out. A process that has no descriptor left cannot see which module is loaded, so
+    // opening "/" tells that error from a missing module.
     if Module::loaded().is_none() {
         return Err(fs::File::open("/").map_or_else(open_error, |_| not_loaded()));
     }

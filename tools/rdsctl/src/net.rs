@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! From the names on a command line to bound sockets, with errors that name the cause.
+//! Turns the names on a command line into bound sockets, with errors that name the cause.
 
 use crate::module;
 use anyhow::{Context, Result, anyhow, bail};
@@ -14,7 +14,7 @@ use std::{fmt, io};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Host {
     pub ip: IpAddr,
-    /// The index of a link-local address's netdev; 0 if it has none, or that is not known.
+    /// The index of a link-local address's netdev, or 0 if there is none or it is not known.
     pub scope: u32,
 }
 
@@ -25,7 +25,7 @@ impl Host {
         Self { ip, scope }
     }
 
-    /// Whether they can be the same, as far as their scopes are known.
+    /// Returns whether the two hosts can be the same, as far as their scopes are known.
     pub fn matches(self, other: Self) -> bool {
         self.ip == other.ip && (self.scope == other.scope || self.scope == 0 || other.scope == 0)
     }
@@ -73,7 +73,7 @@ pub fn is_link_local(ip: IpAddr) -> bool {
 
 /// The two addresses of a conversation, both with port 0.
 ///
-/// They are socket addresses because those carry the scope of a link-local one.
+/// The fields are socket addresses, which can carry the scope of a link-local address.
 #[derive(Clone, Copy)]
 pub struct Route {
     pub local: SocketAddr,
@@ -81,7 +81,7 @@ pub struct Route {
 }
 
 impl Route {
-    /// Resolves both names. Without a `source`, the routing table chooses it.
+    /// Resolves both names. Without a `source`, the routing table chooses the local address.
     pub fn find(source: Option<&str>, peer: &str) -> Result<Self> {
         // A netdev that is named for one end holds for both.
         let mut scoped = [source, Some(peer)].into_iter().flatten();
@@ -123,7 +123,7 @@ impl Route {
     }
 }
 
-/// Returns the addresses of `name`, IPv4 first: every RDS module speaks that.
+/// Returns the addresses of `name`. IPv4 comes first, because every RDS module supports it.
 pub fn hosts(name: &str) -> Result<Vec<Host>> {
     let bare = name.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
     let bare = bare.unwrap_or(name);
@@ -147,7 +147,8 @@ pub fn hosts(name: &str) -> Result<Vec<Host>> {
     Ok(found)
 }
 
-/// Like [`hosts`], for addresses to bind or send to. `scope` serves those that need one.
+/// Returns the addresses of `name`, to bind or send to. A link-local address that names no netdev
+/// gets `scope`.
 fn resolve(name: &str, scope: u32) -> Result<Vec<SocketAddr>> {
     let complete = |host: Host| {
         let host = Host::new(host.ip, if host.scope == 0 { scope } else { host.scope });

@@ -21,12 +21,12 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
     print(&(serde_json::to_string(value)? + "\n"))
 }
 
-/// Writes a line to standard error, if anyone is left to read it.
+/// Writes a line to standard error, and ignores a closed pipe.
 pub fn complain(what: impl Display) {
     let _ = io::stderr().write_all(format!("rdsctl: {what}\n").as_bytes());
 }
 
-/// Returns `text` as lines that fit: the first after `lead`, and the others under it.
+/// Wraps `text` to [`WIDTH`]. The first line follows `lead`, and the others are indented to match.
 pub fn paragraph(lead: &str, text: &str) -> String {
     let indent = " ".repeat(lead.chars().count());
     let options = Options::new(WIDTH)

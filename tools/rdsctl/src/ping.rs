@@ -20,10 +20,10 @@ use std::time::{Duration, Instant};
 /// The most pings that wait for an answer at once.
 const MAX_OUTSTANDING: usize = 256;
 
-/// How late a signal that arrives just before a wait may be noticed.
+/// The longest delay in noticing a signal that arrives just before a wait.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
-/// The least time between two looks at the peer's status.
+/// The least time between two reads of the peer's status.
 const EXPLAIN_EVERY: Duration = Duration::from_secs(1);
 
 const AFTER_HELP: &str = "\
@@ -100,17 +100,17 @@ struct Pinger<'a> {
     args: &'a PingArgs,
     route: Route,
     idle: Vec<Socket>,
-    /// Oldest first.
+    /// The pings that wait for an answer, oldest first.
     outstanding: Vec<Ping>,
     sent: u64,
     answers: Times,
-    /// When we last looked why there is no answer, and what we said.
+    /// The time of the last search for why there is no answer, and the reason that was printed.
     explained: Option<(Instant, String)>,
 }
 
 fn open(local: SocketAddr, tos: u8) -> Result<Socket> {
     let socket = net::bind(local)?;
-    // A ping that outlived this process would have its host dialled for nothing.
+    // A ping that outlived this process would make the module keep connecting to its host.
     socket.generic().set_linger(Some(Duration::ZERO))?;
     if tos != 0 {
         (socket.set_tos(tos)).context("cannot set the type of service")?;
@@ -157,8 +157,8 @@ impl Pinger<'_> {
                 format!("answer from {peer}: seq={seq} time={time:.3} ms")
             } else if waited >= self.args.timeout {
                 self.explain();
-                // Closing the socket withdraws the ping, and keeps a late answer from being
-                // taken for another's.
+                // Closing the socket withdraws the ping, and keeps a late answer from being taken
+                // for the answer to another ping.
                 format!("no answer from {peer}: seq={seq}")
             } else {
                 self.outstanding.push(ping);
@@ -171,7 +171,7 @@ impl Pinger<'_> {
         Ok(())
     }
 
-    /// Says why there is no answer, unless that is said already.
+    /// Prints why there is no answer, unless the same reason was printed last time.
     fn explain(&mut self) {
         let last = self.explained.as_ref();
         if last.is_some_and(|(when, _)| when.elapsed() < EXPLAIN_EVERY) {

@@ -2,7 +2,7 @@
 
 //! The state of RDS in this namespace, from whichever interface the module has.
 //!
-//! The fields' names are the keys of `rdsctl status --json`. `None` is what is not known.
+//! The fields' names are the keys of `rdsctl status --json`. A value that is not known is `None`.
 
 mod entries;
 mod fallback;
@@ -20,7 +20,7 @@ use std::time::SystemTime;
 
 #[derive(Serialize)]
 pub struct Snapshot {
-    /// In seconds since 1970.
+    /// The time of the snapshot, in seconds since 1970.
     pub time: f64,
     pub module: Option<Module>,
     pub interface: Option<Interface>,
@@ -28,7 +28,7 @@ pub struct Snapshot {
     /// The host's devices as the module sees them. The list is empty with the C modules.
     #[serde(skip)]
     pub module_devices: Vec<rds::status::Device>,
-    /// Those in trouble come first, and the idle ones last.
+    /// The peers. Peers in trouble come first, and idle peers last.
     pub peers: Vec<Peer>,
     pub sockets: Vec<Socket>,
 }
@@ -41,7 +41,8 @@ pub enum Interface {
 }
 
 impl Snapshot {
-    /// With no module, it has only devices. It keeps no socket, which would prevent an unload.
+    /// Takes a snapshot, which has only devices if no module is loaded. The snapshot keeps no
+    /// socket open, as that would prevent an unload.
     pub fn take() -> Result<Self> {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let mut snapshot = Self {
@@ -62,7 +63,7 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    /// Like [`Self::take`], but fails if no module is loaded.
+    /// Takes a snapshot, and fails if no module is loaded.
     pub fn of_module() -> Result<Self> {
         let snapshot = Self::take()?;
         snapshot.module.ok_or_else(module::not_loaded)?;
@@ -106,7 +107,7 @@ pub mod samples {
     pub use super::entries::Name;
     use super::*;
 
-    /// A peer in `state` whose last failure has `reason`, and all of whose other values are `fill`.
+    /// Returns a peer in `state` whose last failure has `reason`. All its other bytes are `fill`.
     pub fn peer(state: u8, reason: u16, fill: u8) -> Peer {
         let mut record = rds::status::Peer::parse(&[fill; 184]).unwrap();
         (record.state, record.failure_reason) = (state, reason);

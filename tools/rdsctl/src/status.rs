@@ -14,7 +14,7 @@ use console::Term;
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
-/// How late a signal that arrives just before a wait may be noticed.
+/// The longest delay in noticing a signal that arrives just before a wait.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 const AFTER_HELP: &str = "\
@@ -80,7 +80,7 @@ fn narrow(snapshot: &mut Snapshot, hosts: &[Host]) {
     sockets.retain(|it| it.remote.is_some_and(|name| is_wanted(name.address)));
 }
 
-/// Whether there is a link, and none that is needed is missing.
+/// Returns whether at least one link is up, and every link that is needed is up.
 fn is_up(snapshot: &Snapshot) -> bool {
     let states = snapshot.peers.iter().map(|peer| peer.state);
     let mut needed = states.filter(|&state| state != State::Idle).peekable();
@@ -118,7 +118,8 @@ fn show(args: &StatusArgs, snapshot: &Snapshot) -> Result<()> {
     Ok(())
 }
 
-/// Returns what draws `text` over the last screen, without a flicker and without scrolling.
+/// Returns the terminal output that draws `text` over the last screen, without flicker or
+/// scrolling.
 fn screen(text: &str, (rows, columns): (u16, u16)) -> String {
     let room = usize::from(rows).saturating_sub(1).max(2);
     let mut lines: Vec<_> = text.lines().map(String::from).collect();
@@ -135,13 +136,13 @@ fn screen(text: &str, (rows, columns): (u16, u16)) -> String {
     screen + "\x1b[J"
 }
 
-/// Returns false if a signal came first.
+/// Waits until `due`, and returns false if a signal came first.
 fn wait_until(due: Instant) -> bool {
     while rds::signal::caught() == 0 {
         let Some(left) = due.checked_duration_since(Instant::now()) else {
             return true;
         };
-        // Unlike a sleep, this ends on a signal.
+        // A poll ends on a signal, which `thread::sleep` does not.
         let waited = rds::wait_readable([], left.min(LONGEST_WAIT));
         if waited.is_err_and(|error| error.kind() != ErrorKind::Interrupted) {
             break;
@@ -150,8 +151,8 @@ fn wait_until(due: Instant) -> bool {
     false
 }
 
-/// Says why nothing comes back over `route`, if the module knows. `if_up` is what the other host
-/// probably does, if the link is sound.
+/// Says why nothing comes back over `route`, if the module knows. `if_up` is the likely cause on
+/// the other host, for the case that the link is healthy.
 pub fn why_no_answer(route: Route, if_up: &str) -> Option<String> {
     let peers = Snapshot::take().ok()?.peers;
     let peer = peers.iter().find(|peer| {

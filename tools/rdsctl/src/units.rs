@@ -82,7 +82,7 @@ pub fn format_time(seconds: f64) -> String {
     }
 }
 
-/// `1 peer`, `2 peers`.
+/// Returns a count with its noun, such as `1 peer` or `2 peers`.
 pub fn counted(count: impl Into<u64>, noun: &str) -> String {
     match count.into() {
         1 => format!("1 {noun}"),

@@ -2,8 +2,8 @@
 
 //! `rds-cat LOCAL [DEST]`: one socket with no option set, for shell scripts that span two hosts.
 //!
-//! It prints `ready` once it is bound, and then each message as a line. With `DEST` it also sends
-//! each line of its input there, and exits at the end of that.
+//! The program prints `ready` once it is bound, and then each message as a line. With `DEST` it
+//! also sends each line of its input there, and exits at the end of the input.
 
 use rds::Socket;
 use std::error::Error;

@@ -40,7 +40,7 @@ enum Role {
     },
 }
 
-/// The first byte of a message. The second is its round's.
+/// The first byte of a message is one of these verbs. The second byte is the round's number.
 const ASK: u8 = 1;
 const OFFER: u8 = 2;
 const IGNORE: u8 = 3;
@@ -90,7 +90,7 @@ fn own(socket: &Socket) -> Result<()> {
                     flags: USE_ONCE * u64::from(is_once),
                 }];
                 while let Err(error) = socket.send_with(&[OFFER, round], &map, 0) {
-                    // The C modules give that until their link is up.
+                    // The C modules give `EAGAIN` until their link is up.
                     ensure(
                         error.raw_os_error() == Some(libc::EAGAIN),
                         &error.to_string(),
@@ -118,7 +118,7 @@ struct User {
     has_atomics: bool,
     round: u8,
     token: u64,
-    /// What has come in this round.
+    /// The notices that have come in this round.
     notices: Vec<Notice>,
     is_checked: bool,
 }
@@ -223,7 +223,7 @@ impl User {
                         expected[..8]
                             .copy_from_slice(&memory.word(0).wrapping_add(1).to_ne_bytes());
                     }
-                    // The device has none, or the link broke.
+                    // The device has no atomics, or the link broke.
                     status => {
                         self.has_atomics = status != OTHER_ERROR;
                         return Ok(false);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What decides whether a module loads: the kernel's settings, and modprobe's.
+//! The settings of the kernel and of modprobe that decide whether a module loads.
 
 use crate::devices::{entries, read};
 use crate::module::{self, Module};
@@ -20,16 +20,16 @@ pub const C_MODULES: [&str; 3] = ["rds_rdma", "rds_tcp", "rds"];
 pub struct Rule {
     pub module: String,
     pub effect: Effect,
-    /// A file, or the kernel's command line.
+    /// The place of the setting: a file, or the kernel's command line.
     pub origin: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {
     LoadAtBoot,
-    /// Only `modprobe` by name loads it.
+    /// The module loads only when `modprobe` is given its name.
     Blacklist,
-    /// Not even that does.
+    /// The module does not load, even when `modprobe` is given its name.
     Forbid,
 }
 
@@ -41,18 +41,20 @@ pub struct Config {
     pub is_c_built_in: bool,
     /// Whether opening a socket would load `rds`, were it not blocked.
     pub c_autoloads: bool,
-    /// `None` if this kernel's modules cannot be seen, as in a container.
+    /// Whether `rds_ib_rs` is installed, or `None` if this kernel's modules cannot be seen, as in a
+    /// container.
     pub is_installed: Option<bool>,
     pub is_loading_disabled: bool,
-    /// `None` if the kernel takes unsigned modules.
+    /// The state of the module's signature, or `None` if the kernel takes unsigned modules.
     pub signature: Option<Signature>,
     pub rules: Vec<Rule>,
 }
 
 pub struct Signature {
-    /// Empty if the installed module is unsigned; `None` if `modinfo` cannot say.
+    /// The signer's name, which is empty if the installed module is unsigned, and `None` if
+    /// `modinfo` cannot say.
     pub signer: Option<String>,
-    /// Whether the log has a refusal of a key. The kernel does not say which module had it.
+    /// Whether the kernel has logged that it refused a key. The log does not name the module.
     pub was_key_refused: bool,
 }
 
@@ -94,7 +96,7 @@ impl Config {
         })
     }
 
-    /// The first rule with one of `effects` on `module`.
+    /// Returns the first rule with one of `effects` on `module`.
     pub fn rule(&self, module: &str, effects: &[Effect]) -> Option<&Rule> {
         let mut rules = self.rules.iter();
         rules.find(|rule| rule.module == module && effects.contains(&rule.effect))
@@ -111,7 +113,8 @@ impl Rule {
     }
 }
 
-/// The `*.conf` files of the directories called `name`. One in `/etc` hides its namesake in `/usr`.
+/// Returns the `*.conf` files of the directories called `name`. A file in `/etc` hides one of the
+/// same name in `/usr`.
 fn conf_files(name: &str) -> Vec<PathBuf> {
     let roots = ["/lib", "/usr/lib", "/usr/local/lib", "/run", "/etc"].iter();
     let files = roots.flat_map(|root| entries(&Path::new(root).join(name)));
@@ -119,7 +122,7 @@ fn conf_files(name: &str) -> Vec<PathBuf> {
     files.into_values().collect()
 }
 
-/// The name and the text of each that can be read.
+/// Returns the name and the text of each file that can be read.
 fn texts(files: Vec<PathBuf>) -> impl Iterator<Item = (String, String)> {
     files.into_iter().filter_map(|path| {
         let text = String::from_utf8_lossy(&fs::read(&path).ok()?).into();
@@ -127,11 +130,13 @@ fn texts(files: Vec<PathBuf>) -> impl Iterator<Item = (String, String)> {
     })
 }
 
+/// Reads the rules of one file of `modprobe.d`. `modprobe --showconfig` would list the same rules,
+/// but not the file that each comes from, which a finding has to name.
 fn modprobe_rules(text: &str, origin: &str) -> Vec<Rule> {
     let rule = |line: &str| {
         let (module, effect) = match line.split_whitespace().collect::<Vec<_>>()[..] {
             ["blacklist", module, ..] => (module, Effect::Blacklist),
-            // Any other command may well load it.
+            // An install command other than `true` or `false` may load the module.
             ["install", module, command, ..]
                 if matches!(command.rsplit('/').next(), Some("true" | "false")) =>
             {
@@ -160,7 +165,7 @@ fn command_line_rules(line: &str) -> Vec<Rule> {
 }
 
 fn signer() -> Option<String> {
-    // A user's PATH often lacks it.
+    // An ordinary user's PATH often lacks the directory of modinfo.
     let output = ["/usr/sbin/modinfo", "/sbin/modinfo", "modinfo"]
         .iter()
         .find_map(|it| {
@@ -173,7 +178,7 @@ fn signer() -> Option<String> {
     output.status.success().then(|| signer.trim().into())
 }
 
-/// False too without the right to read the kernel's log.
+/// Returns whether the kernel's log has `text`, or false if the log cannot be read.
 fn log_has(text: &str) -> bool {
     let mut options = OpenOptions::new();
     let log = options.read(true).custom_flags(libc::O_NONBLOCK);

@@ -10,7 +10,7 @@ use serde::Serialize;
 #[serde(rename_all = "snake_case")]
 pub enum Level {
     Ok,
-    /// It may be meant so.
+    /// A setting is unusual, but may be intended.
     Note,
     /// RDS works, but not for every program, or not after the next boot.
     Warning,
@@ -20,7 +20,7 @@ pub enum Level {
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
-    /// For scripts: it never changes.
+    /// The name by which scripts know the finding, which never changes.
     pub id: &'static str,
     pub level: Level,
     pub text: String,
@@ -80,7 +80,7 @@ impl Findings {
         text
     }
 
-    /// The ids of all that is worse than `Ok`, with their levels.
+    /// Returns the id and the level of each finding that is worse than `Ok`.
     #[cfg(test)]
     pub fn faults(&self) -> Vec<(&'static str, Level)> {
         let faults = self.0.iter().filter(|it| it.level > Level::Ok);

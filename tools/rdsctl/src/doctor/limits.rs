@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Limits that are too low for some programs, or that have been met.
+//! Checks for limits that are too low for some programs, or that have been reached.
 
 use super::findings::{Findings, Level};
 use crate::devices::read;
@@ -107,7 +107,8 @@ pub fn check(snapshot: &Snapshot, findings: &mut Findings) -> Result<()> {
     Ok(())
 }
 
-/// What the largest region pins. It need not start where a page does, so it spans one more.
+/// Returns the bytes that the largest region pins. A region need not be page-aligned, so it can
+/// span one more page than its length needs.
 fn region_bytes(page: u64) -> u64 {
     (rds::MAX_MESSAGE as u64 / page + 1) * page
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Is `rds_ib_rs` loaded, and would it load again?
+//! Checks that `rds_ib_rs` is loaded, and that it would load again.
 
 use super::config::{C_MODULES, Config, Effect, Signature};
 use super::findings::{Findings, Level};
@@ -41,7 +41,7 @@ pub fn check(config: &Config, findings: &mut Findings) {
     }
 }
 
-/// What keeps `modprobe rds_ib_rs` from working.
+/// Reports whatever keeps `modprobe rds_ib_rs` from working.
 fn obstacles(config: &Config, findings: &mut Findings) {
     let is_loaded = config.loaded == Some(Module::Ours);
     let level = if is_loaded {
@@ -128,11 +128,11 @@ fn signed(signature: &Signature, is_loaded: bool, level: Level, findings: &mut F
     }
 }
 
-/// Which of the two would have AF_RDS after a reboot.
+/// Checks whether `rds_ib_rs` or the C modules would provide AF_RDS after a reboot.
 fn next_boot(config: &Config, findings: &mut Findings) {
     let c_block = config.rule("rds", &BLOCKS);
     let at_boot = |module| config.rule(module, &[Effect::LoadAtBoot]);
-    // A blacklist does not keep `rds` from being loaded as another's dependency.
+    // A blacklist does not keep `rds` from being loaded as a dependency of another module.
     let rival = C_MODULES.into_iter().filter_map(at_boot).find(|rule| {
         config.rule(&rule.module, &BLOCKS).is_none()
             && config.rule("rds", &[Effect::Forbid]).is_none()
@@ -162,7 +162,7 @@ fn next_boot(config: &Config, findings: &mut Findings) {
             "a program that opens an RDS socket before rds_ib_rs is loaded gets the C module",
             "echo blacklist rds >/etc/modprobe.d/no-c-rds.conf",
         ),
-        // Whoever loads ours at boot has blocked the C modules to make room for it.
+        // An administrator who loads `rds_ib_rs` at boot has blocked the C modules on purpose.
         Some(rule) if at_boot(OURS).or(config.rule(OURS, &BLOCKS)).is_none() => findings.add(
             Level::Note,
             "blocklist_misses_us",
@@ -181,7 +181,7 @@ mod tests {
     use super::*;
     use crate::doctor::config::Rule;
 
-    /// The faults of a sound host after `change`.
+    /// Returns the faults of a healthy host after `change`.
     fn faults(change: impl FnOnce(&mut Config)) -> Vec<(&'static str, Level)> {
         let mut config = Config {
             loaded: Some(Module::Ours),

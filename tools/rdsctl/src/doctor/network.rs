@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Is there an active device, with an address that RDS can bind?
+//! Checks that there is an active device, with an address that RDS can bind.
 
 use super::findings::{Findings, Level};
 use crate::devices::{self, Port, read};
@@ -8,13 +8,14 @@ use crate::net::{self, Host, is_link_local};
 use crate::snapshot::Snapshot;
 use anyhow::Result;
 
-/// The least MTU of a netdev with which RoCE has its largest, 4096: its headers take 96 bytes.
+/// The least netdev MTU that allows RoCE its largest MTU of 4096. RoCE's headers take 96 bytes.
 const FULL_MTU: u32 = 4096 + 96;
 
-/// Each of `needed` must be usable. Of the other addresses, one is enough.
+/// Checks devices and addresses. Each address in `needed` must be usable; of the other addresses,
+/// one is enough.
 pub fn check(snapshot: &Snapshot, needed: &[Host], findings: &mut Findings) -> Result<()> {
     let ports = &snapshot.devices;
-    // In a namespace, most devices are somebody else's.
+    // In a network namespace, most devices belong to other namespaces.
     let is_any_here = ports.iter().any(|port| !port.netdevs.is_empty());
     let is_any_usable = ports.iter().any(is_usable);
     if ports.is_empty() {

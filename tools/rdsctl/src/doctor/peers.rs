@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Peers that are needed, and are down or in trouble.
+//! Checks for peers that are needed, and are down or in trouble.
 
 use super::findings::{Findings, Level};
 use crate::snapshot::{Peer, Snapshot, State};
 use crate::units::{counted, format_time};
 
-/// How long a sound peer may take to connect, in seconds.
+/// The seconds that a healthy peer may take to connect.
 const GRACE: f64 = 3.0;
 
 pub fn check(snapshot: &Snapshot, findings: &mut Findings) {

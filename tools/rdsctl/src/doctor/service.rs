@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Devices that the module has refused, or that have failed.
+//! Checks for devices that the module has refused, or that have failed.
 
 use super::findings::{Findings, Level};
 use crate::snapshot::Snapshot;
@@ -53,7 +53,7 @@ mod tests {
     use super::*;
     use crate::snapshot::samples::snapshot;
 
-    /// The findings for devices in `states`, named from `rdma0` up.
+    /// Returns the findings for devices in `states`, which are named from `rdma0` up.
     fn findings(states: &[u32]) -> Findings {
         let (mut snapshot, mut findings) = (snapshot(Vec::new()), Findings::default());
         for (index, &state) in states.iter().enumerate() {

@@ -13,7 +13,7 @@ use serde::Serialize;
 pub enum State {
     Waiting,
     Connecting,
-    /// Waiting or idle: `RDS_INFO` does not say which.
+    /// The peer is waiting or idle; `RDS_INFO` does not say which.
     Down,
     Unknown,
     Up,
@@ -50,7 +50,7 @@ impl Peer {
         self.flags.iter().flatten().any(|flag| flag == name)
     }
 
-    /// Its addresses, and what else tells it from others.
+    /// Returns the peer's addresses, with its type of service and transport if those are unusual.
     pub fn title(&self) -> String {
         let mut title = format!("{} from {}", self.remote, self.local);
         if let Some(tos @ 1..) = self.tos {
@@ -72,7 +72,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// The reason in plain words, with the errno where that adds anything.
+    /// Returns the reason in plain words, with the errno where that adds anything.
     pub fn words(&self) -> String {
         match self.errno.filter(|_| self.reason.needs_errno()) {
             Some(errno) => {

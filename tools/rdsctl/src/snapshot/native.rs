@@ -79,7 +79,7 @@ pub fn endpoint(record: status::Endpoint) -> Socket {
     }
 }
 
-/// Names the bits that are set, from the lowest. One that has no name is given in hexadecimal.
+/// Names the bits that are set, from the lowest. A bit that has no name is given in hexadecimal.
 fn bits(set: u8, names: &[(u8, &str)]) -> Vec<String> {
     let name = |bit: u8| match names.iter().find(|named| named.0 == bit) {
         Some(&(_, name)) => name.into(),

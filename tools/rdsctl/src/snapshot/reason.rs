@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Why a link went down or an attempt failed, in plain words.
+//! The reasons why a link went down or an attempt to connect failed, in plain words.
 
 use rds::uapi;
 use serde::Serialize;
@@ -140,7 +140,7 @@ pub struct Reason {
 }
 
 impl Reason {
-    /// Returns `None` for 0, which is no reason.
+    /// Returns the reason with `code`, or `None` for `RDS_REASON_NONE`.
     pub fn new(code: u16) -> Option<Self> {
         if code == uapi::RDS_REASON_NONE {
             return None;

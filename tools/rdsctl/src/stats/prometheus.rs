@@ -6,7 +6,8 @@ use crate::counters::Counters;
 use crate::snapshot::{Peer, Snapshot, State};
 use std::collections::BTreeSet;
 
-/// A name after `rds_peer_`, its help, and its value if that is known.
+/// A metric's name after `rds_peer_`, its help text, and a function that returns its value if
+/// known.
 type PeerMetric = (&'static str, &'static str, fn(&Peer) -> Option<f64>);
 
 const PEER_METRICS: [PeerMetric; 10] = [
@@ -65,8 +66,8 @@ struct Page {
 }
 
 impl Page {
-    /// Adds a family, whose samples are pairs of labels and a value. A scraper refuses a page that
-    /// repeats a family or a series, so the first of each stands.
+    /// Adds a metric family, whose samples are pairs of labels and a value. A scraper refuses a
+    /// page that repeats a family or a series, so only the first of each is kept.
     fn add<V: ToString>(
         &mut self,
         name: &str,

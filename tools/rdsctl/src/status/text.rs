@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A snapshot for people, in 80 columns.
+//! Shows a snapshot as text for people, in 80 columns.
 
 use crate::devices::Port;
 use crate::output::paragraph;
@@ -10,7 +10,8 @@ use crate::units::{counted, format_size, format_time};
 /// The width of the first column of sockets. A longer name gets a line to itself.
 const NAME_WIDTH: usize = 28;
 
-/// Without `is_whole`, it is about one peer, and says nothing of what there is none of.
+/// Returns the text of `snapshot`. Without `is_whole`, the text is about one peer, and does not
+/// mention that there are no devices or no sockets.
 pub fn render(snapshot: &Snapshot, is_whole: bool) -> String {
     let mut sections = Vec::new();
     let notice = match snapshot.interface {

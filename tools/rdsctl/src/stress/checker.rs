@@ -2,20 +2,20 @@
 
 //! Judges the messages of one stream.
 //!
-//! A message too short to carry its number is recognised by its size and bytes. If it is not the
-//! one expected, that is a fault for certain, but which kind is a best guess.
+//! A message too short to carry its number is recognised by its size and bytes. An unexpected short
+//! message is certainly a fault, but the kind of fault is a best guess.
 
 use super::faults::Faults;
 use super::pattern::Pattern;
 use std::collections::BTreeMap;
 
-/// How far from its place an unnumbered message is looked for.
+/// The distance from the expected number within which an unnumbered message is looked for.
 const SEARCH: u64 = 16;
 
 pub struct Checker {
     pattern: Pattern,
     next: u64,
-    /// The lost messages, as ranges from key to just before value.
+    /// The ranges of lost messages. Each key is a first number, and its value is one past the last.
     gaps: BTreeMap<u64, u64>,
     pub faults: Faults,
 }
@@ -61,7 +61,8 @@ impl Checker {
     /// Takes `len` bytes that are no message of this stream.
     pub fn unknown(&mut self, len: usize) {
         self.faults.damaged += 1;
-        // If it is what became of the next message, do not call that one lost as well.
+        // The bytes may be the next message, damaged. That message is then not also counted as
+        // lost.
         if len == self.pattern.size(self.next) {
             self.next += 1;
         }
@@ -112,7 +113,8 @@ mod tests {
 
     const COUNT: usize = 60;
 
-    /// Makes a stream, lets `tamper` at it, and returns lost, repeated, reordered and damaged.
+    /// Makes a stream, lets `tamper` change it, and returns how many messages were lost, repeated,
+    /// reordered and damaged.
     fn judge(sizes: &str, tamper: impl FnOnce(&mut Vec<Vec<u8>>)) -> [u64; 4] {
         let pattern = Pattern {
             key: 11,

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// The unconfirmed bytes that the lanes of an end share between them, and the least for each.
+/// The unconfirmed bytes that the lanes of an end share, and the least share of one lane.
 const TOTAL_ROOM: usize = 4 << 20;
 const LEAST_ROOM: usize = 128 << 10;
 
@@ -40,14 +40,15 @@ impl End {
         let common = Arc::new(Common {
             args: args.clone(),
             id: random(),
-            // Small enough for every JSON reader to keep exactly.
+            // A random seed has 32 bits, so that every JSON reader keeps it exactly.
             seed: args.seed.unwrap_or_else(|| random() >> 32),
             sends,
             ticks: Counter::default(),
             latency: Mutex::new(Histogram::new(3)?),
             error: OnceLock::new(),
         });
-        // No partner may meet an end that then fails to bind its last socket.
+        // All sockets are bound before any thread starts, so that no partner meets an end that then
+        // fails to bind its last socket.
         let sockets: Vec<_> = (0..args.sockets)
             .map(|index| open(&common, with_port(local, local.port() + index)))
             .collect::<Result<_>>()?;
@@ -98,10 +99,11 @@ impl End {
 fn open(common: &Common, local: SocketAddr) -> Result<(Socket, u64)> {
     let args = &common.args;
     let socket = net::bind(local)?;
-    // A message that outlived this run would have its host dialled, and could reach a later run.
+    // A message that outlived this run would make the module keep connecting to its host, and could
+    // reach a later run.
     socket.generic().set_linger(Some(Duration::ZERO))?;
     let room = (TOTAL_ROOM / usize::from(args.sockets)).max(LEAST_ROOM);
-    // The last message of a window may overshoot it.
+    // The buffers have spare room, as the last message of a window may overshoot the window.
     let ample = 2 * (room + rds::MAX_MESSAGE);
     let sndbuf = socket.set_buffer(Buffer::Send, args.sndbuf.unwrap_or(ample))?;
     let rcvbuf = socket.set_buffer(Buffer::Receive, args.rcvbuf.unwrap_or(ample))?;
@@ -115,7 +117,7 @@ fn open(common: &Common, local: SocketAddr) -> Result<(Socket, u64)> {
             "net.core.wmem_max"
         }
     );
-    // Whoever sets the receive buffer wants to see it overflow.
+    // A user who sets the receive buffer wants to see it overflow.
     let room = if args.rcvbuf.is_some() {
         room
     } else {

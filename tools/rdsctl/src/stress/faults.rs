@@ -6,13 +6,13 @@ use std::ops::Add;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Faults {
-    /// Skipped, and not seen since.
+    /// Messages that were skipped, and have not arrived since.
     pub lost: u64,
-    /// Seen again.
+    /// Messages that arrived more than once.
     pub repeated: u64,
-    /// Seen after a later one.
+    /// Messages that arrived after a later message.
     pub reordered: u64,
-    /// Of the wrong length, or with a wrong byte.
+    /// Messages of the wrong length, or with a wrong byte.
     pub damaged: u64,
 }
 

@@ -27,7 +27,7 @@ impl Counter {
     }
 }
 
-/// How far a lane's run has come.
+/// The progress of a lane's run.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd, Eq, Ord)]
 pub enum Phase {
     /// No partner has sent its `Start` yet.
@@ -36,19 +36,19 @@ pub enum Phase {
     Running,
     /// Both verdicts are known here.
     Settled,
-    /// The partner knows them too.
+    /// The partner knows both verdicts too.
     Parted,
-    /// All that we sent has been delivered, so the socket may close.
+    /// All that this end sent has been delivered, so the socket may close.
     Closed,
 }
 
-/// What a lane's receiver knows, over all runs.
+/// The results of a lane's receiver, over all runs.
 #[derive(Clone, Copy, Default)]
 pub struct Status {
     pub phase: Phase,
-    /// Faults in what we received.
+    /// The faults in what this end received.
     pub found: Faults,
-    /// Faults in what we sent, as partners told us.
+    /// The faults in what this end sent, as its partners reported them.
     pub reported: Faults,
     pub started_runs: u64,
     pub settled_runs: u64,
@@ -56,26 +56,27 @@ pub struct Status {
     pub last_settled: Option<Instant>,
 }
 
-/// What the lanes of an end have in common.
+/// The state that the lanes of an end share.
 pub struct Common {
     pub args: StressArgs,
-    /// Tells this end from earlier and later ones on the same ports.
+    /// A random number that tells this end from earlier and later ones on the same ports.
     pub id: u64,
     pub seed: u64,
     pub sends: bool,
-    /// Advances with the monitor's clock, so that a sender need not read one for each message.
+    /// A count that advances with the monitor's clock, so that a sender need not read a clock for
+    /// each message.
     pub ticks: Counter,
-    /// Round trips, in nanoseconds.
+    /// The round-trip times, in nanoseconds.
     pub latency: Mutex<Histogram<u64>>,
-    /// Why a thread gave up.
+    /// The first error that ended a thread.
     pub error: OnceLock<String>,
 }
 
-/// What other threads tell the sender.
+/// An event that another thread reports to a lane's sender.
 pub enum Event {
     /// A new partner has shown itself; any run with the last one is over.
     Partner(u64),
-    /// The partner's `Start` is in.
+    /// The partner's `Start` has arrived.
     Go { room: u64 },
     /// The partner has read `count` messages.
     Echo { count: u64, at: Instant },
@@ -92,20 +93,20 @@ pub struct Lane {
     pub index: u16,
     pub socket: Socket,
     pub peer: SocketAddr,
-    /// `peer`, ready for the kernel.
+    /// The address `peer`, in the kernel's format.
     pub to: Address,
-    /// How many unconfirmed bytes the partner may send us.
+    /// The number of unconfirmed bytes that the partner may send to this lane.
     pub room: u64,
-    /// Reaches the sending thread.
+    /// The channel to the sending thread.
     pub events: mpsc::Sender<Event>,
     pub sent: Counter,
     pub sent_bytes: Counter,
     pub delivered: Counter,
     pub received: Counter,
     pub received_bytes: Counter,
-    /// Control messages of a run: they show that it is alive.
+    /// The count of received control messages, which show that a run is alive.
     pub heard: Counter,
-    /// Messages for an earlier run, or from a stranger.
+    /// The count of messages that were for an earlier run, or from an unknown sender.
     pub ignored: Counter,
     pub status: Mutex<Status>,
 }

@@ -18,7 +18,7 @@ use std::{fs, thread};
 const TICK: Duration = Duration::from_millis(50);
 const TICKS_PER_UPDATE: u64 = 4;
 
-/// How long to wait for the last ping's answer once the partner has said `Bye`.
+/// The time to wait for the last ping's answer once the partner has said `Bye`.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// Signals closer together than this are one request: `timeout` sends each twice.
@@ -27,9 +27,9 @@ const SAME_SIGNAL: Duration = Duration::from_secs(1);
 struct Monitor<'a> {
     args: &'a StressArgs,
     ends: Vec<&'a End>,
-    /// When the ends first met.
+    /// The time at which the ends first met.
     met: Option<Instant>,
-    /// When this end was told to finish, and the signals that this accounts for.
+    /// The time at which this end was told to finish, and the number of signals handled so far.
     finishing: Option<(Instant, usize)>,
     /// A count of all that has arrived, and when it last rose.
     activity: (u64, Instant),
@@ -85,7 +85,7 @@ impl Monitor<'_> {
             _ => {}
         }
         if self.args.persist {
-            // Until it is told to finish, silence only means that the partner has gone.
+            // Until this end is told to finish, silence only means that the partner has gone.
             quiet = quiet.min(now - self.finishing?.0);
         }
 
@@ -139,7 +139,7 @@ pub fn watch(args: &StressArgs, near: &End, far: Option<&End>) -> Result<Report>
         activity: (0, Instant::now()),
         longest_stall: Duration::ZERO,
     };
-    // It draws only on a terminal.
+    // The spinner draws only on a terminal.
     let progress = ProgressBar::new_spinner()
         .with_style(ProgressStyle::with_template("{wide_msg}")?)
         .with_finish(ProgressFinish::AndClear);

@@ -2,9 +2,9 @@
 
 //! The bytes of each message.
 //!
-//! A message is a slice of one fixed block of noise, at an offset that depends on its number,
-//! with a header over its start if there is room. So making one copies nothing, checking one is
-//! a `memcmp`, and a piece of a neighbouring message never passes for its own.
+//! A message is a slice of one fixed block of noise, at an offset that depends on its number, with
+//! a header over its start if there is room. Making a message therefore copies nothing, checking
+//! one is a `memcmp`, and a piece of a neighbouring message never passes the check.
 
 use super::mix::mix;
 use super::sizes::Sizes;
@@ -26,7 +26,7 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 /// Everything that decides the messages of one direction of one lane.
 #[derive(Clone)]
 pub struct Pattern {
-    /// Differs for each run, lane and direction.
+    /// The stream's key, which differs for each run, lane and direction.
     pub key: u64,
     pub seed: u64,
     pub sizes: Sizes,
@@ -56,7 +56,7 @@ impl Pattern {
 pub struct Generator {
     pub pattern: Pattern,
     noise: Vec<u8>,
-    /// Where the last header may have overwritten `noise`.
+    /// The offset at which the last header may have overwritten `noise`.
     dirty: usize,
 }
 
@@ -70,7 +70,7 @@ impl Generator {
         }
     }
 
-    /// Returns message `seq`. One too short for a header cannot ask for an `echo`.
+    /// Returns message `seq`. A message that is too short for a header cannot ask for an `echo`.
     #[inline]
     pub fn message(&mut self, seq: u64, echo: bool) -> &[u8] {
         self.noise[self.dirty..][..HEADER].copy_from_slice(&NOISE[self.dirty..][..HEADER]);

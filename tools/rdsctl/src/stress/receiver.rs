@@ -2,7 +2,8 @@
 
 //! A lane's receiving thread: follows the partner's side of a run, and answers it.
 //!
-//! It never blocks in a send. Two congested ends that did would wait for each other for ever.
+//! The thread never blocks in a send, because two congested ends would then wait for each other for
+//! ever.
 
 use super::checker::Checker;
 use super::faults::Faults;
@@ -15,7 +16,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::{Duration, Instant};
 
-/// How soon an answer that the kernel refused is offered again.
+/// The delay before an answer that the kernel refused is sent again.
 const RETRY: Duration = Duration::from_millis(5);
 
 enum Answer {
@@ -30,7 +31,7 @@ struct Run {
     earlier: Faults,
     /// The checker's faults, as the monitor last saw them.
     published: Faults,
-    /// How many of our messages the partner has confirmed.
+    /// The number of this end's messages that the partner has confirmed.
     confirmed: u64,
     /// The lane's count of sent messages when this run began.
     sent_before: u64,
@@ -68,7 +69,8 @@ impl Receiver<'_> {
             }
             (Message::Short, Some(run)) => {
                 run.checker.short(bytes);
-                // There is no later count that would show it to be one too many.
+                // After the partner's `End`, no later count would show that this message is one too
+                // many.
                 if run.ended && run.checker.faults == run.published {
                     run.checker.faults.repeated += 1;
                 }
@@ -126,7 +128,8 @@ impl Receiver<'_> {
                 status.reported = status.reported + faults;
             }
             Control::Bye if !run.heard_bye => run.heard_bye = true,
-            // The partner's own verdict covers the disorder that makes it echo backwards.
+            // An `Echo` that goes backwards comes from reordering, which the partner's own verdict
+            // reports.
             Control::Echo { .. } => {}
             _ => run.checker.faults.repeated += 1,
         }
@@ -160,7 +163,7 @@ impl Receiver<'_> {
                 run.is_settled(),
                 "the partner was restarted (--persist allows that)"
             );
-            // Its successor has the port, so our partner needs nothing more.
+            // A new process has the partner's port, so the old partner needs nothing more.
             lock(&lane.status).phase = Phase::Closed;
             return Ok(());
         }

@@ -20,7 +20,7 @@ struct Traffic {
 }
 
 pub struct Report {
-    /// Why the test failed, if it did.
+    /// The reason why the test failed, if it did.
     pub error: Option<String>,
     local: SocketAddr,
     peer: SocketAddr,
@@ -30,7 +30,7 @@ pub struct Report {
     sent: Traffic,
     delivered: u64,
     received: Traffic,
-    /// In both directions.
+    /// The faults of both directions together.
     faults: Faults,
     ignored: u64,
     latency: Histogram<u64>,

@@ -14,10 +14,10 @@ use std::time::{Duration, Instant};
 
 const HELLO_INTERVAL: Duration = Duration::from_millis(250);
 
-/// How much lost time a rate-limited sender may make up in a burst.
+/// The most lost time that a rate-limited sender may make up in a burst.
 const CATCH_UP: Duration = Duration::from_millis(50);
 
-/// The default window, which the lanes share, and the least for each.
+/// The default window, which the lanes share, and the least share of one lane.
 const TOTAL_WINDOW: u64 = 1024;
 const LEAST_WINDOW: u64 = 16;
 
@@ -33,10 +33,10 @@ struct Stream<'a> {
     lane: &'a Lane,
     generator: Generator,
     window: u64,
-    /// Unknown until the partner's `Start`.
+    /// The unconfirmed bytes that the partner allows, which are unknown until its `Start` arrives.
     room: Option<u64>,
     sent: Position,
-    /// Where an echo was last asked for, and the tick at that time.
+    /// The position at which an `Echo` was last asked for, and the tick at that time.
     asked: (Position, u64),
     confirmed: Position,
     awaited: VecDeque<(Position, Instant)>,
@@ -136,7 +136,8 @@ impl<'a> Stream<'a> {
             messages: seq + 1,
             bytes: self.sent.bytes + size as u64,
         };
-        // Four echoes a window keep it open, and one a tick times a slow stream.
+        // Asking for an `Echo` four times in each window keeps the window open. Asking once in each
+        // tick measures the round trips of a slow stream.
         let (asked, asked_tick) = self.asked;
         let tick = self.lane.common.ticks.get();
         let echo = self.sent.messages - asked.messages >= self.window / 4
@@ -147,7 +148,8 @@ impl<'a> Stream<'a> {
             self.asked = (self.sent, tick);
             self.awaited.push_back((self.sent, Instant::now()));
         }
-        // Counted first, or the run's end could be reported before its last message.
+        // The message is counted before it is sent, or the run's end could be reported before its
+        // last message.
         self.lane.sent.add(1);
         self.lane.sent_bytes.add(size as u64);
         send(self.lane, self.generator.message(seq, echo))?;

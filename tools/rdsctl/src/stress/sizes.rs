@@ -6,7 +6,8 @@ use super::mix::mix;
 use crate::units::parse_size;
 use std::str::FromStr;
 
-/// Keeps the list within the smallest send buffer when it is sent to the partner.
+/// The most ranges in a list. The list is sent to the partner, and must fit the smallest send
+/// buffer.
 const MAX_RANGES: usize = 64;
 
 /// Inclusive ranges of sizes: at least one, none empty, none above [`rds::MAX_MESSAGE`].
@@ -37,8 +38,8 @@ impl Sizes {
 
     /// Returns the size of message `seq`.
     ///
-    /// Each round uses every range once, so that a short test misses none, and starts at a
-    /// random one, so that a slip by a whole round still shows.
+    /// Each round uses every range once, so that a short test misses no range. A round starts at a
+    /// random range, so that the loss of a whole round still shows.
     #[inline]
     pub fn pick(&self, seed: u64, seq: u64) -> usize {
         let (low, high) = match self.0[..] {

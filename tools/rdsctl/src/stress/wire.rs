@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the two ends of a lane say to each other.
+//! The protocol between the two ends of a lane.
 //!
 //! Each end sends, in this order:
 //!
@@ -24,7 +24,8 @@ use super::sizes::Sizes;
 /// The length of a data header, and the least length of a control message.
 pub const HEADER: usize = 16;
 
-/// The key of `Hello` and `Start`, which precede a stream's. It changes with the format.
+/// The key of `Hello` and `Start`, which are sent before a stream has a key. A new format needs a
+/// new value.
 const GREETING_KEY: u64 = u64::from_le_bytes(*b"rdsctl/1");
 
 const DATA: u8 = 1;
@@ -38,14 +39,14 @@ const END: u8 = 8;
 const VERDICT: u8 = 9;
 const BYE: u8 = 10;
 
-/// An end's terms for a run.
+/// An end's parameters for a run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Start {
     pub from: u64,
     pub to: u64,
     pub sockets: u64,
     pub sends: bool,
-    /// How many unconfirmed bytes the partner may send.
+    /// The number of unconfirmed bytes that the partner may send.
     pub room: u64,
     pub seed: u64,
     pub sizes: Sizes,
@@ -57,7 +58,8 @@ pub enum Control {
         from: u64,
     },
     Start(Start),
-    /// Asks for an echo on behalf of a message too short to, after `count` messages.
+    /// Asks for an `Echo` after `count` messages, when the last of them was too short to ask for
+    /// it.
     Mark {
         count: u64,
     },
@@ -76,15 +78,15 @@ pub enum Control {
 
 #[derive(Debug, PartialEq)]
 pub enum Message {
-    /// Data with a sound header.
+    /// A data message with a valid header.
     Data {
         seq: u64,
         echo: bool,
     },
-    /// Data too short for a header.
+    /// A data message that is too short for a header.
     Short,
     Control(Control),
-    /// Damaged, or part of another stream.
+    /// A message that is damaged, or belongs to another stream.
     Unknown,
 }
 
