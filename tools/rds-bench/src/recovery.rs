@@ -45,7 +45,7 @@ fn connected() -> Result<Vec<Ipv4Addr>> {
 }
 
 /// A socket that sends to the echo server. Its messages are numbered from 1.
-struct Caller {
+struct Client {
     address: Ipv4Addr,
     socket: Socket,
     sent: u64,
@@ -54,7 +54,7 @@ struct Caller {
     marked: u64,
 }
 
-impl Caller {
+impl Client {
     fn send(&mut self, to: &Address) -> Result<()> {
         self.sent += 1;
         self.socket.send_to(&self.sent.to_ne_bytes(), to, 0)?;
@@ -80,12 +80,12 @@ impl Caller {
 }
 
 /// The start of a measurement, and its time limit.
-struct Span {
+struct Timer {
     start: SystemTime,
     limit: Duration,
 }
 
-impl Span {
+impl Timer {
     fn parse(microseconds: &str, seconds: &str) -> Result<Self> {
         Ok(Self {
             start: UNIX_EPOCH + Duration::from_micros(microseconds.parse()?),
@@ -105,8 +105,8 @@ fn shown(time: Option<Duration>) -> String {
 
 struct Stopwatch {
     echo: Address,
-    callers: Vec<Caller>,
-    /// The time at which the first caller's next message of steady traffic is due.
+    clients: Vec<Client>,
+    /// The time at which the first client's next message of steady traffic is due.
     pace: Option<Instant>,
     lost: u64,
 }
@@ -117,42 +117,42 @@ impl Stopwatch {
         let (now, input) = (Instant::now(), std::io::stdin());
         if self.pace.is_some_and(|due| due <= now) {
             self.pace = Some(now + TICK);
-            let first = &mut self.callers[0];
+            let first = &mut self.clients[0];
             if first.sent - first.echoed < WINDOW {
                 first.send(&self.echo)?;
             }
         }
-        let sockets = self.callers.iter().map(|it| it.socket.as_fd());
+        let sockets = self.clients.iter().map(|it| it.socket.as_fd());
         let fds = sockets.chain(listen.then(|| input.as_fd()));
         let ready = rds::wait_readable(fds, self.pace.map_or(TICK, |due| due - now))?;
-        for (caller, _) in self.callers.iter_mut().zip(&ready).filter(|it| *it.1) {
-            self.lost += caller.receive()?;
+        for (client, _) in self.clients.iter_mut().zip(&ready).filter(|it| *it.1) {
+            self.lost += client.receive()?;
         }
-        Ok(ready.get(self.callers.len()) == Some(&true))
+        Ok(ready.get(self.clients.len()) == Some(&true))
     }
 
     fn mark(&mut self) -> Result<()> {
-        for caller in &mut self.callers {
-            caller.send(&self.echo)?;
-            caller.marked = caller.sent;
+        for client in &mut self.clients {
+            client.send(&self.echo)?;
+            client.marked = client.sent;
         }
         Ok(())
     }
 
-    fn wait(&mut self, span: &Span) -> Result<Option<Duration>> {
-        while span.elapsed()?.is_some() && self.callers.iter().any(|it| it.echoed < it.marked) {
+    fn wait(&mut self, timer: &Timer) -> Result<Option<Duration>> {
+        while timer.elapsed()?.is_some() && self.clients.iter().any(|it| it.echoed < it.marked) {
             self.step(false)?;
         }
-        span.elapsed()
+        timer.elapsed()
     }
 
-    fn watch(&mut self, span: &Span) -> Result<Vec<Option<Duration>>> {
-        let mut times = vec![None; self.callers.len()];
+    fn watch(&mut self, timer: &Timer) -> Result<Vec<Option<Duration>>> {
+        let mut times = vec![None; self.clients.len()];
         while times.contains(&None) {
             let up = connected()?;
-            let Some(now) = span.elapsed()? else { break };
-            for (time, caller) in times.iter_mut().zip(&self.callers) {
-                if !up.contains(&caller.address) {
+            let Some(now) = timer.elapsed()? else { break };
+            for (time, client) in times.iter_mut().zip(&self.clients) {
+                if !up.contains(&client.address) {
                     time.get_or_insert(now);
                 }
             }
@@ -168,9 +168,9 @@ impl Stopwatch {
                 "ok".into()
             }
             ["mark"] => self.mark().map(|()| "ok".into())?,
-            ["wait", start, limit] => shown(self.wait(&Span::parse(start, limit)?)?),
+            ["wait", start, limit] => shown(self.wait(&Timer::parse(start, limit)?)?),
             ["watch", start, limit] => {
-                let times = self.watch(&Span::parse(start, limit)?)?;
+                let times = self.watch(&Timer::parse(start, limit)?)?;
                 times.into_iter().map(shown).collect::<Vec<_>>().join(" ")
             }
             ["links"] => connected()?.len().to_string(),
@@ -197,10 +197,10 @@ impl Stopwatch {
 pub fn stopwatch(echo: Ipv4Addr, locals: &[Ipv4Addr]) -> Result<()> {
     // Each run takes a new port, as replies may still be on their way to the previous run.
     let port = PORT + (std::process::id() % 60000) as u16;
-    let caller = |&address: &Ipv4Addr| {
+    let client = |&address: &Ipv4Addr| {
         let socket = bound(address, port)?;
         socket.generic().set_nonblocking(true)?;
-        Ok(Caller {
+        Ok(Client {
             address,
             socket,
             sent: 0,
@@ -210,7 +210,7 @@ pub fn stopwatch(echo: Ipv4Addr, locals: &[Ipv4Addr]) -> Result<()> {
     };
     let mut stopwatch = Stopwatch {
         echo: SocketAddr::from((echo, PORT)).into(),
-        callers: locals.iter().map(caller).collect::<Result<_>>()?,
+        clients: locals.iter().map(client).collect::<Result<_>>()?,
         pace: None,
         lost: 0,
     };

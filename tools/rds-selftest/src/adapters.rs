@@ -56,9 +56,9 @@ fn ends_lost() -> u64 {
 
 /// Waits for some keepalives of the links that are up, and asserts that no link is lost by then.
 #[track_caller]
-fn survives_beats(lost_before: u64) {
+fn survives_keepalives(lost_before: u64) {
     let enough = modelled("empty_writes") + 6;
-    wait_until("the link has had some beats", || {
+    wait_until("the link has had some keepalives", || {
         modelled("empty_writes") >= enough || ends_lost() != lost_before
     });
     assert_eq!(ends_lost() - lost_before, 0, "ends of links that were lost");
@@ -71,7 +71,7 @@ fn beats_follow_traffic() -> Result<()> {
     for _ in 0..140 {
         converse(&a, &b)?;
     }
-    survives_beats(lost);
+    survives_keepalives(lost);
     converse(&a, &b)
 }
 
@@ -281,10 +281,10 @@ fn lost_beat() -> Result<()> {
     let (a, b) = linked(0)?;
     let (lost, packets) = (ends_lost(), modelled("lost_packets"));
     // Until a keepalive is answered, a slow handshake stretches the timeout.
-    survives_beats(lost);
+    survives_keepalives(lost);
     cause("lost_packet")?;
-    wait_until("a beat is lost", || modelled("lost_packets") > packets);
-    survives_beats(lost);
+    wait_until("a keepalive is lost", || modelled("lost_packets") > packets);
+    survives_keepalives(lost);
     converse(&a, &b)
 }
 
@@ -307,7 +307,11 @@ fn recovers_from(event: &str) -> Result<()> {
     expect(&user, name(&owner), b"after");
     converse(&owner, &user)?;
     assert_eq!(read(&user, cookie, 0, 4)?, Ok(b"held".into()));
-    assert_eq!(counter("conn_silent")?, silent, "only the beats noticed it");
+    assert_eq!(
+        counter("conn_silent")?,
+        silent,
+        "only the keepalives noticed it"
+    );
     Ok(())
 }
 

@@ -233,7 +233,7 @@ fn congestion_monitor() -> Result<()> {
     let class = 1 << (name(&port.receiver).port() % 64);
     assert_eq!(
         (got.len, got.from, got.notices),
-        (0, None, vec![Notice::Eased(class)])
+        (0, None, vec![Notice::Uncongested(class)])
     );
     expect_nothing(&port.sender);
     Ok(())

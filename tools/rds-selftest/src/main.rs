@@ -24,7 +24,7 @@ mod options;
 mod oracle;
 mod orphans;
 mod packing;
-mod redial;
+mod reconnect;
 mod regions;
 mod transfers;
 mod two_hosts;
@@ -65,7 +65,7 @@ const STAGED: &[&[Case]] = &[
     oracle::CASES,
     orphans::CASES,
     packing::CASES,
-    redial::CASES,
+    reconnect::CASES,
     two_hosts::CASES,
 ];
 

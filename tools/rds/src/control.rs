@@ -171,7 +171,7 @@ pub enum Notice {
     /// An operation has ended.
     Status { token: u64, status: i32 },
     /// Ports are no longer congested. The mask has bit `port % 64` set for each such port.
-    Eased(u64),
+    Uncongested(u64),
     /// The buffers of these zero-copy sends may be changed again.
     Completed(Vec<u32>),
     /// A control message of another type, or one that was truncated.
@@ -194,7 +194,7 @@ impl Notice {
                     status: notify.status,
                 }
             }
-            (SOL_RDS, RDS_CMSG_CONG_UPDATE) => Self::Eased(u64::read_from_bytes(data).ok()?),
+            (SOL_RDS, RDS_CMSG_CONG_UPDATE) => Self::Uncongested(u64::read_from_bytes(data).ok()?),
             (SOL_RDS, RDS_CMSG_ZCOPY_COMPLETION) => {
                 let done = rds_zcopy_cookies::read_from_bytes(data).ok()?;
                 Self::Completed(done.cookies.get(..done.num as usize)?.into())

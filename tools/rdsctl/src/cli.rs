@@ -38,9 +38,9 @@ pub enum Command {
     Stats(StatsArgs),
     /// Check this host's set-up, and say how to mend it
     Doctor(DoctorArgs),
-    /// Drop the links to a peer, and dial it again
+    /// Drop the links to a peer, and reconnect
     Reset(ResetArgs),
-    /// Ask a host's RDS module for echoes, and time them
+    /// Ping a host's RDS module, and time the answers
     Ping(PingArgs),
     /// Stream numbered messages, and check every one
     Stress(StressArgs),

@@ -16,7 +16,7 @@ Examples:
   It needs CAP_NET_ADMIN.
 
 Exit status:
-  0  the links were dropped; those that are needed are being dialled
+  0  the links were dropped; those that are needed are reconnecting
   1  there is no such peer
   2  another error: no privilege, or a module that cannot do it";
 

@@ -49,7 +49,7 @@ const PEER_METRICS: [PeerMetric; 10] = [
     ),
     (
         "round_trip_seconds",
-        "The last heartbeat's round trip.",
+        "The last keepalive's round trip.",
         |peer| peer.round_trip_seconds,
     ),
     (
