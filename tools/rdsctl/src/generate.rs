@@ -69,7 +69,7 @@ fn page(command: &Command, name: &str) -> Result<Vec<u8>> {
         man.render_subcommands_section(&mut page)?;
     }
 
-    // What follows the options in `--help` is laid out already, under headings such as "Examples:".
+    // The text after the options in `--help` is laid out already, under headings like "Examples:".
     let mut roff = Roff::new();
     let rest = command.get_after_help().map(ToString::to_string);
     for line in rest.unwrap_or_default().lines() {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the checks have found, and how it is shown.
+//! The findings of the checks, and their text.
 
 use crate::output::paragraph;
 use crate::units::counted;
