@@ -3,17 +3,19 @@
 //! The two ends of `scripts/compare/recovery.sh`: an echo, and a stopwatch that talks to it.
 
 use anyhow::{Context, Result, bail, ensure};
-use rds::{Address, PollFd, Socket, info};
+use rds::uapi::{RDS_INFO_CONNECTION_FLAG_CONNECTED, rds_info_connection};
+use rds::{Address, Socket, info};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 const PORT: u16 = 4000;
-const POLLIN: i16 = 1;
-/// Between two messages of steady traffic, and between two looks at the list of connections.
+/// The time between two messages of steady traffic, and between two reads of the list of
+/// connections.
 const TICK: Duration = Duration::from_millis(20);
-/// Steady traffic stops at so many unanswered messages, so that no backlog delays the one that
-/// is timed.
+/// Steady traffic stops at this many unanswered messages, so that no backlog delays the timed
+/// message.
 const WINDOW: u64 = 4;
 
 fn bound(address: Ipv4Addr, port: u16) -> Result<Socket> {
@@ -23,11 +25,8 @@ fn bound(address: Ipv4Addr, port: u16) -> Result<Socket> {
 }
 
 /// Prints `ready`, and then sends each message back.
-pub fn echo(words: &[&str]) -> Result<()> {
-    let [address] = *words else {
-        bail!("echo needs one address");
-    };
-    let (socket, mut buffer) = (bound(address.parse()?, PORT)?, [0; 8]);
+pub fn echo(address: Ipv4Addr) -> Result<()> {
+    let (socket, mut buffer) = (bound(address, PORT)?, [0; 8]);
     println!("ready");
     loop {
         let message = socket.recv_from(&mut buffer, 0)?;
@@ -36,36 +35,33 @@ pub fn echo(words: &[&str]) -> Result<()> {
     }
 }
 
-/// The local addresses that have a link up, by `struct rds_info_connection`.
+/// Returns the local addresses that have a link up.
 fn connected() -> Result<Vec<Ipv4Addr>> {
-    const LOCAL: usize = 16;
-    const FLAGS: usize = 40;
-    const CONNECTED: u8 = 0x04;
-    let local =
-        |record: &[u8]| Ipv4Addr::from(std::array::from_fn::<_, 4, _>(|n| record[LOCAL + n]));
-    let records = info::records(info::CONNECTIONS)?;
-    let up = records.iter().filter(|it| it[FLAGS] & CONNECTED != 0);
-    Ok(up.map(|record| local(record)).collect())
+    let records = info::records_as::<rds_info_connection>(info::CONNECTIONS)?;
+    let up = records
+        .iter()
+        .filter(|it| it.flags & RDS_INFO_CONNECTION_FLAG_CONNECTED != 0);
+    Ok(up.map(|record| record.laddr.into()).collect())
 }
 
-/// A socket, whose messages count from 1.
-struct Caller {
+/// A socket that sends to the echo server. Its messages are numbered from 1.
+struct Client {
     address: Ipv4Addr,
     socket: Socket,
     sent: u64,
     echoed: u64,
-    /// The message whose echo `wait` waits for.
+    /// The number of the message whose reply [`Stopwatch::wait`] waits for.
     marked: u64,
 }
 
-impl Caller {
+impl Client {
     fn send(&mut self, to: &Address) -> Result<()> {
         self.sent += 1;
         self.socket.send_to(&self.sent.to_ne_bytes(), to, 0)?;
         Ok(())
     }
 
-    /// Takes an echo, and returns how many were missing before it.
+    /// Receives a reply, and returns how many replies were missing before it.
     fn receive(&mut self) -> Result<u64> {
         let mut buffer = [0; 8];
         let len = match self.socket.recv_from(&mut buffer, 0) {
@@ -83,13 +79,13 @@ impl Caller {
     }
 }
 
-/// The time from an event until a limit.
-struct Span {
+/// The start of a measurement, and its time limit.
+struct Timer {
     start: SystemTime,
     limit: Duration,
 }
 
-impl Span {
+impl Timer {
     fn parse(microseconds: &str, seconds: &str) -> Result<Self> {
         Ok(Self {
             start: UNIX_EPOCH + Duration::from_micros(microseconds.parse()?),
@@ -97,7 +93,7 @@ impl Span {
         })
     }
 
-    /// The time so far, or `None` once it is over the limit.
+    /// Returns the time since the start, or `None` once that is over the limit.
     fn elapsed(&self) -> Result<Option<Duration>> {
         Ok(Some(self.start.elapsed()?).filter(|time| *time <= self.limit))
     }
@@ -109,8 +105,8 @@ fn shown(time: Option<Duration>) -> String {
 
 struct Stopwatch {
     echo: Address,
-    callers: Vec<Caller>,
-    /// When the first caller's next message of steady traffic is due.
+    clients: Vec<Client>,
+    /// The time at which the first client's next message of steady traffic is due.
     pace: Option<Instant>,
     lost: u64,
 }
@@ -121,48 +117,42 @@ impl Stopwatch {
         let (now, input) = (Instant::now(), std::io::stdin());
         if self.pace.is_some_and(|due| due <= now) {
             self.pace = Some(now + TICK);
-            let first = &mut self.callers[0];
+            let first = &mut self.clients[0];
             if first.sent - first.echoed < WINDOW {
                 first.send(&self.echo)?;
             }
         }
-        let sockets = self
-            .callers
-            .iter()
-            .map(|it| PollFd::new(&it.socket, POLLIN));
-        let mut fds: Vec<_> = sockets
-            .chain(listen.then(|| PollFd::new(&input, POLLIN)))
-            .collect();
-        rds::poll(&mut fds, self.pace.map_or(TICK, |due| due - now))?;
-        let ready: Vec<_> = fds.iter().map(|fd| fd.ready() != 0).collect();
-        for (caller, _) in self.callers.iter_mut().zip(&ready).filter(|it| *it.1) {
-            self.lost += caller.receive()?;
+        let sockets = self.clients.iter().map(|it| it.socket.as_fd());
+        let fds = sockets.chain(listen.then(|| input.as_fd()));
+        let ready = rds::wait_readable(fds, self.pace.map_or(TICK, |due| due - now))?;
+        for (client, _) in self.clients.iter_mut().zip(&ready).filter(|it| *it.1) {
+            self.lost += client.receive()?;
         }
-        Ok(ready.get(self.callers.len()) == Some(&true))
+        Ok(ready.get(self.clients.len()) == Some(&true))
     }
 
     fn mark(&mut self) -> Result<()> {
-        for caller in &mut self.callers {
-            caller.send(&self.echo)?;
-            caller.marked = caller.sent;
+        for client in &mut self.clients {
+            client.send(&self.echo)?;
+            client.marked = client.sent;
         }
         Ok(())
     }
 
-    fn wait(&mut self, span: &Span) -> Result<Option<Duration>> {
-        while span.elapsed()?.is_some() && self.callers.iter().any(|it| it.echoed < it.marked) {
+    fn wait(&mut self, timer: &Timer) -> Result<Option<Duration>> {
+        while timer.elapsed()?.is_some() && self.clients.iter().any(|it| it.echoed < it.marked) {
             self.step(false)?;
         }
-        span.elapsed()
+        timer.elapsed()
     }
 
-    fn watch(&mut self, span: &Span) -> Result<Vec<Option<Duration>>> {
-        let mut times = vec![None; self.callers.len()];
+    fn watch(&mut self, timer: &Timer) -> Result<Vec<Option<Duration>>> {
+        let mut times = vec![None; self.clients.len()];
         while times.contains(&None) {
             let up = connected()?;
-            let Some(now) = span.elapsed()? else { break };
-            for (time, caller) in times.iter_mut().zip(&self.callers) {
-                if !up.contains(&caller.address) {
+            let Some(now) = timer.elapsed()? else { break };
+            for (time, client) in times.iter_mut().zip(&self.clients) {
+                if !up.contains(&client.address) {
                     time.get_or_insert(now);
                 }
             }
@@ -178,9 +168,9 @@ impl Stopwatch {
                 "ok".into()
             }
             ["mark"] => self.mark().map(|()| "ok".into())?,
-            ["wait", start, limit] => shown(self.wait(&Span::parse(start, limit)?)?),
+            ["wait", start, limit] => shown(self.wait(&Timer::parse(start, limit)?)?),
             ["watch", start, limit] => {
-                let times = self.watch(&Span::parse(start, limit)?)?;
+                let times = self.watch(&Timer::parse(start, limit)?)?;
                 times.into_iter().map(shown).collect::<Vec<_>>().join(" ")
             }
             ["links"] => connected()?.len().to_string(),
@@ -190,32 +180,27 @@ impl Stopwatch {
     }
 }
 
-/// Runs `ECHO LOCAL...`, with a socket on each local address. It takes one order at a time from its
-/// input, and answers each with a line.
+/// Runs the stopwatch, with a socket on each of `locals`. The stopwatch takes one order at a time
+/// from its input, and answers each with a line.
 ///
-/// | Order | |
+/// | Order | Effect or answer |
 /// |---|---|
 /// | `pace` | start steady traffic from the first socket |
 /// | `mark` | send a message from each socket |
-/// | `wait START LIMIT` | the time until the echoes of those have all come |
+/// | `wait START LIMIT` | the time until all replies to the last `mark` have come |
 /// | `watch START LIMIT` | for each socket, the time until its link is not listed as up |
 /// | `links` | how many links are listed as up |
-/// | `lost` | how many echoes were skipped |
+/// | `lost` | how many replies were skipped |
 ///
 /// `START` is in microseconds since the epoch, and `LIMIT` in seconds. A time is in microseconds
 /// from `START`, or is `never`.
-pub fn stopwatch(words: &[&str]) -> Result<()> {
-    let [echo, locals @ ..] = words else {
-        bail!("stopwatch needs the echo's address");
-    };
-    ensure!(!locals.is_empty(), "stopwatch needs a local address");
-    // Echoes may still be on their way to the last stopwatch.
+pub fn stopwatch(echo: Ipv4Addr, locals: &[Ipv4Addr]) -> Result<()> {
+    // Each run takes a new port, as replies may still be on their way to the previous run.
     let port = PORT + (std::process::id() % 60000) as u16;
-    let caller = |word: &&str| {
-        let address = word.parse()?;
+    let client = |&address: &Ipv4Addr| {
         let socket = bound(address, port)?;
         socket.generic().set_nonblocking(true)?;
-        Ok(Caller {
+        Ok(Client {
             address,
             socket,
             sent: 0,
@@ -224,8 +209,8 @@ pub fn stopwatch(words: &[&str]) -> Result<()> {
         })
     };
     let mut stopwatch = Stopwatch {
-        echo: SocketAddr::from((echo.parse::<Ipv4Addr>()?, PORT)).into(),
-        callers: locals.iter().map(caller).collect::<Result<_>>()?,
+        echo: SocketAddr::from((echo, PORT)).into(),
+        clients: locals.iter().map(client).collect::<Result<_>>()?,
         pace: None,
         lost: 0,
     };

@@ -10,7 +10,7 @@ use std::io::Result;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [loopback_delivers, loopback_outruns_rcvbuf, loopback_has_no_remote_memory],
     unlike_c: [loopback_pings_another_address, loopback_queue_is_bounded],
 }
@@ -68,7 +68,7 @@ fn loopback_pings_another_address() -> Result<()> {
     settle(HOME, NEXT_DOOR)
 }
 
-/// The C modules queue without end.
+/// The C modules queue loopback messages without a limit.
 fn loopback_queue_is_bounded() -> Result<()> {
     let ((sender, receiver), bytes) = (pair(HOME, HOME)?, payload(0, MAX_MESSAGE));
     receiver.set_buffer(rds::Buffer::Receive, 4096)?;

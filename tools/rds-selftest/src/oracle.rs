@@ -9,7 +9,7 @@ use rds::control::{Control, USE_ONCE};
 use rds::{MAX_MESSAGE, Memory, Socket};
 use std::io::Result;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [],
     unlike_c: [oracle_long_messages, oracle_heartbeat, oracle_checksums],
 }
@@ -83,12 +83,13 @@ fn oracle_heartbeat() -> Result<()> {
     let pong = header(2, 71, 0, [0, 0], PONG | ACK_REQUIRED);
     assert_eq!(next_header(&mut stage)?, pong);
 
-    // With no socket the peer is forgotten, and not dialled. Its last number is kept.
+    // With no socket the peer is forgotten, and the module does not reconnect. The peer's last
+    // sequence number is kept.
     drop(socket);
     stage.ask("close")?;
     wait_until("the peer is forgotten", || {
-        let is_known = |it: &Vec<u8>| it[20..24] == ROGUE.octets();
-        rds::info::records(rds::info::CONNECTIONS).is_ok_and(|all| !all.iter().any(is_known))
+        let is_known = |it: &rds::uapi::rds_info_connection| it.faddr == ROGUE.octets();
+        rds::info::records_as(rds::info::CONNECTIONS).is_ok_and(|all| !all.iter().any(is_known))
     });
     // After a reboot the heartbeat has a low number, and the first message is already a resent one.
     let socket = bound_to(at(A, VICTIM))?;

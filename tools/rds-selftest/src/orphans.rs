@@ -7,11 +7,12 @@ use crate::closing::send_close_and_overwrite;
 use crate::fixture::*;
 use crate::limits::{plug, unplug};
 use rds::control::{Control, Target, WRITE};
+use rds::uapi::rds_info_connection;
 use rds::{Memory, info};
 use std::io::Result;
 use std::net::Ipv4Addr;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [],
     unlike_c: [
         orphans_through_an_unplug,
@@ -61,12 +62,14 @@ fn nothing_follows_a_discarded_write() -> Result<()> {
 }
 
 fn has_peer(local: Ipv4Addr, remote: Ipv4Addr) -> bool {
-    let ends = [local.octets(), remote.octets()].concat();
-    let peers = info::records(info::CONNECTIONS).expect("the list");
-    peers.iter().any(|record| record[16..24] == ends)
+    let ends = [local.octets(), remote.octets()];
+    let peers = info::records_as::<rds_info_connection>(info::CONNECTIONS).expect("the list");
+    peers
+        .iter()
+        .any(|record| [record.laddr, record.faddr] == ends)
 }
 
-/// With a short `orphan_timeout_ms`.
+/// The case needs a short `orphan_timeout_ms`.
 fn orphans_expire() -> Result<()> {
     let dropped = Rise::of("send_drop_orphan")?;
     bound(A)?.send_to(b"in vain", &to(ABSENT, 5000), 0)?;
@@ -75,7 +78,7 @@ fn orphans_expire() -> Result<()> {
     Ok(())
 }
 
-/// With a `max_orphan_bytes` of 1 MiB, of which this user has taken nothing yet.
+/// The case needs a `max_orphan_bytes` of 1 MiB, of which this user has taken nothing yet.
 fn orphans_beyond_the_limit() -> Result<()> {
     let (kept, dropped) = (Rise::of("sock_orphaned")?, Rise::of("send_drop_orphan")?);
     for _ in 0..3 {
@@ -85,7 +88,8 @@ fn orphans_beyond_the_limit() -> Result<()> {
     Ok(())
 }
 
-/// With that user's share used up, so that each `close` has to wait for its acknowledgement.
+/// The case needs the user's share of `max_orphan_bytes` used up, so that each `close` has to wait
+/// for its acknowledgement.
 fn short_lived_clients_lose_nothing() -> Result<()> {
     let ((_, server), dropped) = (linked(0)?, Rise::of("send_drop_orphan")?);
     for tag in 0..5 {
@@ -99,10 +103,10 @@ fn short_lived_clients_lose_nothing() -> Result<()> {
     Ok(())
 }
 
-/// Otherwise the message would go to whoever had bound the port next.
+/// A duplicate that a forgotten peer did not recognise would go to whoever had bound the port next.
 fn forgotten_peer_knows_duplicates() -> Result<()> {
     let (sender, receiver) = linked(0)?;
-    // It asks for no ack.
+    // This message asks for no ack.
     sender.send(b"once", 0)?;
     expect(&receiver, name(&sender), b"once");
     unplug()?;

@@ -8,12 +8,12 @@ use libc::{EFAULT, MSG_DONTWAIT};
 use rds::{Buffer, Socket, info, raw};
 use std::io::Result;
 
-crate::cases! {
+crate::case::cases! {
     like_c: [],
     unlike_c: [one_stream, mixed_streams, fault_in_a_stream, few_for_a_deaf_socket],
 }
 
-/// Which socket sends how many bytes to which.
+/// The sender of a message, its length, and its receiver.
 type Sent<'a> = (&'a Socket, usize, &'a Socket);
 
 /// Has all of `messages` wait for the link, so that they are packed. Calls `before` ahead of each.

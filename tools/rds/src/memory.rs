@@ -2,38 +2,38 @@
 
 //! Memory that a device may change at any time.
 
-use crate::check;
+use crate::errno::check;
+use crate::uapi::rds_iovec;
+use memmap2::{MmapMut, MmapRaw};
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::{io, ptr, slice};
+use std::{io, slice};
 
-/// Whole pages, zeroed at first. It may be dropped while in use: the kernel keeps those pinned.
+/// An address in the first page, which is never mapped.
+pub(crate) const UNMAPPED: usize = 16;
+
+/// Whole pages, zeroed at first.
+///
+/// The memory may be dropped while a device uses it, because the kernel keeps such pages pinned.
 #[derive(Debug)]
-pub struct Memory {
-    base: *mut AtomicU8,
-    len: usize,
-}
+pub struct Memory(MmapRaw);
 
-// SAFETY: It owns its mapping, and reaches that only through atomics.
-unsafe impl Send for Memory {}
-// SAFETY: As above.
-unsafe impl Sync for Memory {}
-
-/// A stretch of a [`Memory`], laid out as `struct rds_iovec`.
+/// A range of bytes in a [`Memory`], laid out as `struct rds_iovec`.
 #[derive(Clone, Copy, Debug)]
-#[repr(C)]
+#[repr(transparent)]
 pub struct Span<'a> {
-    pub(crate) address: u64,
-    pub(crate) len: u64,
+    pub(crate) iovec: rds_iovec,
     memory: PhantomData<&'a Memory>,
 }
 
 impl Span<'static> {
-    /// A stretch that starts where nothing is ever mapped, for tests.
+    /// Returns a range that starts where nothing is ever mapped, for tests.
     pub fn unmapped(len: u64) -> Self {
         Self {
-            address: crate::raw::UNMAPPED as u64,
-            len,
+            iovec: rds_iovec {
+                addr: UNMAPPED as u64,
+                bytes: len,
+            },
             memory: PhantomData,
         }
     }
@@ -42,15 +42,7 @@ impl Span<'static> {
 impl Memory {
     /// Maps `len` bytes.
     pub fn new(len: usize) -> io::Result<Self> {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: A new mapping disturbs no other.
-        let base = unsafe { libc::mmap(ptr::null_mut(), len, access, kind, -1, 0) };
-        check(base as isize)?;
-        Ok(Self {
-            base: base.cast(),
-            len,
-        })
+        Ok(Self(MmapMut::map_anon(len)?.into()))
     }
 
     /// Maps a copy of `bytes`.
@@ -58,24 +50,27 @@ impl Memory {
         Self::new(bytes.len()).inspect(|memory| memory.write(0, bytes))
     }
 
-    /// Takes away the right to write, for tests. A later [`Self::write`] ends the process.
+    /// Makes the memory read-only, for tests. A later [`Self::write`] ends the process.
     pub fn read_only(self) -> io::Result<Self> {
-        // SAFETY: The mapping is ours.
-        check(unsafe { libc::mprotect(self.base.cast(), self.len, libc::PROT_READ) }).map(|_| self)
+        // SAFETY: `self` owns the mapping, and no other data shares its pages.
+        check(unsafe { libc::mprotect(self.0.as_mut_ptr().cast(), self.0.len(), libc::PROT_READ) })
+            .map(|_| self)
     }
 
-    /// Names `len` bytes from `offset` on. Panics if they are not all there.
+    /// Returns the range of `len` bytes at `offset`. Panics if it does not fit in the memory.
     pub fn span(&self, offset: usize, len: usize) -> Span<'_> {
         Span {
-            address: self.bytes()[offset..][..len].as_ptr() as u64,
-            len: len as u64,
+            iovec: rds_iovec {
+                addr: self.bytes()[offset..][..len].as_ptr() as u64,
+                bytes: len as u64,
+            },
             memory: PhantomData,
         }
     }
 
-    /// Names all of it.
+    /// Returns the range that covers the whole memory.
     pub fn whole(&self) -> Span<'_> {
-        self.span(0, self.len)
+        self.span(0, self.0.len())
     }
 
     /// Copies `len` bytes out, from `offset` on.
@@ -98,14 +93,8 @@ impl Memory {
     }
 
     fn bytes(&self) -> &[AtomicU8] {
-        // SAFETY: The mapping has that length until `self` is dropped.
-        unsafe { slice::from_raw_parts(self.base, self.len) }
-    }
-}
-
-impl Drop for Memory {
-    fn drop(&mut self) {
-        // SAFETY: The mapping is ours, and nothing borrows it.
-        unsafe { libc::munmap(self.base.cast(), self.len) };
+        // SAFETY: The mapping has that length until `self` is dropped, and this process reaches it
+        // only through atomics.
+        unsafe { slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len()) }
     }
 }

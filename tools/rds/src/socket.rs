@@ -1,14 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The socket itself.
+//! Opening and binding a socket, and sending and receiving plain messages.
 
-use crate::{PollFd, check};
+use crate::errno::check;
+use crate::poll;
 use libc::c_int;
 use socket2::{Domain, SockAddr, Type};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
+
+/// The largest payload of one message.
+pub const MAX_MESSAGE: usize = 1 << 20;
+
+/// The port whose messages the kernel answers with an empty one.
+pub const PING_PORT: u16 = 0;
 
 /// An IPv4 or IPv6 address and port, already in the kernel's format.
 #[derive(Clone, Debug)]
@@ -23,13 +30,14 @@ impl From<SocketAddr> for Address {
 /// One of a socket's two buffers.
 #[derive(Clone, Copy, Debug)]
 pub enum Buffer {
-    /// Holds messages until the peer acknowledges them.
+    /// The send buffer holds messages until the peer acknowledges them.
     Send,
-    /// Holds messages until they are read; the port is congested while it overflows.
+    /// The receive buffer holds messages until they are read. The port is congested while this
+    /// buffer overflows.
     Receive,
 }
 
-/// What [`Socket::recv_from`] returns.
+/// The result of [`Socket::recv_from`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Received {
     /// The bytes copied or, with `MSG_TRUNC`, the message's whole length.
@@ -99,14 +107,12 @@ impl Socket {
 
     /// Waits for any of `events`, and returns those that are ready: none after `timeout`.
     pub fn poll(&self, events: i16, timeout: Duration) -> io::Result<i16> {
-        let mut fds = [PollFd::new(self, events)];
-        crate::poll(&mut fds, timeout)?;
-        Ok(fds[0].ready())
+        poll::wait_for(self.as_fd(), events, timeout)
     }
 
     /// Asks for a buffer of `bytes` of payload, and returns the size granted.
     ///
-    /// Without `CAP_NET_ADMIN`, `net.core.wmem_max` or `rmem_max` caps it.
+    /// Without `CAP_NET_ADMIN`, `net.core.wmem_max` or `rmem_max` caps the size.
     pub fn set_buffer(&self, buffer: Buffer, bytes: usize) -> io::Result<usize> {
         let (forced, capped) = match buffer {
             Buffer::Send => (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF),

@@ -7,21 +7,23 @@
 
 use crate::net::{self, Host, Route};
 use crate::output::complain;
+use crate::signals::catch_stop_signals;
 use crate::status::why_no_answer;
 use crate::units::{parse_limit, parse_time};
 use anyhow::{Context, Result};
-use rds::{PollFd, Socket};
+use rds::Socket;
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 /// The most pings that wait for an answer at once.
 const MAX_OUTSTANDING: usize = 256;
 
-/// How late a signal that arrives just before a wait may be noticed.
+/// The longest delay in noticing a signal that arrives just before a wait.
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
-/// The least time between two looks at the peer's status.
+/// The least time between two reads of the peer's status.
 const EXPLAIN_EVERY: Duration = Duration::from_secs(1);
 
 const AFTER_HELP: &str = "\
@@ -37,7 +39,7 @@ Exit status:
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
-pub struct Args {
+pub struct PingArgs {
     /// Host name or address
     host: String,
     /// Stop after COUNT pings; with -w, after COUNT answers
@@ -95,20 +97,20 @@ impl Times {
 }
 
 struct Pinger<'a> {
-    args: &'a Args,
+    args: &'a PingArgs,
     route: Route,
     idle: Vec<Socket>,
-    /// Oldest first.
+    /// The pings that wait for an answer, oldest first.
     outstanding: Vec<Ping>,
     sent: u64,
     answers: Times,
-    /// When we last looked why there is no answer, and what we said.
+    /// The time of the last search for why there is no answer, and the reason that was printed.
     explained: Option<(Instant, String)>,
 }
 
 fn open(local: SocketAddr, tos: u8) -> Result<Socket> {
     let socket = net::bind(local)?;
-    // A ping that outlived this process would have its host dialled for nothing.
+    // A ping that outlived this process would make the module keep connecting to its host.
     socket.generic().set_linger(Some(Duration::ZERO))?;
     if tos != 0 {
         (socket.set_tos(tos)).context("cannot set the type of service")?;
@@ -138,16 +140,12 @@ impl Pinger<'_> {
 
     /// Waits at most `limit`, then settles the pings that are answered or too old.
     fn collect(&mut self, limit: Duration) -> Result<()> {
-        let sockets = self.outstanding.iter().map(|ping| &ping.socket);
-        let mut fds: Vec<_> = sockets
-            .map(|socket| PollFd::new(socket, libc::POLLIN))
-            .collect();
-        match rds::poll(&mut fds, limit) {
+        let sockets = self.outstanding.iter().map(|ping| ping.socket.as_fd());
+        let ready = match rds::wait_readable(sockets, limit) {
             Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(()),
             result => result.context("cannot wait for answers")?,
         };
         let now = Instant::now();
-        let ready: Vec<_> = fds.iter().map(|fd| fd.ready() != 0).collect();
         let peer = self.route.peer.ip();
         for (ping, ready) in std::mem::take(&mut self.outstanding).into_iter().zip(ready) {
             let (seq, waited) = (ping.seq, now - ping.sent);
@@ -159,8 +157,8 @@ impl Pinger<'_> {
                 format!("answer from {peer}: seq={seq} time={time:.3} ms")
             } else if waited >= self.args.timeout {
                 self.explain();
-                // Closing the socket withdraws the ping, and keeps a late answer from being
-                // taken for another's.
+                // Closing the socket withdraws the ping, and keeps a late answer from being taken
+                // for the answer to another ping.
                 format!("no answer from {peer}: seq={seq}")
             } else {
                 self.outstanding.push(ping);
@@ -173,7 +171,7 @@ impl Pinger<'_> {
         Ok(())
     }
 
-    /// Says why there is no answer, unless that is said already.
+    /// Prints why there is no answer, unless the same reason was printed last time.
     fn explain(&mut self) {
         let last = self.explained.as_ref();
         if last.is_some_and(|(when, _)| when.elapsed() < EXPLAIN_EVERY) {
@@ -236,7 +234,7 @@ impl Pinger<'_> {
 }
 
 /// Pings, and returns whether the host answered.
-pub fn run(args: &Args) -> Result<bool> {
+pub fn run(args: &PingArgs) -> Result<bool> {
     let route = Route::find(args.source.as_deref(), &args.host)?;
     let mut pinger = Pinger {
         args,
@@ -247,7 +245,7 @@ pub fn run(args: &Args) -> Result<bool> {
         answers: Times::default(),
         explained: None,
     };
-    crate::catch_stop_signals()?;
+    catch_stop_signals()?;
     let (local, peer) = (route.local.ip(), route.peer.ip());
     writeln!(io::stdout(), "RDS PING {} ({peer}) from {local}", args.host)?;
 

@@ -2,7 +2,7 @@
 
 //! `rdsctl reset`.
 
-use crate::module::{self, Module};
+use crate::module;
 use crate::net::{self, Host};
 use crate::output::complain;
 use anyhow::{Context, Result, bail, ensure};
@@ -16,13 +16,13 @@ Examples:
   It needs CAP_NET_ADMIN.
 
 Exit status:
-  0  the links were dropped; those that are needed are being dialled
+  0  the links were dropped; those that are needed are reconnecting
   1  there is no such peer
   2  another error: no privilege, or a module that cannot do it";
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
-pub struct Args {
+pub struct ResetArgs {
     /// Host name or address
     peer: String,
     /// Only links from this local address
@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 /// Resets the links to each address of the peer, and returns whether there were any.
-pub fn run(args: &Args) -> Result<bool> {
+pub fn run(args: &ResetArgs) -> Result<bool> {
     let name = &args.peer;
     let locals: Vec<Option<Host>> = match &args.source {
         Some(source) => net::hosts(source)?.into_iter().map(Some).collect(),
@@ -63,10 +63,9 @@ pub fn run(args: &Args) -> Result<bool> {
         match error.raw_os_error() {
             Some(libc::ENOENT) => {}
             Some(libc::EPERM) => bail!("a reset needs CAP_NET_ADMIN (try: sudo)"),
-            Some(libc::ENOPROTOOPT) if Module::loaded() == Some(Module::C) => {
+            Some(libc::ENOPROTOOPT) => {
                 bail!("the C modules cannot reset a peer: that takes rds_ib_rs")
             }
-            Some(libc::ENOPROTOOPT) => bail!("this rds_ib_rs is too old to reset a peer"),
             _ => return Err(error).with_context(|| format!("cannot reset {remote}")),
         }
     }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Limits that are too low for some programs, or that have been met.
+//! Checks for limits that are too low for some programs, or that have been reached.
 
-use super::{Findings, Level};
+use super::findings::{Findings, Level};
 use crate::devices::read;
 use crate::snapshot::Snapshot;
 use crate::units::format_size;
@@ -93,7 +93,7 @@ pub fn check(snapshot: &Snapshot, findings: &mut Findings) -> Result<()> {
         );
     }
     if snapshot.module.is_some() {
-        let counters = crate::stats::counters()?;
+        let counters = crate::counters::read()?;
         for (id, name, what, fix) in COUNTERS {
             if let Some(count @ 1..) = counters.get(name) {
                 let text = format!("since the module was loaded, {what} ({name} is {count})");
@@ -107,7 +107,8 @@ pub fn check(snapshot: &Snapshot, findings: &mut Findings) -> Result<()> {
     Ok(())
 }
 
-/// What the largest region pins. It need not start where a page does, so it spans one more.
+/// Returns the bytes that the largest region pins. A region need not be page-aligned, so it can
+/// span one more page than its length needs.
 fn region_bytes(page: u64) -> u64 {
     (rds::MAX_MESSAGE as u64 / page + 1) * page
 }

@@ -2,10 +2,10 @@
 
 //! The main thread: shows progress, and decides when the test is over.
 
-use super::Args;
-use super::lane::{End, Phase};
+use super::args::StressArgs;
+use super::end::End;
+use super::lane::{Event, Phase};
 use super::report::Report;
-use super::sender::Event;
 use crate::net::Route;
 use crate::status::why_no_answer;
 use anyhow::{Context, Result};
@@ -18,18 +18,18 @@ use std::{fs, thread};
 const TICK: Duration = Duration::from_millis(50);
 const TICKS_PER_UPDATE: u64 = 4;
 
-/// How long to wait for the last ping's answer once the partner has said `Bye`.
+/// The time to wait for the last ping's answer once the partner has said `Bye`.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// Signals closer together than this are one request: `timeout` sends each twice.
 const SAME_SIGNAL: Duration = Duration::from_secs(1);
 
 struct Monitor<'a> {
-    args: &'a Args,
+    args: &'a StressArgs,
     ends: Vec<&'a End>,
-    /// When the ends first met.
+    /// The time at which the ends first met.
     met: Option<Instant>,
-    /// When this end was told to finish, and the signals that this accounts for.
+    /// The time at which this end was told to finish, and the number of signals handled so far.
     finishing: Option<(Instant, usize)>,
     /// A count of all that has arrived, and when it last rose.
     activity: (u64, Instant),
@@ -85,7 +85,7 @@ impl Monitor<'_> {
             _ => {}
         }
         if self.args.persist {
-            // Until it is told to finish, silence only means that the partner has gone.
+            // Until this end is told to finish, silence only means that the partner has gone.
             quiet = quiet.min(now - self.finishing?.0);
         }
 
@@ -130,7 +130,7 @@ fn replace(path: &Path, line: &str) -> io::Result<()> {
 }
 
 /// Watches until the test is over. `far` is the other end, if it is in this process.
-pub fn watch(args: &Args, near: &End, far: Option<&End>) -> Result<Report> {
+pub fn watch(args: &StressArgs, near: &End, far: Option<&End>) -> Result<Report> {
     let mut monitor = Monitor {
         args,
         ends: [near].into_iter().chain(far).collect(),
@@ -139,7 +139,7 @@ pub fn watch(args: &Args, near: &End, far: Option<&End>) -> Result<Report> {
         activity: (0, Instant::now()),
         longest_stall: Duration::ZERO,
     };
-    // It draws only on a terminal.
+    // The spinner draws only on a terminal.
     let progress = ProgressBar::new_spinner()
         .with_style(ProgressStyle::with_template("{wide_msg}")?)
         .with_finish(ProgressFinish::AndClear);

@@ -2,10 +2,11 @@
 
 //! The bytes of each message.
 //!
-//! A message is a slice of one fixed block of noise, at an offset that depends on its number,
-//! with a header over its start if there is room. So making one copies nothing, checking one is
-//! a `memcmp`, and a piece of a neighbouring message never passes for its own.
+//! A message is a slice of one fixed block of noise, at an offset that depends on its number, with
+//! a header over its start if there is room. Making a message therefore copies nothing, checking
+//! one is a `memcmp`, and a piece of a neighbouring message never passes the check.
 
+use super::mix::mix;
 use super::sizes::Sizes;
 use super::wire::{self, HEADER};
 use std::sync::LazyLock;
@@ -22,19 +23,10 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     noise
 });
 
-/// Scrambles a number, one to one (the output step of SplitMix64).
-#[inline]
-pub fn mix(value: u64) -> u64 {
-    let value = value.wrapping_add(0x9e37_79b9_7f4a_7c15);
-    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    value ^ (value >> 31)
-}
-
 /// Everything that decides the messages of one direction of one lane.
 #[derive(Clone)]
 pub struct Pattern {
-    /// Differs for each run, lane and direction.
+    /// The stream's key, which differs for each run, lane and direction.
     pub key: u64,
     pub seed: u64,
     pub sizes: Sizes,
@@ -64,7 +56,7 @@ impl Pattern {
 pub struct Generator {
     pub pattern: Pattern,
     noise: Vec<u8>,
-    /// Where the last header may have overwritten `noise`.
+    /// The offset at which the last header may have overwritten `noise`.
     dirty: usize,
 }
 
@@ -78,7 +70,7 @@ impl Generator {
         }
     }
 
-    /// Returns message `seq`. One too short for a header cannot ask for an `echo`.
+    /// Returns message `seq`. A message that is too short for a header cannot ask for an `echo`.
     #[inline]
     pub fn message(&mut self, seq: u64, echo: bool) -> &[u8] {
         self.noise[self.dirty..][..HEADER].copy_from_slice(&NOISE[self.dirty..][..HEADER]);

@@ -2,8 +2,9 @@
 
 //! The verdict and the figures, for people and as JSON.
 
-use super::checker::Faults;
-use super::lane::{End, Phase, Status, lock};
+use super::end::End;
+use super::faults::Faults;
+use super::lane::{Phase, Status, lock};
 use crate::units::format_size;
 use hdrhistogram::Histogram;
 use serde_json::{Value, json};
@@ -19,7 +20,7 @@ struct Traffic {
 }
 
 pub struct Report {
-    /// Why the test failed, if it did.
+    /// The reason why the test failed, if it did.
     pub error: Option<String>,
     local: SocketAddr,
     peer: SocketAddr,
@@ -29,7 +30,7 @@ pub struct Report {
     sent: Traffic,
     delivered: u64,
     received: Traffic,
-    /// In both directions.
+    /// The faults of both directions together.
     faults: Faults,
     ignored: u64,
     latency: Histogram<u64>,
