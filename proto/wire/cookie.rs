@@ -10,7 +10,7 @@ impl Cookie {
     pub(crate) const NONE: Self = Self(0);
 
     pub(crate) fn new(key: u32, address: u64) -> Self {
-        Self(u64::from(key) | address << 32)
+        Self(u64::from(key) | (address << 32))
     }
 
     pub(crate) fn key(self) -> u32 {

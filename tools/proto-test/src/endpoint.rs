@@ -18,7 +18,8 @@ use crate::proto::{
     sender::FrameBody,
     wire::{
         cong_map::{CongMap, MAP_LEN},
-        connect::Agreement,
+        connect::{Agreement, LinkEnd},
+        extension::Offer,
         header::HEADER_LEN,
         pack::{Unpacker, RECORD_LEN},
         FRAGMENT_LEN,
@@ -32,6 +33,16 @@ pub(crate) const DEFAULTS: PeerConfig = PeerConfig {
     backoff: BackoffBounds::DEFAULT,
     probes_paths: true,
 };
+
+/// An end that is not on iWARP. It offers credits if it has `receives`.
+pub(crate) fn link_end(receives: u32, offer: Option<Offer>) -> LinkEnd {
+    LinkEnd {
+        receives,
+        offer,
+        is_iwarp: false,
+        wants_credits: true,
+    }
+}
 
 pub(crate) fn address(host: usize) -> IpAddr {
     [192, 0, 2, host as u8 + 1].into()
@@ -313,7 +324,11 @@ impl Endpoint {
 
     /// Says whether the socket has `taken` the message that arrived last, or was full.
     pub(crate) fn commit(&mut self, taken: bool) {
-        let delivery = if taken { Delivery::Queued } else { Delivery::Full };
+        let delivery = if taken {
+            Delivery::Queued
+        } else {
+            Delivery::Full
+        };
         self.link().commit(delivery);
     }
 

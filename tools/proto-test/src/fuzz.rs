@@ -2,10 +2,13 @@
 
 //! What must hold whatever bytes the other side sends. `tools/fuzz` and the tests supply the bytes.
 
-use crate::proto::{wire::connect::{Agreement, ConnectData, LinkEnd}, receiver::{Arrival}, wire::extension::{Framing, MAX_FRAGS, Offer}, wire::header::{HEADER_LEN, Header}, wire::{MAX_RECEIVED_LEN}};
-use crate::{
-    endpoint::{Endpoint, Payload},
-    
+use crate::endpoint::{link_end, Endpoint, Payload};
+use crate::proto::{
+    receiver::Arrival,
+    wire::connect::{Agreement, ConnectData},
+    wire::extension::{Framing, Offer, MAX_FRAGS},
+    wire::header::{Header, HEADER_LEN},
+    wire::MAX_RECEIVED_LEN,
 };
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -25,8 +28,8 @@ pub fn connect_data(bytes: &[u8]) -> bool {
         let Ok(request) = ConnectData::read_request(bytes, local, remote) else {
             return false;
         };
-        let reply = request.reply(64, Offer::new(u8::MAX, 255, MAX_FRAGS));
-        assert!((1..=MAX_FRAGS).contains(&reply.agreement(&request).framing.frags));
+        let reply = request.reply(link_end(64, Offer::new(u8::MAX, 255, MAX_FRAGS)));
+        assert!((1..=MAX_FRAGS).contains(&reply.agreement(&request, false).framing.frags));
         assert_eq!(ConnectData::read_reply(&reply.encode(), remote), Ok(reply));
         assert_eq!(reply.tos, request.tos);
         assert!(ConnectData::read_request(bytes, remote, local).is_err());
@@ -97,6 +100,7 @@ pub fn frames(bytes: &[u8]) -> usize {
                     our_credit: (choice & 0x20).into(),
                     their_credit: (choice >> 6).into(),
                     framing,
+                    is_iwarp: choice & 8 != 0,
                 });
             }
         }

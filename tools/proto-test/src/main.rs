@@ -11,7 +11,10 @@ use std::{
 
 /// Runs the simulation of the protocol over many seeds, or replays one.
 #[derive(Parser)]
-#[command(name = "rds-sim", after_help = "Exit status: 0 all passed, 1 a seed failed, 2 bad usage.")]
+#[command(
+    name = "rds-sim",
+    after_help = "Exit status: 0 all passed, 1 a seed failed, 2 bad usage."
+)]
 struct Args {
     /// How many seeds to run
     #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u64).range(1..=1 << 62))]

@@ -67,7 +67,11 @@ impl World {
     fn unacknowledged(&self) -> Option<String> {
         self.hosts.iter().enumerate().find_map(|(index, host)| {
             let mut peers = host.peers.iter().flatten();
-            let is_reading = host.sockets.iter().flatten().any(|it| !it.unread.is_empty());
+            let is_reading = host
+                .sockets
+                .iter()
+                .flatten()
+                .any(|it| !it.unread.is_empty());
             (is_reading || peers.any(|peer| peer.endpoint.state.session.has_messages()))
                 .then(|| format!("host {index} has messages that are unacknowledged or unread"))
         })
@@ -96,7 +100,10 @@ impl World {
             host: to,
             port: PORTS[0],
         };
-        self.socket(from).expect("it is open").to_send.push_back((dest, 1));
+        self.socket(from)
+            .expect("it is open")
+            .to_send
+            .push_back((dest, 1));
         self.write(from);
         self.run_for(timeout);
         let is_kept = self.find_peer(id).is_some_and(|peer| peer.link == link);

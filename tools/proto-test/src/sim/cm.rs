@@ -115,7 +115,8 @@ impl World {
         let data = self.private_data(link);
         let request = ConnectData::read_request(&data, address(id.host), address(id.remote()))
             .expect("an honest request is valid");
-        let RequestAnswer::Accept(replaced) = self.peer(id).endpoint.state.request_arrived(now) else {
+        let RequestAnswer::Accept(replaced) = self.peer(id).endpoint.state.request_arrived(now)
+        else {
             self.saw(Seen::RequestRejected);
             return self.signal(id, Event::Closed(link.other(), Reason::Rejected));
         };
@@ -155,7 +156,10 @@ impl World {
         let (agreement, now) = (self.end(link).agreement, self.now);
         let config = self.hosts[id.host].config;
         let state = &mut self.peer(id).endpoint.state;
-        if state.established(now, agreement, has_frame, config).is_none() {
+        if state
+            .established(now, agreement, has_frame, config)
+            .is_none()
+        {
             return;
         }
         assert!(

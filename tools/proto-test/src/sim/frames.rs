@@ -46,7 +46,10 @@ impl World {
         self.saw(Seen::HeldBack);
         let (is_dead, end) = (self.is_dead(link), self.end(link));
         end.held_back += len.unwrap_or(0);
-        assert!(is_dead || is_busy, "a message is held back, and no completion will send it");
+        assert!(
+            is_dead || is_busy,
+            "a message is held back, and no completion will send it"
+        );
         assert!(
             is_dead || end.held_back <= end.agreement.framing.frame_len(),
             "more than a frame of messages is held back"
@@ -65,7 +68,9 @@ impl World {
     }
 
     pub(super) fn post_keepalive(&mut self, id: PeerId) {
-        let link = self.link_that_is_up(id).expect("only a link has keepalives");
+        let link = self
+            .link_that_is_up(id)
+            .expect("only a link has keepalives");
         let clock = self.clock();
         self.saw(Seen::Keepalive);
         self.peer(id).endpoint.link().keepalive_posted(clock);
@@ -82,10 +87,16 @@ impl World {
         let mut frames: Vec<Packet> = frames.take(room).collect();
         // A ring that is full has a completion coming.
         let must_signal = signals_last || frames.len() == room;
-        frames.last_mut().into_iter().for_each(|it| it.is_signaled |= must_signal);
+        frames
+            .last_mut()
+            .into_iter()
+            .for_each(|it| it.is_signaled |= must_signal);
 
         for packet in frames {
-            let starts = packet.piece.filter(|piece| piece.1 == 0).and_then(|it| it.0.id());
+            let starts = packet
+                .piece
+                .filter(|piece| piece.1 == 0)
+                .and_then(|it| it.0.id());
             let endpoint = &mut self.peer(id).endpoint;
             let must_post = |&it: &usize| endpoint.operation(it).is_some_and(OpProgress::must_post);
             if let Some(message) = starts.filter(must_post) {
@@ -205,7 +216,10 @@ impl World {
         let end = self.end(link);
         end.used += 1;
         let posted = end.agreement.our_credit;
-        assert!(posted == 0 || end.used <= posted, "a frame overran the posted receives");
+        assert!(
+            posted == 0 || end.used <= posted,
+            "a frame overran the posted receives"
+        );
         self.establish(link, true);
 
         if packet.body_len > FRAGMENT_LEN {

@@ -129,7 +129,10 @@ impl Ledger {
         let (earlier, [entry, ..]) = self.messages.split_at_mut(id) else {
             panic!("message {id} was never sent");
         };
-        assert!(entry.is_written || !entry.needs_process, "message {id} came without its write");
+        assert!(
+            entry.is_written || !entry.needs_process,
+            "message {id} came without its write"
+        );
         let next = &mut self.sockets[socket].next[entry.host];
         assert!(id >= *next, "message {id} came twice or out of order");
         *next = id + 1;
@@ -177,7 +180,10 @@ impl Ledger {
                 }),
                 "message {id} was dropped, though nothing before it needed the process"
             ),
-            Loss::OperationInDoubt => assert!(entry.is_write_posted, "message {id} was dropped, though its write was never posted"),
+            Loss::OperationInDoubt => assert!(
+                entry.is_write_posted,
+                "message {id} was dropped, though its write was never posted"
+            ),
             _ => {}
         }
         self.messages[id].loss.get_or_insert(loss);

@@ -28,7 +28,12 @@ impl World {
                 PASSIVE => Role::Passive,
                 remote => Role::between(id.host, remote),
             };
-            let path = Path::new(address(id.host), address(id.remote()), self.now, self.rng.next());
+            let path = Path::new(
+                address(id.host),
+                address(id.remote()),
+                self.now,
+                self.rng.next(),
+            );
             let mut endpoint = Endpoint::on_path(role, path);
             (endpoint.state.session).resume(self.hosts[id.host].tombstones.take(&id.slot));
             endpoint.set_map(self.map(id.host));
@@ -44,7 +49,10 @@ impl World {
 
     /// Has the timer of the peer run soon, if there is such a peer and it is down.
     pub(super) fn review(&mut self, id: PeerId) {
-        if self.find_peer(id).is_some_and(|it| it.endpoint.state.is_down()) {
+        if self
+            .find_peer(id)
+            .is_some_and(|it| it.endpoint.state.is_down())
+        {
             let time = self.now + self.rng.below(2);
             self.set_timer_to(id, Some(time));
         }
@@ -83,7 +91,8 @@ impl World {
             }
             // The remote host turns the request into a reply, which we read with its IP header.
             echo[0] = 0;
-            peer.echoes.extend((!is_cut).then(|| [&[0x45; 20], &echo[..]].concat()));
+            peer.echoes
+                .extend((!is_cut).then(|| [&[0x45; 20], &echo[..]].concat()));
         }
 
         match state.on_timer(clock, demand, config) {
@@ -98,8 +107,15 @@ impl World {
             TimerAction::Disconnect(reason) => {
                 let link = peer.link.expect("a peer without a link drops it");
                 let is_silent = reason == Reason::Silent;
-                assert!(!is_silent || self.is_dead(link), "a sound link is taken for silent");
-                self.saw(if is_silent { Seen::Silent } else { Seen::TimedOut });
+                assert!(
+                    !is_silent || self.is_dead(link),
+                    "a sound link is taken for silent"
+                );
+                self.saw(if is_silent {
+                    Seen::Silent
+                } else {
+                    Seen::TimedOut
+                });
                 return self.lose_link(id, reason);
             }
             TimerAction::Forget => return self.forget(id),

@@ -194,7 +194,8 @@ impl World {
         }
         match payload {
             Payload::Data { id, .. } => {
-                let has_control = (self.peer(via).endpoint.state.link()).is_some_and(|it| it.framing().control);
+                let has_control =
+                    (self.peer(via).endpoint.state.link()).is_some_and(|it| it.framing().control);
                 if self.ledger.delivered(id, life, has_control) {
                     self.saw(Seen::RepeatedOnThePlainWire);
                 }

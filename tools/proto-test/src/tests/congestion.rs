@@ -1,8 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use crate::proto::{backlog::{Backlog}, wire::cong_map::{CongMap, MAP_LEN, locate, monitor_mask}};
 use super::for_seeds;
+use crate::proto::{
+    backlog::Backlog,
+    wire::cong_map::{locate, monitor_mask, CongMap, MAP_LEN},
+    wire::FRAGMENT_LEN,
+};
 use std::collections::VecDeque;
+
+struct WholeMap([u8; MAP_LEN]);
+
+impl CongMap for WholeMap {
+    fn bytes(&self, index: usize) -> &[u8] {
+        &self.0[index * FRAGMENT_LEN..][..FRAGMENT_LEN]
+    }
+}
 
 const MIB: usize = 1 << 20;
 
@@ -15,17 +27,23 @@ fn admit(backlog: &mut Backlog, len: usize, memory: usize, limit: usize) -> bool
 }
 
 #[test]
-fn only_the_ports_that_cleared_are_eased() {
+fn only_the_ports_that_cleared_are_uncongested() {
     let map = |ports: &[u16]| {
         let mut map = [0; MAP_LEN];
         for (byte, bit) in ports.iter().copied().map(locate) {
             map[byte] |= bit;
         }
-        map
+        WholeMap(map)
     };
     let (old, new) = (map(&[3, 5001, 65535]), map(&[3, 7]));
-    assert_eq!(eased(&old, &new), monitor_mask(5001) | monitor_mask(65535));
-    assert_eq!(eased(&old, &[]), monitor_mask(3) | monitor_mask(5001) | monitor_mask(65535));
+    assert_eq!(
+        old.uncongested_in(Some(&new)),
+        monitor_mask(5001) | monitor_mask(65535)
+    );
+    assert_eq!(
+        old.uncongested_in(None),
+        monitor_mask(3) | monitor_mask(5001) | monitor_mask(65535)
+    );
     assert_eq!(monitor_mask(5001), 1 << 9);
 }
 

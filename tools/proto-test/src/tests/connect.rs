@@ -1,15 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use crate::proto::{wire::connect::{ConnectData, LinkEnd}, cause::{Violation}};
 use super::for_seeds;
+use crate::endpoint::link_end;
+use crate::proto::{
+    cause::Violation,
+    wire::connect::{cm_port, ConnectData},
+};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 const CONNECT_DATA_LEN: usize = 32;
-const DIALLER: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
+const REQUESTER: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 const ACCEPTOR: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 2));
 
 fn hello(version: (u8, u8), mask: u16) -> Vec<u8> {
-    let mut bytes = ConnectData::request(DIALLER, ACCEPTOR, 0, 0)
+    let mut bytes = ConnectData::request(REQUESTER, ACCEPTOR, 0, link_end(0, None))
         .encode()
         .to_vec();
     (bytes[8], bytes[9]) = version;
@@ -18,14 +22,14 @@ fn hello(version: (u8, u8), mask: u16) -> Vec<u8> {
 }
 
 fn answer(request: &[u8]) -> Result<Vec<u8>, Violation> {
-    Ok(ConnectData::read_request(request, ACCEPTOR, DIALLER)?
-        .reply(64, None)
+    Ok(ConnectData::read_request(request, ACCEPTOR, REQUESTER)?
+        .reply(link_end(64, None))
         .encode()
         .to_vec())
 }
 
 fn read_reply(bytes: &[u8]) -> Result<ConnectData, Violation> {
-    ConnectData::read_reply(bytes, DIALLER)
+    ConnectData::read_reply(bytes, REQUESTER)
 }
 
 #[test]
@@ -33,13 +37,13 @@ fn ipv6_has_its_own_port_and_layout_and_the_reply_keeps_the_tos() {
     let [from, to] = [1, 2].map(|host| Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, host));
     let mut tail = [0; 24];
     tail[..5].copy_from_slice(&[4, 1, 0, 3, 40]);
-    let request = ConnectData::request(from.into(), to.into(), 40, 0).encode();
+    let request = ConnectData::request(from.into(), to.into(), 40, link_end(0, None)).encode();
     assert_eq!(*request, [&from.octets()[..], &to.octets(), &tail].concat());
     let read = |bytes| ConnectData::read_request(bytes, to.into(), from.into());
-    let reply = read(&request).unwrap().reply(64, None).encode();
+    let reply = read(&request).unwrap().reply(link_end(64, None)).encode();
     assert_eq!(*reply, [&to.octets()[..], &from.octets(), &tail].concat());
     assert_eq!(read(&request[..55]), Err(Violation::ShortConnectData));
-    assert_eq!([to.into(), ACCEPTOR].map(connect::port), [16385, 18634]);
+    assert_eq!([to.into(), ACCEPTOR].map(cm_port), [16385, 18634]);
 }
 
 #[test]
@@ -47,7 +51,7 @@ fn request_and_reply_match_known_bytes() {
     let mut expected = [0; CONNECT_DATA_LEN];
     expected[..12].copy_from_slice(&[192, 0, 2, 1, 192, 0, 2, 2, 4, 1, 0, 3]);
     expected[26..28].copy_from_slice(&[1, 2]);
-    let request = ConnectData::request(DIALLER, ACCEPTOR, 0, 0x102)
+    let request = ConnectData::request(REQUESTER, ACCEPTOR, 0, link_end(0x102, None))
         .encode()
         .to_vec();
     assert_eq!(request, expected);
@@ -60,7 +64,7 @@ fn request_and_reply_match_known_bytes() {
 
 #[test]
 fn a_rejection_is_followed_by_the_oldest_version() {
-    let request = ConnectData::request(DIALLER, ACCEPTOR, 0, 0);
+    let request = ConnectData::request(REQUESTER, ACCEPTOR, 0, link_end(0, None));
     assert_eq!(request.after_rejection(false).encode()[8..10], [4, 1]);
     assert_eq!(request.after_rejection(true).encode()[8..10], [3, 1]);
 }

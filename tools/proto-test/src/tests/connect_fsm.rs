@@ -34,7 +34,10 @@ fn connect(peer: &mut Endpoint) -> Millis {
     if due > 0 {
         assert_eq!(poll(peer, due - 1, NEEDED), TimerAction::Wait);
     }
-    assert!(matches!(poll(peer, due, NEEDED), TimerAction::Connect { .. }));
+    assert!(matches!(
+        poll(peer, due, NEEDED),
+        TimerAction::Connect { .. }
+    ));
     due
 }
 
@@ -49,13 +52,18 @@ fn accepts(peer: &mut Endpoint, now: Millis) -> bool {
 }
 
 fn establish(peer: &mut Endpoint, now: Millis) {
-    let event = peer.state.established(now, Agreement::default(), false, DEFAULTS);
+    let event = peer
+        .state
+        .established(now, Agreement::default(), false, DEFAULTS);
     assert!(event.is_some());
 }
 
 /// Has an echo request lost, and the next one answered at `now`.
 fn path_returns(peer: &mut Endpoint, now: Millis) {
-    let probe = peer.state.probe_path(Millis::MAX, NEEDED, DEFAULTS).unwrap();
+    let probe = peer
+        .state
+        .probe_path(Millis::MAX, NEEDED, DEFAULTS)
+        .unwrap();
     let [_, mut echo] = [(); 2].map(|()| probe.request(now));
     echo[0] = 0;
     (peer.state).echo_arrived(now, &[&[0x45; 20], &echo[..]].concat());
@@ -90,7 +98,10 @@ fn waits_double_up_to_a_second() {
         for longest in [0, 4, 8, 16, 32, 64, 128, 256, 512, 1000, 1000, 1000] {
             let now = connect(&mut peer);
             let wait = lose(&mut peer, now);
-            assert!((longest / 2..=longest).contains(&wait), "{wait} of {longest}");
+            assert!(
+                (longest / 2..=longest).contains(&wait),
+                "{wait} of {longest}"
+            );
         }
     });
 }
@@ -151,7 +162,10 @@ fn an_attempt_ends_after_ten_seconds() {
     for mut peer in [resolving, requested(Role::Leader), accepting] {
         assert_eq!(peer.state.next_attempt(), Some(10_000));
         assert_eq!(poll(&mut peer, 9999, Demand::default()), TimerAction::Wait);
-        assert_eq!(poll(&mut peer, 10_000, NEEDED), TimerAction::Disconnect(Reason::TimedOut));
+        assert_eq!(
+            poll(&mut peer, 10_000, NEEDED),
+            TimerAction::Disconnect(Reason::TimedOut)
+        );
     }
 }
 
@@ -159,9 +173,15 @@ fn an_attempt_ends_after_ten_seconds() {
 fn an_unneeded_peer_is_forgotten_only_once_its_link_is_gone() {
     let mut peer = requested(Role::Leader);
     establish(&mut peer, 1);
-    assert_ne!(poll(&mut peer, 50_000, Demand::default()), TimerAction::Forget);
+    assert_ne!(
+        poll(&mut peer, 50_000, Demand::default()),
+        TimerAction::Forget
+    );
     lose(&mut peer, 50_000);
-    assert_eq!(poll(&mut peer, 50_000, Demand::default()), TimerAction::Forget);
+    assert_eq!(
+        poll(&mut peer, 50_000, Demand::default()),
+        TimerAction::Forget
+    );
 }
 
 #[test]
@@ -190,7 +210,10 @@ fn a_handshake_that_was_cut_starts_again_but_ever_later() {
         path_returns(&mut peer, now);
         assert_eq!(peer.state.next_attempt(), Some(now + patience));
         now += patience;
-        assert_eq!(poll(&mut peer, now, NEEDED), TimerAction::Disconnect(Reason::TimedOut));
+        assert_eq!(
+            poll(&mut peer, now, NEEDED),
+            TimerAction::Disconnect(Reason::TimedOut)
+        );
         lose(&mut peer, now);
         now = connect(&mut peer);
         peer.state.handshake_sent(now);
@@ -201,7 +224,10 @@ fn a_handshake_that_was_cut_starts_again_but_ever_later() {
 fn a_path_that_returns_ends_the_wait_and_a_link_ends_the_probing() {
     let mut peer = backed_off(1);
     path_returns(&mut peer, 0);
-    assert_eq!(poll(&mut peer, 0, NEEDED), TimerAction::Connect { is_prompted: true });
+    assert_eq!(
+        poll(&mut peer, 0, NEEDED),
+        TimerAction::Connect { is_prompted: true }
+    );
     establish(&mut peer, 1);
     assert!(!peer.state.is_probing(DEFAULTS));
 }
@@ -216,6 +242,12 @@ fn an_outage_of_our_own_explains_what_it_causes() {
     };
     assert_eq!(blamed(Reason::PortDown, Reason::TimedOut), Reason::PortDown);
     assert_eq!(blamed(Reason::PortDown, Reason::Rejected), Reason::Rejected);
-    assert_eq!(blamed(Reason::DeviceRemoved, Reason::Broken), Reason::DeviceRemoved);
-    assert_eq!(blamed(Reason::DeviceRemoved, Reason::TimedOut), Reason::TimedOut);
+    assert_eq!(
+        blamed(Reason::DeviceRemoved, Reason::Broken),
+        Reason::DeviceRemoved
+    );
+    assert_eq!(
+        blamed(Reason::DeviceRemoved, Reason::TimedOut),
+        Reason::TimedOut
+    );
 }

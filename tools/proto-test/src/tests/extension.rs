@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use crate::proto::{wire::connect::{Agreement, ConnectData, LinkEnd}, wire::extension::{Framing, LARGE_FRAMES, Offer, PACKS}, wire::header::{Header, PACK, RETRANSMITTED}, cause::{Violation}};
 use super::{ack, data, feed, message, ready, reconnect, sent};
-use crate::{
-    endpoint::{Endpoint, Packet},
-    
+use crate::endpoint::link_end;
+use crate::endpoint::{Endpoint, Packet};
+use crate::proto::{
+    cause::Violation,
+    wire::connect::{Agreement, ConnectData},
+    wire::extension::{Framing, Offer, LARGE_FRAMES, PACKS},
+    wire::header::{Header, PACK, RETRANSMITTED},
 };
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -16,8 +19,7 @@ const FULL: Framing = Framing {
 };
 
 fn request(offer: Option<Offer>) -> Vec<u8> {
-    ConnectData::request(HOST, HOST, 0, 0)
-        .offering(offer)
+    ConnectData::request(HOST, HOST, 0, link_end(0, offer))
         .encode()
         .to_vec()
 }
@@ -26,8 +28,8 @@ fn request(offer: Option<Offer>) -> Vec<u8> {
 fn agree(request: &[u8]) -> Result<Agreement, Violation> {
     let request = ConnectData::read_request(request, HOST, HOST)?;
     Ok(request
-        .reply(255, Offer::new(u8::MAX, 255, 30))
-        .agreement(&request))
+        .reply(link_end(255, Offer::new(u8::MAX, 255, 30)))
+        .agreement(&request, false))
 }
 
 fn extended() -> Endpoint {
@@ -63,7 +65,8 @@ fn an_offer_matches_known_bytes() {
         Ok(Agreement {
             our_credit: 17,
             their_credit: 17,
-            framing: FULL
+            framing: FULL,
+            is_iwarp: false
         })
     );
 }
@@ -72,7 +75,7 @@ fn an_offer_matches_known_bytes() {
 fn nothing_is_offered_to_a_peer_that_offers_nothing() {
     let plain = ConnectData::read_request(&request(Offer::new(0, 255, 30)), HOST, HOST).unwrap();
     assert_eq!(
-        plain.reply(255, Offer::new(3, 255, 30)).encode()[12..],
+        plain.reply(link_end(255, Offer::new(3, 255, 30))).encode()[12..],
         [0; 20]
     );
     assert_eq!(agree(&request(None)), Ok(Agreement::default()));

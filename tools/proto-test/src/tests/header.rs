@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use crate::proto::{wire::header::{ACK_REQUIRED, CONG_BITMAP, HEADER_LEN, Header}, wire::cookie::{Cookie}, wire::ext_header::{ExtHeaders}, cause::{Violation}};
 use super::{ack, for_seeds, message};
-use crate::{
-    
-    rng::Rng,
+use crate::proto::{
+    cause::Violation,
+    wire::cookie::Cookie,
+    wire::ext_header::ExtHeaders,
+    wire::header::{Header, ACK_REQUIRED, CONG_BITMAP, HEADER_LEN},
 };
+use crate::rng::Rng;
 
 fn any_header(rng: &mut Rng) -> Header {
     Header {
@@ -17,7 +19,7 @@ fn any_header(rng: &mut Rng) -> Header {
         flags: rng.next() as u8,
         credit: rng.next() as u8,
         ext_headers: ExtHeaders {
-            cookie: rng.next() * rng.below(2),
+            cookie: Cookie(rng.next() * rng.below(2)),
             used_key: rng.one_in(2).then(|| rng.next() as u32),
         },
     }
@@ -93,22 +95,22 @@ fn short_input_is_a_violation() {
     }
 }
 
-fn marks_of(extensions: &[u8]) -> (u64, Option<u32>) {
+fn ext_headers_of(extensions: &[u8]) -> (u64, Option<u32>) {
     let mut bytes = [0; HEADER_LEN];
     bytes[32..][..extensions.len()].copy_from_slice(extensions);
     let ext_headers = Header::decode(&bytes).unwrap().ext_headers;
-    (ext_headers.cookie, ext_headers.used_key)
+    (ext_headers.cookie.0, ext_headers.used_key)
 }
 
 #[test]
 fn extensions_match_known_bytes() {
     assert_eq!(
-        marks_of(&[3, 0, 0, 1, 2, 0, 0, 0, 7]),
+        ext_headers_of(&[3, 0, 0, 1, 2, 0, 0, 0, 7]),
         ((7 << 32) | 0x102, None)
     );
     // As the C modules send it, with a count of bytes after the key.
     assert_eq!(
-        marks_of(&[2, 0, 0, 1, 2, 4, 0, 0, 16, 0, 1]),
+        ext_headers_of(&[2, 0, 0, 1, 2, 4, 0, 0, 16, 0, 1]),
         (0, Some(0x102))
     );
     // After a version, and after the capabilities and the checksum of Oracle's kernel.
@@ -117,13 +119,19 @@ fn extensions_match_known_bytes() {
         &[7, 3, 3, 3, 3],
         &[9, 3, 3, 3, 3, 3, 3, 3, 3],
     ] {
-        assert_eq!(marks_of(&[before, &[2, 0, 0, 0, 9]].concat()), (0, Some(9)));
+        assert_eq!(
+            ext_headers_of(&[before, &[2, 0, 0, 0, 9]].concat()),
+            (0, Some(9))
+        );
     }
 }
 
 #[test]
 fn extensions_end_at_one_that_is_unknown_or_cut_off() {
-    assert_eq!(marks_of(&[10, 2, 0, 0, 0, 9]), (0, None));
-    assert_eq!(marks_of(&[0, 2, 0, 0, 0, 9]), (0, None));
-    assert_eq!(marks_of(&[2, 0, 0, 0, 9, 5, 7, 7, 3, 1, 1]), (0, Some(9)));
+    assert_eq!(ext_headers_of(&[10, 2, 0, 0, 0, 9]), (0, None));
+    assert_eq!(ext_headers_of(&[0, 2, 0, 0, 0, 9]), (0, None));
+    assert_eq!(
+        ext_headers_of(&[2, 0, 0, 0, 9, 5, 7, 7, 3, 1, 1]),
+        (0, Some(9))
+    );
 }

@@ -2,8 +2,10 @@
 
 //! The limits on one user: orphans, and operations that are refused.
 
-use crate::proto::{throttle::{Admission, Throttle}, orphan::{OrphanUsage}};
-
+use crate::proto::{
+    orphan::OrphanUsage,
+    throttle::{Admission, Throttle},
+};
 
 /// How many sockets with `bytes` of orphans one more user can leave.
 fn fill(host: &mut OrphanUsage, bytes: usize) -> usize {

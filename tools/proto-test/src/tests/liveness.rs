@@ -2,13 +2,18 @@
 
 use super::at;
 use crate::proto::{
-    liveness::{ack_timeout, Evidence, Health, LivenessTimer, Outstanding, TimeoutBackoff, DEFAULT_PEER_TIMEOUT as DEFAULT_TIMEOUT},
+    liveness::{
+        ack_timeout, Evidence, Health, LivenessTimer, Outstanding, TimeoutBackoff,
+        DEFAULT_PEER_TIMEOUT as DEFAULT_TIMEOUT,
+    },
     log_limiter::LogLimiter,
     path_probe::PathProbe,
     time::Millis,
 };
 
-const ALIVE: Health = Health::Alive { needs_ack_probe: false };
+const ALIVE: Health = Health::Alive {
+    needs_ack_probe: false,
+};
 
 /// Ends the current interval of a link that waits for nothing.
 fn expire(timer: &mut LivenessTimer, timeout: Millis) -> Health {
@@ -56,7 +61,10 @@ fn a_host_that_answers_slowly_is_given_longer_but_not_for_ever() {
 fn our_own_stall_is_not_their_silence() {
     let mut timer = LivenessTimer::new(0, DEFAULT_TIMEOUT, 0);
     for now in [600, 3_600_000] {
-        assert_eq!(timer.expire(now, DEFAULT_TIMEOUT, Outstanding::default()), ALIVE);
+        assert_eq!(
+            timer.expire(now, DEFAULT_TIMEOUT, Outstanding::default()),
+            ALIVE
+        );
     }
     assert!(timer.is_suspect());
     timer.mark_alive(Evidence::Completion);
@@ -76,11 +84,22 @@ fn without_a_timeout_nothing_dies() {
 fn a_link_that_cannot_even_send_its_ack_probe_is_dead() {
     for owes_ack in [false, true] {
         let mut timer = LivenessTimer::new(0, 0, 0);
-        let outstanding = Outstanding { needs_answer: true, owes_ack };
+        let outstanding = Outstanding {
+            needs_answer: true,
+            owes_ack,
+        };
         let findings = (1..=10).map(|second| (second, timer.expire(second * 1000, 0, outstanding)));
         let findings: Vec<_> = findings.filter(|it| it.1 != ALIVE).collect();
-        let probe = Health::Alive { needs_ack_probe: true };
-        assert_eq!(findings, [(5, probe), (10, if owes_ack { Health::Dead } else { probe })]);
+        let probe = Health::Alive {
+            needs_ack_probe: true,
+        };
+        assert_eq!(
+            findings,
+            [
+                (5, probe),
+                (10, if owes_ack { Health::Dead } else { probe })
+            ]
+        );
     }
 }
 

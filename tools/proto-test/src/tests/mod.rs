@@ -4,8 +4,8 @@
 
 mod congestion;
 mod connect;
-mod credit;
 mod connect_fsm;
+mod credit;
 mod extension;
 mod fuzz;
 mod header;
@@ -16,10 +16,14 @@ mod restart;
 mod sender;
 mod simulation;
 
-use crate::proto::{receiver::{Arrival}, wire::header::{Header}, time::{Millis, Timestamp}, cause::{Violation}};
+use crate::proto::{
+    cause::Violation,
+    receiver::Arrival,
+    time::{Millis, Timestamp},
+    wire::header::Header,
+};
 use crate::{
     endpoint::{Endpoint, Payload},
-    
     rng::Rng,
 };
 

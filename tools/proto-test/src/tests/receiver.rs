@@ -1,10 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use crate::proto::{wire::header::{ACK_REQUIRED, CONG_BITMAP, HEARTBEAT_PING, HEARTBEAT_PONG, Header, RETRANSMITTED}, receiver::{Arrival}, wire::ext_header::{ExtHeaders}, wire::{FRAGMENT_LEN, MAX_RECEIVED_LEN}, cause::{Violation}};
 use super::{ack, data, feed, for_seeds, message, ready, reconnect, sent};
-use crate::{
-    endpoint::Endpoint,
-    
+use crate::endpoint::Endpoint;
+use crate::proto::{
+    cause::Violation,
+    receiver::Arrival,
+    wire::ext_header::ExtHeaders,
+    wire::header::{
+        Header, ACK_REQUIRED, CONG_BITMAP, HEARTBEAT_PING, HEARTBEAT_PONG, RETRANSMITTED,
+    },
+    wire::{FRAGMENT_LEN, MAX_RECEIVED_LEN},
 };
 
 const RESENT: u8 = RETRANSMITTED | ACK_REQUIRED;
@@ -170,7 +175,7 @@ fn after_a_refusal_only_acks_and_maps_count() {
     assert_eq!(feed(&mut endpoint, map(8192), 4096), Ok(Arrival::Map));
     assert_eq!(endpoint.queued().count(), 0);
 
-    assert!(endpoint.is_refusing());
+    assert!(endpoint.state.link().unwrap().is_refusing());
     reconnect(&mut endpoint);
     assert!(is_delivered(&mut endpoint, 1, RESENT));
 }
@@ -313,7 +318,10 @@ fn any_frames_give_only_messages_of_the_announced_length() {
 fn a_link_that_brought_only_duplicates_made_no_progress() {
     let mut endpoint = ready();
     assert!(is_delivered(&mut endpoint, 5, 0));
-    assert!(endpoint.link_lost());
+    reconnect(&mut endpoint);
     assert!(!is_delivered(&mut endpoint, 5, RESENT));
-    assert!(!endpoint.link_lost());
+    assert!(!endpoint.link_lost(), "the back-off has ended");
+    endpoint.established(0, 0);
+    assert!(is_delivered(&mut endpoint, 6, RESENT));
+    assert!(endpoint.link_lost(), "the back-off goes on");
 }

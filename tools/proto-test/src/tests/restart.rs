@@ -2,8 +2,14 @@
 
 //! ControlFrame frames on the wire, and the tombstones behind them.
 
-use crate::proto::{wire::connect::{Agreement}, wire::header::{CONTROL}, wire::control::{ControlFrame, Incarnation}, wire::extension::{Framing}, session::{Session}, restart::{Tombstones}};
 use super::*;
+use crate::proto::{
+    restart::Tombstones,
+    wire::connect::Agreement,
+    wire::control::{ControlFrame, Incarnation},
+    wire::extension::Framing,
+    wire::header::CONTROL,
+};
 
 const THEIRS: Incarnation = Incarnation {
     id: 0x0102_0304_0506_0708,
@@ -38,7 +44,10 @@ fn a_hello_has_the_documented_bytes() {
         bytes[32..],
         [1, 2, 3, 4, 5, 6, 7, 8, 0, 0, 0, 0, 0, 0, 0, 9]
     );
-    assert_eq!(Header::decode_control(&bytes), Some(ControlFrame::Hello(THEIRS)));
+    assert_eq!(
+        Header::decode_control(&bytes),
+        Some(ControlFrame::Hello(THEIRS))
+    );
 }
 
 #[test]
@@ -57,7 +66,10 @@ fn only_wholly_sent_messages_are_kept_from_a_new_incarnation() {
 
     connect(&mut endpoint);
     control(&mut endpoint, ControlFrame::Hello(Incarnation::default())).unwrap();
-    assert_eq!(endpoint.pop_in_doubt(), Some(data(1)));
+    assert_eq!(
+        endpoint.state.session.queue.abandoned.pop().map(|it| it.0),
+        Some(data(1))
+    );
     assert_eq!(numbers(&mut endpoint), [1], "the probe");
     feed(&mut endpoint, ack(1), 0).unwrap();
     assert_eq!(numbers(&mut endpoint), [3, 3]);
@@ -82,10 +94,11 @@ fn control_frames_out_of_turn_are_violations_and_unknown_ones_are_skipped() {
 fn a_lost_tombstone_changes_the_incarnation_of_later_sessions_alone() {
     let mut tombstones = Tombstones::new(vec![None; 2], 7);
     let first = tombstones.take(&0);
-    assert_eq!(Session::<Payload>::new(first).tombstone(), None);
-    let mut endpoint = Endpoint::resume(first);
+    let mut endpoint = Endpoint::new();
+    endpoint.state.session.resume(first);
+    assert_eq!(endpoint.state.session.tombstone(), None);
     connect(&mut endpoint);
-    let used = endpoint.tombstone().unwrap();
+    let used = endpoint.state.session.tombstone().unwrap();
 
     assert!(!tombstones.insert(0, used) && !tombstones.insert(1, used));
     // A peer that comes and goes reuses its slot.

@@ -1,11 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use crate::proto::{wire::header::{ACK_REQUIRED, CONG_BITMAP, Header, RETRANSMITTED}, wire::connect::{Agreement}, session::{Demand}, wire::extension::{Framing}, peer::{PeerConfig, TimerAction}, link::{Posting, SendProgress}, cause::{Violation}};
+use super::{ack, at, data, feed, ready, reconnect, sent};
+use crate::endpoint::Endpoint;
 use crate::endpoint::DEFAULTS;
-use super::{ack, data, feed, ready, reconnect, sent};
-use crate::{
-    endpoint::Endpoint,
-    
+use crate::proto::{
+    cause::Violation,
+    link::{Posting, SendProgress},
+    peer::{PeerConfig, TimerAction},
+    session::Demand,
+    time::Millis,
+    wire::connect::Agreement,
+    wire::extension::Framing,
+    wire::header::{Header, ACK_REQUIRED, CONG_BITMAP, RETRANSMITTED},
 };
 
 const MAP: (u64, u8) = (0, CONG_BITMAP);
@@ -111,7 +117,10 @@ fn an_ack_may_step_back() {
 }
 
 fn run_timer(endpoint: &mut Endpoint, now: Millis, timeout: Millis) {
-    let config = PeerConfig { timeout, ..DEFAULTS };
+    let config = PeerConfig {
+        timeout,
+        ..DEFAULTS
+    };
     let action = endpoint.state.on_timer(at(now), Demand::default(), config);
     assert_eq!(action, TimerAction::Transmit { keepalive: false });
 }
@@ -139,7 +148,10 @@ fn an_ack_probe_asks_for_the_ack_of_a_quiet_tail() {
 fn on_iwarp_a_keepalive_rides_on_the_next_message_or_is_a_probe() {
     let mut endpoint = ready();
     endpoint.link_lost();
-    endpoint.agree(Agreement { is_iwarp: true, ..Agreement::default() });
+    endpoint.agree(Agreement {
+        is_iwarp: true,
+        ..Agreement::default()
+    });
     sent(&mut endpoint);
     run_timer(&mut endpoint, 600, 3000);
     endpoint.enqueue(2, 3, data(1), false);
@@ -149,7 +161,9 @@ fn on_iwarp_a_keepalive_rides_on_the_next_message_or_is_a_probe() {
     run_timer(&mut endpoint, 1200, 3000);
     assert_eq!(outline(&mut endpoint), [(4, ACK_REQUIRED)]);
     feed(&mut endpoint, ack(2), 0).unwrap();
-    endpoint.link().completions_ended(SendProgress::default(), || at(1300));
+    endpoint
+        .link()
+        .completions_ended(SendProgress::default(), || at(1300));
     let round_trip = endpoint.state.link().unwrap().liveness().round_trip();
     assert_eq!(round_trip, at(700).0, "the first answer counts");
 }
@@ -161,18 +175,38 @@ fn messages_wait_for_an_overdue_keepalive() {
     link.keepalive_posted(at(0));
     let postings = [250, 251].map(|now| link.message_queued(Some(1), false, || at(now)));
     assert_eq!(postings, [Posting::Post, Posting::Hold]);
-    let sends = SendProgress { has_keepalive: true, ..SendProgress::default() };
+    let sends = SendProgress {
+        has_keepalive: true,
+        ..SendProgress::default()
+    };
     link.completions_ended(sends, || at(300));
     assert!(link.may_transmit(|| at(300)));
 }
 
 #[test]
 fn a_busy_link_holds_back_what_fits_the_agreed_frame() {
-    for (frags, len, held) in [(1, 1000, 3), (1, 4096, 0), (4, 1000, 15), (15, 8192, 6), (15, 1, 255)] {
+    for (frags, len, held) in [
+        (1, 1000, 3),
+        (1, 4096, 0),
+        (4, 1000, 15),
+        (15, 8192, 6),
+        (15, 1, 255),
+    ] {
         let mut endpoint = Endpoint::new();
-        let framing = Framing { frags, ..Framing::default() };
-        endpoint.agree(Agreement { framing, ..Agreement::default() });
-        let is_held = |_: &usize| endpoint.link().message_queued(Some(len), true, || at(0)) == Posting::Hold;
-        assert_eq!((0..).take_while(is_held).count(), held, "{len} bytes in {frags} fragments");
+        let framing = Framing {
+            frags,
+            ..Framing::default()
+        };
+        endpoint.agree(Agreement {
+            framing,
+            ..Agreement::default()
+        });
+        let is_held =
+            |_: &usize| endpoint.link().message_queued(Some(len), true, || at(0)) == Posting::Hold;
+        assert_eq!(
+            (0..).take_while(is_held).count(),
+            held,
+            "{len} bytes in {frags} fragments"
+        );
     }
 }
