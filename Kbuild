@@ -15,9 +15,9 @@ rds_ib_rs-y += kapi/hooks.o
 rustflags-y += --cfg test_hooks
 endif
 
-bindings := kapi/bindings.rs kapi/bindings_uapi.rs
+bindings := kapi/bindings.rs kapi/bindings_layout.rs kapi/bindings_uapi.rs
 targets += kapi/layout.s $(bindings)
-clean-files += kapi/layout.h kapi/bindings_inline.c doc/
+clean-files += kapi/bindings_inline.c doc/
 
 # A module cannot share its name with one of its objects.
 $(obj)/crate.o $(obj)/doc: export KAPI_OBJECTS := $(abspath $(obj))/kapi
@@ -32,9 +32,14 @@ $(obj)/doc: $(src)/rds_ib_rs.rs $(addprefix $(obj)/,$(bindings)) FORCE
 		$(addprefix --extern ,kernel pin_init zerocopy zerocopy_derive) -L $(objtree)/rust \
 		--sysroot=/dev/null --document-private-items --output $@ $<
 
-# The layouts as the kernel's own compiler sees them, for kapi/ffi.rs to check bindgen's against.
-$(obj)/kapi/layout.h: $(obj)/kapi/layout.s FORCE
-	$(call filechk,offsets,__KAPI_LAYOUT_H__)
+# The sizes and offsets that the kernel's own compiler sees, as assertions about bindgen's types.
+quiet_cmd_kapi_layout = GEN     $@
+      cmd_kapi_layout = sed -nE -e 's/.*"->(\w+) [$$\#]?([0-9]+) .*/size_of::<\1>() == \2/' \
+	-e 's/.*"->(\w+)\.(\w+) [$$\#]?([0-9]+) .*/offset_of!(\1, \2) == \3/' \
+	-e 's/^(size|offset)_of.*/kernel::static_assert!(core::mem::&);/p' $< >$@ && test -s $@
+
+$(obj)/kapi/bindings_layout.rs: $(obj)/kapi/layout.s FORCE
+	$(call if_changed,kapi_layout)
 
 # Without a target, libclang reads the headers as this machine's. The names are rust/Makefile's.
 kapi_target_x86 := x86_64-linux-gnu
@@ -49,16 +54,16 @@ quiet_cmd_kapi_bindgen = BINDGEN $@
 	$(addprefix --target=,$(kapi_target_$(SRCARCH))) \
 	$(NOSTDINC_FLAGS) $(LINUXINCLUDE) -include $(srctree)/include/linux/compiler_types.h \
 	$(filter -D% -std=% -m64 -fms-% -fshort-wchar -funsigned-char,$(c_flags)) \
-	-include $(obj)/kapi/layout.h -w -fno-builtin -D__BINDGEN__ -DMODULE
+	-w -fno-builtin -D__BINDGEN__ -DMODULE
 
 $(obj)/kapi/bindings.rs: private kapi_bindgen_flags := \
 	--wrap-static-fns --wrap-static-fns-path $(obj)/kapi/bindings_inline
 $(obj)/kapi/bindings.rs: $(src)/kapi/helpers.h $(src)/kapi/bindgen_parameters $(src)/kapi/trace.h \
-		$(obj)/kapi/layout.h $(obj)/kapi/layout.s FORCE
+		$(obj)/kapi/layout.s FORCE
 	$(call if_changed,kapi_bindgen)
 
 $(obj)/kapi/bindings_inline.c: $(obj)/kapi/bindings.rs ;
 
 $(obj)/kapi/bindings_uapi.rs: $(src)/kapi/uapi.h $(src)/kapi/uapi_parameters \
-		$(src)/include/rds_ib_rs.h $(obj)/kapi/layout.h $(obj)/kapi/layout.s FORCE
+		$(src)/include/rds_ib_rs.h $(obj)/kapi/layout.s FORCE
 	$(call if_changed,kapi_bindgen)

@@ -12,44 +12,29 @@
 mod iwarp;
 pub(crate) mod listen;
 
-use crate::{
-    device::{
-        caps::{max_frags, qp_caps},
-        ContextRef,
-    },
-    diag::sysctl::{self, Parameters},
-    kapi::{
-        hooks::{self, Point},
-        mem,
-        net::Net,
-        rdma::{
-            Completions, ConnectRequest, Connection, Consumer, Device, Event, Fault, Handler,
-            Handshake, Id, QpCaps, Removal, Resolved, Route, Verdict,
-        },
-        runtime::{UnloadGuard, WorkQueue},
-        work::{impl_task, Task},
-    },
-    proto::{
-        cause::{Cause, Reason},
-        path::PathHistory,
-        wire::{
-            connect::{cm_port, service_level, Agreement, ConnectData, LinkEnd, PrivateData},
-            extension::Offer,
-        },
-    },
-    types::address::Ends,
+pub(crate) use listen::Listeners;
+
+use crate::device::{max_frags, qp_caps, ContextRef};
+use crate::diag::{sysctl, Parameters};
+use crate::kapi::rdma::{
+    Completions, ConnectRequest, Connection, Consumer, Device, Event, Fault, Handler, Handshake,
+    Id, QpCaps, Removal, Resolved, Route, Verdict,
 };
-use core::{mem::replace, ops::Deref, ptr};
+use crate::kapi::{hooks, impl_task, mem, Net, Point, Task, UnloadGuard, WorkQueue};
+use crate::proto::{
+    cm_port, service_level, Agreement, Cause, ConnectData, LinkEnd, Offer, PathHistory,
+    PrivateData, Reason,
+};
+use crate::types::Ends;
+use core::mem::replace;
+use core::ops::Deref;
+use core::ptr;
 use iwarp::ConnectPermit;
-use kernel::{
-    alloc::Flags,
-    prelude::*,
-    sync::{
-        atomic::{Atomic, AtomicFlag, Relaxed},
-        Arc,
-    },
-    workqueue::{new_delayed_work, DelayedWork},
-};
+use kernel::alloc::Flags;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, AtomicFlag, Relaxed};
+use kernel::sync::Arc;
+use kernel::workqueue::{new_delayed_work, DelayedWork};
 
 /// The most links of one owner, counting those that are being torn down. Without this limit, a flood
 /// of requests could make links faster than they are freed.

@@ -7,15 +7,15 @@ pub(crate) mod client;
 pub(crate) mod regions;
 pub(crate) mod table;
 
-use crate::kapi::{
-    deferred_arc::{DeferredArc, DeferredWeak},
-    mem,
-    rdma::{Cq, CqReservation, Device, DeviceState, Pd},
-};
-use kernel::{
-    prelude::*,
-    sync::{new_mutex, Arc, Mutex},
-};
+pub(crate) use caps::{max_frags, qp_caps};
+pub(crate) use client::{DeviceClient, DeviceUser, Outage};
+pub(crate) use regions::{AddressDevice, Region, Regions, Registered};
+pub(crate) use table::DeviceTable;
+
+use crate::kapi::rdma::{Cq, CqReservation, Device, DeviceState, Pd};
+use crate::kapi::{mem, DeferredArc, DeferredWeak};
+use kernel::prelude::*;
+use kernel::sync::{new_mutex, Arc, Mutex};
 
 /// The entries of a CQ, if the device allows as many. A CQ cannot grow, so more CQs are
 /// made when one is full.

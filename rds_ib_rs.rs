@@ -42,15 +42,11 @@ mod socket;
 #[forbid(unsafe_code)]
 mod types;
 
-use crate::{
-    diag::{event::RdmaTracepoints, sysctl::Parameters},
-    kapi::{
-        errno::EADDRINUSE,
-        module::{parameter, Module, Startup},
-        rdma::observer,
-    },
-    socket::{family::Service, Socket},
-};
+use crate::diag::{Parameters, RdmaTracepoints};
+use crate::kapi::rdma::observer;
+use crate::kapi::{parameter, Module, Startup, EADDRINUSE};
+use crate::socket::family::Service;
+use crate::socket::Socket;
 use kernel::prelude::*;
 
 /// Starts the [`Service`] and then registers AF_RDS. The unload does the reverse, and then waits

@@ -19,12 +19,15 @@ pub(crate) mod ports;
 pub(crate) mod queue;
 pub(crate) mod reassembly;
 
-use crate::{
-    diag::stats::Counter,
-    kapi::rdma::{Completed, Completions, Connection, Handler},
-    proto::cause::Cause,
-};
-use dispatch::Dispatcher;
+pub(crate) use dispatch::Dispatcher;
+pub(crate) use incoming::{Incoming, LatencyTrace};
+pub(crate) use ports::{Port, PortNode, PortTable};
+pub(crate) use queue::{receive_limit, Backpressure, Datagram, ReadDatagram, RecvQueue};
+pub(crate) use reassembly::Reassembly;
+
+use crate::diag::Counter;
+use crate::kapi::rdma::{Completed, Completions, Connection, Handler};
+use crate::proto::Cause;
 use kernel::prelude::*;
 
 /// Handles a batch of one link's completions. Returns whether that of a keepalive was among them.

@@ -14,23 +14,19 @@ mod pack;
 pub(crate) mod queue;
 pub(crate) mod rdma_op;
 
-use crate::{
-    diag::stats::Counter,
-    kapi::{
-        hooks::{self, Point},
-        rdma::{Connection, Handler, TransferOwner},
-    },
-    proto::{
-        link::{ActiveLink, Posting},
-        sender::FrameBody,
-        time::Timestamp,
-        wire::header::HEADER_LEN,
-    },
-};
-use kernel::{prelude::*, sync::Arc};
-use message::Message;
+pub(crate) use coalescer::{Placement, TxCoalescer};
+pub(crate) use message::{Message, MessageExtras, MessageInit, OrphanCopies, UninitMessage};
+pub(crate) use owner::{CompletionToken, Notifier, Reporting, SockOwner, TokenKind};
+pub(crate) use queue::{Orphaned, SendQueue};
+pub(crate) use rdma_op::Operation;
+
+use crate::diag::Counter;
+use crate::kapi::rdma::{Connection, Handler, TransferOwner};
+use crate::kapi::{hooks, Point};
+use crate::proto::{ActiveLink, FrameBody, Posting, Timestamp, HEADER_LEN};
+use kernel::prelude::*;
+use kernel::sync::Arc;
 use pack::Pack;
-use queue::SendQueue;
 
 /// The slots that messages leave free, so that a busy link can still register a region.
 const SPARE_SLOTS: usize = 1;

@@ -5,11 +5,9 @@
 //! These calls have a workqueue of their own, so that hosts which do not answer delay nothing else.
 //! A call cannot be interrupted, so their number is limited for the whole module.
 
-use crate::kapi::{mem, runtime::WorkQueue, work};
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use crate::kapi::{mem, work, WorkQueue};
+use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, Relaxed};
 
 /// How many calls are under way.
 static CALLS: Atomic<u32> = Atomic::new(0);

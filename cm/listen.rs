@@ -2,23 +2,16 @@
 
 //! Listening for the connection requests of one network namespace.
 
-use crate::{
-    diag::stats::Counter,
-    kapi::{
-        errno::{EADDRINUSE, EADDRNOTAVAIL},
-        log,
-        net::{self, Net},
-        rdma::{Acceptor, ConnectRequest, Listener},
-    },
-    proto::wire::connect::{cm_port, ConnectData},
-    types::address::{Address, Ends},
-};
+use crate::diag::Counter;
+use crate::kapi::rdma::{Acceptor, ConnectRequest, Listener};
+use crate::kapi::{log, net, Net, EADDRINUSE, EADDRNOTAVAIL};
+use crate::proto::{cm_port, ConnectData};
+use crate::types::{Address, Ends};
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use kernel::{
-    prelude::*,
-    sync::Arc,
-    time::{delay::fsleep, Delta},
-};
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use kernel::time::delay::fsleep;
+use kernel::time::Delta;
 
 /// How many requests the CM keeps waiting for us.
 const BACKLOG: c_int = 128;

@@ -2,14 +2,9 @@
 
 //! The sizes and the retry settings of a link's QP.
 
-use crate::{
-    diag::sysctl,
-    kapi::rdma::{Device, QpCaps, RetryParams},
-    proto::{
-        liveness,
-        wire::{extension::MAX_FRAGS, header::HEADER_LEN, FRAGMENT_LEN},
-    },
-};
+use crate::diag::sysctl;
+use crate::kapi::rdma::{Device, QpCaps, RetryParams};
+use crate::proto::{liveness, FRAGMENT_LEN, HEADER_LEN, MAX_FRAGS};
 
 /// The fewest and the most slots in a ring, whatever the sysctls say.
 const MIN_SLOTS: usize = 4;

@@ -5,15 +5,13 @@
 //! A removal begins here, with [`DeviceEvent::Leaving`]. Each link then gets its own DEVICE_REMOVAL
 //! event from the CM, which `cm.rs` handles. `docs/teardown.md` gives the whole order.
 
-use super::{regions::Regions, table::DeviceTable};
-use crate::{
-    kapi::{
-        log,
-        rdma::{Device, DeviceEvent, DeviceKey, DeviceState, Watcher},
-    },
-    proto::cause::Reason,
-};
-use kernel::{prelude::*, sync::Arc};
+use super::regions::Regions;
+use super::table::DeviceTable;
+use crate::kapi::log;
+use crate::kapi::rdma::{Device, DeviceEvent, DeviceKey, DeviceState, Watcher};
+use crate::proto::Reason;
+use kernel::prelude::*;
+use kernel::sync::Arc;
 
 /// A port, or a whole device, that has gone out of use.
 #[derive(Clone, Copy)]

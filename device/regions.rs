@@ -3,22 +3,14 @@
 //! Who owns memory regions: one table, and not their sockets, so that a removal can take them away.
 
 use super::ContextRef;
-use crate::{
-    diag::stats::Counter,
-    kapi::{
-        log, mem,
-        rdma::{Device, DeviceKey, Mr},
-    },
-    proto::wire::cookie::Cookie,
-};
-use kernel::{
-    prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
-    sync::{
-        atomic::{Atomic, Relaxed},
-        new_mutex, Arc, Mutex,
-    },
-};
+use crate::diag::Counter;
+use crate::kapi::rdma::{Device, DeviceKey, Mr};
+use crate::kapi::{log, mem};
+use crate::proto::Cookie;
+use kernel::prelude::*;
+use kernel::rbtree::{RBTree, RBTreeNodeReservation};
+use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::sync::{new_mutex, Arc, Mutex};
 
 /// Regions of up to this many pages are counted as small.
 const SMALL_PAGES: usize = 2;

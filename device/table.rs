@@ -3,15 +3,10 @@
 //! The host's RDMA devices, and which of them the module can serve.
 
 use super::caps::max_frags;
-use crate::kapi::{
-    log, mem,
-    rdma::{Device, DeviceKey, DeviceName, DeviceState},
-    uapi,
-};
-use kernel::{
-    prelude::*,
-    sync::{new_mutex, Arc, Mutex},
-};
+use crate::kapi::rdma::{Device, DeviceKey, DeviceName, DeviceState};
+use crate::kapi::{log, mem, uapi};
+use kernel::prelude::*;
+use kernel::sync::{new_mutex, Arc, Mutex};
 
 struct DeviceEntry {
     state: Arc<DeviceState>,

@@ -3,7 +3,8 @@
 //! The ways in which a message can end without being read.
 
 use super::stats::Counter;
-use crate::{kapi::tracepoints, types::address::Name};
+use crate::kapi::tracepoints;
+use crate::types::Name;
 use core::fmt;
 
 /// Why a message was dropped. `docs/monitoring.md` lists them.

@@ -3,19 +3,10 @@
 //! Events of links, for the kernel's log, the counters and the tracepoints.
 
 use super::stats::Counter;
-use crate::{
-    kapi::{
-        hooks, log,
-        rdma::observer::{Observer, RawEvent},
-        tracepoints,
-    },
-    proto::{
-        cause::{Cause, LinkEvent, Violation},
-        log_limiter::LogLimiter,
-        time::Millis,
-    },
-    types::address::Ends,
-};
+use crate::kapi::rdma::observer::{Observer, RawEvent};
+use crate::kapi::{hooks, log, tracepoints};
+use crate::proto::{Cause, LinkEvent, LogLimiter, Millis, Violation};
+use crate::types::Ends;
 use kernel::prelude::*;
 
 /// Reports the events of one peer.

@@ -3,7 +3,9 @@
 //! Copying a list of records to the buffer of a `getsockopt` call.
 
 use crate::kapi::mem;
-use kernel::{page::PAGE_SIZE, prelude::*, uaccess::UserSlice};
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
+use kernel::uaccess::UserSlice;
 use zerocopy::Immutable;
 
 /// Collects the records of a list, as many as fit.

@@ -13,3 +13,13 @@ pub(crate) mod snapshot;
 pub(crate) mod stats;
 pub(crate) mod status;
 pub(crate) mod sysctl;
+
+pub(crate) use drop::DropReason;
+pub(crate) use event::{LinkLog, RdmaTracepoints};
+pub(crate) use info_writer::UserList;
+pub(crate) use snapshot::{
+    LinkSnapshot, MessageList, MessageSnapshot, NetInfo, PeerRecord, PeerSnapshot, QueueLoad,
+    SocketInfo, SocketSnapshot,
+};
+pub(crate) use stats::Counter;
+pub(crate) use sysctl::Parameters;

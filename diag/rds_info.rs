@@ -5,19 +5,12 @@
 //! Each list but the counters has a narrow form for IPv4, and a *wide* form whose addresses have 16
 //! bytes. Only the wide form has entries for IPv6 and for unbound sockets.
 
-use super::{
-    info_writer::{InfoWriter, UserList},
-    snapshot::{MessageList, NetInfo, PeerSnapshot},
-    stats,
-};
-use crate::{
-    kapi::{errno::ENOPROTOOPT, uapi},
-    proto::wire::{connect::service_level, FRAGMENT_LEN},
-    types::{
-        address::{Address, Ends},
-        payload::MAX_REGION_PAGES,
-    },
-};
+use super::info_writer::{InfoWriter, UserList};
+use super::snapshot::{MessageList, NetInfo, PeerSnapshot};
+use super::stats;
+use crate::kapi::{uapi, ENOPROTOOPT};
+use crate::proto::{service_level, FRAGMENT_LEN};
+use crate::types::{Address, Ends, MAX_REGION_PAGES};
 use core::net::IpAddr;
 use kernel::prelude::*;
 use zerocopy::FromZeros;

@@ -2,13 +2,9 @@
 
 //! How the failures of the lower layers become a [`Cause`], and how an operator is told of one.
 
-use crate::{
-    kapi::{
-        rdma::{Failure, Fault},
-        uapi,
-    },
-    proto::cause::{Cause, Reason, Violation},
-};
+use crate::kapi::rdma::{Failure, Fault};
+use crate::kapi::uapi;
+use crate::proto::{Cause, Reason, Violation};
 use core::fmt;
 use kernel::prelude::*;
 

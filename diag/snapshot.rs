@@ -3,11 +3,9 @@
 //! Typed snapshots of peers, sockets and messages, from which the lists are made.
 
 use super::event::LinkLog;
-use crate::{
-    kapi::rdma::{DeviceName, QpCaps},
-    proto::{path::PathHistory, time::Millis, wire::extension::Framing},
-    types::address::{Ends, Name},
-};
+use crate::kapi::rdma::{DeviceName, QpCaps};
+use crate::proto::{Framing, Millis, PathHistory};
+use crate::types::{Ends, Name};
 
 /// How many messages, and how many of their bytes, are in one part of a send queue.
 #[derive(Clone, Copy, Default)]

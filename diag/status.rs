@@ -2,18 +2,10 @@
 
 //! The lists of `include/rds_ib_rs.h`, which `docs/status-interface.md` describes.
 
-use super::{
-    info_writer::UserList,
-    snapshot::{NetInfo, PeerRecord, PeerSnapshot},
-};
-use crate::{
-    kapi::uapi,
-    proto::{
-        cause::Cause,
-        time::Millis,
-        wire::extension::{CONTROL_FRAMES, LARGE_FRAMES, PACKS},
-    },
-};
+use super::info_writer::UserList;
+use super::snapshot::{NetInfo, PeerRecord, PeerSnapshot};
+use crate::kapi::uapi;
+use crate::proto::{Cause, Millis, CONTROL_FRAMES, LARGE_FRAMES, PACKS};
 use kernel::prelude::*;
 use zerocopy::FromZeros;
 

@@ -4,17 +4,12 @@
 //!
 //! `docs/tuning.md` says what each does.
 
-use crate::{
-    kapi::{
-        hooks, mem,
-        sysctl::{Bound, Sysctls, Tunable},
-    },
-    proto::{
-        liveness::DEFAULT_PEER_TIMEOUT, orphan::DEFAULT_ORPHAN_TIMEOUT, path::BackoffBounds,
-        peer::PeerConfig, queue::AckPace, time::Millis,
-    },
+use crate::kapi::{hooks, mem, Bound, Sysctls, Tunable};
+use crate::proto::{
+    AckPace, BackoffBounds, Millis, PeerConfig, DEFAULT_ORPHAN_TIMEOUT, DEFAULT_PEER_TIMEOUT,
 };
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
 
 /// The module parameters, which do not change while the module is loaded.
 #[derive(Clone, Copy)]

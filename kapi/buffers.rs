@@ -6,16 +6,13 @@
 //! first. A vector never shows what it has not been given, so that adds nothing here.
 
 use super::{ffi, hooks};
-use core::{
-    alloc::Layout,
-    ptr::{self, NonNull},
-};
-use kernel::{
-    alloc::{AllocError, Allocator, Flags, NumaNode},
-    prelude::*,
-    str::CString,
-    sync::atomic::{Atomic, Relaxed},
-};
+use core::alloc::Layout;
+use core::ptr;
+use core::ptr::NonNull;
+use kernel::alloc::{AllocError, Allocator, Flags, NumaNode};
+use kernel::prelude::*;
+use kernel::str::CString;
+use kernel::sync::atomic::{Atomic, Relaxed};
 
 /// Up to 4 KiB that can be mapped for DMA. It cannot grow beyond the capacity that it was made with.
 pub(crate) type ByteBuf = Vec<u8, Buffers>;

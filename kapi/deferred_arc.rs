@@ -2,16 +2,16 @@
 
 //! Shared ownership of things that must sleep to be destroyed.
 
-use super::{mem, runtime::UnloadGuard};
-use core::{cell::UnsafeCell, marker::PhantomData, mem::ManuallyDrop, ops::Deref};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Full, Relaxed},
-        Arc,
-    },
-    workqueue::{impl_has_work, new_work, Work, WorkItem},
-};
+use super::mem;
+use super::runtime::UnloadGuard;
+use core::cell::UnsafeCell;
+use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
+use core::ops::Deref;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Acquire, Atomic, Full, Relaxed};
+use kernel::sync::Arc;
+use kernel::workqueue::{impl_has_work, new_work, Work, WorkItem};
 
 /// Like [`Arc`], but the last owner does not drop the value: a worker does.
 ///

@@ -2,16 +2,14 @@
 
 //! A raw ICMP socket of the kernel's own.
 
-use super::{
-    deferred_arc::{DeferredArc, UninitDeferredArc},
-    ffi,
-    net::{Net, RawAddress},
-};
-use core::{
-    net::SocketAddr,
-    ptr::{self, NonNull},
-};
-use kernel::{error::to_result, prelude::*};
+use super::deferred_arc::{DeferredArc, UninitDeferredArc};
+use super::ffi;
+use super::net::{Net, RawAddress};
+use core::net::SocketAddr;
+use core::ptr;
+use core::ptr::NonNull;
+use kernel::error::to_result;
+use kernel::prelude::*;
 
 /// Exchanges ICMP packets between two addresses. It may be dropped in any context.
 pub(crate) struct IcmpSocket(DeferredArc<RawSocket>);

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Compiled only to assembly, from which Kbuild makes layout.h, as it does asm-offsets.h. */
+/* Kbuild compiles this only to assembly, and turns each entry into an assertion for ffi.rs. */
 
 #include <linux/kbuild.h>
 
 #include "helpers.h"
 
-#define SIZE(type) DEFINE(KAPI_SIZE_##type, sizeof(struct type))
-#define FIELD(type, field) OFFSET(KAPI_##type##_##field, type, field)
+#define SIZE(type) DEFINE(type, sizeof(struct type))
+#define FIELD(type, field) OFFSET(type.field, type, field)
 
 static void __used layouts(void)
 {
@@ -25,7 +25,6 @@ static void __used layouts(void)
 	SIZE(ib_sge);
 	SIZE(ib_wc);
 	SIZE(kvec);
-	SIZE(mmpin);
 	SIZE(msghdr);
 	SIZE(net_proto_family);
 	SIZE(proto);
@@ -38,6 +37,7 @@ static void __used layouts(void)
 	SIZE(socket);
 	SIZE(tasklet_struct);
 	SIZE(wait_queue_entry);
+	DEFINE(ubuf_info_msgzc_mmpin, sizeof(struct mmpin));
 
 	FIELD(ctl_table, extra2);
 	FIELD(ib_cq, cq_context);

@@ -3,7 +3,8 @@
 //! Lines in the kernel's log.
 
 use super::ffi;
-use kernel::{fmt::Arguments, prelude::*};
+use kernel::fmt::Arguments;
+use kernel::prelude::*;
 
 /// Logs a warning that others can provoke, and so at a limited rate. Returns whether it did.
 pub(crate) fn warn_limited(line: Arguments<'_>) -> bool {

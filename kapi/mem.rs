@@ -5,7 +5,8 @@
 //! Every allocation takes its flags from here, so that a test can fail each in turn.
 
 use super::{ffi, hooks};
-use kernel::{alloc::Flags, prelude::*};
+use kernel::alloc::Flags;
+use kernel::prelude::*;
 
 /// For an allocation that may sleep.
 #[cfg_attr(test_hooks, track_caller)]

@@ -33,6 +33,23 @@ pub(crate) mod tracepoints;
 pub(crate) mod uapi;
 pub(crate) mod work;
 
+pub(crate) use buffers::ByteBuf;
+pub(crate) use deferred_arc::{DeferredArc, DeferredWeak};
+pub(crate) use errno::{
+    EADDRINUSE, EADDRNOTAVAIL, EDESTADDRREQ, ENETDOWN, ENETUNREACH, ENOBUFS, ENOPROTOOPT, ENOTCONN,
+    EOPNOTSUPP, EPROTOTYPE, ESOCKTNOSUPPORT,
+};
+pub(crate) use hooks::Point;
+pub(crate) use icmp::IcmpSocket;
+pub(crate) use lock::{new_bh_lock, BhBackend, BhLock};
+pub(crate) use module::{parameter, Module, Startup};
+pub(crate) use net::Net;
+pub(crate) use page_frag::{FragRef, PageFrag, SlabBytes};
+pub(crate) use pages::{Access, UserPages, UserRange};
+pub(crate) use runtime::{UnloadGuard, WorkQueue};
+pub(crate) use sysctl::{Bound, Sysctls, Tunable};
+pub(crate) use work::{impl_task, Task};
+
 /// The id of the user behind the calling task, in the first user namespace.
 ///
 /// All that runs in an ordinary user's own user namespaces counts as that user.

@@ -2,17 +2,13 @@
 
 //! The module's lifetime: nothing that the kernel can call back outlives its text.
 
-use super::{
-    buffers::Caches,
-    runtime::Runtime,
-    socket::{Family, Protocol},
-};
+use super::buffers::Caches;
+use super::runtime::Runtime;
+use super::socket::{Family, Protocol};
 use core::borrow::Borrow;
-use kernel::{
-    module_param::ModuleParamAccess,
-    prelude::*,
-    sync::atomic::{AtomicFlag, Relaxed},
-};
+use kernel::module_param::ModuleParamAccess;
+use kernel::prelude::*;
+use kernel::sync::atomic::{AtomicFlag, Relaxed};
 
 /// Returns a parameter's value, which Linux 7.2 gives by reference and 7.3 by copy.
 pub(crate) fn parameter<T: Copy>(parameter: &ModuleParamAccess<T>) -> T {

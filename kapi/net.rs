@@ -2,11 +2,11 @@
 
 //! Network namespaces, and socket addresses as C has them.
 
-use super::{errno::EAFNOSUPPORT, ffi};
-use core::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6},
-    ptr::{self, NonNull},
-};
+use super::errno::EAFNOSUPPORT;
+use super::ffi;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use core::ptr;
+use core::ptr::NonNull;
 use kernel::prelude::*;
 
 /// A network namespace. Any context may drop it.

@@ -2,14 +2,16 @@
 
 //! Buffers that hold several payloads, so that those can cross the device without being copied.
 
-use super::buffers::{self, ByteBuf};
-use core::{
-    mem::MaybeUninit,
-    ops::{Deref, Range},
-    ptr::NonNull,
-    slice,
-};
-use kernel::{alloc::Flags, iov::IovIterSource, prelude::*, sync::Arc};
+use super::buffers;
+use super::buffers::ByteBuf;
+use core::mem::MaybeUninit;
+use core::ops::{Deref, Range};
+use core::ptr::NonNull;
+use core::slice;
+use kernel::alloc::Flags;
+use kernel::iov::IovIterSource;
+use kernel::prelude::*;
+use kernel::sync::Arc;
 
 /// BufferPart of a buffer, which it keeps.
 ///

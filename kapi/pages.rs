@@ -2,17 +2,13 @@
 
 //! Pages of a process, pinned for a device to use.
 
-use super::{
-    buffers::ByteBuf,
-    deferred_arc::{DeferredArc, UninitDeferredArc},
-    ffi, hooks, mem,
-};
+use super::buffers::ByteBuf;
+use super::deferred_arc::{DeferredArc, UninitDeferredArc};
+use super::{ffi, hooks, mem};
 use core::ptr;
-use kernel::{
-    page::PAGE_SIZE,
-    prelude::*,
-    sync::atomic::{AtomicFlag, Relaxed},
-};
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
+use kernel::sync::atomic::{AtomicFlag, Relaxed};
 
 /// How many pages are pinned in one call.
 const BATCH: usize = 32;

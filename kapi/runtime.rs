@@ -2,16 +2,13 @@
 
 //! The module's workqueues, and the guards that its exit waits for.
 
-use super::{errno::ESHUTDOWN, ffi, hooks, mem};
-use core::ptr::{self, NonNull};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Full, Relaxed, Release},
-        Completion,
-    },
-    workqueue,
-};
+use super::errno::ESHUTDOWN;
+use super::{ffi, hooks, mem};
+use core::ptr;
+use core::ptr::NonNull;
+use kernel::sync::atomic::{Acquire, Atomic, Full, Relaxed, Release};
+use kernel::sync::Completion;
+use kernel::{prelude::*, workqueue};
 
 /// How many [`UnloadGuard`]s exist. Once it is back at 0, no more can be made.
 static GUARDS: Atomic<usize> = Atomic::new(0);

@@ -2,12 +2,12 @@
 
 //! Numbers under `/proc/sys` that the administrator may change.
 
-use super::{ffi, hooks, mem, runtime::UnloadGuard};
-use core::ptr::{self, NonNull};
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use super::runtime::UnloadGuard;
+use super::{ffi, hooks, mem};
+use core::ptr;
+use core::ptr::NonNull;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, Relaxed};
 
 /// One end of the range of a [`Tunable`].
 pub(crate) enum Bound {

@@ -2,8 +2,11 @@
 
 //! The tracepoints of `trace.h`. Each may be called in any context.
 
-use super::{ffi, net::RawAddress, rdma::observer::RawEvent};
-use core::{net::SocketAddr, ptr};
+use super::ffi;
+use super::net::RawAddress;
+use super::rdma::observer::RawEvent;
+use core::net::SocketAddr;
+use core::ptr;
 use kernel::prelude::*;
 
 /// A link between two addresses has changed its state.

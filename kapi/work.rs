@@ -2,17 +2,13 @@
 
 //! Work on the module's own queues, which the module's exit waits for.
 
-use super::{
-    ffi,
-    runtime::{UnloadGuard, WorkQueue},
-};
-use kernel::{
-    alloc::Flags,
-    prelude::*,
-    sync::Arc,
-    time::msecs_to_jiffies,
-    workqueue::{HasDelayedWork, WorkItem},
-};
+use super::ffi;
+use super::runtime::{UnloadGuard, WorkQueue};
+use kernel::alloc::Flags;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use kernel::time::msecs_to_jiffies;
+use kernel::workqueue::{HasDelayedWork, WorkItem};
 
 /// A structure with a [`DelayedWork`](kernel::workqueue::DelayedWork), which [`impl_task`] declares.
 ///

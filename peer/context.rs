@@ -3,26 +3,17 @@
 //! What peers share: with the whole module, and with their network namespace.
 
 use super::throttles::Throttles;
-use crate::{
-    device::{regions::Regions, table::DeviceTable, DeviceContexts},
-    diag::{snapshot::PeerRecord, stats::Counter, sysctl::Parameters},
-    kapi::{log, mem, net::Net, random, rdma::device_of},
-    proto::{
-        restart::{Tombstone, TombstoneSlot, Tombstones},
-        time::Timestamp,
-        wire::cong_map::MAP_LEN,
-    },
-    send::message::Message,
-    types::address::{Address, Ends},
-};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        new_mutex, Arc, Mutex,
-    },
-    time::{Instant, Monotonic},
-};
+use crate::device::{DeviceContexts, DeviceTable, Regions};
+use crate::diag::{Counter, Parameters, PeerRecord};
+use crate::kapi::rdma::device_of;
+use crate::kapi::{log, mem, random, Net};
+use crate::proto::{Timestamp, Tombstone, TombstoneSlot, Tombstones, MAP_LEN};
+use crate::send::Message;
+use crate::types::{Address, Ends};
+use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::sync::{new_mutex, Arc, Mutex};
+use kernel::time::{Instant, Monotonic};
 
 /// How many forgotten peers of a namespace keep a tombstone.
 const MAX_TOMBSTONES: usize = 4096;

@@ -3,8 +3,11 @@
 //! The ICMP socket through which a peer that is down probes its path.
 
 use super::context::NetContext;
-use crate::{kapi::icmp::IcmpSocket, proto::path_probe::MAX_PACKET_LEN, types::address::Ends};
-use kernel::sync::{atomic::Relaxed, Arc};
+use crate::kapi::IcmpSocket;
+use crate::proto::MAX_PACKET_LEN;
+use crate::types::Ends;
+use kernel::sync::atomic::Relaxed;
+use kernel::sync::Arc;
 
 /// The most packets that are read at once. The peers of all types of service get each other's.
 const MAX_PACKETS: usize = 512;

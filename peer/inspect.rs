@@ -2,16 +2,14 @@
 
 //! The snapshots that the lists of `diag/` take of a namespace.
 
-use super::{pernet::PerNet, Peer};
-use crate::{
-    diag::snapshot::{
-        LinkSnapshot, MessageList, MessageSnapshot, NetInfo, PeerRecord, PeerSnapshot,
-        SocketSnapshot,
-    },
-    kapi::rdma::DeviceName,
-    proto::time::Millis,
-    types::address::Ends,
+use super::pernet::PerNet;
+use super::Peer;
+use crate::diag::{
+    LinkSnapshot, MessageList, MessageSnapshot, NetInfo, PeerRecord, PeerSnapshot, SocketSnapshot,
 };
+use crate::kapi::rdma::DeviceName;
+use crate::proto::Millis;
+use crate::types::Ends;
 
 impl Peer {
     /// Returns `None` for the accepting end of a link from an address to itself.

@@ -3,30 +3,20 @@
 //! How a peer gets a link, what it does with the link's events and completions, and how it loses it.
 
 use super::{Peer, PeerInner, PeerLink};
-use crate::{
-    cm::{ConnectWork, Link, LinkGroup, LinkOwner},
-    device::{client::Outage, ContextRef},
-    diag::{
-        stats::Counter,
-        sysctl::{self, Parameters},
-    },
-    kapi::{
-        net::Net,
-        rdma::{Completions, ConnectRequest, Device},
-        work::Task,
-    },
-    proto::{
-        cause::{Cause, LinkEvent, Reason},
-        link::SendProgress,
-        path::PathHistory,
-        peer::RequestAnswer,
-        wire::connect::{Agreement, ConnectData},
-    },
-    recv::{self, dispatch::Dispatcher, reassembly::Reassembly},
-    send::Transmitter,
-    types::address::Ends,
+use crate::cm::{ConnectWork, Link, LinkGroup, LinkOwner};
+use crate::device::{ContextRef, Outage};
+use crate::diag::{sysctl, Counter, Parameters};
+use crate::kapi::rdma::{Completions, ConnectRequest, Device};
+use crate::kapi::{Net, Task};
+use crate::proto::{
+    Agreement, Cause, ConnectData, LinkEvent, PathHistory, Reason, RequestAnswer, SendProgress,
 };
-use kernel::{prelude::*, sync::Arc};
+use crate::recv;
+use crate::recv::{Dispatcher, Reassembly};
+use crate::send::Transmitter;
+use crate::types::Ends;
+use kernel::prelude::*;
+use kernel::sync::Arc;
 
 impl LinkOwner for Peer {
     fn ends(&self) -> Ends {

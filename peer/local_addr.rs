@@ -2,32 +2,21 @@
 
 //! One local address: its bound ports, its congestion map and its peers.
 
-use super::{
-    context::{NetContext, PeerKey},
-    AddrContext, Peer, PeerOwner,
-};
-use crate::{
-    device::regions::AddressDevice,
-    diag::drop::DropReason,
-    kapi::{
-        errno::ENETDOWN,
-        lock::{new_bh_lock, BhLock},
-        mem,
-        runtime::{UnloadGuard, WorkQueue},
-        work::{impl_task, Task},
-    },
-    proto::wire::cong_map::{self, MAP_LEN},
-    recv::ports::PortTable,
-    send::{message::Message, owner::SockOwner},
-    types::address::{Address, Ends, Name},
-};
+use super::context::{NetContext, PeerKey};
+use super::{AddrContext, Peer, PeerOwner};
+use crate::device::AddressDevice;
+use crate::diag::DropReason;
+use crate::kapi::{impl_task, mem, new_bh_lock, BhLock, Task, UnloadGuard, WorkQueue, ENETDOWN};
+use crate::proto::wire::cong_map;
+use crate::proto::MAP_LEN;
+use crate::recv::PortTable;
+use crate::send::{Message, SockOwner};
+use crate::types::{Address, Ends, Name};
 use core::mem::{replace, take};
-use kernel::{
-    prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
-    sync::{new_mutex, Arc, Mutex},
-    workqueue::{new_delayed_work, DelayedWork},
-};
+use kernel::prelude::*;
+use kernel::rbtree::{RBTree, RBTreeNodeReservation};
+use kernel::sync::{new_mutex, Arc, Mutex};
+use kernel::workqueue::{new_delayed_work, DelayedWork};
 
 /// How long to wait for memory, in milliseconds.
 const RETRY_MILLIS: u32 = 50;

@@ -18,39 +18,26 @@ mod sending;
 pub(crate) mod throttles;
 mod timer;
 
-use crate::{
-    cm::{ConnectWork, Link, LinkGroup},
-    device::regions::AddressDevice,
-    diag::{event::LinkLog, snapshot::PeerRecord, sysctl},
-    kapi::{
-        lock::{new_bh_lock, BhLock},
-        mem, random,
-        rdma::{Connection, DeviceKey, DeviceName},
-        runtime::{UnloadGuard, WorkQueue},
-        work::{impl_task, Task},
-    },
-    proto::{
-        cause::{LinkEvent, Reason},
-        connect_fsm::Role,
-        path::Path,
-        peer::PeerState,
-        session::Demand,
-        time::Timestamp,
-    },
-    recv::{ports::PortTable, reassembly::Reassembly},
-    send::{message::Message, queue::SendQueue, PendingOps, Transmitter},
-    types::address::Address,
-};
+pub(crate) use context::Globals;
+pub(crate) use local_addr::LocalAddr;
+pub(crate) use namespaces::{Namespaces, NetRef};
+pub(crate) use pernet::PerNet;
+
+use crate::cm::{ConnectWork, Link, LinkGroup};
+use crate::device::AddressDevice;
+use crate::diag::{sysctl, LinkLog, PeerRecord};
+use crate::kapi::rdma::{Connection, DeviceKey, DeviceName};
+use crate::kapi::{impl_task, mem, new_bh_lock, random, BhLock, Task, UnloadGuard, WorkQueue};
+use crate::proto::{Demand, LinkEvent, Path, PeerState, Reason, Role, Timestamp};
+use crate::recv::{PortTable, Reassembly};
+use crate::send::{Message, PendingOps, SendQueue, Transmitter};
+use crate::types::Address;
 use context::{NetContext, PeerKey};
 use icmp_probe::IcmpProbe;
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{AtomicFlag, Relaxed},
-        new_condvar, Arc, CondVar,
-    },
-    workqueue::{new_delayed_work, DelayedWork},
-};
+use kernel::prelude::*;
+use kernel::sync::atomic::{AtomicFlag, Relaxed};
+use kernel::sync::{new_condvar, Arc, CondVar};
+use kernel::workqueue::{new_delayed_work, DelayedWork};
 
 /// The local address that a peer belongs to.
 pub(crate) trait PeerOwner: Send + Sync {

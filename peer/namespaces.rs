@@ -2,20 +2,14 @@
 
 //! The network namespaces that are in use, and the references that keep them open.
 
-use super::{
-    context::{Globals, NetContext},
-    pernet::{NetMap, PerNet},
-    Peer,
-};
-use crate::{
-    device::client::{DeviceUser, Outage},
-    kapi::{mem, net::Net},
-};
-use kernel::{
-    prelude::*,
-    rbtree::{RBTree, RBTreeNode},
-    sync::{new_mutex, Arc, Mutex},
-};
+use super::context::{Globals, NetContext};
+use super::pernet::{NetMap, PerNet};
+use super::Peer;
+use crate::device::{DeviceUser, Outage};
+use crate::kapi::{mem, Net};
+use kernel::prelude::*;
+use kernel::rbtree::{RBTree, RBTreeNode};
+use kernel::sync::{new_mutex, Arc, Mutex};
 
 /// All the namespaces that are in use.
 #[pin_data]

@@ -2,29 +2,19 @@
 
 //! One network namespace: its local addresses, its listeners and its sockets.
 
-use super::{
-    context::{NetContext, PeerKey},
-    local_addr::{AddrOwner, LocalAddr},
-    Peer,
-};
-use crate::{
-    cm::listen::{self, Listeners},
-    diag::snapshot::SocketInfo,
-    kapi::{
-        errno::ENETDOWN,
-        mem,
-        rdma::{Acceptor, ConnectRequest},
-        uapi,
-    },
-    recv::ports::{Port, PortNode},
-    types::address::{Address, Name},
-};
+use super::context::{NetContext, PeerKey};
+use super::local_addr::{AddrOwner, LocalAddr};
+use super::Peer;
+use crate::cm::{listen, Listeners};
+use crate::diag::SocketInfo;
+use crate::kapi::rdma::{Acceptor, ConnectRequest};
+use crate::kapi::{mem, uapi, ENETDOWN};
+use crate::recv::{Port, PortNode};
+use crate::types::{Address, Name};
 use core::ptr;
-use kernel::{
-    prelude::*,
-    rbtree::{RBTree, RBTreeNode, RBTreeNodeReservation},
-    sync::{new_mutex, Arc, LockedBy, Mutex},
-};
+use kernel::prelude::*;
+use kernel::rbtree::{RBTree, RBTreeNode, RBTreeNodeReservation};
+use kernel::sync::{new_mutex, Arc, LockedBy, Mutex};
 
 /// The namespaces that are in use, by [`Net::key`].
 pub(super) type NetMap = RBTree<usize, Arc<PerNet>>;

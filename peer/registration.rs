@@ -4,17 +4,16 @@
 //!
 //! The link is the one from the region's address to itself, which no other host can stall.
 
-use super::{local_addr::LocalAddr, AddrContext, Peer, PeerInner};
-use crate::{
-    device::{regions::Registered, ContextRef},
-    kapi::{lock::BhBackend, pages::UserPages, rdma::Mr, work::Task},
-    proto::{cause::Reason, time::Millis},
-};
-use kernel::{
-    prelude::*,
-    sync::{lock::Guard, Arc, CondVarTimeoutResult},
-    time::msecs_to_jiffies,
-};
+use super::local_addr::LocalAddr;
+use super::{AddrContext, Peer, PeerInner};
+use crate::device::{ContextRef, Registered};
+use crate::kapi::rdma::Mr;
+use crate::kapi::{BhBackend, Task, UserPages};
+use crate::proto::{Millis, Reason};
+use kernel::prelude::*;
+use kernel::sync::lock::Guard;
+use kernel::sync::{Arc, CondVarTimeoutResult};
+use kernel::time::msecs_to_jiffies;
 
 /// How long a registration may take on a device that is there.
 const LIMIT: Millis = 30_000;

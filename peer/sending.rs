@@ -3,21 +3,13 @@
 //! How a peer takes messages from sockets, and gives them up when a socket cancels or closes.
 
 use super::{Peer, PeerInner};
-use crate::{
-    diag::{drop::DropReason, stats::Counter},
-    kapi::{mem, work::Task},
-    proto::{link::ActiveLink, orphan::OrphanFilter, wire::cong_map::MAP_LEN},
-    send::{
-        message::{Message, MessageInit, OrphanCopies, UninitMessage},
-        owner::SockOwner,
-        queue::Orphaned,
-    },
-};
-use kernel::{
-    list::List,
-    prelude::*,
-    sync::{Arc, ArcBorrow},
-};
+use crate::diag::{Counter, DropReason};
+use crate::kapi::{mem, Task};
+use crate::proto::{ActiveLink, OrphanFilter, MAP_LEN};
+use crate::send::{Message, MessageInit, OrphanCopies, Orphaned, SockOwner, UninitMessage};
+use kernel::list::List;
+use kernel::prelude::*;
+use kernel::sync::{Arc, ArcBorrow};
 
 impl Peer {
     /// Queues a message and sends what is due. May sleep.

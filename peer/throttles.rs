@@ -2,22 +2,12 @@
 
 //! The users whose RDMA operations have been refused lately.
 
-use crate::{
-    diag::stats::Counter,
-    kapi::{
-        lock::{new_bh_lock, BhLock},
-        log, mem,
-    },
-    proto::{
-        throttle::{blame_suspects, Admission, Throttle},
-        time::Millis,
-    },
-};
-use kernel::{
-    prelude::*,
-    rbtree::RBTree,
-    sync::atomic::{AtomicFlag, Relaxed},
-};
+use crate::diag::Counter;
+use crate::kapi::{log, mem, new_bh_lock, BhLock};
+use crate::proto::{blame_suspects, Admission, Millis, Throttle};
+use kernel::prelude::*;
+use kernel::rbtree::RBTree;
+use kernel::sync::atomic::{AtomicFlag, Relaxed};
 
 /// A [`Throttle`] for each such user. No method sleeps.
 #[pin_data]

@@ -2,23 +2,14 @@
 
 //! The timer of a peer, which connects, gives up, sends keepalives and probes the path.
 
-use super::{icmp_probe::IcmpProbe, Peer, PeerInner};
-use crate::{
-    cm::Link,
-    diag::{stats::Counter, sysctl},
-    kapi::{
-        hooks::{self, Point},
-        work::Task,
-    },
-    proto::{
-        cause::{Cause, LinkEvent, Reason},
-        link::LinkState,
-        path_probe::max_probes,
-        peer::TimerAction,
-        time::Millis,
-    },
-};
-use kernel::{prelude::*, sync::Arc};
+use super::icmp_probe::IcmpProbe;
+use super::{Peer, PeerInner};
+use crate::cm::Link;
+use crate::diag::{sysctl, Counter};
+use crate::kapi::{hooks, Point, Task};
+use crate::proto::{max_probes, Cause, LinkEvent, LinkState, Millis, Reason, TimerAction};
+use kernel::prelude::*;
+use kernel::sync::Arc;
 
 impl Peer {
     /// Does what the protocol says is due. May sleep.

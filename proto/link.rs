@@ -5,27 +5,21 @@
 //! After a violation, or a frame that could not be handled or sent, the caller drops the link. No
 //! message is lost by that, as the session keeps each until it is acknowledged.
 
-use super::{
-    cause::{Reason, Violation},
-    credit::Credits,
-    liveness::{Evidence, Health, LivenessTimer, Outstanding, TimeoutBackoff},
-    queue::{Abandonment, MessageQueue},
-    receiver::{Arrival, Delivery, Receiver},
-    sender::{FrameBody, Sender},
-    session::{Session, FIRST_PROBE},
-    time::{Millis, Timestamp},
-    wire::{
-        connect::Agreement,
-        control::ControlFrame,
-        extension::Framing,
-        header::{Header, CONTROL, HEADER_LEN},
-        pack::{PackRoom, Unpacker, RECORD_LEN},
-    },
-};
-use core::{
-    mem::{replace, take},
-    ops::Range,
-};
+use super::cause::{Reason, Violation};
+use super::credit::Credits;
+use super::liveness::{Evidence, Health, LivenessTimer, Outstanding, TimeoutBackoff};
+use super::queue::{Abandonment, MessageQueue};
+use super::receiver::{Arrival, Delivery, Receiver};
+use super::sender::{FrameBody, Sender};
+use super::session::{Session, FIRST_PROBE};
+use super::time::{Millis, Timestamp};
+use super::wire::connect::Agreement;
+use super::wire::control::ControlFrame;
+use super::wire::extension::Framing;
+use super::wire::header::{Header, CONTROL, HEADER_LEN};
+use super::wire::pack::{PackRoom, Unpacker, RECORD_LEN};
+use core::mem::{replace, take};
+use core::ops::Range;
 
 /// How often a new iWARP link repeats its first frame, until the remote host answers.
 ///

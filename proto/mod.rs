@@ -30,3 +30,33 @@ pub(crate) mod session;
 pub(crate) mod throttle;
 pub(crate) mod time;
 pub(crate) mod wire;
+
+pub(crate) use backlog::Backlog;
+pub(crate) use cause::{Cause, LinkEvent, Reason, Violation};
+pub(crate) use connect_fsm::Role;
+pub(crate) use link::{ActiveLink, LinkState, Posting, SendProgress};
+pub(crate) use liveness::DEFAULT_PEER_TIMEOUT;
+pub(crate) use log_limiter::LogLimiter;
+pub(crate) use operation::{MessageOps, OpProgress};
+pub(crate) use orphan::{OrphanFilter, OrphanUsage, DEFAULT_ORPHAN_TIMEOUT};
+pub(crate) use path::{BackoffBounds, Path, PathHistory};
+pub(crate) use path_probe::{max_probes, MAX_PACKET_LEN};
+pub(crate) use peer::{PeerConfig, PeerState, RequestAnswer, Suspects, TimerAction};
+pub(crate) use queue::{Abandonment, AckPace, Attachments, Envelope, MessageQueue};
+pub(crate) use receiver::{Arrival, Delivery, DropInfo};
+pub(crate) use restart::{Tombstone, TombstoneSlot, Tombstones};
+pub(crate) use send_buffer::SendCharge;
+pub(crate) use sender::FrameBody;
+pub(crate) use session::{Demand, PingAnswer};
+pub(crate) use throttle::{blame_suspects, Admission, Throttle};
+pub(crate) use time::{Millis, Timestamp};
+pub(crate) use wire::cong_map::{monitor_mask, CongMap, MAP_LEN};
+pub(crate) use wire::connect::{
+    cm_port, service_level, Agreement, ConnectData, LinkEnd, PrivateData,
+};
+pub(crate) use wire::cookie::Cookie;
+pub(crate) use wire::ext_header::ExtHeaders;
+pub(crate) use wire::extension::{Framing, Offer, CONTROL_FRAMES, LARGE_FRAMES, MAX_FRAGS, PACKS};
+pub(crate) use wire::header::HEADER_LEN;
+pub(crate) use wire::pack::{MAX_COPIED_LEN, RECORD_LEN};
+pub(crate) use wire::{FRAGMENT_LEN, MAX_MESSAGE_LEN};

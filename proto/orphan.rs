@@ -2,10 +2,9 @@
 
 //! Orphans: the messages of a closed socket, which are still delivered, as in TCP.
 
-use super::{
-    time::Millis,
-    wire::cong_map::{self, MAP_LEN},
-};
+use super::time::Millis;
+use super::wire::cong_map;
+use super::wire::cong_map::MAP_LEN;
 
 /// How long the messages of a closed socket are tried, by default.
 pub(crate) const DEFAULT_ORPHAN_TIMEOUT: Millis = 60_000;

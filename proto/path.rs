@@ -2,12 +2,10 @@
 
 //! The path to a remote address: how it has failed lately, and when to try it again.
 
-use super::{
-    cause::{Cause, LinkEvent, Reason},
-    liveness::TimeoutBackoff,
-    path_probe::PathProbe,
-    time::Millis,
-};
+use super::cause::{Cause, LinkEvent, Reason};
+use super::liveness::TimeoutBackoff;
+use super::path_probe::PathProbe;
+use super::time::Millis;
 use core::net::IpAddr;
 
 /// How long to wait for the remote address to answer ARP or neighbour discovery.

@@ -6,10 +6,9 @@
 //! repeats it only after seconds, but to give up sooner would keep a busy host from ever finishing.
 //! Echoes tell the two apart: a busy host answers them all, however late, and a cut leaves a gap.
 
-use super::{
-    time::Millis,
-    wire::{field, header::checksum},
-};
+use super::time::Millis;
+use super::wire::field;
+use super::wire::header::checksum;
 
 /// The time between echo requests.
 const INTERVAL: Millis = 200;

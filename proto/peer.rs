@@ -5,19 +5,17 @@
 //! Every failure has one cure: drop the link, keep the session, connect again, and resend what was
 //! not acknowledged.
 
-use super::{
-    cause::{Cause, LinkEvent, Reason},
-    connect_fsm::{ConnectFsm, Phase, Role},
-    link::{ActiveLink, LinkState},
-    liveness::LivenessTimer,
-    operation::suspected,
-    path::{BackoffBounds, Path},
-    path_probe::PathProbe,
-    queue::MessageQueue,
-    session::{Demand, Session},
-    time::{Millis, Timestamp},
-    wire::connect::Agreement,
-};
+use super::cause::{Cause, LinkEvent, Reason};
+use super::connect_fsm::{ConnectFsm, Phase, Role};
+use super::link::{ActiveLink, LinkState};
+use super::liveness::LivenessTimer;
+use super::operation::suspected;
+use super::path::{BackoffBounds, Path};
+use super::path_probe::PathProbe;
+use super::queue::MessageQueue;
+use super::session::{Demand, Session};
+use super::time::{Millis, Timestamp};
+use super::wire::connect::Agreement;
 use core::mem::replace;
 
 /// How long a link that moves no message must last to count as having worked.

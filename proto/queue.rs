@@ -2,10 +2,9 @@
 
 //! What the protocol needs from the queue that holds a peer's unacknowledged messages.
 
-use super::{
-    operation::MessageOps,
-    wire::{cong_map::CongMap, ext_header::ExtHeaders},
-};
+use super::operation::MessageOps;
+use super::wire::cong_map::CongMap;
+use super::wire::ext_header::ExtHeaders;
 
 /// How much may be sent without asking for an ack.
 #[derive(Clone, Copy, Debug)]

@@ -2,21 +2,17 @@
 
 //! The receiving half of a link: reassembly, duplicates, and what is acknowledged.
 
-use super::{
-    cause::Violation,
-    queue::MessageQueue,
-    session::Session,
-    wire::{
-        cong_map::{monitor_mask, MAP_LEN},
-        ext_header::ExtHeaders,
-        extension::Framing,
-        header::{
-            Header, ACK_REQUIRED, CONG_BITMAP, HEARTBEAT_PING, HEARTBEAT_PONG, PACK, RETRANSMITTED,
-        },
-        pack::Unpacker,
-        MAX_RECEIVED_LEN,
-    },
+use super::cause::Violation;
+use super::queue::MessageQueue;
+use super::session::Session;
+use super::wire::cong_map::{monitor_mask, MAP_LEN};
+use super::wire::ext_header::ExtHeaders;
+use super::wire::extension::Framing;
+use super::wire::header::{
+    Header, ACK_REQUIRED, CONG_BITMAP, HEARTBEAT_PING, HEARTBEAT_PONG, PACK, RETRANSMITTED,
 };
+use super::wire::pack::Unpacker;
+use super::wire::MAX_RECEIVED_LEN;
 
 /// What the caller must do with a frame, or with one message of a pack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,20 +2,16 @@
 
 //! The sending half of a link: fragmenting, packing and resending messages, and taking their acks.
 
-use super::{
-    cause::Violation,
-    queue::{Abandonment, Envelope, MessageQueue},
-    restart,
-    session::{Session, FIRST_PROBE},
-    wire::{
-        cong_map::MAP_LEN,
-        control::Incarnation,
-        extension::Framing,
-        header::{Header, ACK_REQUIRED, CONG_BITMAP, HEARTBEAT_PONG, PACK, RETRANSMITTED},
-        pack::{self, PackRoom, RECORD_LEN},
-        FRAGMENT_LEN,
-    },
-};
+use super::cause::Violation;
+use super::queue::{Abandonment, Envelope, MessageQueue};
+use super::restart;
+use super::session::{Session, FIRST_PROBE};
+use super::wire::cong_map::MAP_LEN;
+use super::wire::control::Incarnation;
+use super::wire::extension::Framing;
+use super::wire::header::{Header, ACK_REQUIRED, CONG_BITMAP, HEARTBEAT_PONG, PACK, RETRANSMITTED};
+use super::wire::pack::{PackRoom, RECORD_LEN};
+use super::wire::{pack, FRAGMENT_LEN};
 use core::mem::{replace, take};
 
 /// What follows the header of a frame that is to be sent.

@@ -2,11 +2,10 @@
 
 //! The session: what is kept for a peer through one link after another.
 
-use super::{
-    queue::MessageQueue,
-    restart::Tombstone,
-    wire::{cong_map::CongMap, control::Incarnation},
-};
+use super::queue::MessageQueue;
+use super::restart::Tombstone;
+use super::wire::cong_map::CongMap;
+use super::wire::control::Incarnation;
 use core::mem::replace;
 
 /// The sequence number of the probe that precedes the messages of a new session.

@@ -2,31 +2,18 @@
 
 //! Doing what the protocol decides for each frame that arrives.
 
-use super::{
-    incoming::LatencyTrace,
-    ports::{LastPort, PortTable},
-    reassembly::{Reassembly, ReceivedBody},
-};
-use crate::{
-    diag::{drop::DropReason, stats::Counter, sysctl},
-    kapi::{log, mem, rdma::Received},
-    proto::{
-        cause::Cause,
-        link::ActiveLink,
-        receiver::{Arrival, Delivery, DropInfo},
-        session::PingAnswer,
-    },
-    send::{
-        message::{MessageInit, UninitMessage},
-        queue::SendQueue,
-    },
-    types::address::Ends,
-};
+use super::incoming::LatencyTrace;
+use super::ports::{LastPort, PortTable};
+use super::reassembly::{Reassembly, ReceivedBody};
+use crate::diag::{sysctl, Counter, DropReason};
+use crate::kapi::rdma::Received;
+use crate::kapi::{log, mem};
+use crate::proto::{ActiveLink, Arrival, Cause, Delivery, DropInfo, PingAnswer};
+use crate::send::{MessageInit, SendQueue, UninitMessage};
+use crate::types::Ends;
 use core::ops::Range;
-use kernel::{
-    prelude::*,
-    sync::atomic::{AtomicFlag, Relaxed},
-};
+use kernel::prelude::*;
+use kernel::sync::atomic::{AtomicFlag, Relaxed};
 
 /// Handles the frames of a link that is up. No method sleeps.
 pub(crate) struct Dispatcher<'a, 'link> {

@@ -2,18 +2,11 @@
 
 //! A message that has arrived, and the times that `SO_RDS_MSG_RXPATH_LATENCY` reports of it.
 
-use crate::{
-    diag::drop::DropReason,
-    proto::wire::ext_header::ExtHeaders,
-    types::{
-        address::{Address, Name},
-        payload::Payload,
-    },
-};
-use kernel::{
-    sync::atomic::{Atomic, Relaxed},
-    time::{ClockSource, Monotonic},
-};
+use crate::diag::DropReason;
+use crate::proto::ExtHeaders;
+use crate::types::{Address, Name, Payload};
+use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::time::{ClockSource, Monotonic};
 
 /// How many sockets want to know how long their messages took.
 static TRACES: Atomic<u32> = Atomic::new(0);

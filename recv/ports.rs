@@ -3,21 +3,13 @@
 //! The bound ports of one local address, by which a message finds its socket.
 
 use super::incoming::Incoming;
-use crate::{
-    diag::drop::DropReason,
-    kapi::{
-        errno::EADDRINUSE,
-        lock::{new_bh_lock, BhLock},
-        mem, random,
-    },
-    proto::{receiver::Delivery, wire::cong_map::monitor_mask},
-    types::address::Address,
-};
-use kernel::{
-    prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
-    sync::Arc,
-};
+use crate::diag::DropReason;
+use crate::kapi::{mem, new_bh_lock, random, BhLock, EADDRINUSE};
+use crate::proto::{monitor_mask, Delivery};
+use crate::types::Address;
+use kernel::prelude::*;
+use kernel::rbtree::{RBTree, RBTreeNodeReservation};
+use kernel::sync::Arc;
 
 /// The lowest port that can be bound: 0 answers pings, and the C modules reserve 1.
 const FIRST_PORT: u16 = 2;

@@ -3,25 +3,16 @@
 //! The receive queue of a socket. No method sleeps.
 
 use super::incoming::{Incoming, LatencyTrace};
-use crate::{
-    diag::{drop::DropReason, stats::Counter, sysctl},
-    kapi::{
-        mem,
-        socket::{Flag, Sock},
-    },
-    proto::{backlog::Backlog, receiver::Delivery},
-    types::{
-        address::{Address, Name},
-        payload::Payload,
-    },
-};
+use crate::diag::{sysctl, Counter, DropReason};
+use crate::kapi::mem;
+use crate::kapi::socket::{Flag, Sock};
+use crate::proto::{Backlog, Delivery};
+use crate::types::{Address, Name, Payload};
 use core::mem::{swap, take};
-use kernel::{
-    list::{impl_list_arc_safe, impl_list_item, List, ListArc, ListLinks},
-    prelude::*,
-    sync::{Arc, UniqueArc},
-    time::{ClockSource, RealTime},
-};
+use kernel::list::{impl_list_arc_safe, impl_list_item, List, ListArc, ListLinks};
+use kernel::prelude::*;
+use kernel::sync::{Arc, UniqueArc};
+use kernel::time::{ClockSource, RealTime};
 
 /// Until a queue holds this much, a short message may keep the whole buffer that it arrived in.
 const LOOSE_MEMORY: usize = 1 << 20;

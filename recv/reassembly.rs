@@ -3,20 +3,12 @@
 //! Moving payloads out of the receive buffers, and joining the fragments of a message.
 
 use super::incoming::{Incoming, LatencyTrace};
-use crate::{
-    kapi::{
-        buffers::{self, ByteBuf},
-        mem,
-        page_frag::FragRef,
-        rdma::Received,
-    },
-    proto::wire::{
-        pack::{MAX_COPIED_LEN, RECORD_LEN},
-        FRAGMENT_LEN,
-    },
-    types::{address::Address, payload::Payload},
-};
-use core::{mem::take, ops::Range};
+use crate::kapi::rdma::Received;
+use crate::kapi::{buffers, mem, ByteBuf, FragRef};
+use crate::proto::{FRAGMENT_LEN, MAX_COPIED_LEN, RECORD_LEN};
+use crate::types::{Address, Payload};
+use core::mem::take;
+use core::ops::Range;
 use kernel::prelude::*;
 
 /// A fragment of at least this length keeps its receive buffer, and the ring gets a new one.

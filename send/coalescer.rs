@@ -2,11 +2,9 @@
 
 //! Laying a socket's short messages side by side, so that a pack of them needs no copy.
 
-use crate::{
-    kapi::{mem, page_frag::PageFrag},
-    proto::wire::{pack::MAX_COPIED_LEN, FRAGMENT_LEN},
-    types::address::Address,
-};
+use crate::kapi::{mem, PageFrag};
+use crate::proto::{FRAGMENT_LEN, MAX_COPIED_LEN};
+use crate::types::Address;
 use kernel::prelude::*;
 
 /// With this many messages queued, a socket starts no sheet. Failed and cancelled sends can leave a

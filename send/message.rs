@@ -2,30 +2,17 @@
 
 //! A message on its way out.
 
-use super::{
-    owner::{CompletionToken, SockOwner},
-    rdma_op::Operation,
-};
-use crate::{
-    kapi::{
-        buffers, mem,
-        pages::UserPages,
-        rdma::{Bytes, Source},
-    },
-    proto::{
-        operation::MessageOps,
-        queue::{Attachments, Envelope},
-        wire::{cookie::Cookie, ext_header::ExtHeaders, FRAGMENT_LEN},
-    },
-    types::payload::Payload,
-};
+use super::owner::{CompletionToken, SockOwner};
+use super::rdma_op::Operation;
+use crate::kapi::rdma::{Bytes, Source};
+use crate::kapi::{buffers, mem, UserPages};
+use crate::proto::{Attachments, Cookie, Envelope, ExtHeaders, MessageOps, FRAGMENT_LEN};
+use crate::types::Payload;
 use core::ops::Range;
-use kernel::{
-    alloc::Flags,
-    list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks},
-    prelude::*,
-    sync::{Arc, ArcBorrow, UniqueArc},
-};
+use kernel::alloc::Flags;
+use kernel::list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks};
+use kernel::prelude::*;
+use kernel::sync::{Arc, ArcBorrow, UniqueArc};
 
 /// What only few messages have.
 #[derive(Default)]

@@ -2,19 +2,13 @@
 
 //! The socket that a message is from, and how it is told what has become of the message.
 
-use crate::{
-    kapi::{mem, uapi},
-    proto::send_buffer::SendCharge,
-    types::address::Address,
-};
-use kernel::{
-    list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks},
-    prelude::*,
-    sync::{
-        atomic::{Atomic, AtomicFlag, Relaxed},
-        Arc,
-    },
-};
+use crate::kapi::{mem, uapi};
+use crate::proto::SendCharge;
+use crate::types::Address;
+use kernel::list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks};
+use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, AtomicFlag, Relaxed};
+use kernel::sync::Arc;
 
 /// The socket that a message is from. Each method may run with bottom halves disabled.
 pub(crate) trait SockOwner: Send + Sync {

@@ -3,20 +3,14 @@
 //! Several messages on their way out in one frame.
 
 use super::message::Message;
-use crate::{
-    kapi::{
-        mem,
-        page_frag::{FragRef, SlabBytes},
-        rdma::{Bytes, Source},
-    },
-    proto::wire::{
-        pack::{MAX_COPIED_LEN, RECORD_LEN},
-        FRAGMENT_LEN,
-    },
-    types::payload::Payload,
-};
+use crate::kapi::rdma::{Bytes, Source};
+use crate::kapi::{mem, FragRef, SlabBytes};
+use crate::proto::{FRAGMENT_LEN, MAX_COPIED_LEN, RECORD_LEN};
+use crate::types::Payload;
 use core::ops::Range;
-use kernel::{alloc::Flags, prelude::*, sync::Arc};
+use kernel::alloc::Flags;
+use kernel::prelude::*;
+use kernel::sync::Arc;
 
 /// The body of a frame that carries several messages.
 #[derive(Default)]
@@ -124,7 +118,11 @@ impl Source for Pack {
         range: Range<usize>,
         each: &mut dyn FnMut(Bytes<'a>) -> Result,
     ) -> Result {
-        let mut buffers = Pack::buffers(self).take(range.end).skip(range.start);
-        buffers.try_for_each(|buffer| each(Bytes::Kernel(buffer)))
+        for (index, buffer) in Pack::buffers(self).enumerate() {
+            if range.contains(&index) {
+                each(Bytes::Kernel(buffer))?;
+            }
+        }
+        Ok(())
     }
 }

@@ -2,32 +2,17 @@
 
 //! A peer's queue of unacknowledged messages, and the ways in which a message leaves it.
 
-use super::{
-    message::{Message, OrphanCopies, UninitMessage},
-    owner::SockOwner,
+use super::message::{Message, OrphanCopies, UninitMessage};
+use super::owner::SockOwner;
+use crate::diag::{sysctl, Counter, DropReason, QueueLoad};
+use crate::kapi::rdma::{DeviceState, TransferOwner};
+use crate::kapi::{log, uapi};
+use crate::proto::{
+    Abandonment, AckPace, Envelope, MessageQueue, OrphanFilter, SendCharge, Suspects,
 };
-use crate::{
-    diag::{drop::DropReason, snapshot::QueueLoad, stats::Counter, sysctl},
-    kapi::{
-        log,
-        rdma::{DeviceState, TransferOwner},
-        uapi,
-    },
-    proto::{
-        orphan::OrphanFilter,
-        peer::Suspects,
-        queue::{Abandonment, AckPace, Envelope, MessageQueue},
-        send_buffer::SendCharge,
-    },
-    types::{
-        address::{Address, Ends},
-        payload::Payload,
-    },
-};
-use kernel::{
-    list::{List, ListArc},
-    sync::{Arc, ArcBorrow},
-};
+use crate::types::{Address, Ends, Payload};
+use kernel::list::{List, ListArc};
+use kernel::sync::{Arc, ArcBorrow};
 
 /// The most messages that wait for one peer, which bounds each walk under its lock.
 const MAX_MESSAGES: usize = 1 << 20;

@@ -7,22 +7,13 @@
 //! exactly one report, and it never comes early.
 
 use super::owner::CompletionToken;
-use crate::{
-    diag::stats::Counter,
-    kapi::{
-        mem,
-        rdma::{Fault, Transfer, TransferOwner, Verb},
-        uapi,
-    },
-    proto::operation::OpProgress,
-};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, AtomicFlag, Relaxed},
-        Arc,
-    },
-};
+use crate::diag::Counter;
+use crate::kapi::rdma::{Fault, Transfer, TransferOwner, Verb};
+use crate::kapi::{mem, uapi};
+use crate::proto::OpProgress;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, AtomicFlag, Relaxed};
+use kernel::sync::Arc;
 
 /// The status of an operation until one of the `RDS_RDMA_*` statuses is decided.
 const UNDECIDED: u32 = u32::MAX;

@@ -2,13 +2,8 @@
 
 //! The errors that each call gives for a bad address.
 
-use crate::{
-    kapi::{
-        errno::{EDESTADDRREQ, EOPNOTSUPP, EPROTOTYPE},
-        net,
-    },
-    types::address::{Address, Name},
-};
+use crate::kapi::{net, EDESTADDRREQ, EOPNOTSUPP, EPROTOTYPE};
+use crate::types::{Address, Name};
 use kernel::prelude::*;
 
 fn lacks_scope(address: Address) -> bool {

@@ -2,22 +2,19 @@
 
 //! What becomes of queued messages at `close`, and at `RDS_CANCEL_SENT_TO`.
 
-use super::{orphans::ClosedSocket, Binding, Socket};
-use crate::{
-    diag::{drop::DropReason, sysctl},
-    kapi::{
-        log, mem,
-        socket::{Call, Flag, Timeout},
-        work::Task,
-    },
-    peer::Peer,
-    proto::wire::cong_map::MAP_LEN,
-    recv::queue::RecvQueue,
-    send::message::OrphanCopies,
-    types::address::Name,
-};
+use super::orphans::ClosedSocket;
+use super::{Binding, Socket};
+use crate::diag::{sysctl, DropReason};
+use crate::kapi::socket::{Call, Flag, Timeout};
+use crate::kapi::{log, mem, Task};
+use crate::peer::Peer;
+use crate::proto::MAP_LEN;
+use crate::recv::RecvQueue;
+use crate::send::OrphanCopies;
+use crate::types::Name;
 use core::mem::{replace, take};
-use kernel::{prelude::*, sync::Arc};
+use kernel::prelude::*;
+use kernel::sync::Arc;
 
 /// The longest that an exiting process lingers, as nothing can interrupt it.
 const EXIT_LINGER_MILLIS: u32 = 30_000;

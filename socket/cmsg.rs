@@ -2,10 +2,9 @@
 
 //! The control messages of `sendmsg`, as `linux/rds.h` lays them out.
 
-use crate::{
-    kapi::{rdma::Verb, uapi},
-    proto::wire::cookie::Cookie,
-};
+use crate::kapi::rdma::Verb;
+use crate::kapi::uapi;
+use crate::proto::Cookie;
 use kernel::prelude::*;
 
 /// Reads the structure at the start of `data`, or fails with `EINVAL` if that is too short.

@@ -2,36 +2,27 @@
 
 //! The AF_RDS family: what runs while the module is loaded, and the entry of each socket call.
 
-use super::{
-    address, notifications::Notifications, orphans::Orphans, region_table::RegionTable,
-    send_buffer::SendBuffer, Binding, SleepableState, Socket, SocketOptions, SocketState,
+use super::notifications::Notifications;
+use super::orphans::Orphans;
+use super::region_table::RegionTable;
+use super::send_buffer::SendBuffer;
+use super::{address, Binding, SleepableState, Socket, SocketOptions, SocketState};
+use crate::device::DeviceClient;
+use crate::diag::{sysctl, Parameters};
+use crate::kapi;
+use crate::kapi::rdma::Client;
+use crate::kapi::socket::{abi, Call, OptionValue, Protocol, RecvMsg, SendMsg, Sock};
+use crate::kapi::{
+    mem, net, new_bh_lock, uapi, Net, Sysctls, EADDRNOTAVAIL, ENOPROTOOPT, ENOTCONN,
+    ESOCKTNOSUPPORT,
 };
-use crate::{
-    device::client::DeviceClient,
-    diag::sysctl::{self, Parameters},
-    kapi::{
-        self,
-        errno::{EADDRNOTAVAIL, ENOPROTOOPT, ENOTCONN, ESOCKTNOSUPPORT},
-        lock::new_bh_lock,
-        mem,
-        net::{self, Net},
-        rdma::Client,
-        socket::{abi, Call, OptionValue, Protocol, RecvMsg, SendMsg, Sock},
-        sysctl::Sysctls,
-        uapi,
-    },
-    peer::{
-        context::Globals,
-        namespaces::{Namespaces, NetRef},
-    },
-    recv::queue::RecvQueue,
-    send::coalescer::TxCoalescer,
-};
+use crate::peer::{Globals, Namespaces, NetRef};
+use crate::recv::RecvQueue;
+use crate::send::TxCoalescer;
 use core::net::SocketAddr;
-use kernel::{
-    prelude::*,
-    sync::{atomic::AtomicFlag, new_mutex, Arc, SetOnce},
-};
+use kernel::prelude::*;
+use kernel::sync::atomic::AtomicFlag;
+use kernel::sync::{new_mutex, Arc, SetOnce};
 
 /// What runs for as long as the module is loaded.
 pub(crate) struct Service {
@@ -73,6 +64,7 @@ impl Drop for Service {
 
 impl Protocol for Socket {
     const FAMILY: u32 = uapi::AF_RDS;
+    const LEVEL: u32 = uapi::SOL_RDS;
     const NAME: &'static CStr = c"RDS";
 
     type Service = Service;
@@ -170,30 +162,12 @@ impl Protocol for Socket {
         })
     }
 
-    fn set_option(
-        this: &Arc<Self>,
-        call: &Call<'_>,
-        level: u32,
-        name: u32,
-        value: &OptionValue,
-    ) -> Result {
-        match level {
-            uapi::SOL_RDS => this.set_rds_option(call, name, value),
-            _ => Err(ENOPROTOOPT),
-        }
+    fn set_option(this: &Arc<Self>, call: &Call<'_>, name: u32, value: &OptionValue) -> Result {
+        this.set_rds_option(call, name, value)
     }
 
-    fn get_option(
-        this: &Arc<Self>,
-        level: u32,
-        name: u32,
-        value: UserPtr,
-        len: UserPtr,
-    ) -> Result<usize> {
-        match level {
-            uapi::SOL_RDS => this.get_rds_option(name, value, len),
-            _ => Err(ENOPROTOOPT),
-        }
+    fn get_option(this: &Arc<Self>, name: u32, value: UserPtr, len: UserPtr) -> Result<usize> {
+        this.get_rds_option(name, value, len)
     }
 
     fn ioctl(this: &Arc<Self>, command: u32, argument: UserPtr) -> Result {

@@ -5,18 +5,14 @@
 //! The message goes straight to its socket. That holds the sender back only at its hard limit, as
 //! one thread may well send more than `SO_RCVBUF` to itself before it reads.
 
-use super::{
-    cmsg::{RegionOffer, SendControl},
-    sendmsg::SendCall,
-};
-use crate::{
-    diag::{drop::DropReason, stats::Counter, sysctl},
-    kapi::errno::EOPNOTSUPP,
-    proto::{receiver::Delivery, wire::ext_header::ExtHeaders},
-    recv::incoming::{Incoming, LatencyTrace},
-    send::owner::{CompletionToken, Reporting, TokenKind},
-    types::{address::Name, payload::Payload},
-};
+use super::cmsg::{RegionOffer, SendControl};
+use super::sendmsg::SendCall;
+use crate::diag::{sysctl, Counter, DropReason};
+use crate::kapi::EOPNOTSUPP;
+use crate::proto::{Delivery, ExtHeaders};
+use crate::recv::{Incoming, LatencyTrace};
+use crate::send::{CompletionToken, Reporting, TokenKind};
+use crate::types::{Name, Payload};
 use kernel::prelude::*;
 
 impl SendCall<'_, '_> {

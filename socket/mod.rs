@@ -19,21 +19,16 @@ mod sendmsg;
 mod sockopt;
 mod transfers;
 
-use crate::{
-    diag::snapshot::{MessageSnapshot, SocketInfo, SocketSnapshot},
-    kapi::{lock::BhLock, socket::Sock, uapi},
-    peer::{context::Globals, local_addr::LocalAddr, namespaces::NetRef, pernet::PerNet, Peer},
-    recv::{
-        incoming::LatencyTrace,
-        queue::{receive_limit, Backpressure, RecvQueue},
-    },
-    send::{coalescer::TxCoalescer, owner::SockOwner},
-    types::address::{Address, Name},
-};
-use kernel::{
-    prelude::*,
-    sync::{atomic::AtomicFlag, Arc, Mutex, SetOnce},
-};
+use crate::diag::{MessageSnapshot, SocketInfo, SocketSnapshot};
+use crate::kapi::socket::Sock;
+use crate::kapi::{uapi, BhLock};
+use crate::peer::{Globals, LocalAddr, NetRef, Peer, PerNet};
+use crate::recv::{receive_limit, Backpressure, LatencyTrace, RecvQueue};
+use crate::send::{SockOwner, TxCoalescer};
+use crate::types::{Address, Name};
+use kernel::prelude::*;
+use kernel::sync::atomic::AtomicFlag;
+use kernel::sync::{Arc, Mutex, SetOnce};
 use notifications::Notifications;
 use orphans::{Orphan, Orphans};
 use region_table::RegionTable;

@@ -2,27 +2,17 @@
 
 //! A socket's memory regions, which other hosts may read and write.
 
-use super::{
-    cmsg::has_flag,
-    region_table::{FlushReads, SocketRegion},
-    Socket,
-};
-use crate::{
-    kapi::{
-        errno::{ENOTCONN, EOPNOTSUPP},
-        mem,
-        pages::{self, Access, UserPages, UserRange},
-        uapi,
-    },
-    proto::wire::cookie::Cookie,
-    types::payload::MAX_REGION_PAGES,
-};
-use kernel::{
-    prelude::*,
-    rbtree::RBTreeNodeReservation,
-    sync::{atomic::Relaxed, Arc},
-    uaccess::UserSlice,
-};
+use super::cmsg::has_flag;
+use super::region_table::{FlushReads, SocketRegion};
+use super::Socket;
+use crate::kapi::{mem, pages, uapi, Access, UserPages, UserRange, ENOTCONN, EOPNOTSUPP};
+use crate::proto::Cookie;
+use crate::types::MAX_REGION_PAGES;
+use kernel::prelude::*;
+use kernel::rbtree::RBTreeNodeReservation;
+use kernel::sync::atomic::Relaxed;
+use kernel::sync::Arc;
+use kernel::uaccess::UserSlice;
 
 /// How many keys to try, if the device gives ones that the socket has, or has had lately.
 const KEY_TRIES: usize = 32;

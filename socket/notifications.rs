@@ -3,19 +3,13 @@
 //! What `recvmsg` has to tell besides messages: operations that have ended, buffers that are free
 //! again, and ports that are no longer congested.
 
-use crate::{
-    kapi::{
-        socket::{abi, RecvMsg},
-        uapi,
-    },
-    proto::wire::cong_map::monitor_mask,
-    send::owner::{Notifier, TokenKind},
-};
+use crate::kapi::socket::{abi, RecvMsg};
+use crate::kapi::uapi;
+use crate::proto::monitor_mask;
+use crate::send::{Notifier, TokenKind};
 use core::mem::{replace, take};
-use kernel::{
-    list::{List, ListArc},
-    prelude::*,
-};
+use kernel::list::{List, ListArc};
+use kernel::prelude::*;
 
 /// The most operations and zero-copy sends that are in flight or unread.
 const MAX_TOKENS: usize = 65536;

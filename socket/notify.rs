@@ -2,14 +2,17 @@
 
 //! How a socket learns what has become of its messages, and how it tells its process.
 
-use super::{notifications::Notification, send_buffer::SendLimit, Socket, SocketState};
-use crate::{
-    kapi::{socket::RecvMsg, uapi, work::Task},
-    proto::send_buffer::SendCharge,
-    send::owner::{CompletionToken, Notifier, Reporting, SockOwner, TokenKind},
-    types::address::Address,
-};
-use kernel::{list::ListArc, prelude::*, sync::Arc};
+use super::notifications::Notification;
+use super::send_buffer::SendLimit;
+use super::{Socket, SocketState};
+use crate::kapi::socket::RecvMsg;
+use crate::kapi::{uapi, Task};
+use crate::proto::SendCharge;
+use crate::send::{CompletionToken, Notifier, Reporting, SockOwner, TokenKind};
+use crate::types::Address;
+use kernel::list::ListArc;
+use kernel::prelude::*;
+use kernel::sync::Arc;
 use zerocopy::FromZeros;
 
 impl SocketState {

@@ -6,18 +6,12 @@
 //! whether the obstacle has gone.
 
 use super::Socket;
-use crate::kapi::{
-    mem,
-    runtime::{UnloadGuard, WorkQueue},
-    socket::{Call, Timeout},
-    work::{impl_task, Task},
-};
+use crate::kapi::socket::{Call, Timeout};
+use crate::kapi::{impl_task, mem, Task, UnloadGuard, WorkQueue};
 use core::mem::replace;
-use kernel::{
-    prelude::*,
-    sync::Arc,
-    workqueue::{new_delayed_work, DelayedWork},
-};
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use kernel::workqueue::{new_delayed_work, DelayedWork};
 
 const POLL_MILLIS: u32 = 50;
 

@@ -4,22 +4,15 @@
 //!
 //! Such a socket keeps its namespace open, but not its port, and does not pin the module.
 
-use crate::{
-    diag::{drop::DropReason, stats::Counter, sysctl},
-    kapi::{
-        mem,
-        runtime::{UnloadGuard, WorkQueue},
-        work::{impl_task, Task},
-    },
-    proto::orphan::OrphanUsage,
-};
-use kernel::{
-    prelude::*,
-    rbtree::{Entry, RBTree, RBTreeNode, RBTreeNodeReservation},
-    sync::{new_mutex, Arc, Mutex},
-    time::{delay::fsleep, Delta, Instant, Monotonic},
-    workqueue::{new_delayed_work, DelayedWork},
-};
+use crate::diag::{sysctl, Counter, DropReason};
+use crate::kapi::{impl_task, mem, Task, UnloadGuard, WorkQueue};
+use crate::proto::OrphanUsage;
+use kernel::prelude::*;
+use kernel::rbtree::{Entry, RBTree, RBTreeNode, RBTreeNodeReservation};
+use kernel::sync::{new_mutex, Arc, Mutex};
+use kernel::time::delay::fsleep;
+use kernel::time::{Delta, Instant, Monotonic};
+use kernel::workqueue::{new_delayed_work, DelayedWork};
 
 /// How long the module's unload waits for orphans.
 const UNLOAD_MILLIS: i64 = 2000;

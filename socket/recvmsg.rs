@@ -2,23 +2,17 @@
 
 //! `recvmsg`, and the socket's end of the receive path.
 
-use super::{notifications::Notification, Socket};
-use crate::{
-    diag::{drop::DropReason, stats::Counter},
-    kapi::{
-        errno::EOPNOTSUPP,
-        socket::{abi, Call, Flag, RecvMsg},
-        uapi,
-    },
-    proto::{receiver::Delivery, wire::cookie::Cookie},
-    recv::{
-        incoming::{Incoming, LatencyTrace},
-        ports::Port,
-        queue::{Datagram, ReadDatagram},
-    },
-    types::address::Address,
-};
-use kernel::{list::ListArc, prelude::*, sync::Arc};
+use super::notifications::Notification;
+use super::Socket;
+use crate::diag::{Counter, DropReason};
+use crate::kapi::socket::{abi, Call, Flag, RecvMsg};
+use crate::kapi::{uapi, EOPNOTSUPP};
+use crate::proto::{Cookie, Delivery};
+use crate::recv::{Datagram, Incoming, LatencyTrace, Port, ReadDatagram};
+use crate::types::Address;
+use kernel::list::ListArc;
+use kernel::prelude::*;
+use kernel::sync::Arc;
 use zerocopy::FromZeros;
 
 /// The steps of a message's way in that the socket wants timed, if any.

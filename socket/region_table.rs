@@ -2,15 +2,11 @@
 
 //! The regions of one socket, by their keys.
 
-use crate::{
-    device::regions::Region,
-    peer::{pernet::PerNet, Peer},
-    proto::wire::cookie::Cookie,
-};
-use kernel::{
-    rbtree::{RBTree, RBTreeNodeReservation},
-    sync::Arc,
-};
+use crate::device::Region;
+use crate::peer::{Peer, PerNet};
+use crate::proto::Cookie;
+use kernel::rbtree::{RBTree, RBTreeNodeReservation};
+use kernel::sync::Arc;
 
 /// How many of a socket's freed keys are not used again. A message that names one may still come,
 /// and must not free a newer region.

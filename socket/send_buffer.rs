@@ -2,11 +2,11 @@
 
 //! How much a socket has sent that is not acknowledged: in all, and for each destination.
 
-use crate::{diag::sysctl, proto::send_buffer::SendCharge, types::address::Address};
-use kernel::{
-    prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
-};
+use crate::diag::sysctl;
+use crate::proto::SendCharge;
+use crate::types::Address;
+use kernel::prelude::*;
+use kernel::rbtree::{RBTree, RBTreeNodeReservation};
 
 /// The memory for counting a destination that has nothing queued yet.
 pub(super) type DestQuota = RBTreeNodeReservation<Address, SendCharge>;

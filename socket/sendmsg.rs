@@ -2,36 +2,23 @@
 
 //! `sendmsg`, and the two things that hold it back: congestion and the send buffer.
 
-use super::{
-    address,
-    cmsg::{has_flag, RegionOffer, SendControl},
-    obstacle::Obstacle,
-    send_buffer::{DestQuota, SendLimit},
-    Binding, Socket,
+use super::cmsg::{has_flag, RegionOffer, SendControl};
+use super::obstacle::Obstacle;
+use super::send_buffer::{DestQuota, SendLimit};
+use super::{address, Binding, Socket};
+use crate::diag::Counter;
+use crate::kapi::socket::{abi, Call, Flag, SendMsg, Timeout};
+use crate::kapi::{
+    mem, uapi, Access, UserPages, UserRange, ENETUNREACH, ENOBUFS, ENOTCONN, EOPNOTSUPP,
 };
-use crate::{
-    diag::stats::Counter,
-    kapi::{
-        errno::{ENETUNREACH, ENOBUFS, ENOTCONN, EOPNOTSUPP},
-        mem,
-        pages::{Access, UserPages, UserRange},
-        socket::{abi, Call, Flag, SendMsg, Timeout},
-        uapi,
-    },
-    peer::Peer,
-    proto::{
-        send_buffer::SendCharge,
-        throttle::Admission,
-        wire::{cookie::Cookie, FRAGMENT_LEN, MAX_MESSAGE_LEN},
-    },
-    send::{
-        coalescer::{Placement, TxCoalescer},
-        message::{MessageExtras, MessageInit},
-        owner::{Reporting, SockOwner, TokenKind},
-    },
-    types::{address::Name, payload::Payload},
+use crate::peer::Peer;
+use crate::proto::{Admission, Cookie, SendCharge, FRAGMENT_LEN, MAX_MESSAGE_LEN};
+use crate::send::{
+    MessageExtras, MessageInit, Placement, Reporting, SockOwner, TokenKind, TxCoalescer,
 };
-use kernel::{prelude::*, sync::Arc};
+use crate::types::{Name, Payload};
+use kernel::prelude::*;
+use kernel::sync::Arc;
 
 /// Most of these mean nothing here, but the kernel adds them on the caller's behalf.
 const FLAGS: u32 = abi::MSG_DONTWAIT

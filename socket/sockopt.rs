@@ -3,19 +3,16 @@
 //! The options of `SOL_RDS`, and the ioctls.
 
 use super::Socket;
-use crate::{
-    diag::{info_writer::UserList, rds_info, status},
-    kapi::{
-        errno::{ENOPROTOOPT, ENOTCONN, EOPNOTSUPP},
-        net,
-        socket::{abi, Call, Flag, OptionValue},
-        uapi,
-    },
-    peer::Peer,
-    proto::wire::cookie::Cookie,
-    recv::incoming::LatencyTrace,
-};
-use kernel::{prelude::*, sync::Arc, transmute::AsBytes, uaccess::UserSlice};
+use crate::diag::{rds_info, status, UserList};
+use crate::kapi::socket::{abi, Call, Flag, OptionValue};
+use crate::kapi::{net, uapi, ENOPROTOOPT, ENOTCONN, EOPNOTSUPP};
+use crate::peer::Peer;
+use crate::proto::Cookie;
+use crate::recv::LatencyTrace;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use kernel::transmute::AsBytes;
+use kernel::uaccess::UserSlice;
 
 /// What `SO_RDS_TRANSPORT` reports for a socket that is bound to a loopback address.
 const TRANS_LOOPBACK: i32 = 3;

@@ -2,24 +2,15 @@
 
 //! Turning a process's request for a read, a write or an atomic into an operation.
 
-use super::{
-    cmsg::{has_flag, LocalMemory, OperationArgs},
-    Socket,
-};
-use crate::{
-    kapi::{
-        mem,
-        pages::{Access, UserPages, UserRange},
-        rdma::{Transfer, Verb},
-        uapi,
-    },
-    proto::wire::MAX_MESSAGE_LEN,
-    send::{
-        owner::{Reporting, TokenKind},
-        rdma_op::Operation,
-    },
-};
-use kernel::{prelude::*, sync::Arc, uaccess::UserSlice};
+use super::cmsg::{has_flag, LocalMemory, OperationArgs};
+use super::Socket;
+use crate::kapi::rdma::{Transfer, Verb};
+use crate::kapi::{mem, uapi, Access, UserPages, UserRange};
+use crate::proto::MAX_MESSAGE_LEN;
+use crate::send::{Operation, Reporting, TokenKind};
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use kernel::uaccess::UserSlice;
 use zerocopy::FromZeros;
 
 /// The most local buffers of one read or write.

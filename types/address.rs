@@ -2,10 +2,8 @@
 
 //! The address of a host.
 
-use core::{
-    fmt,
-    net::{IpAddr, SocketAddr, SocketAddrV6},
-};
+use core::fmt;
+use core::net::{IpAddr, SocketAddr, SocketAddrV6};
 
 /// An IP address, in the one form that it has here: IPv4 is never mapped into IPv6, and only a
 /// link-local address has a scope.

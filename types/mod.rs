@@ -4,3 +4,6 @@
 
 pub(crate) mod address;
 pub(crate) mod payload;
+
+pub(crate) use address::{Address, Ends, Name};
+pub(crate) use payload::{Payload, MAX_REGION_PAGES};

@@ -2,21 +2,13 @@
 
 //! The bytes of a message, in memory that belongs to no device.
 
-use crate::{
-    kapi::{
-        buffers::{self, ByteBuf},
-        mem,
-        page_frag::{FragRef, SlabBytes},
-        socket::copy_in,
-    },
-    proto::wire::{cong_map::CongMap, FRAGMENT_LEN, MAX_MESSAGE_LEN},
-};
-use kernel::{
-    alloc::Flags,
-    iov::{IovIterDest, IovIterSource},
-    page::PAGE_SIZE,
-    prelude::*,
-};
+use crate::kapi::socket::copy_in;
+use crate::kapi::{buffers, mem, ByteBuf, FragRef, SlabBytes};
+use crate::proto::{CongMap, FRAGMENT_LEN, MAX_MESSAGE_LEN};
+use kernel::alloc::Flags;
+use kernel::iov::{IovIterDest, IovIterSource};
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
 
 /// The most pages of a region: enough for the longest transfer, wherever in a page that starts.
 pub(crate) const MAX_REGION_PAGES: usize = MAX_MESSAGE_LEN / PAGE_SIZE + 1;

@@ -2,9 +2,15 @@
 
 //! The memory behind a region, and how it is mapped for the device.
 
-use super::{device::Device, dma::Mapping, shadow::Shadow};
-use crate::kapi::{errno::EOPNOTSUPP, ffi, mem, pages::UserPages};
-use kernel::{dma::DataDirection, prelude::*, sync::Arc};
+use super::device::Device;
+use super::dma::Mapping;
+use super::shadow::Shadow;
+use crate::kapi::errno::EOPNOTSUPP;
+use crate::kapi::pages::UserPages;
+use crate::kapi::{ffi, mem};
+use kernel::dma::DataDirection;
+use kernel::prelude::*;
+use kernel::sync::Arc;
 
 /// The memory of a region.
 pub(super) enum Backing {

@@ -5,9 +5,14 @@
 //! There the answer to a read is a write, to a key and an address that the other side is told. So
 //! it must go to a region, and never to the DMA key. Each connection has one page for that.
 
-use super::{backing::Backing, mr::Mr, pd::Pd};
-use crate::kapi::{ffi, mem, pages::Piece};
-use kernel::{alloc::flags::__GFP_ZERO, page::PAGE_SIZE, prelude::*};
+use super::backing::Backing;
+use super::mr::Mr;
+use super::pd::Pd;
+use crate::kapi::pages::Piece;
+use crate::kapi::{ffi, mem};
+use kernel::alloc::flags::__GFP_ZERO;
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
 
 /// # Invariants
 ///

@@ -2,19 +2,16 @@
 
 //! Notice of devices that arrive and leave, and of their ports and fatal errors.
 
-use super::{device::Device, state::DeviceState};
-use crate::kapi::{ffi, hooks, log, mem, runtime::UnloadGuard};
+use super::device::Device;
+use super::state::DeviceState;
+use crate::kapi::runtime::UnloadGuard;
+use crate::kapi::{ffi, hooks, log, mem};
 use core::ptr;
-use kernel::{
-    container_of,
-    error::to_result,
-    prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Full, Release},
-        Arc,
-    },
-    types::Opaque,
-};
+use kernel::error::to_result;
+use kernel::sync::atomic::{Acquire, Atomic, Full, Release};
+use kernel::sync::Arc;
+use kernel::types::Opaque;
+use kernel::{container_of, prelude::*};
 
 /// What happens to a device that is there.
 #[derive(Clone, Copy)]

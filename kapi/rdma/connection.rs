@@ -2,32 +2,28 @@
 
 //! A reliable connection: a QP, its rings and its id, and the one order in which they go.
 
-use super::{
-    caps::{QpCaps, RetryParams},
-    cq::{
-        completion::{Completion, Fault, Outcome, QueueSet},
-        reservation::CqReservation,
-        Consumer,
-    },
-    device::Device,
-    event::{Handler, Removal},
-    grace::Period,
-    id::{Id, ReadDepths, Resolved},
-    mr::Mr,
-    observer,
-    qp::Qp,
-    recv_ring::{Received, RecvRing},
-    send_ring::{SendRing, Source},
-    transfer::TransferOwner,
-};
-use crate::kapi::{
-    deferred_arc::{DeferredArc, UninitDeferredArc},
-    ffi,
-    hooks::{self, Point},
-    log,
-};
-use core::{cell::UnsafeCell, ops::Range};
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use super::caps::{QpCaps, RetryParams};
+use super::cq::completion::{Completion, Fault, Outcome, QueueSet};
+use super::cq::reservation::CqReservation;
+use super::cq::Consumer;
+use super::device::Device;
+use super::event::{Handler, Removal};
+use super::grace::Period;
+use super::id::{Id, ReadDepths, Resolved};
+use super::mr::Mr;
+use super::observer;
+use super::qp::Qp;
+use super::recv_ring::{Received, RecvRing};
+use super::send_ring::{SendRing, Source};
+use super::transfer::TransferOwner;
+use crate::kapi::deferred_arc::{DeferredArc, UninitDeferredArc};
+use crate::kapi::hooks::Point;
+use crate::kapi::{ffi, hooks, log};
+use core::cell::UnsafeCell;
+use core::ops::Range;
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel::sync::Arc;
 
 struct Rings {
     send: SendRing,

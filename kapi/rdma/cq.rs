@@ -5,26 +5,21 @@
 pub(super) mod completion;
 pub(super) mod reservation;
 
-use super::{observer, pd::Pd, state::set_bits};
-use crate::kapi::{
-    deferred_arc::DeferredArc,
-    ffi,
-    hooks::{self, Point},
-    lock::{new_bh_lock, BhLock},
-    log, mem,
-};
+use super::observer;
+use super::pd::Pd;
+use super::state::set_bits;
+use crate::kapi::deferred_arc::DeferredArc;
+use crate::kapi::hooks::Point;
+use crate::kapi::lock::{new_bh_lock, BhLock};
+use crate::kapi::{ffi, hooks, log, mem};
 use completion::{slot_of, Completions, QueueSet};
-use core::ptr::{self, NonNull};
-use kernel::{
-    container_of,
-    error::from_err_ptr,
-    prelude::*,
-    sync::{
-        atomic::{Atomic, AtomicFlag, Full, Relaxed},
-        rcu, Arc,
-    },
-    types::Opaque,
-};
+use core::ptr;
+use core::ptr::NonNull;
+use kernel::error::from_err_ptr;
+use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
+use kernel::sync::{rcu, Arc};
+use kernel::types::Opaque;
+use kernel::{container_of, prelude::*};
 
 /// The most connections on one CQ. Each has a bit in [`Poller::failed_slots`].
 const SLOTS: usize = u32::BITS as usize;

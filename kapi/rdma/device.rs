@@ -4,7 +4,8 @@
 
 use crate::kapi::ffi;
 use core::{fmt, ptr};
-use kernel::{prelude::*, types::Opaque};
+use kernel::prelude::*;
+use kernel::types::Opaque;
 
 /// A device that is still usable. It is only ever borrowed, from something that delays its removal.
 ///

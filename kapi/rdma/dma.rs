@@ -5,9 +5,13 @@
 //! These types do not know when the device is using them. The rings do, and keep them private.
 
 use super::device::Device;
-use crate::kapi::{ffi, hooks, pages::Piece};
-use core::{mem::ManuallyDrop, ops::Range, ptr::NonNull};
-use kernel::{dma::DataDirection, prelude::*};
+use crate::kapi::pages::Piece;
+use crate::kapi::{ffi, hooks};
+use core::mem::ManuallyDrop;
+use core::ops::Range;
+use core::ptr::NonNull;
+use kernel::dma::DataDirection;
+use kernel::prelude::*;
 
 /// A streaming mapping, which starts out owned by the device.
 ///

@@ -2,13 +2,14 @@
 
 //! Buffers of the rings, which stay mapped for their device.
 
-use super::{dma::Mapping, pd::Pd};
-use crate::kapi::{
-    buffers::{self, ByteBuf},
-    ffi, mem,
-};
+use super::dma::Mapping;
+use super::pd::Pd;
+use crate::kapi::buffers::ByteBuf;
+use crate::kapi::{buffers, ffi, mem};
 use core::slice;
-use kernel::{alloc::Flags, dma::DataDirection, prelude::*};
+use kernel::alloc::Flags;
+use kernel::dma::DataDirection;
+use kernel::prelude::*;
 
 /// A buffer and its mapping.
 ///

@@ -2,22 +2,17 @@
 
 //! The CM's events on a connection's id, and what a handler may answer.
 
-use super::observer::{self, RawEvent};
-use crate::kapi::{
-    errno::{EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH, ENETDOWN, ENETUNREACH},
-    ffi,
-    hooks::{self, Point},
-    mem,
-};
-use core::{marker::PhantomData, ptr, slice};
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::{
-        atomic::{Acquire, AtomicFlag, Release},
-        Arc, Completion,
-    },
-};
+use super::observer;
+use super::observer::RawEvent;
+use crate::kapi::errno::{EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH, ENETDOWN, ENETUNREACH};
+use crate::kapi::hooks::Point;
+use crate::kapi::{ffi, hooks, mem};
+use core::marker::PhantomData;
+use core::{ptr, slice};
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Acquire, AtomicFlag, Release};
+use kernel::sync::{Arc, Completion};
 
 /// Whoever is told of an id's events. Both methods run in process context, one at a time.
 ///

@@ -8,12 +8,11 @@
 //! ended once a later request has completed, or once the QP is destroyed.
 
 use super::backing::Backing;
-use crate::kapi::{
-    deferred_arc::DeferredArc,
-    lock::{new_bh_lock, BhLock},
-    mem,
-};
-use kernel::{prelude::*, sync::SetOnce};
+use crate::kapi::deferred_arc::DeferredArc;
+use crate::kapi::lock::{new_bh_lock, BhLock};
+use crate::kapi::mem;
+use kernel::prelude::*;
+use kernel::sync::SetOnce;
 
 /// The time from one deregistration until the next. It keeps the memory of the region that ends it,
 /// and the period after it. Each send ring keeps the oldest period in which its QP may be reading.

@@ -2,29 +2,23 @@
 
 //! CM ids: who owns one, and when it has a device.
 
-use super::{
-    device::Device,
-    event::{Handler, IdContext, Removal, Verdict},
-    listener::{ConnectRequest, Listener},
-    observer,
-    raw_id::{any_port, node_type_for, RawId},
-};
-use crate::kapi::{
-    deferred_arc::{DeferredArc, UninitDeferredArc},
-    errno::EADDRNOTAVAIL,
-    ffi,
-    hooks::{self, Point},
-    net::{Net, RawAddress},
-};
-use core::{mem::ManuallyDrop, net::SocketAddr, ptr};
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::{
-        atomic::{Acquire, AtomicFlag, Relaxed},
-        Arc, SetOnce,
-    },
-};
+use super::device::Device;
+use super::event::{Handler, IdContext, Removal, Verdict};
+use super::listener::{ConnectRequest, Listener};
+use super::observer;
+use super::raw_id::{any_port, node_type_for, RawId};
+use crate::kapi::deferred_arc::{DeferredArc, UninitDeferredArc};
+use crate::kapi::errno::EADDRNOTAVAIL;
+use crate::kapi::hooks::Point;
+use crate::kapi::net::{Net, RawAddress};
+use crate::kapi::{ffi, hooks};
+use core::mem::ManuallyDrop;
+use core::net::SocketAddr;
+use core::ptr;
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Acquire, AtomicFlag, Relaxed};
+use kernel::sync::{Arc, SetOnce};
 
 /// The two ends of a connection that is to be resolved.
 pub(crate) struct Route {

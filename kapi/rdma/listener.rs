@@ -2,26 +2,20 @@
 
 //! Listening for connection requests.
 
-use super::{
-    event::private_data,
-    observer::{self, RawEvent},
-    raw_id::{node_type_for, RawId},
-};
-use crate::kapi::{
-    deferred_arc::{DeferredArc, DeferredWeak},
-    errno::ECONNREFUSED,
-    ffi, hooks, mem,
-    net::{self, Net},
-};
-use core::{
-    net::{IpAddr, SocketAddr},
-    ptr::{self, NonNull},
-};
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::{Arc, SetOnce},
-};
+use super::event::private_data;
+use super::observer;
+use super::observer::RawEvent;
+use super::raw_id::{node_type_for, RawId};
+use crate::kapi::deferred_arc::{DeferredArc, DeferredWeak};
+use crate::kapi::errno::ECONNREFUSED;
+use crate::kapi::net::Net;
+use crate::kapi::{ffi, hooks, mem, net};
+use core::net::{IpAddr, SocketAddr};
+use core::ptr;
+use core::ptr::NonNull;
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel::sync::{Arc, SetOnce};
 
 /// Whoever decides on a [`Listener`]'s requests.
 pub(crate) trait Acceptor: Send + Sync + 'static {

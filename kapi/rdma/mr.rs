@@ -2,24 +2,23 @@
 
 //! Memory regions: pages that the other side of a connection may read and write.
 
-use super::{backing::Backing, device::RequestKind, dma::Mapping, grace::Period, observer, pd::Pd};
-use crate::kapi::{
-    deferred_arc::{DeferredArc, UninitDeferredArc},
-    errno::EOPNOTSUPP,
-    ffi, hooks, log, mem,
-    pages::UserPages,
-    random,
-};
-use core::ptr::{self, NonNull};
-use kernel::{
-    error::{from_err_ptr, to_result},
-    page::PAGE_SIZE,
-    prelude::*,
-    sync::{
-        atomic::{Acquire, AtomicFlag, Release},
-        Arc,
-    },
-};
+use super::backing::Backing;
+use super::device::RequestKind;
+use super::dma::Mapping;
+use super::grace::Period;
+use super::observer;
+use super::pd::Pd;
+use crate::kapi::deferred_arc::{DeferredArc, UninitDeferredArc};
+use crate::kapi::errno::EOPNOTSUPP;
+use crate::kapi::pages::UserPages;
+use crate::kapi::{ffi, hooks, log, mem, random};
+use core::ptr;
+use core::ptr::NonNull;
+use kernel::error::{from_err_ptr, to_result};
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Acquire, AtomicFlag, Release};
+use kernel::sync::Arc;
 
 /// Dropping it sleeps.
 ///

@@ -3,7 +3,8 @@
 //! Lets the user of these wrappers trace the CM's events and each step of a teardown.
 
 use crate::kapi::ffi;
-use kernel::{prelude::*, sync::SetOnce};
+use kernel::prelude::*;
+use kernel::sync::SetOnce;
 
 /// An event of the CM, as C has it.
 ///

@@ -2,10 +2,17 @@
 
 //! Protection domains, each of which holds a reference to its device.
 
-use super::{device::Device, grace::Grace, observer, state::DeviceState};
-use crate::kapi::{deferred_arc::DeferredArc, ffi, hooks};
+use super::device::Device;
+use super::grace::Grace;
+use super::observer;
+use super::state::DeviceState;
+use crate::kapi::deferred_arc::DeferredArc;
+use crate::kapi::{ffi, hooks};
 use core::ptr::NonNull;
-use kernel::{alloc::NumaNode, error::from_err_ptr, prelude::*, sync::Arc};
+use kernel::alloc::NumaNode;
+use kernel::error::from_err_ptr;
+use kernel::prelude::*;
+use kernel::sync::Arc;
 
 /// A reference that a device's removal waits for.
 ///

@@ -2,20 +2,20 @@
 
 //! A QP, and how it is drained before it is destroyed.
 
-use super::{
-    caps::QpCaps,
-    cq::{completion::QueueSet, reservation::CqReservation, Poller},
-    event::Handler,
-    id::Id,
-    observer,
-};
+use super::caps::QpCaps;
+use super::cq::completion::QueueSet;
+use super::cq::reservation::CqReservation;
+use super::cq::Poller;
+use super::event::Handler;
+use super::id::Id;
+use super::observer;
 use crate::kapi::{ffi, hooks};
-use core::ptr::{self, NonNull};
-use kernel::{
-    error::to_result,
-    prelude::*,
-    time::{delay::fsleep, ClockSource, Delta, Monotonic},
-};
+use core::ptr;
+use core::ptr::NonNull;
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel::time::delay::fsleep;
+use kernel::time::{ClockSource, Delta, Monotonic};
 
 /// How long a QP may take to drain, unless its device is going.
 const DRAIN_MICROS: i64 = 5_000_000;

@@ -2,22 +2,15 @@
 
 //! The `rdma_cm_id` that connections and listeners are built on.
 
-use super::{
-    device::{Device, DeviceKey},
-    observer,
-};
-use crate::kapi::{
-    ffi, hooks,
-    net::{Net, RawAddress},
-};
-use core::{
-    net::SocketAddr,
-    ptr::{self, NonNull},
-};
-use kernel::{
-    error::{from_err_ptr, to_result},
-    prelude::*,
-};
+use super::device::{Device, DeviceKey};
+use super::observer;
+use crate::kapi::net::{Net, RawAddress};
+use crate::kapi::{ffi, hooks};
+use core::net::SocketAddr;
+use core::ptr;
+use core::ptr::NonNull;
+use kernel::error::{from_err_ptr, to_result};
+use kernel::prelude::*;
 
 /// Which devices an id in `net` may use.
 ///

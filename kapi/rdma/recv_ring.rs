@@ -7,15 +7,16 @@
 //! | posted | among the `posted` slots from `oldest` | the device, until it completes |
 //! | spent | any other | the CPU, which sees it only through a [`Received`] |
 
-use super::{
-    caps::QpCaps,
-    cq::completion::WrTag,
-    dma_buffer::{DmaBuffer, DmaPool, DmaSpan},
-    pd::Pd,
-};
-use crate::kapi::{buffers::ByteBuf, ffi, hooks, mem};
+use super::caps::QpCaps;
+use super::cq::completion::WrTag;
+use super::dma_buffer::{DmaBuffer, DmaPool, DmaSpan};
+use super::pd::Pd;
+use crate::kapi::buffers::ByteBuf;
+use crate::kapi::{ffi, hooks, mem};
 use core::{ptr, slice};
-use kernel::{dma::DataDirection, error::to_result, prelude::*};
+use kernel::dma::DataDirection;
+use kernel::error::to_result;
+use kernel::prelude::*;
 
 /// # Invariants
 ///

@@ -11,22 +11,27 @@
 //! On siw a request can complete before an earlier read, and a fenced one holds up our answers to
 //! the other side's reads. So on iWARP nothing is staged behind a read until that has completed.
 
-use super::{
-    bounce_mr::BounceMr,
-    caps::QpCaps,
-    cq::completion::{Fault, WrTag},
-    device::RequestKind,
-    dma::Mapping,
-    dma_buffer::DmaPool,
-    grace::{Grace, Period},
-    mr::{Mr, Registration},
-    pd::Pd,
-    send_wr::SendWr,
-    transfer::{TransferOwner, Verb},
-};
-use crate::kapi::{errno::EOPNOTSUPP, ffi, hooks, mem, page_frag::SlabBytes, pages::UserPages};
-use core::{ops::Range, ptr};
-use kernel::{dma::DataDirection, error::to_result, prelude::*, sync::Arc};
+use super::bounce_mr::BounceMr;
+use super::caps::QpCaps;
+use super::cq::completion::{Fault, WrTag};
+use super::device::RequestKind;
+use super::dma::Mapping;
+use super::dma_buffer::DmaPool;
+use super::grace::{Grace, Period};
+use super::mr::{Mr, Registration};
+use super::pd::Pd;
+use super::send_wr::SendWr;
+use super::transfer::{TransferOwner, Verb};
+use crate::kapi::errno::EOPNOTSUPP;
+use crate::kapi::page_frag::SlabBytes;
+use crate::kapi::pages::UserPages;
+use crate::kapi::{ffi, hooks, mem};
+use core::ops::Range;
+use core::ptr;
+use kernel::dma::DataDirection;
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel::sync::Arc;
 
 /// Part of a frame's body.
 pub(crate) enum Bytes<'a> {

@@ -2,10 +2,8 @@
 
 //! The work requests of a send queue.
 
-use super::{
-    device::RequestKind,
-    transfer::{Transfer, Verb},
-};
+use super::device::RequestKind;
+use super::transfer::{Transfer, Verb};
 use crate::kapi::ffi;
 use kernel::prelude::*;
 

@@ -6,19 +6,16 @@
 //! says which side that was. So the device gets pages of its own, and each sync compares both sides
 //! with their contents at the last one, and copies only the bytes that have changed.
 
-use super::{device::Device, dma::Mapping};
-use crate::kapi::{
-    ffi, mem,
-    pages::{Piece, UserPages},
-};
+use super::device::Device;
+use super::dma::Mapping;
+use crate::kapi::pages::{Piece, UserPages};
+use crate::kapi::{ffi, mem};
 use core::ops::Range;
-use kernel::{
-    alloc::flags::__GFP_ZERO,
-    dma::DataDirection,
-    page::PAGE_SIZE,
-    prelude::*,
-    sync::{new_mutex, Arc, Mutex},
-};
+use kernel::alloc::flags::__GFP_ZERO;
+use kernel::dma::DataDirection;
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
+use kernel::sync::{new_mutex, Arc, Mutex};
 
 /// The device's copy of a region.
 ///

@@ -4,11 +4,10 @@
 //! the device alive.
 
 use super::device::{Device, DeviceKey, RequestKind};
-use crate::kapi::{ffi, log, runtime::UnloadGuard};
-use kernel::{
-    sync::atomic::{Atomic, AtomicFlag, Full, Relaxed},
-    time::{ClockSource, Monotonic},
-};
+use crate::kapi::runtime::UnloadGuard;
+use crate::kapi::{ffi, log};
+use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
+use kernel::time::{ClockSource, Monotonic};
 
 /// How long all the QPs of a device that is being removed may take to drain, together.
 const REMOVAL_NANOS: i64 = 2_000_000_000;

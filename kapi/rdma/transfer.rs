@@ -2,7 +2,8 @@
 
 //! Reads, writes and atomics on the other side's memory.
 
-use super::{cq::completion::Fault, device::RequestKind};
+use super::cq::completion::Fault;
+use super::device::RequestKind;
 use crate::kapi::pages::UserPages;
 use kernel::prelude::*;
 

@@ -2,30 +2,21 @@
 
 //! The calls from the socket layer into a [`Protocol`].
 
-use super::{
-    message::{address_bytes, OptionValue, RecvMsg, SendMsg},
-    sock::{Call, Sock},
-    Protocol,
-};
-use crate::kapi::{
-    errno::ENETDOWN,
-    ffi, hooks,
-    net::{Net, RawAddress},
-};
-use core::{
-    marker::PhantomData,
-    mem::ManuallyDrop,
-    ptr::{self, NonNull},
-};
-use kernel::{
-    error::from_result,
-    prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic},
-        Arc,
-    },
-    types::Opaque,
-};
+use super::message::{address_bytes, OptionValue, RecvMsg, SendMsg};
+use super::sock::{Call, Sock};
+use super::Protocol;
+use crate::kapi::errno::{ENETDOWN, ENOPROTOOPT};
+use crate::kapi::net::{Net, RawAddress};
+use crate::kapi::{ffi, hooks};
+use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
+use core::ptr;
+use core::ptr::NonNull;
+use kernel::error::from_result;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Acquire, Atomic};
+use kernel::sync::Arc;
+use kernel::types::Opaque;
 
 /// The [`Tables`] of the module's one family. `create` gets no argument that leads to them.
 pub(super) static REGISTERED: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
@@ -46,10 +37,15 @@ pub(super) struct RustSock<P> {
     protocol: *const P,
 }
 
-/// The callbacks. The socket layer calls each with valid arguments, and with a socket that `create`
-/// set up and `release` has not finished with; that is the safety requirement of them all.
+/// The callbacks that the socket layer is given.
+///
+/// # Safety
+///
+/// The socket layer calls each with valid arguments. Each but `create` gets a socket that `create`
+/// has set up, and that `release` has not finished with.
 pub(super) struct Ops<P>(PhantomData<P>);
 
+#[allow(clippy::missing_safety_doc, reason = "the type documents it")]
 impl<P: Protocol> Ops<P> {
     pub(super) fn table(owner: *mut ffi::module) -> ffi::proto_ops {
         ffi::proto_ops {
@@ -77,9 +73,6 @@ impl<P: Protocol> Ops<P> {
         }
     }
 
-    /// # Safety
-    ///
-    /// See [`Ops`].
     pub(super) unsafe extern "C" fn create(
         net: *mut ffi::net,
         socket: *mut ffi::socket,
@@ -134,6 +127,13 @@ impl<P: Protocol> Ops<P> {
         }
     }
 
+    /// Returns `name` if `level` is the protocol's.
+    fn option(level: c_int, name: c_int) -> Result<u32> {
+        (level as u32 == P::LEVEL)
+            .then_some(name as u32)
+            .ok_or(ENOPROTOOPT)
+    }
+
     /// Borrows what `create` stored.
     ///
     /// # Safety
@@ -166,9 +166,6 @@ impl<P: Protocol> Ops<P> {
         0
     }
 
-    /// # Safety
-    ///
-    /// See [`Ops`].
     unsafe extern "C" fn bind(
         socket: *mut ffi::socket,
         address: *mut ffi::sockaddr_unsized,
@@ -179,9 +176,6 @@ impl<P: Protocol> Ops<P> {
         from_result(|| P::bind(&this, &call, address).map(|()| 0))
     }
 
-    /// # Safety
-    ///
-    /// See [`Ops`].
     unsafe extern "C" fn connect(
         socket: *mut ffi::socket,
         address: *mut ffi::sockaddr_unsized,
@@ -193,9 +187,6 @@ impl<P: Protocol> Ops<P> {
         from_result(|| P::connect(&this, address).map(|()| 0))
     }
 
-    /// # Safety
-    ///
-    /// See [`Ops`].
     unsafe extern "C" fn getname(
         socket: *mut ffi::socket,
         address: *mut ffi::sockaddr,
@@ -210,9 +201,6 @@ impl<P: Protocol> Ops<P> {
         })
     }
 
-    /// # Safety
-    ///
-    /// See [`Ops`].
     unsafe extern "C" fn poll(
         file: *mut ffi::file,
         socket: *mut ffi::socket,
@@ -226,18 +214,12 @@ impl<P: Protocol> Ops<P> {
         P::poll(&this)
     }
 
-    /// # Safety
-    ///
-    /// See [`Ops`].
     unsafe extern "C" fn ioctl(socket: *mut ffi::socket, command: c_uint, arg: c_ulong) -> c_int {
         // SAFETY: This is a callback.
         let (this, _) = unsafe { Self::enter(socket) };
         from_result(|| P::ioctl(&this, command, UserPtr::from_addr(arg)).map(|()| 0))
     }
 
-    /// # Safety
-    ///
-    /// See [`Ops`].
     unsafe extern "C" fn setsockopt(
         socket: *mut ffi::socket,
         level: c_int,
@@ -247,12 +229,9 @@ impl<P: Protocol> Ops<P> {
     ) -> c_int {
         // SAFETY: This is the `setsockopt` callback, and `value` does not outlive it.
         let ((this, call), value) = unsafe { (Self::enter(socket), OptionValue::new(value, len)) };
-        from_result(|| P::set_option(&this, &call, level as u32, name as u32, &value).map(|()| 0))
+        from_result(|| P::set_option(&this, &call, Self::option(level, name)?, &value).map(|()| 0))
     }
 
-    /// # Safety
-    ///
-    /// See [`Ops`].
     unsafe extern "C" fn getsockopt(
         socket: *mut ffi::socket,
         level: c_int,
@@ -266,12 +245,11 @@ impl<P: Protocol> Ops<P> {
             UserPtr::from_ptr(value.cast()),
             UserPtr::from_ptr(len.cast()),
         );
-        from_result(|| Ok(P::get_option(&this, level as u32, name as u32, value, len)?.try_into()?))
+        from_result(|| {
+            Ok(P::get_option(&this, Self::option(level, name)?, value, len)?.try_into()?)
+        })
     }
 
-    /// # Safety
-    ///
-    /// See [`Ops`].
     unsafe extern "C" fn sendmsg(
         socket: *mut ffi::socket,
         header: *mut ffi::msghdr,
@@ -282,9 +260,6 @@ impl<P: Protocol> Ops<P> {
         from_result(|| Ok(P::send(&this, &call, &mut message)?.try_into()?))
     }
 
-    /// # Safety
-    ///
-    /// See [`Ops`].
     unsafe extern "C" fn recvmsg(
         socket: *mut ffi::socket,
         header: *mut ffi::msghdr,

@@ -2,18 +2,14 @@
 
 //! The registration of a family.
 
-use super::{
-    calls::{Ops, RustSock, Tables, REGISTERED},
-    Protocol,
-};
+use super::calls::{Ops, RustSock, Tables, REGISTERED};
+use super::Protocol;
 use crate::kapi::{ffi, hooks, mem};
 use core::ptr;
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::atomic::{Atomic, Full},
-    types::Opaque,
-};
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, Full};
+use kernel::types::Opaque;
 
 /// The socket layer's own limits on a protocol's memory. [`super::Sock::charge`] is given one.
 static NO_LIMITS: [c_long; 3] = [c_long::MAX; 3];

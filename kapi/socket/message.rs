@@ -2,13 +2,14 @@
 
 //! The arguments of socket calls: `struct msghdr`, and the value of an option.
 
-use crate::kapi::{buffers::ByteBuf, ffi, net::RawAddress};
-use core::{net::SocketAddr, ptr, slice};
-use kernel::{
-    error::to_result,
-    iov::{IovIterDest, IovIterSource},
-    prelude::*,
-};
+use crate::kapi::buffers::ByteBuf;
+use crate::kapi::ffi;
+use crate::kapi::net::RawAddress;
+use core::net::SocketAddr;
+use core::{ptr, slice};
+use kernel::error::to_result;
+use kernel::iov::{IovIterDest, IovIterSource};
+use kernel::prelude::*;
 
 /// Views a socket address that the kernel has copied in.
 ///

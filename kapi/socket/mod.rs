@@ -37,6 +37,8 @@ pub(crate) mod abi {
 pub(crate) trait Protocol: Send + Sync + Sized + 'static {
     /// The address family.
     const FAMILY: u32;
+    /// The level of the protocol's socket options.
+    const LEVEL: u32;
     /// The name in `/proc/net/protocols`.
     const NAME: &'static CStr;
 
@@ -64,23 +66,11 @@ pub(crate) trait Protocol: Send + Sync + Sized + 'static {
     /// `getsockname(2)`, or `getpeername(2)` if `peer`. `None` is given as `AF_UNSPEC`.
     fn name(this: &Arc<Self>, peer: bool) -> Result<Option<SocketAddr>>;
 
-    /// `setsockopt(2)`, for a level other than `SOL_SOCKET`.
-    fn set_option(
-        this: &Arc<Self>,
-        call: &Call<'_>,
-        level: u32,
-        name: u32,
-        value: &OptionValue,
-    ) -> Result;
+    /// `setsockopt(2)`, for [`Self::LEVEL`].
+    fn set_option(this: &Arc<Self>, call: &Call<'_>, name: u32, value: &OptionValue) -> Result;
 
-    /// `getsockopt(2)`, likewise. What it returns, the caller gets.
-    fn get_option(
-        this: &Arc<Self>,
-        level: u32,
-        name: u32,
-        value: UserPtr,
-        len: UserPtr,
-    ) -> Result<usize>;
+    /// `getsockopt(2)`, for [`Self::LEVEL`]. The system call returns the result.
+    fn get_option(this: &Arc<Self>, name: u32, value: UserPtr, len: UserPtr) -> Result<usize>;
 
     /// `ioctl(2)`. `ENOIOCTLCMD` leaves a command to the socket layer.
     ///

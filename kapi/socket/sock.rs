@@ -3,14 +3,14 @@
 //! `struct sock`: its buffer sizes, its flags, its memory, and waiting on it.
 
 use crate::kapi::ffi;
-use core::{marker::PhantomData, mem::MaybeUninit, ptr::NonNull};
-use kernel::{
-    page::PAGE_SIZE,
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-    task::{TASK_INTERRUPTIBLE, TASK_UNINTERRUPTIBLE},
-    time::msecs_to_jiffies,
-};
+use core::marker::PhantomData;
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::task::{TASK_INTERRUPTIBLE, TASK_UNINTERRUPTIBLE};
+use kernel::time::msecs_to_jiffies;
 
 /// How many pages all sockets are charged for.
 ///

@@ -2,12 +2,11 @@
 
 //! The private data of a connection request and of its reply.
 
-use super::{
-    extension::{Framing, Offer},
-    field,
-};
+use super::extension::{Framing, Offer};
+use super::field;
 use crate::proto::cause::Violation;
-use core::{net::IpAddr, ops::Deref};
+use core::net::IpAddr;
+use core::ops::Deref;
 
 /// The length of what follows the two addresses.
 const TAIL_LEN: usize = 24;

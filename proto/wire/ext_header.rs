@@ -2,7 +2,8 @@
 
 //! Extension headers, which say what a message has to do with remote memory.
 
-use super::{cookie::Cookie, field};
+use super::cookie::Cookie;
+use super::field;
 
 /// The length of the extension headers on the wire.
 const EXT_LEN: usize = 16;

@@ -2,7 +2,9 @@
 
 //! The header that starts every frame.
 
-use super::{control::ControlFrame, ext_header::ExtHeaders, field};
+use super::control::ControlFrame;
+use super::ext_header::ExtHeaders;
+use super::field;
 use crate::proto::cause::Violation;
 
 /// The length of a header on the wire.

@@ -5,7 +5,9 @@
 //! A pack has the payloads first, so that those of whole fragments arrive in buffers of their own.
 //! A record for each message follows them.
 
-use super::{extension::Framing, field, header::Header, FRAGMENT_LEN};
+use super::extension::Framing;
+use super::header::Header;
+use super::{field, FRAGMENT_LEN};
 use crate::proto::cause::Violation;
 use core::ops::Range;
 

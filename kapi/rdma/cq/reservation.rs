@@ -2,16 +2,15 @@
 
 //! One connection's share of a CQ.
 
-use super::{
-    completion::{slot_of, wr_id, Completion, Fault, Outcome, QueueSet, WrTag},
-    Consumer, Cq, CqSlot, Poller, BATCH,
-};
-use crate::kapi::{
-    ffi, hooks,
-    rdma::{observer, pd::Pd},
-};
-use core::ptr::{self, NonNull};
-use kernel::{prelude::*, sync::Arc};
+use super::completion::{slot_of, wr_id, Completion, Fault, Outcome, QueueSet, WrTag};
+use super::{Consumer, Cq, CqSlot, Poller, BATCH};
+use crate::kapi::rdma::observer;
+use crate::kapi::rdma::pd::Pd;
+use crate::kapi::{ffi, hooks};
+use core::ptr;
+use core::ptr::NonNull;
+use kernel::prelude::*;
+use kernel::sync::Arc;
 
 /// Entries of a CQ that are reserved for one connection.
 ///

@@ -2,7 +2,11 @@
 
 //! Runs the module's protocol code on the host: unit tests, property tests and a simulation.
 
-#[allow(dead_code, reason = "some of it serves only the module")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "some of it serves only the module"
+)]
 #[path = "../../../proto/mod.rs"]
 mod proto;
 

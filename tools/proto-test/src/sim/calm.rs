@@ -18,6 +18,9 @@ const ACK_LIMIT: Millis = 7000;
 /// How long after a cut path has returned the traffic must have resumed.
 const RESUME_LIMIT: Millis = 1000;
 
+/// No echo sees a cut that ends this soon after a handshake is lost, as `docs/failures.md` says.
+const UNSEEN_CUT: Millis = 50;
+
 impl World {
     pub(super) fn run(mut self) -> Tally {
         for host in 0..self.hosts.len() {
@@ -84,7 +87,7 @@ impl World {
             slot: to,
         };
         // Late messages of the CM pass meanwhile, and a keepalive measures the round trip.
-        self.run_for((self.last_step + 16_000).saturating_sub(self.now));
+        self.run_for((self.last_step + 16_000).saturating_sub(self.now).max(1000));
         self.ping(from, to, true);
         self.come_to_rest(self.now + RECOVERY_LIMIT, Self::undelivered);
         self.come_to_rest(self.now + ACK_LIMIT, Self::unacknowledged);
@@ -109,7 +112,13 @@ impl World {
         let is_kept = self.find_peer(id).is_some_and(|peer| peer.link == link);
         assert!(!is_kept, "a dead link has outlived the peer timeout");
         self.run_for(rest);
-        self.come_to_rest(self.now + RESUME_LIMIT, Self::undelivered);
+        let is_unseen = self.now <= self.last_lost_handshake + UNSEEN_CUT;
+        let limit = if is_unseen {
+            RECOVERY_LIMIT
+        } else {
+            RESUME_LIMIT
+        };
+        self.come_to_rest(self.now + limit, Self::undelivered);
         self.saw(Seen::PathReturned);
     }
 }

@@ -243,6 +243,7 @@ impl World {
     fn signal(&mut self, from: PeerId, event: Event) {
         let mut longest = 4;
         if self.is_blacked_out(from) || (self.misfortune() && self.rng.one_in(3)) {
+            self.last_lost_handshake = self.now;
             return self.saw(Seen::LostHandshake);
         } else if self.misfortune() {
             self.saw(Seen::DelayedHandshake);

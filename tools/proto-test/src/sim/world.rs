@@ -174,6 +174,7 @@ pub(super) struct World {
     /// In the storm, one in so many chances of a fault is taken.
     pub(super) calmness: u64,
     pub(super) last_step: Millis,
+    pub(super) last_lost_handshake: Millis,
     pub(super) options: Options,
     pub(super) tally: Tally,
     /// The time and the index in `events` of each event that is to come.
@@ -201,6 +202,7 @@ impl World {
             steps: 8 + rng.below(32),
             calmness: rng.pick(&[4, 10, 40]),
             last_step: 0,
+            last_lost_handshake: 0,
             options,
             tally: Tally::default(),
             agenda: BinaryHeap::new(),
