@@ -3,7 +3,7 @@
 #
 # In a guest: list the conformance suite's cases, and run each.
 
-source selftests/traffic-lib.sh
+source selftests/lib/traffic-lib.sh
 
 listing=$(rds-selftest --list) || exit
 echo "$listing"

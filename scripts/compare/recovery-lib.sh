@@ -5,7 +5,7 @@
 #
 #   stopwatch, 192.0.2.1  <-- rxe -->  192.0.2.2, echo
 
-source selftests/lib.sh
+source selftests/lib/lib.sh
 
 readonly THERE=192.0.2.2
 # What rdma0 and the addresses are put on.

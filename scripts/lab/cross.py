@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""`python3 -m lab.cross`, as root in scripts/: the arm64 tree of selftests/cross-build.sh."""
+"""`python3 -m lab.cross`, as root in scripts/: the arm64 tree of selftests/build/cross-build.sh."""
 
 import argparse
 from collections.abc import Sequence

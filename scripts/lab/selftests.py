@@ -58,7 +58,8 @@ class Group:
 
 
 def find(name: str | None) -> list[Script]:
-    paths = [p for p in sorted(CHECKOUT.glob("selftests/*.sh")) if not p.name.endswith("lib.sh")]
+    paths = [path for path in CHECKOUT.glob("selftests/*/*.sh") if path.parent.name != "lib"]
+    paths.sort(key=lambda path: path.name)
     chosen = [path for path in paths if name in (None, path.stem)]
     if name and not chosen:
         raise LabError(f"no test {name}; there are: lint cargo {' '.join(p.stem for p in paths)}")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Tests of the lab's decisions. selftests/lab-host.sh runs them."""
+"""Tests of the lab's decisions. selftests/lab/lab-host.sh runs them."""
 
 import os
 import subprocess

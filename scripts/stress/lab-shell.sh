@@ -3,5 +3,5 @@
 #
 # lab-shell.sh 'CMD': what ssh is to a real peer, for the lab's second guest.
 
-source selftests/lib.sh
+source selftests/lib/lib.sh
 on_peer bash -c "exec $1"

@@ -10,8 +10,8 @@ shopt -s nullglob
 export LC_ALL=C
 TOP=${BASH_SOURCE[0]%/scripts/stress/*}
 
-# shellcheck source=selftests/lib.sh
-source "$TOP/selftests/lib.sh"
+# shellcheck source=selftests/lib/lib.sh
+source "$TOP/selftests/lib/lib.sh"
 # shellcheck source=scripts/stress/options.sh
 source "$TOP/scripts/stress/options.sh"
 # shellcheck source=scripts/stress/result.sh

@@ -12,8 +12,8 @@
 set -u
 export LC_ALL=C
 TOP=${BASH_SOURCE[0]%/scripts/stress/*}
-# shellcheck source=selftests/lib.sh
-source "$TOP/selftests/lib.sh"
+# shellcheck source=selftests/lib/lib.sh
+source "$TOP/selftests/lib/lib.sh"
 # shellcheck source=scripts/stress/audit.sh
 source "$TOP/scripts/stress/audit.sh"
 # shellcheck source=scripts/stress/module.sh

@@ -7,13 +7,13 @@
 # /run/forced-leak. kmemleak cannot tell that leak from others, so the case's script
 # looks for those beforehand.
 
-source selftests/lib.sh
+source selftests/lib/lib.sh
 
 test_nothing_is_left() {
 	local peer=
 
 	if [[ $LAB_PEER == rust ]]; then
-		on_peer bash -c 'source selftests/lib.sh
+		on_peer bash -c 'source selftests/lib/lib.sh
 			{ [[ ! -d /sys/module/rds_ib_rs ]] || rmmod rds_ib_rs; } && no_leaks' &
 		peer=$!
 	fi

@@ -1,0 +1,80 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# A removal depends on nobody else, and disturbs nobody else.
+#
+# guest: --rdma rxe
+# guest: --rdma siw
+# timeout: 600
+
+source selftests/lib/teardown-lib.sh
+
+start_stream() {
+	link_up 192.0.2.1 192.0.2.3
+	rdsctl stress "${STREAM[@]}" --both-ends --source 192.0.2.1 192.0.2.3 \
+		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/report" &
+	STREAMER=$!
+	outrank_stream
+	wait_for_flow "$CASE_TMP/progress"
+}
+
+# Print the numbers of the connected QPs on DEVICE.
+connected_qps() {
+	rdma resource show qp link "$1/1" | sed -n 's/.* lqpn \([0-9]*\) .*type RC state RTS.*/\1/p'
+}
+
+test_waits_for_neither_peer_nor_application() {
+	local start
+
+	restore_afterwards
+	start_stream
+	kill -STOP "$STREAMER"
+	expect_match "the QPs" "$(connected_qps rdma0)" $'^[0-9]+\n[0-9]+$'
+	if [[ $LAB_RDMA == rxe ]]; then
+		# It loops its packets back by itself, but not to an address that it has lost.
+		ip address delete 192.0.2.3/24 dev eth0
+	else
+		defer tc qdisc delete dev lo root
+		tc qdisc add dev lo root netem loss 100%
+	fi
+	start=$SECONDS
+	in_time rdma link delete rdma0
+	# The CM would go on asking for a disconnect for more than a minute.
+	((SECONDS - start < 30)) || fail "the removal took $((SECONDS - start)) s"
+	expect_match "the application" "$(<"/proc/$STREAMER/status")" 'State:.T'
+
+	[[ $LAB_RDMA == rxe ]] || tc qdisc change dev lo root netem loss 0%
+	lab-restore --device
+	kill -CONT "$STREAMER"
+	wait_for_flow "$CASE_TMP/progress"
+	finish_stream "$STREAMER" "$CASE_TMP/report"
+}
+
+test_another_device_is_undisturbed() {
+	local before
+
+	restore_afterwards
+	ip -batch - <<-EOF
+		link add veth0 type veth peer veth1
+		address add 192.0.2.129/25 dev veth0
+		address add 192.0.2.130/25 dev veth0
+		link set veth0 up
+		link set veth1 up
+	EOF
+	rdma link add rdma1 type "$LAB_RDMA" netdev veth0
+	connect other 192.0.2.129 192.0.2.130
+	expect_match "the QPs of rdma1" "$(connected_qps rdma1)" $'^[0-9]+\n[0-9]+$'
+	start_stream
+	before=$(connected_qps rdma0)
+	expect_match "the QPs of rdma0" "$before" $'^[0-9]+\n[0-9]+$'
+
+	in_time rdma link delete rdma1
+	channel send other 1 9000
+	wait_for_flow "$CASE_TMP/progress"
+	expect_eq "the QPs of rdma0" "$(connected_qps rdma0)" "$before"
+	finish_stream "$STREAMER" "$CASE_TMP/report"
+	rdma link add rdma1 type "$LAB_RDMA" netdev veth0
+	channel check other
+}
+
+run_cases

@@ -1,0 +1,39 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The RDMA device is deleted and added again, many times, under a two-way stream.
+#
+# guest: --cpus 1
+# timeout: 900
+
+source selftests/lib/traffic-lib.sh
+
+readonly CYCLES=20
+
+test_stream_survives_and_nothing_is_left() {
+	local stream cycle
+
+	defer lab-restore
+	rdsctl stress "${STREAM[@]}" --both-ends --source 192.0.2.1 192.0.2.3 \
+		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/report" &
+	stream=$!
+	outrank_stream
+	wait_for_flow "$CASE_TMP/progress"
+	for ((cycle = 1; cycle <= CYCLES; cycle++)); do
+		rdma link delete rdma0
+		[[ ! -e /sys/class/infiniband/rdma0 ]] || fail "cycle $cycle: the device is still there"
+		rdma link add rdma0 type "$LAB_RDMA" netdev eth0
+		wait_for_flow "$CASE_TMP/progress" ||
+			fail "cycle $cycle: traffic did not resume. $(<"$CASE_TMP/report")"
+	done
+	# The same check must see the link while it is up, or its silence below means nothing.
+	expect_match "the resources in use" "$(no_rdma_resources || true)" 'still there: .* type RC '
+	finish_stream "$stream" "$CASE_TMP/report"
+	echo "$CYCLES cycles: $(<"$CASE_TMP/report")"
+
+	unload_rds
+	no_rdma_resources
+	no_leaks
+}
+
+run_cases

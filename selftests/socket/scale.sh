@@ -1,0 +1,21 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# 1,000 sockets across 100 pairs of addresses; and 100 peers of one address that redial together.
+#
+# guest: --kernel stock --cpus 1
+
+source selftests/lib/lib.sh
+
+test_many_pairs() {
+	defer lab-restore
+	printf 'address add 192.0.2.%s/24 dev eth0\n' {100..119} | ip -batch -
+	rds-selftest --staged many_pairs
+}
+
+test_a_hundred_peers_redial_at_once() {
+	printf 'address replace 192.0.2.%s/24 dev eth0\n' {100..199} | ip -batch -
+	rds-selftest --staged a_hundred_redial
+}
+
+run_cases
