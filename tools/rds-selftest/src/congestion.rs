@@ -110,7 +110,7 @@ fn wait_until_accepted(sender: &Socket, message: &[u8]) {
 }
 
 fn congestion_refuses_one_port() -> Result<()> {
-    let port = Congested::new(A, B)?;
+    let port = Congested::new(*A, *B)?;
     fails(
         bound(A)?.send_to(b"x", &name(&port.receiver).into(), MSG_DONTWAIT),
         ENOBUFS,
@@ -128,7 +128,7 @@ fn congestion_refuses_one_port() -> Result<()> {
 }
 
 fn congestion_interrupted() -> Result<()> {
-    let port = Congested::new(A, B)?;
+    let port = Congested::new(*A, *B)?;
     let writer = port.blocked_send();
     writer.interrupt(false)?;
     fails(writer.finish(), libc::EINTR);
@@ -139,7 +139,7 @@ fn congestion_interrupted() -> Result<()> {
 }
 
 fn congestion_wakes_poll() -> Result<()> {
-    let port = Congested::new(A, B)?;
+    let port = Congested::new(*A, *B)?;
     // The C modules report the map that congested the port, and then need a fresh refusal.
     settle(B, A)?;
     port.sender.poll(POLLIN, Duration::ZERO)?;
@@ -157,7 +157,7 @@ fn congestion_wakes_poll() -> Result<()> {
 fn congestion_ends_with_the_senders_own_link() -> Result<()> {
     let _others = [linked(208)?, linked(212)?];
     for _ in 0..5 {
-        let port = Congested::between(linked(216)?, A, B)?;
+        let port = Congested::between(linked(216)?, *A, *B)?;
         let sender = port.sender.clone();
         let poller = Blocked::on(move || {
             sender.poll(POLLIN, Duration::MAX)?;
@@ -170,13 +170,13 @@ fn congestion_ends_with_the_senders_own_link() -> Result<()> {
 }
 
 fn congestion_wakes_same_address() -> Result<()> {
-    Congested::new(A, A)?.wakes_sender()
+    Congested::new(*A, *A)?.wakes_sender()
 }
 
 fn congestion_ends_with_close() -> Result<()> {
     let Congested {
         sender, receiver, ..
-    } = Congested::new(A, B)?;
+    } = Congested::new(*A, *B)?;
     let port = name(&receiver);
     drop(receiver);
     let heir = Socket::new()?;
@@ -188,12 +188,12 @@ fn congestion_ends_with_close() -> Result<()> {
 
 /// Between two addresses of one host, the C modules leave the sender asleep.
 fn congestion_wakes_sender() -> Result<()> {
-    Congested::new(A, B)?.wakes_sender()
+    Congested::new(*A, *B)?.wakes_sender()
 }
 
 /// The C modules ignore `SO_SNDTIMEO` here.
 fn congestion_timeout() -> Result<()> {
-    let port = Congested::new(A, B)?;
+    let port = Congested::new(*A, *B)?;
     port.sender.generic().set_write_timeout(Some(BRIEF))?;
     times_out(|| port.sender.send(b"x", 0));
     Ok(())
@@ -223,7 +223,7 @@ fn congestion_counts_empty_messages() -> Result<()> {
 }
 
 fn congestion_monitor() -> Result<()> {
-    let port = Congested::new(A, B)?;
+    let port = Congested::new(*A, *B)?;
     port.sender.set_int(SOL_RDS, option::CONG_MONITOR, 1)?;
     fails(port.sender.send(b"x", MSG_DONTWAIT), ENOBUFS);
     port.drain();

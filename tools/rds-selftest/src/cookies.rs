@@ -111,7 +111,8 @@ fn moved_address_revokes_regions() -> Result<()> {
     );
     let revoked = Rise::of("ib_rdma_mr_revoked")?;
     run("ip address add 192.0.2.5/32 dev dummy0")?;
-    run("ip address delete 192.0.2.5/24 dev eth0")?;
+    let netdev = crate::site::netdev();
+    run(&format!("ip address delete 192.0.2.5/24 dev {netdev}"))?;
     converse(&owner, &user)?;
     wait_until("the region is revoked", || revoked.so_far() == 1);
     fails(owner.send_with(b"x", &[Control::Offer(stale)], 0), EINVAL);

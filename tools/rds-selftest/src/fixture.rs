@@ -6,18 +6,14 @@ use rds::control::{Control, Delivery, Notice};
 use rds::{Address, Buffer, Memory, Socket, Span};
 use std::fmt::Debug;
 use std::io::Result;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{fs, panic};
 
-/// Two addresses on the RDMA device.
-pub const A: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
-pub const B: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 3);
-/// On the same wire, but nobody's.
-pub const ABSENT: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 99);
+pub use crate::site::{A, ABSENT, B};
 
 /// Longer than anything that works takes, even in an emulated debug kernel.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -163,7 +159,8 @@ pub fn expect_nothing(socket: &Socket) {
 }
 
 /// Returns once all that was sent from `from` to `peer` has arrived: a ping queues behind it.
-pub fn settle(from: Ipv4Addr, peer: Ipv4Addr) -> Result<()> {
+pub fn settle(from: impl Into<IpAddr>, peer: impl Into<IpAddr>) -> Result<()> {
+    let peer = peer.into();
     let socket = bound(from)?;
     socket.send_to(&[], &to(peer, rds::PING_PORT), 0)?;
     expect(&socket, at(peer, rds::PING_PORT), &[]);

@@ -63,7 +63,7 @@ pub struct Stage {
 impl Stage {
     pub fn new() -> Result<Self> {
         let mut peer = Command::new("verbs-peer")
-            .args([ROGUE, A].map(|ip| ip.to_string()))
+            .args([ROGUE, *A].map(|ip| ip.to_string()))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
@@ -93,7 +93,7 @@ impl Stage {
 
     /// InfiniBand pads the private data, but iWARP does not.
     pub fn connect(&mut self) -> Result<String> {
-        let answer = self.request(&format!("{:0<64}", hello(ROGUE, A, "0301")))?;
+        let answer = self.request(&format!("{:0<64}", hello(ROGUE, *A, "0301")))?;
         assert!(answer.starts_with("up "), "{answer}");
         Ok(answer)
     }
@@ -194,7 +194,7 @@ fn bad_frames() -> Result<()> {
 
 fn packs() -> Result<()> {
     let (mut stage, victim) = (Stage::new()?, bound_to(at(A, VICTIM))?);
-    let offer = |padding: &str| format!("{}0052{:028}{padding}", hello(ROGUE, A, "0301"), 0);
+    let offer = |padding: &str| format!("{}0052{:028}{padding}", hello(ROGUE, *A, "0301"), 0);
     // Three bytes, and two records that share them out.
     let pack = |lens: [usize; 2]| {
         let records = [1, 2].map(|n| format!("{n:016x}{:08x}0fa0{VICTIM:04x}", lens[n - 1]));
@@ -227,10 +227,10 @@ fn bad_requests() -> Result<()> {
     let mut stage = Stage::new()?;
     for (cause, data) in [
         // This would take the bystanders' link.
-        ("other addresses", hello(B, A, "0301")),
-        ("other addresses", hello(ROGUE, B, "0301")),
+        ("other addresses", hello(*B, *A, "0301")),
+        ("other addresses", hello(ROGUE, *B, "0301")),
         ("other addresses", "00".into()),
-        ("version", hello(ROGUE, A, "0201")),
+        ("version", hello(ROGUE, *A, "0201")),
     ] {
         stage.expect("conn_bad_request", cause, 0, |stage| {
             assert_eq!(stage.request(&data)?, "rejected");
@@ -279,7 +279,7 @@ fn honest_script() -> Result<()> {
     let (mut stage, victim) = (Stage::new()?, bound_to(at(A, VICTIM))?);
     assert_eq!(
         stage.connect()?,
-        format!("up {:0<392}", hello(A, ROGUE, "0301"))
+        format!("up {:0<392}", hello(*A, ROGUE, "0301"))
     );
     let expect_frame = |stage: &mut Stage, len: usize, header: String| {
         let mut answer = stage.ask("receive").expect("a frame");

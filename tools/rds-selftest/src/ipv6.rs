@@ -28,7 +28,8 @@ fn link_local(host: u16, port: u16, scope: u32) -> SocketAddr {
 }
 
 fn scope() -> Result<u32> {
-    let index = std::fs::read_to_string("/sys/class/net/eth0/ifindex")?;
+    let path = format!("/sys/class/net/{}/ifindex", crate::site::netdev());
+    let index = std::fs::read_to_string(path)?;
     index.trim().parse().map_err(std::io::Error::other)
 }
 
@@ -80,7 +81,7 @@ fn link_local_delivers() -> Result<()> {
 
 fn mapped_means_ipv4() -> Result<()> {
     let (sender, receiver) = (bound(A.to_ipv6_mapped())?, bound(B)?);
-    assert_eq!(name(&sender).ip(), A);
+    assert_eq!(name(&sender).ip(), *A);
     sender.send_to(
         b"mapped",
         &to(B.to_ipv6_mapped(), name(&receiver).port()),

@@ -54,12 +54,15 @@ pub fn run(command: &str) -> Result<()> {
 }
 
 pub fn unplug() -> Result<()> {
-    run("rdma link delete rdma0")
+    run(&format!("rdma link delete {}", crate::site::device()))
 }
 
 pub fn plug() -> Result<()> {
-    let driver = std::env::var("LAB_RDMA").map_err(std::io::Error::other)?;
-    run(&format!("rdma link add rdma0 type {driver} netdev eth0"))
+    use crate::site::{device, driver, netdev};
+    let (device, driver, netdev) = (device(), driver(), netdev());
+    run(&format!(
+        "rdma link add {device} type {driver} netdev {netdev}"
+    ))
 }
 
 /// Prints how many packs, and how many frames other than acks, a link, a ping and twenty messages took that had all been waiting.

@@ -122,10 +122,10 @@ fn info_connections() -> Result<()> {
             .map(|at| u64::from_ne_bytes(field(&found[0], at)))
             .into())
     };
-    let before = find(A, B)?;
+    let before = find(*A, *B)?;
     converse(&a, &b)?;
-    assert_eq!(find(A, B)?, (before.0 + 1, before.1 + 1));
-    assert_eq!(find(B, A)?, (before.1 + 1, before.0 + 1));
+    assert_eq!(find(*A, *B)?, (before.0 + 1, before.1 + 1));
+    assert_eq!(find(*B, *A)?, (before.1 + 1, before.0 + 1));
 
     let (one, other) = pair(A6, B6)?;
     converse(&one, &other)?;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The conformance suite, for a host that has 192.0.2.1 and 192.0.2.3 on an RDMA device.
+//! `site.rs` lists the environment variables that name another device and other addresses.
 //!
 //! A case fails by returning an error, by panicking, or by taking too long.
 
@@ -25,6 +26,7 @@ mod orphans;
 mod packing;
 mod redial;
 mod regions;
+mod site;
 mod transfers;
 mod two_hosts;
 mod waiting;

@@ -156,7 +156,7 @@ fn bind_to_device() -> Result<()> {
     fails(unbound.bind(at(A, 0)), libc::EADDRNOTAVAIL);
 
     let (socket, other) = pair(A, B)?;
-    bind_to(&socket, "eth0")?;
+    bind_to(&socket, &crate::site::netdev())?;
     converse(&socket, &other)?;
     bind_to(&socket, "lo")?;
     fails(socket.send(b"x", 0), libc::ENETUNREACH);

@@ -21,8 +21,8 @@ const RETRANSMITTED: u8 = 0x04;
 
 /// Connects with version 4.1 and an offer of 16 KiB fragments, and takes our map and our probe.
 fn connect(stage: &mut Stage) -> Result<()> {
-    let request = format!("{:0<64}", hello(ROGUE, A, "0401") + "00004000");
-    let reply = format!("up {:0<392}", hello(A, ROGUE, "0401"));
+    let request = format!("{:0<64}", hello(ROGUE, *A, "0401") + "00004000");
+    let reply = format!("up {:0<392}", hello(*A, ROGUE, "0401"));
     assert_eq!(stage.request(&request)?, reply);
     (0..3).try_for_each(|_| stage.ask("receive").map(drop))
 }

@@ -71,7 +71,7 @@ fn orphans_expire() -> Result<()> {
     let dropped = Rise::of("send_drop_orphan")?;
     bound(A)?.send_to(b"in vain", &to(ABSENT, 5000), 0)?;
     wait_until("it is given up", || dropped.so_far() == 1);
-    wait_until("the peer is forgotten", || !has_peer(A, ABSENT));
+    wait_until("the peer is forgotten", || !has_peer(*A, *ABSENT));
     Ok(())
 }
 
@@ -107,7 +107,7 @@ fn forgotten_peer_knows_duplicates() -> Result<()> {
     expect(&receiver, name(&sender), b"once");
     unplug()?;
     drop(receiver);
-    wait_until("the receiver forgets the peer", || !has_peer(B, A));
+    wait_until("the receiver forgets the peer", || !has_peer(*B, *A));
     let (known, taken) = (
         Rise::of("recv_drop_old_seq")?,
         Rise::of("recv_drop_no_sock")?,

@@ -392,7 +392,8 @@ pub fn atomic(
 }
 
 fn is_iwarp() -> Result<bool> {
-    Ok(std::fs::read_to_string("/sys/class/infiniband/rdma0/node_type")?.contains("RNIC"))
+    let path = format!("/sys/class/infiniband/{}/node_type", crate::site::device());
+    Ok(std::fs::read_to_string(path)?.contains("RNIC"))
 }
 
 fn atomics() -> Result<()> {

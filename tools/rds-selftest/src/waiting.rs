@@ -119,7 +119,7 @@ fn poll_wakes() -> Result<()> {
 /// With the C modules, any earlier congestion map makes a new socket poll readable.
 fn poll_fresh_socket() -> Result<()> {
     let early = bound(A)?;
-    crate::congestion::Congested::new(A, B)?.drain();
+    crate::congestion::Congested::new(*A, *B)?.drain();
     settle(B, A)?;
     for socket in [early, bound(A)?, Socket::new()?] {
         assert_eq!(socket.poll(POLLIN, Duration::ZERO)?, 0);

@@ -41,7 +41,7 @@ fn zero_copy_completes() -> Result<()> {
     let sizes = [0, 1, 100, 200, 300, 400, 4095, 4096, 4097, 70001];
     let bytes = payload(0, 80000);
     // Only sends of a page or more, through a device, are worth pinning.
-    for (from, to, pinned) in [(A, B, 3), (Ipv4Addr::LOCALHOST, Ipv4Addr::LOCALHOST, 0)] {
+    for (from, to, pinned) in [(*A, *B, 3), (Ipv4Addr::LOCALHOST, Ipv4Addr::LOCALHOST, 0)] {
         let (sender, receiver) = pair(from, to)?;
         sender.set_int(SOL_SOCKET, SO_ZEROCOPY, 1)?;
         let send = |size: usize| {
