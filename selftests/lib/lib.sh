@@ -12,6 +12,8 @@ readonly KSFT_SKIP=4
 # shellcheck disable=SC2034
 readonly TRACING=/sys/kernel/tracing PEER_TIMEOUT=/proc/sys/net/rds/peer_timeout_ms
 
+export RDS_TEST_DRIVER=${LAB_RDMA:-rxe}
+
 # In a guest, a cgroup holds a case's processes, even those that leave its group.
 _cgroup=${LAB_ROLE:+/sys/fs/cgroup/case}
 _added_names=()
