@@ -22,20 +22,6 @@ prepare_wire() {
 	echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
 }
 
-cut_path() {
-	tc -batch - <<-EOF
-		qdisc change dev eth0 root netem loss 100%
-		filter add dev eth0 ingress matchall action drop
-	EOF
-}
-
-mend_path() {
-	tc -batch - <<-EOF
-		filter delete dev eth0 ingress
-		qdisc change dev eth0 root netem loss 0%
-	EOF
-}
-
 add_adapters() {
 	add_switch up
 	netdev=left

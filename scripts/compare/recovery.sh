@@ -64,7 +64,7 @@ event_silence() {
 	steady_traffic "$HERE" 192.0.2.3
 	ask links
 	expect_eq "the links that are up" "$ANSWER" 2
-	cut_path
+	cut_path both
 	ask watch "${EPOCHREALTIME/./}" "$limit"
 	record
 	mend_path
@@ -74,7 +74,7 @@ event_silence() {
 # outage MILLISECONDS SPREAD
 outage() {
 	steady_traffic "$HERE"
-	cut_path
+	cut_path both
 	vary "$@"
 	mend_path
 	time_echo
@@ -91,7 +91,7 @@ event_long_cut() {
 # The other host hears nothing of the restart, and still has the old link.
 event_restart() {
 	stage "$HERE"
-	cut_path
+	cut_path both
 	stop_stopwatch
 	unload
 	load

@@ -23,23 +23,11 @@ kib_by_owner() {
 
 # Print the KiB that no counter of the kernel owns up to: pages that drivers took for themselves.
 unowned_kib() {
-	local pools=/sys/kernel/debug/stackdepot/stats
-
 	if [[ -r $PAGE_OWNERS ]]; then
 		kib_by_owner
-		return
+	else
+		kib_outside Active Inactive Unevictable Slab PageTables VmallocUsed Hugetlb
 	fi
-	[[ -r $pools ]] || pools=/dev/null
-	[[ ! -w /proc/sys/vm/stat_refresh ]] || echo 1 >/proc/sys/vm/stat_refresh
-	awk -v page="$(getconf PAGESIZE)" '
-		$1 == "MemTotal:" { kib += $2 }
-		$1 ~ /^(MemFree|Active|Inactive|Unevictable|Slab|PageTables|VmallocUsed|Hugetlb):$/ { kib -= $2 }
-		# Free pages on the lists of each CPU.
-		$1 == "count:" { kib -= $2 * page / 1024 }
-		# Stack traces, which KASAN and kmemleak keep for ever.
-		$1 == "pools:" { kib -= $2 * 4 * page / 1024 }
-		END { printf "%d\n", kib }
-	' /proc/meminfo /proc/zoneinfo "$pools"
 }
 
 # audit_begin DIRECTORY

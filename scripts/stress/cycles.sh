@@ -154,11 +154,11 @@ black_out() {
 # The victim's socket stays open, so this host remembers the numbers of the peer's former life.
 reload_peer() {
 	start_victim
-	finish_stream
+	finish_tallied_stream
 	draw 2
 	if ((drawn)) && is_among loss "${disturbances[@]}"; then lose_packets 10; fi
 	act far reload
-	start_stream
+	start_tallied_stream
 	wait_for_traffic
 }
 
@@ -205,7 +205,7 @@ unload_cycle() {
 	racing=$((count[cycles] % 4))
 	disturb
 	# Open sockets pin the module.
-	finish_stream
+	finish_tallied_stream
 	kill_victim
 	kill_transfers
 	await "the sockets to close" is_unused
@@ -232,7 +232,7 @@ unload_cycle() {
 	((drawn)) || restore_device
 	load_module
 	restore_device
-	start_stream
+	start_tallied_stream
 	wait_for_traffic
 	lift_netem
 }

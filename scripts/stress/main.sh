@@ -98,10 +98,10 @@ run_here() {
 		far_running=1
 		act far begin
 	fi
-	start_stream
+	start_tallied_stream
 	wait_for_traffic
 	run_cycles
-	finish_stream
+	finish_tallied_stream
 
 	if [[ ${opt[peer]} ]]; then
 		act far quiet

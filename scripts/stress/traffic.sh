@@ -54,14 +54,14 @@ start_end() {
 		--source "$near_address" "$far_address" >"$scratch/$1.json" &
 }
 
-start_stream() {
+start_tallied_stream() {
 	start_end stream "${stream_options[@]}"
 	stream=$!
 	sent_mark=0 received_mark=0
 }
 
 # End the stream in good order, so that a lost tail is found, and count what it checked.
-finish_stream() {
+finish_tallied_stream() {
 	local status=0 report name
 
 	step "the end of the stream"
@@ -81,7 +81,7 @@ finish_stream() {
 # Read the stream's progress into $sent, $delivered and $received.
 read_progress() {
 	if [[ -s $scratch/stream.json || ! -e /proc/$stream ]]; then
-		finish_stream
+		finish_tallied_stream
 		fail "cycle ${count[cycles]-0}: the stream ended early"
 	fi
 	read -r sent delivered received _ <"$scratch/stream.progress"

@@ -54,10 +54,6 @@ staged() {
 	rds-selftest --staged "$1"
 }
 
-nothing_is_pinned() {
-	[[ $(pinned_pages) == 0 ]]
-}
-
 # conforms CASE...
 conforms() {
 	local said
@@ -97,18 +93,11 @@ test_regions_conform_without_bounce_buffers() {
 }
 
 test_unplug_under_a_stream() {
-	local stream
-
 	adapter
-	rdsctl stress "${STREAM[@]}" --both-ends --source "$A" "$B" \
-		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/report" &
-	stream=$!
-	outrank_stream
-	wait_for_flow "$CASE_TMP/progress"
+	start_stream "$A" "$B"
 	delete_device
 	add_device eth0
-	wait_for_flow "$CASE_TMP/progress"
-	finish_stream "$stream" "$CASE_TMP/report"
+	end_stream
 }
 
 test_unplug_revokes_a_held_region() {

@@ -122,12 +122,9 @@ test_watch() {
 }
 
 test_reset_loses_nothing() {
-	local stream count
+	local count
 
-	rdsctl stress "${STREAM[@]}" --both-ends -I $A $B --progress-file "$CASE_TMP/progress" \
-		>"$CASE_TMP/report" &
-	stream=$!
-	wait_for_flow "$CASE_TMP/progress"
+	start_stream $A $B
 	for _ in 1 2; do
 		comes_to_show '"state":"up".*"reconnects":([0-9]+),' $B
 		count=${BASH_REMATCH[1]}
@@ -135,7 +132,7 @@ test_reset_loses_nothing() {
 		wait_for 60 "a new link" has_reconnected "$count"
 		wait_for_flow "$CASE_TMP/progress"
 	done
-	finish_stream "$stream" "$CASE_TMP/report"
+	finish_stream "$STREAMER" "$CASE_TMP/report"
 }
 
 test_reset_refusals() {

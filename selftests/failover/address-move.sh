@@ -27,7 +27,7 @@ test_links_follow_an_address_that_is_moved_by_hand() {
 	make_adapters
 	ip -batch - <<<$'link set left up\nlink set right up\n'"address add $HERE/24 dev left"
 	rdma -b - <<<$'link add rdma-left type rxe netdev left\nlink add rdma-right type rxe netdev right'
-	start_stream "$HERE"
+	start_stream "$HERE" "$THERE"
 	for _ in 1 2; do
 		expect_device "rdma-$from"
 		mark
@@ -82,7 +82,7 @@ test_links_follow_a_bond_that_switches() {
 	local from=left to=right
 
 	make_bond
-	start_stream "$HERE"
+	start_stream "$HERE" "$THERE"
 	for _ in 1 2; do
 		switch_bond "$from" "$to"
 		expect_match "the trace" "$(<"$TRACING/trace")" 'state=down reason=(address_moved|broken)'

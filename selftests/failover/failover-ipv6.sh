@@ -15,7 +15,7 @@ test_traffic_resumes_within_a_second() {
 	prepare_cuts
 	trace_events link
 	defer mend_path
-	start_stream "$HERE"
+	start_stream "$HERE" "$THERE"
 	expect_within 1000 "after a cut into a handshake" "$(time_to_resume until_mid_handshake 0.5)"
 	end_stream
 }

@@ -15,7 +15,7 @@ test_a_silent_peer_is_noticed_and_shown() {
 test_a_stream_survives_a_cut_into_a_handshake() {
 	prepare_cuts
 	trace_events link
-	start_stream "$HERE"
+	start_stream "$HERE" "$THERE"
 	cut_path
 	mark
 	wait_for 60 "an attempt" traced 'state=down.*state=dialing'

@@ -33,7 +33,7 @@ test_the_timeout_is_tunable() {
 test_a_busy_host_is_not_taken_for_dead() {
 	local hog=(chrt --fifo 50 timeout 4 chrt --fifo 40 sh -c 'while :; do :; done') theirs
 
-	start_stream "$HERE"
+	start_stream "$HERE" "$THERE"
 	trace_events link
 	theirs=$(on_peer rds-selftest --counter conn_reset)
 	expect_status 124 on_peer "${hog[@]}"
@@ -47,7 +47,7 @@ test_traffic_resumes_within_a_second() {
 	prepare_cuts
 	trace_events link
 	defer mend_path
-	start_stream "$HERE"
+	start_stream "$HERE" "$THERE"
 	expect_within 1000 "after a short cut" "$(time_to_resume pause 1)"
 	expect_within 1000 "after a cut into a handshake" "$(time_to_resume until_mid_handshake 0.5)"
 	expect_within 1000 "after a longer one" "$(time_to_resume until_mid_handshake 1.5)"

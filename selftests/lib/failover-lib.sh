@@ -18,34 +18,6 @@ prepare_cuts() {
 	on_peer ip neighbour replace "$HERE" lladdr 52:54:00:00:00:01 dev eth0 nud permanent
 }
 
-# cut_path: lose all that we send. What the peer sends still arrives, so its handshakes get half-way.
-cut_path() {
-	defer mend_path
-	tc qdisc change dev eth0 root netem loss 100%
-}
-
-mend_path() {
-	tc qdisc change dev eth0 root netem loss 0%
-}
-
-# start_stream LOCAL: a slow stream with the peer, which end_stream finds whole.
-start_stream() {
-	local address=$1
-
-	on_peer rdsctl stress "${STREAM[@]}" --rate 20 "$address" >"$CASE_TMP/theirs" &
-	_theirs=$!
-	rdsctl stress "${STREAM[@]}" --rate 20 --source "$address" "$THERE" \
-		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/ours" &
-	_ours=$!
-	wait_for_flow "$CASE_TMP/progress"
-}
-
-end_stream() {
-	wait_for_flow "$CASE_TMP/progress"
-	finish_stream "$_ours" "$CASE_TMP/ours"
-	wait "$_theirs" || fail "$(<"$CASE_TMP/theirs")"
-}
-
 # time_to_resume CMD...: cut the path until CMD returns, with a ping waiting. Print the milliseconds
 # from the path's return to the answer.
 time_to_resume() {

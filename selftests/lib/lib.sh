@@ -148,6 +148,28 @@ add_switch() {
 	done
 }
 
+# cut_path [both]: lose all that eth0 sends, which needs a netem discipline there.
+#
+# What the peer sends still arrives, so its handshakes get half-way. `both` drops that too,
+# and needs an ingress discipline as well.
+# shellcheck disable=SC2120
+cut_path() {
+	local batch='qdisc change dev eth0 root netem loss 100%'
+
+	_cut=${1-}
+	[[ $_cut != both ]] || batch+=$'\nfilter add dev eth0 ingress matchall action drop'
+	defer mend_path
+	tc -batch - <<<"$batch"
+}
+
+mend_path() {
+	local batch='qdisc change dev eth0 root netem loss 0%'
+
+	[[ ${_cut-} != both ]] || batch=$'filter delete dev eth0 ingress\n'$batch
+	_cut=
+	tc -batch - <<<"$batch"
+}
+
 # no_rdma_resources: succeed if only the RDMA core holds anything on any device.
 #
 # The listener of a loaded RDS module does not count. What does is printed.
@@ -194,6 +216,28 @@ pinned_pages() {
 	stat=$(</proc/vmstat)
 	[[ $stat =~ nr_foll_pin_acquired\ ([0-9]+).nr_foll_pin_released\ ([0-9]+) ]] &&
 		echo $((BASH_REMATCH[1] - BASH_REMATCH[2]))
+}
+
+nothing_is_pinned() {
+	[[ $(pinned_pages) == 0 ]]
+}
+
+# kib_outside FIELD...: print the KiB of memory that is neither free nor under those FIELDs
+# of /proc/meminfo.
+kib_outside() {
+	local pools=/sys/kernel/debug/stackdepot/stats
+
+	[[ -r $pools ]] || pools=/dev/null
+	[[ ! -w /proc/sys/vm/stat_refresh ]] || echo 1 >/proc/sys/vm/stat_refresh
+	awk -v page="$(getconf PAGESIZE)" -v fields=" MemFree: ${*/%/:} " '
+		$1 == "MemTotal:" { kib += $2 }
+		index(fields, " " $1 " ") { kib -= $2 }
+		# Free pages on the lists of each CPU.
+		$1 == "count:" { kib -= $2 * page / 1024 }
+		# Stack traces, which KASAN and kmemleak keep for ever.
+		$1 == "pools:" { kib -= $2 * 4 * page / 1024 }
+		END { printf "%d\n", kib }
+	' /proc/meminfo /proc/zoneinfo "$pools"
 }
 
 # restore_state: bring both guests back to the state that they booted in.

@@ -63,6 +63,32 @@ outrank_stream() {
 	busybox renice -n -12 -p "$BASHPID"
 }
 
+# start_stream FROM TO: start a STREAM, and wait until it flows. $STREAMER is its process.
+#
+# With a second guest, TO is there and the stream is slow. Otherwise both ends are here.
+start_stream() {
+	local ends=(--both-ends)
+
+	_far_end=
+	if [[ ${LAB_PEER-} ]]; then
+		ends=(--rate 20)
+		on_peer rdsctl stress "${STREAM[@]}" "${ends[@]}" "$1" >"$CASE_TMP/far-report" &
+		_far_end=$!
+	fi
+	rdsctl stress "${STREAM[@]}" "${ends[@]}" --source "$1" "$2" \
+		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/report" &
+	STREAMER=$!
+	[[ $_far_end ]] || outrank_stream
+	wait_for_flow "$CASE_TMP/progress"
+}
+
+# end_stream: expect that stream to flow still, and to have lost nothing.
+end_stream() {
+	wait_for_flow "$CASE_TMP/progress"
+	finish_stream "$STREAMER" "$CASE_TMP/report"
+	[[ ! $_far_end ]] || wait "$_far_end" || fail "$(<"$CASE_TMP/far-report")"
+}
+
 # link_up FROM TO: connect from one side, before QPs are counted. If both sides dial, siw can give
 # a new QP the number of one that is just being destroyed, and `rdma resource` then omits it.
 link_up() {

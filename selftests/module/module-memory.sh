@@ -17,9 +17,7 @@ measure() {
 	for cache in /sys/kernel/slab/kmalloc-{1,2,4,8}k; do
 		echo 1 >"$cache/shrink"
 	done
-	echo 1 >/proc/sys/vm/stat_refresh
-	USED=$(awk '/^MemTotal:/ { n += $2 } /^(MemFree|Cached|AnonPages):/ { n -= $2 }
-		$1 == "count:" { n -= 4 * $2 } END { print n }' /proc/meminfo /proc/zoneinfo)
+	USED=$(kib_outside Cached AnonPages)
 }
 
 uses_under() {

@@ -9,15 +9,6 @@
 
 source selftests/lib/teardown-lib.sh
 
-start_stream() {
-	link_up 192.0.2.1 192.0.2.3
-	rdsctl stress "${STREAM[@]}" --both-ends --source 192.0.2.1 192.0.2.3 \
-		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/report" &
-	STREAMER=$!
-	outrank_stream
-	wait_for_flow "$CASE_TMP/progress"
-}
-
 # Print the numbers of the connected QPs on DEVICE.
 connected_qps() {
 	rdma resource show qp link "$1/1" | sed -n 's/.* lqpn \([0-9]*\) .*type RC state RTS.*/\1/p'
@@ -27,7 +18,8 @@ test_waits_for_neither_peer_nor_application() {
 	local start
 
 	restore_afterwards
-	start_stream
+	link_up 192.0.2.1 192.0.2.3
+	start_stream 192.0.2.1 192.0.2.3
 	kill -STOP "$STREAMER"
 	expect_match "the QPs" "$(connected_qps rdma0)" $'^[0-9]+\n[0-9]+$'
 	if [[ $LAB_RDMA == rxe ]]; then
@@ -46,8 +38,7 @@ test_waits_for_neither_peer_nor_application() {
 	[[ $LAB_RDMA == rxe ]] || tc qdisc change dev lo root netem loss 0%
 	lab-restore --device
 	kill -CONT "$STREAMER"
-	wait_for_flow "$CASE_TMP/progress"
-	finish_stream "$STREAMER" "$CASE_TMP/report"
+	end_stream
 }
 
 test_another_device_is_undisturbed() {
@@ -64,7 +55,8 @@ test_another_device_is_undisturbed() {
 	rdma link add rdma1 type "$LAB_RDMA" netdev veth0
 	connect other 192.0.2.129 192.0.2.130
 	expect_match "the QPs of rdma1" "$(connected_qps rdma1)" $'^[0-9]+\n[0-9]+$'
-	start_stream
+	link_up 192.0.2.1 192.0.2.3
+	start_stream 192.0.2.1 192.0.2.3
 	before=$(connected_qps rdma0)
 	expect_match "the QPs of rdma0" "$before" $'^[0-9]+\n[0-9]+$'
 

@@ -11,14 +11,10 @@ source selftests/lib/traffic-lib.sh
 readonly CYCLES=20
 
 test_stream_survives_and_nothing_is_left() {
-	local stream cycle
+	local cycle
 
 	defer lab-restore
-	rdsctl stress "${STREAM[@]}" --both-ends --source 192.0.2.1 192.0.2.3 \
-		--progress-file "$CASE_TMP/progress" >"$CASE_TMP/report" &
-	stream=$!
-	outrank_stream
-	wait_for_flow "$CASE_TMP/progress"
+	start_stream 192.0.2.1 192.0.2.3
 	for ((cycle = 1; cycle <= CYCLES; cycle++)); do
 		rdma link delete rdma0
 		[[ ! -e /sys/class/infiniband/rdma0 ]] || fail "cycle $cycle: the device is still there"
@@ -28,7 +24,7 @@ test_stream_survives_and_nothing_is_left() {
 	done
 	# The same check must see the link while it is up, or its silence below means nothing.
 	expect_match "the resources in use" "$(no_rdma_resources || true)" 'still there: .* type RC '
-	finish_stream "$stream" "$CASE_TMP/report"
+	finish_stream "$STREAMER" "$CASE_TMP/report"
 	echo "$CYCLES cycles: $(<"$CASE_TMP/report")"
 
 	unload_rds

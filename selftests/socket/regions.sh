@@ -22,8 +22,4 @@ test_removal_revokes_a_held_region() {
 	wait "$holder" || fail "$(<"$CASE_TMP/said")"
 }
 
-nothing_is_pinned() {
-	[[ $(pinned_pages) == 0 ]]
-}
-
 run_cases
