@@ -56,6 +56,8 @@ class Reader:
             self._owed -= 1
             verdict: Verdict = "FAIL" if match[1] != "ok" else "skip" if match[3] else "ok"
             remark = match[3] or f"{time.monotonic() - self._since:.1f} s"
+            gaps = (said[2:] for said in self._output if said.startswith("# not checked: "))
+            remark = "; ".join([remark, *dict.fromkeys(gaps)])
             self._emit(verdict, f"{self._script}:{match[2]}", remark)
         elif line != "KTAP version 1":
             self._output.append(line)

@@ -30,6 +30,13 @@ class Results(unittest.TestCase):
         text = "1..3|ok 1 x|not ok 2 y|ok 3 z # SKIP why|script-end: 1"
         self.assertEqual(verdicts(text), "ok FAIL skip")
 
+    def test_a_check_that_did_not_run_is_shown(self) -> None:
+        results: list[Result] = []
+        reader = Reader(["a"], results.append)
+        for line in ("script-begin: a.sh", "1..2", "# not checked: leaks", "ok 1 x", "ok 2 y"):
+            reader.feed(line)
+        self.assertEqual(["not checked: leaks" in it.remark for it in results], [True, False])
+
     def test_a_dead_guest_fails_what_it_owes(self) -> None:
         self.assertEqual(verdicts("1..3|ok 1 x", scripts="ab"), "ok FAIL FAIL FAIL")
 

@@ -34,6 +34,12 @@ skip() {
 	exit "$KSFT_SKIP"
 }
 
+# not_checked WHAT...: say that the case goes on without one of its checks. The lab shows it
+# beside the result.
+not_checked() {
+	echo "not checked: $*" >&2
+}
+
 # defer CMD...: run CMD when the case ends, however it ends; last in, first out.
 defer() {
 	_deferred=("${*@Q}" "${_deferred[@]}")
@@ -191,11 +197,14 @@ has_kmemleak() {
 	[[ -e /sys/kernel/debug/kmemleak ]]
 }
 
-# no_leaks: succeed if kmemleak finds nothing, or if the kernel has none.
+# no_leaks: succeed if kmemleak finds nothing, or say that the kernel has none.
 no_leaks() {
 	local control=/sys/kernel/debug/kmemleak start=$SECONDS leaks
 
-	has_kmemleak || return 0
+	if ! has_kmemleak; then
+		not_checked "leaks, as the kernel has no kmemleak"
+		return 0
+	fi
 	# An object is reported once it is 5 s old, and unchanged since the scan before.
 	# A signal ends a scan without a word, so each is in a shell that has no children.
 	(echo scan >"$control")
