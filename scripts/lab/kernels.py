@@ -8,9 +8,9 @@ modules are built against.
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import host, root, version
+from . import host, root, schedule, version
 from .cache import LAB, STORE, Entry, digest, effective_lines, inside
-from .process import step, together
+from .process import step
 
 NAMES = ("debug", "stock")
 _DEBUG_CONFIG = LAB / "config/debug.config"
@@ -90,7 +90,7 @@ def ensure(name: str) -> Kernel:
             _stage(entry, "configuring the debug kernel", "configure_debug", inside(_DEBUG_CONFIG))
             _stage(entry, "building the debug kernel (about 30 min on two cores)", "build_debug")
 
-    together(root.ensure, fetch)
+    schedule.run([root.ensure, fetch])
     entry.ensure(build)
     return kernel
 
@@ -99,6 +99,6 @@ def ensure_arm64() -> Path:
     """A tree that modules can be compiled against for arm64. It has no kernel to boot."""
     entry = Entry(STORE / f"arm64-{_slug()}-{digest(*effective_lines(_ARM64_CONFIG))}")
     title = "preparing an arm64 tree for Rust modules (about 3 min on two cores)"
-    together(root.ensure, _fetch_source)
+    schedule.run([root.ensure, _fetch_source])
     entry.ensure(lambda: _stage(entry, title, "prepare_arm64", inside(_ARM64_CONFIG)))
     return entry.path / "build"

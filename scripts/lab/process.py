@@ -3,9 +3,8 @@
 
 import subprocess
 import sys
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from .report import LabError, duration, say
@@ -46,22 +45,3 @@ def step(title: str, command: Sequence[str], log: Path) -> str:
         print(*so_far()[-400:], sep="\n", file=sys.stderr)
         raise LabError(f"{title} failed; the log is {log}")
     return "\n".join(so_far())
-
-
-def together(*jobs: Callable[[], object]) -> None:
-    """Run `jobs` at once, wait for all of them, and raise the first failure."""
-    failures: list[Exception] = []
-
-    def attempt(job: Callable[[], object]) -> None:
-        try:
-            job()
-        except Exception as failure:
-            failures.append(failure)
-
-    threads = [threading.Thread(target=attempt, args=(job,), daemon=True) for job in jobs]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    if failures:
-        raise failures[0]

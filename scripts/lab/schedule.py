@@ -1,14 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 """Shares the machine's cores among jobs."""
 
-import contextlib
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from . import host
-from .process import together
 
 Job = Callable[[], object]
 
@@ -17,24 +15,23 @@ def capacity() -> int:
     return max(1, int(os.environ.get("RDS_LAB_JOBS") or host.cores()))
 
 
-def in_turn(jobs: Sequence[Job], at_once: int) -> None:
-    """Start `jobs` in their order, each as soon as fewer than `at_once` are running."""
-    waiting = deque(jobs)
+def run(jobs: Sequence[Job], at_once: int | None = None) -> None:
+    """Start `jobs` in their order, `at_once` at a time or all together; raise the first failure.
 
-    def take() -> Job | None:
-        with contextlib.suppress(IndexError):
-            return waiting.popleft()
-        return None
-
-    def work() -> None:
-        while job := take():
-            job()
-
-    together(*[work] * at_once)
+    A signal does not wait for the jobs that have started: `cli.run` ends them with the process.
+    """
+    pool = ThreadPoolExecutor(at_once or len(jobs) or 1)
+    try:
+        futures = [pool.submit(job) for job in jobs]
+        wait(futures)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    for future in futures:
+        future.result()
 
 
 def in_spare_time(job: Job) -> Job:
-    """`job`, made to yield the CPU to all else. It needs a thread of its own, and no time limit."""
+    """`job`, made to yield the CPU to all else. Its thread stays so: list such jobs last."""
 
     def humble() -> None:
         # On Linux a priority belongs to a thread, and passes to the processes that it starts.

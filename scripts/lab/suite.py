@@ -9,7 +9,6 @@ from functools import partial
 
 from . import host, kernels, lint, model, module, root, schedule, selftests, tools
 from .ktap import Result, Verdict
-from .process import together
 from .report import LabError, say
 from .tally import Tally
 
@@ -62,7 +61,7 @@ def _build(groups: Sequence[selftests.Group], kernel: str) -> None:
         jobs.append(partial(module.ensure, built[name], hooks=hooks))
     for name in {setup.kernel for group in groups for setup in group.setups if setup.model}:
         jobs.append(partial(model.ensure, built[name]))
-    schedule.in_turn(jobs, schedule.capacity())
+    schedule.run(jobs, schedule.capacity())
 
 
 def _run(
@@ -86,11 +85,11 @@ def _run(
     def build_and_run() -> None:
         _build(groups, kernel)
         say("running the selftests")
-        schedule.in_turn(shared, schedule.capacity())
+        schedule.run(shared, schedule.capacity())
 
     kernels.ensure(kernel)
-    together(build_and_run, *map(schedule.in_spare_time, spare))
-    schedule.in_turn(alone, 1)
+    schedule.run([build_and_run, *map(schedule.in_spare_time, spare)])
+    schedule.run(alone, 1)
 
 
 def main(argv: Sequence[str]) -> int:

@@ -1,18 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0
 """Tests of the lab's decisions. selftests/lab/lab-host.sh runs them."""
 
+import ast
+import graphlib
 import os
+import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import unittest
 from pathlib import Path
 
 from . import reuse, schedule, selftests, version
-from .cache import Entry
+from .cache import LAB, Entry
 from .console import Console
 from .ktap import Reader, Result
-from .process import together
 from .report import LabError
 
 
@@ -72,13 +75,34 @@ class Scheduling(unittest.TestCase):
             threads.append(threading.get_native_id())
             pair.wait()
 
-        schedule.in_turn([job] * 6, 2)
+        schedule.run([job] * 6, 2)
         self.assertEqual((len(threads), len(set(threads))), (6, 2))
+
+    def test_a_failure_is_raised_after_the_other_jobs(self) -> None:
+        done: list[int] = []
+        jobs: list[schedule.Job] = [lambda: 1 // len(done), lambda: done.append(1)]
+        self.assertRaises(ZeroDivisionError, schedule.run, jobs, 1)
+        self.assertEqual(done, [1])
+
+    def test_a_signal_ends_the_jobs_and_their_children(self) -> None:
+        program = (
+            "import subprocess; from lab import cli, process, schedule\n"
+            "child = process.tethered(['sh', '-c', 'echo started; exec sleep 100'])\n"
+            "cli.run(lambda _: schedule.run([lambda: subprocess.run(child)] * 2, 1))"
+        )
+        command = [sys.executable, "-Bc", program]
+        with subprocess.Popen(command, cwd=LAB.parent, stdout=subprocess.PIPE, bufsize=0) as lab:
+            assert lab.stdout
+            self.assertEqual(lab.stdout.readline(), b"started\n")
+            lab.send_signal(signal.SIGINT)
+            # The pipe ends only once the child has died too.
+            self.assertEqual((lab.communicate(timeout=30)[0], lab.returncode), (b"", 130))
 
     def test_only_spare_time_has_a_low_priority(self) -> None:
         before = os.nice(0)
         seen: list[bytes] = []
-        together(schedule.in_spare_time(lambda: seen.append(subprocess.check_output("nice"))))
+        job = schedule.in_spare_time(lambda: seen.append(subprocess.check_output("nice")))
+        schedule.run([job])
         self.assertEqual((seen, os.nice(0)), ([b"19\n"], before))
 
 
@@ -91,6 +115,22 @@ class Versions(unittest.TestCase):
         offered.remove(("linux-headers-7.3.11+deb13-amd64", "7.3.11-1~bpo13+1"))
         self.assertEqual(version.newest("7.3", offered).release, "7.3.10+deb13-amd64")
         self.assertRaises(LabError, version.newest, "7.2", offered)
+
+
+class Imports(unittest.TestCase):
+    def test_none_run_in_a_circle(self) -> None:
+        graph: dict[str, set[str]] = {}
+        for file in LAB.parent.glob("*/*.py"):
+            package = file.parent.name
+            used = graph[f"{package}.{file.stem}"] = set()
+            for node in ast.walk(ast.parse(file.read_text())):
+                if isinstance(node, ast.Import):
+                    used.update(alias.name for alias in node.names)
+                elif isinstance(node, ast.ImportFrom):
+                    base = ".".join(filter(None, [package if node.level else "", node.module]))
+                    used.update([base], (f"{base}.{alias.name}" for alias in node.names))
+        self.assertLessEqual({"lab.root", "lab.cache"}, graph["lab.kernels"])
+        graphlib.TopologicalSorter(graph).prepare()
 
 
 class Files(unittest.TestCase):
