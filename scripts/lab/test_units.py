@@ -116,6 +116,13 @@ class Versions(unittest.TestCase):
         self.assertEqual(version.newest("7.3", offered).release, "7.3.10+deb13-amd64")
         self.assertRaises(LabError, version.newest, "7.2", offered)
 
+    def test_a_release_is_newer_than_its_candidates(self) -> None:
+        offered: set[tuple[str, str]] = set()
+        for package in ("7.3~rc7-1~bpo13+1", "7.3-1~bpo13+1"):
+            one = version.Version("7.3", package, "7.3+deb13-amd64")
+            offered |= {(name, package) for name in (one.source_package, *one.binary_packages)}
+        self.assertEqual(version.newest("7.3", offered).package, "7.3-1~bpo13+1")
+
 
 class Imports(unittest.TestCase):
     def test_none_run_in_a_circle(self) -> None:

@@ -4,7 +4,9 @@
 import json
 import os
 import re
+import subprocess
 from dataclasses import asdict, dataclass
+from functools import reduce
 
 from . import root
 from .cache import STORE, Entry
@@ -31,6 +33,11 @@ class Version:
         ]
 
 
+def _later(one: Version, other: Version) -> Version:
+    comparison = ["dpkg", "--compare-versions", one.package, "ge", other.package]
+    return other if subprocess.run(comparison).returncode else one
+
+
 def newest(series: str, offered: set[tuple[str, str]]) -> Version:
     """The newest version with every package that we need among `offered` (name, version)."""
     image = re.compile(rf"linux-binary-unsigned-({re.escape(series)}(\.\d+)?\+deb\d+-amd64)")
@@ -48,7 +55,7 @@ def newest(series: str, offered: set[tuple[str, str]]) -> Version:
             f"{root.SUITE}-backports has no Linux {series} whose source, image and headers match;"
             " name another series in RDS_LAB_SERIES"
         )
-    return max(whole, key=lambda version: [int(n) for n in re.findall(r"\d+", version.package)])
+    return reduce(_later, whole)
 
 
 def _offered(series: str) -> set[tuple[str, str]]:
