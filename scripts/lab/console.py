@@ -4,10 +4,11 @@
 import re
 from pathlib import Path
 
-from .cache import LAB, effective_lines
+from .cache import CHECKOUT, effective_lines
 
 _PREFIX = r"\[ *\d+\.\d+\](\[ *[TC]\d+\])? +"
-_REPORT = re.compile(f"{_PREFIX}({'|'.join(effective_lines(LAB / 'config/kernel-reports'))})")
+_PATTERNS = effective_lines(CHECKOUT / "selftests/lib/kernel-reports")
+_REPORT = re.compile(f"{_PREFIX}({'|'.join(_PATTERNS)})")
 _LAST_WORDS = re.compile(f"{_PREFIX}lab: halted")
 _REPORT_LINES = 250
 

@@ -65,7 +65,7 @@ audit_end() {
 	log=$(dmesg --notime) || return
 	log=$(awk -v mark="${baseline[0]}" '$0 == mark { n = 0 } { kept[n++] = $0 }
 		END { for (i = 0; i < n; i++) print kept[i] }' <<<"$log")
-	patterns=$(sed -E '/^(#|$)/d; s/.*/^ *(&)/' "$TOP/scripts/lab/config/kernel-reports") || return
+	patterns=$(sed -E '/^(#|$)/d; s/.*/^ *(&)/' "$TOP/selftests/lib/kernel-reports") || return
 	reports=$(grep -cE "$patterns" <<<"$log") && grep -E -A40 "$patterns" <<<"$log" >&2
 
 	echo "$reports $leaks $(($(unowned_kib) - baseline[2])) $TOLERANCE_KIB"

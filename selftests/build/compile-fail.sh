@@ -7,7 +7,7 @@
 # guest: none
 # timeout: 600
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 readonly CASES=selftests/compile-fail
 
@@ -72,7 +72,7 @@ while IFS=: read -r file line; do
 	[[ $line =~ wrong\ =\ \"([a-z0-9_]+)\".*//\ (.*) ]] || continue
 	read -ra words <<<"${BASH_REMATCH[2]}"
 	add_case "${BASH_REMATCH[1]}" draws "${BASH_REMATCH[1]}" "${file##*/}" "${words[@]}"
-	[[ ${LAB_CASE:-${BASH_REMATCH[1]}} != "${BASH_REMATCH[1]}" ]] || mistakes+=" ${BASH_REMATCH[1]}"
+	[[ ${SELFTEST_CASES:-${BASH_REMATCH[1]}} != "${BASH_REMATCH[1]}" ]] || mistakes+=" ${BASH_REMATCH[1]}"
 done < <(grep '^ *#\[cfg(.*wrong = ' "$CASES"/*.rs)
 
 # All in one make, which takes as long to start as the compiler to check.

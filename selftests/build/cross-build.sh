@@ -6,7 +6,7 @@
 # guest: none
 # timeout: 1800
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 test_arm64_with_64_kib_pages() {
 	local tree header

@@ -5,7 +5,7 @@
 #
 # guest: none
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 fits() {
 	local check

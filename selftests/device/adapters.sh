@@ -9,7 +9,7 @@
 # guest: --model strict --cpus 1
 # timeout: 900
 
-source selftests/lib/status-lib.sh
+source "${BASH_SOURCE%/*}/../lib/status-lib.sh"
 
 readonly MODEL=/sys/module/adapter_model/parameters
 readonly DRIVER_ID_HFI1=15

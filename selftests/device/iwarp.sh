@@ -6,7 +6,7 @@
 #
 # guest: --rdma siw
 
-source selftests/lib/traffic-lib.sh
+source "${BASH_SOURCE%/*}/../lib/traffic-lib.sh"
 
 readonly HERE=192.0.2.1 THERE=192.0.2.3
 

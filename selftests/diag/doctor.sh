@@ -7,7 +7,7 @@
 #
 # guest: --kernel stock --rds none --cpus 1
 
-source selftests/lib/status-lib.sh
+source "${BASH_SOURCE%/*}/../lib/status-lib.sh"
 
 # finds STATUS ID=LEVEL... [-- CMD...]: these are all the warnings and problems, and each has a fix.
 finds() {

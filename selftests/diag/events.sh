@@ -5,7 +5,7 @@
 #
 # guest: --cpus 1
 
-source selftests/lib/events-lib.sh
+source "${BASH_SOURCE%/*}/../lib/events-lib.sh"
 
 readonly HERE=192.0.2.1 THERE=192.0.2.3
 
@@ -26,7 +26,7 @@ expect_lines() {
 test_an_unplug_is_traced_and_logged() {
 	local ends="local=$HERE remote=$THERE"
 
-	defer lab-restore --device
+	defer restore_host --device
 	trace_events link cm_event teardown
 	hold_link
 	expect_in_order "$ends tos=0 state=dialing" "$ends status=0 event=address resolved" \
@@ -38,7 +38,7 @@ test_an_unplug_is_traced_and_logged() {
 		step={mute,flush,qp,rings,drain,witness,cq,tasklet,pd,device}' '
 	expect_in_order "$ends tos=0 state=failed reason="{device_removed,device_removed,device_removed}
 	mark
-	lab-restore --device
+	restore_host --device
 	expect_in_order "$ends tos=0 state=up"
 	expect_lines 1 'is down: device removed'
 	expect_lines 1 'is down'

@@ -5,8 +5,9 @@
 #
 # guest: --kernel stock
 # timeout: 600
+# lab-only: it needs a host without a default route
 
-source selftests/lib/traffic-lib.sh
+source "${BASH_SOURCE%/*}/../lib/traffic-lib.sh"
 
 readonly A=192.0.2.1 B=192.0.2.3 ABSENT=192.0.2.99
 

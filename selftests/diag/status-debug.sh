@@ -5,7 +5,7 @@
 #
 # guest: --rdma siw
 
-source selftests/lib/status-lib.sh
+source "${BASH_SOURCE%/*}/../lib/status-lib.sh"
 
 test_status_and_reset() {
 	connect up $A $B

@@ -5,7 +5,7 @@
 #
 # guest: --rds c
 
-source selftests/lib/status-lib.sh
+source "${BASH_SOURCE%/*}/../lib/status-lib.sh"
 
 test_status() {
 	connect up $A $B

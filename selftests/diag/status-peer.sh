@@ -5,7 +5,7 @@
 #
 # guest: --peer rust --kernel stock --cpus 1
 
-source selftests/lib/status-lib.sh
+source "${BASH_SOURCE%/*}/../lib/status-lib.sh"
 
 readonly PEER=192.0.2.2
 

@@ -6,8 +6,9 @@
 #   here, 192.0.2.129  <-- veth -->  the namespace "far", 192.0.2.130
 #
 # guest: --kernel stock
+# lab-only: it needs a host without a default route
 
-source selftests/lib/status-lib.sh
+source "${BASH_SOURCE%/*}/../lib/status-lib.sh"
 
 readonly NEAR=192.0.2.129 FAR=192.0.2.130 MUTE=192.0.2.98 UNROUTED=2001:db8:1::1
 

@@ -6,7 +6,7 @@
 # guest: --peer rust --kernel stock --cpus 1
 
 HERE=192.0.2.10
-source selftests/lib/failover-lib.sh
+source "${BASH_SOURCE%/*}/../lib/failover-lib.sh"
 
 make_adapters() {
 	restore_state

@@ -7,7 +7,7 @@
 # alone: yes
 
 HERE=2001:db8::1 THERE=2001:db8::2
-source selftests/lib/failover-lib.sh
+source "${BASH_SOURCE%/*}/../lib/failover-lib.sh"
 
 test_traffic_resumes_within_a_second() {
 	add_ipv6_addresses

@@ -5,7 +5,7 @@
 #
 # guest: --peer rust --rdma siw --cpus 1
 
-source selftests/lib/failover-lib.sh
+source "${BASH_SOURCE%/*}/../lib/failover-lib.sh"
 
 # TCP alone would take a quarter of an hour.
 test_a_silent_peer_is_noticed_and_shown() {

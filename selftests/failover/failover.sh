@@ -6,7 +6,7 @@
 # guest: --peer rust --kernel stock --cpus 1
 # alone: yes
 
-source selftests/lib/failover-lib.sh
+source "${BASH_SOURCE%/*}/../lib/failover-lib.sh"
 
 test_a_silent_peer_is_noticed_and_shown() {
 	silence_is_noticed 3000

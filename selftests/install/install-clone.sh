@@ -7,7 +7,7 @@
 # guest: none
 # timeout: 2400
 
-source selftests/lib/install-lib.sh
+source "${BASH_SOURCE%/*}/../lib/install-lib.sh"
 
 export RDS_LAB_SERIES=7.2
 readonly CLONE=/home/user/rds_ib_rs

@@ -6,7 +6,7 @@
 # guest: none
 # timeout: 2400
 
-source selftests/lib/install-lib.sh
+source "${BASH_SOURCE%/*}/../lib/install-lib.sh"
 
 readonly METADATA=/var/cache/rds-ib-rs
 

@@ -7,7 +7,7 @@
 # guest: --peer c --kernel stock --cpus 1
 # timeout: 600
 
-source selftests/lib/interop-lib.sh
+source "${BASH_SOURCE%/*}/../lib/interop-lib.sh"
 
 # A link of each kind: its addresses on our side and on theirs, and its type of service.
 readonly LINKS=('192.0.2.1 192.0.2.2 0' '192.0.2.1 192.0.2.2 32' '[2001:db8::1] [2001:db8::2] 0'

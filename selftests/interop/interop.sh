@@ -6,7 +6,7 @@
 # guest: --peer c --cpus 1
 # timeout: 900
 
-source selftests/lib/interop-lib.sh
+source "${BASH_SOURCE%/*}/../lib/interop-lib.sh"
 
 # Where an RDS module listens for RDMA connections.
 readonly LISTENER=18634

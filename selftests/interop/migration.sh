@@ -6,7 +6,7 @@
 #
 # guest: --peer c --kernel stock --cpus 1
 
-source selftests/lib/sockets-lib.sh
+source "${BASH_SOURCE%/*}/../lib/sockets-lib.sh"
 
 # is_drained CMD...: step 2, on the node that CMD reaches.
 is_drained() {

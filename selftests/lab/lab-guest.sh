@@ -4,8 +4,9 @@
 # What scripts/vm promises of a guest, and the library's helpers that need one.
 #
 # guest: --kernel stock
+# lab-only: it tests the lab itself
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 expect_standard_device() {
 	expect_eq "the MTU" "$(</sys/class/net/eth0/mtu)" 4200

@@ -5,7 +5,7 @@
 #
 # guest: none
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 # refused REGEX OPTION...: a tree with only these options is refused in these words.
 refused() {
@@ -50,8 +50,8 @@ test_library_prints_ktap() {
 		# gave up
 		ok 4 waits
 	EOF
-	expect_match "one case" "$(LAB_CASE=waits bash "$CASE_TMP/sample.sh")" $'1\\.\\.1\n.*ok 1 waits$'
-	expect_status 1 env LAB_CASE=absent bash "$CASE_TMP/sample.sh"
+	expect_match "one case" "$(SELFTEST_CASES=waits bash "$CASE_TMP/sample.sh")" $'1\\.\\.1\n.*ok 1 waits$'
+	expect_status 1 env SELFTEST_CASES=absent bash "$CASE_TMP/sample.sh"
 }
 
 test_python_units() {

@@ -5,7 +5,7 @@
 #
 # guest: --peer c --cpus 1
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 test_runs_the_c_modules_on_stock() {
 	on_peer test -d /sys/module/rds_rdma

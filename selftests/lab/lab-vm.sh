@@ -6,7 +6,7 @@
 # guest: none
 # timeout: 900
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 vm=(scripts/vm --kernel stock --rds none --cpus 1)
 

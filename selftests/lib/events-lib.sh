@@ -3,7 +3,7 @@
 #
 # traffic-lib.sh, and reading the module's tracepoints.
 
-source selftests/lib/traffic-lib.sh
+source "${BASH_SOURCE%/*}/traffic-lib.sh"
 
 # trace_events NAME...: record those of the module's tracepoints for the rest of the case.
 trace_events() {

@@ -3,7 +3,7 @@
 #
 # What tests of a failing path to a second guest have in common.
 
-source selftests/lib/events-lib.sh
+source "${BASH_SOURCE%/*}/events-lib.sh"
 
 readonly HERE=${HERE-192.0.2.1} THERE=${THERE-192.0.2.2}
 

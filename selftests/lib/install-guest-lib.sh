@@ -3,7 +3,7 @@
 #
 # What the tests of installing do in a guest that has booted their root.
 
-source selftests/lib/traffic-lib.sh
+source "${BASH_SOURCE%/*}/traffic-lib.sh"
 
 # load_and_use RELEASE DIRECTORY RDSCTL: the module in that DIRECTORY of the kernel's, and RDSCTL,
 # carry traffic.

@@ -4,7 +4,7 @@
 # What the tests of installing have in common. Everything is compiled in a clean root on the host,
 # and a guest only runs the result.
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/lib.sh"
 
 # new_root dkms|source: mount a clean root on $root. Set $release to its kernel's, and $kept to a
 # directory that outlives it, which this case has to itself.

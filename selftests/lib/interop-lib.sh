@@ -5,7 +5,7 @@
 #
 #   192.0.2.1, ours  <-- rxe -->  192.0.2.2, C
 
-source selftests/lib/traffic-lib.sh
+source "${BASH_SOURCE%/*}/traffic-lib.sh"
 
 declare -rA ADDRESS=([us]=192.0.2.1 [c]=192.0.2.2) OTHER=([us]=c [c]=us)
 

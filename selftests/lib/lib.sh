@@ -1,24 +1,32 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# The library of the selftests; docs/lab.md describes it. A test defines functions
+# The library of the selftests; docs/testing.md describes it. A test defines functions
 # named test_NAME, then calls run_cases.
 #
 # A fork takes tens of milliseconds in an emulated KASAN guest, so builtins do
 # what they can.
 
-SELFTESTS=${BASH_SOURCE[0]%/*}/..
+readonly SELFTESTS_LIB=${BASH_SOURCE%/*}
 readonly KSFT_SKIP=4
 # shellcheck disable=SC2034
 readonly TRACING=/sys/kernel/tracing PEER_TIMEOUT=/proc/sys/net/rds/peer_timeout_ms
 
+# The interface beneath rdma0, and the driver of rdma0.
+NETDEV=eth0
 export RDS_TEST_DRIVER=${LAB_RDMA:-rxe}
+# A prefix for commands. In a guest, busybox starts much sooner than kmod or util-linux.
+QUICKLY=(${LAB_ROLE:+busybox})
+# An installed tree has the test programs beside the tests.
+[[ ! -x ${0%/*}/rds-selftest ]] || PATH=$(cd "${0%/*}" && pwd):$PATH
 
 # In a guest, a cgroup holds a case's processes, even those that leave its group.
 _cgroup=${LAB_ROLE:+/sys/fs/cgroup/case}
 _added_names=()
 declare -A _added_commands=()
 _deferred=()
+_at_exit=()
+_shared='' _running='' _scratch='' _last_case=''
 # A pipe on which nothing ever arrives.
 exec {_never}<> <(:)
 
@@ -34,6 +42,12 @@ skip() {
 	exit "$KSFT_SKIP"
 }
 
+# skip_all REASON...: end the script as skipped, before run_cases.
+skip_all() {
+	printf '%s\n' "KTAP version 1" "1..0 # SKIP $*"
+	exit "$KSFT_SKIP"
+}
+
 # not_checked WHAT...: say that the case goes on without one of its checks. The lab shows it
 # beside the result.
 not_checked() {
@@ -43,6 +57,13 @@ not_checked() {
 # defer CMD...: run CMD when the case ends, however it ends; last in, first out.
 defer() {
 	_deferred=("${*@Q}" "${_deferred[@]}")
+}
+
+# at_exit CMD...: the same for the whole script. If CMD fails, so does the script.
+at_exit() {
+	_at_exit=("${*@Q}" "${_at_exit[@]}")
+	trap _finish EXIT
+	trap 'exit 1' INT TERM
 }
 
 # expect_eq WHAT ACTUAL EXPECTED
@@ -68,11 +89,15 @@ pause() {
 	read -r -t "$1" -u "$_never" _ || true
 }
 
-# reload_module [PARAMETER=VALUE...]: ours. busybox starts much sooner than kmod.
+# reload_module [PARAMETER=VALUE...]: ours.
 # shellcheck disable=SC2120
 reload_module() {
-	busybox rmmod rds_ib_rs
-	busybox insmod "$RDS_KO" "$@"
+	"${QUICKLY[@]}" rmmod rds_ib_rs
+	"${QUICKLY[@]}" insmod "$RDS_KO" "$@"
+}
+
+module_is_unused() {
+	[[ ! -e /sys/module/rds_ib_rs/refcnt || $(</sys/module/rds_ib_rs/refcnt) == 0 ]]
 }
 
 # set_sysctl NAME VALUE: set net.rds.NAME, with slashes for dots, for the rest of the case.
@@ -228,7 +253,9 @@ pinned_pages() {
 }
 
 nothing_is_pinned() {
-	[[ $(pinned_pages) == 0 ]]
+	local pinned
+
+	pinned=$(pinned_pages) && ((pinned <= ${_pinned_by_others-0}))
 }
 
 # kib_outside FIELD...: print the KiB of memory that is neither free nor under those FIELDs
@@ -249,6 +276,31 @@ kib_outside() {
 	' /proc/meminfo /proc/zoneinfo "$pools"
 }
 
+# restore_host [--device]: make what is missing of rdma0, its interface and its addresses. Without
+# --device, also remove what tests have added, and load the module afresh.
+# shellcheck disable=SC2120
+restore_host() {
+	timeout 120 lab-restore "$@"
+}
+
+# share_host: say that the machine is not the tests' own. Pages that are pinned already do not
+# count, and the kernel's log is never cleared: in a case, dmesg shows only what has come since
+# the case began.
+share_host() {
+	_shared=yes _cgroup=
+	_pinned_by_others=$(pinned_pages)
+	# shellcheck disable=SC2317
+	dmesg() {
+		local log
+
+		if [[ $* == *--follow* ]]; then
+			command dmesg "$@" | sed -un "/$_log_mark/,\$p"
+		else
+			log=$(command dmesg "$@") && echo "${log##*"$_log_mark"}"
+		fi
+	}
+}
+
 # restore_state: bring both guests back to the state that they booted in.
 restore_state() {
 	if [[ ${LAB_PEER-} ]]; then
@@ -264,7 +316,7 @@ _quiet() {
 	if [[ ! ${_reports-} ]]; then
 		while read -r pattern; do
 			[[ $pattern && $pattern != \#* ]] && _reports+=${_reports:+|}$pattern
-		done <"$SELFTESTS/../scripts/lab/config/kernel-reports"
+		done <"$SELFTESTS_LIB/kernel-reports"
 		# The log is matched whole, so keep a match within its line.
 		_reports=${_reports//'.*'/$'[^\n]*'}
 	fi
@@ -282,11 +334,20 @@ _case_is_empty() {
 	[[ $state == 0 ]]
 }
 
+_group_is_empty() {
+	! kill -0 -- "-$1" 2>/dev/null
+}
+
 # End what the case left running, and look for what it did to the kernels.
 _after_case() {
 	local status=0
 
 	kill -KILL -- "-$1" 2>/dev/null
+	if [[ $_shared ]]; then
+		wait_for 30 "the case's processes to die" _group_is_empty "$1" || status=1
+		_quiet host dmesg --notime || status=1
+		return "$status"
+	fi
 	[[ $_cgroup ]] || return 0
 	echo 1 >"$_cgroup/cgroup.kill"
 	wait_for 30 "the case's processes to die" _case_is_empty || status=1
@@ -337,7 +398,8 @@ _run_case() {
 	export CASE_TMP=$_scratch/$1
 	: >"$_scratch/skip"
 	: >"$_scratch/output"
-	[[ $_cgroup ]] && echo "selftest: ${0##*/}: $2" >/dev/kmsg
+	_log_mark="case $SRANDOM"
+	[[ $_cgroup || $_shared ]] && echo "selftest: ${0##*/}: $2, $_log_mark" >/dev/kmsg
 	set -m
 	_case "$3" </dev/null &>>"$_scratch/output" &
 	_running=$!
@@ -359,11 +421,17 @@ _run_case() {
 }
 
 _finish() {
+	local status=$? command
+
 	if [[ $_running ]]; then
 		_after_case "$_running" &>>"$_scratch/output"
 		_diagnostics
 	fi
-	rm -rf "$_scratch"
+	[[ ! $_scratch ]] || rm -rf "$_scratch"
+	for command in "${_at_exit[@]}"; do
+		eval "$command" || status=1
+	done
+	exit "$status"
 }
 
 # add_case NAME CMD...: declare a case that is not a test_ function, as in a loop.
@@ -388,22 +456,24 @@ _defined_cases() {
 	echo "${by_line[*]}"
 }
 
-# run_cases: run the test_ functions, then the added cases; or only $LAB_CASE.
+# run_cases: run the test_ functions, then the added cases; or only $SELFTEST_CASES.
 run_cases() {
 	local _name _number=0 _failed=0 _skipped=0
 	local -a _names
 
 	set +e
-	_running=
+	[[ ! $_last_case ]] || add_case "$_last_case" "_$_last_case"
 	_scratch=$(mktemp -d) || exit 1
 	trap _finish EXIT
 	trap 'exit 1' INT TERM
 
 	read -ra _names <<<"$(_defined_cases) ${_added_names[*]}"
-	if [[ ${LAB_CASE-} ]]; then
-		[[ " ${_names[*]} " == *" $LAB_CASE "* ]] || fail "no case $LAB_CASE among: ${_names[*]}"
-		_names=("$LAB_CASE")
-		unset LAB_CASE
+	if [[ ${SELFTEST_CASES-} ]]; then
+		for _name in $SELFTEST_CASES; do
+			[[ " ${_names[*]} " == *" $_name "* ]] || fail "no case $_name among: ${_names[*]}"
+		done
+		read -ra _names <<<"$SELFTEST_CASES"
+		unset SELFTEST_CASES
 	fi
 	((${#_names[@]})) || fail "no cases"
 
@@ -416,3 +486,8 @@ run_cases() {
 	((_skipped < ${#_names[@]})) || return "$KSFT_SKIP"
 	return "$_failed"
 }
+
+# A selftest that the lab did not start has to look after itself.
+if [[ ! ${LAB_KERNEL-} && -f $0 ]] && grep -q '^# guest:' "$0"; then
+	source "${BASH_SOURCE%/*}/standalone-lib.sh"
+fi

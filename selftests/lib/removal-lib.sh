@@ -6,7 +6,7 @@
 # Each link has a channel of its name, from $HOME_ADDRESS to an address of its own on the same
 # device. Hooks keep it in its state, and the log shows that it is there.
 
-source selftests/lib/teardown-lib.sh
+source "${BASH_SOURCE%/*}/teardown-lib.sh"
 
 readonly SUBNET=192.0.2.128/25 HOME_ADDRESS=192.0.2.129
 declare -rA FAR=(

@@ -3,7 +3,7 @@
 #
 # traffic-lib.sh, and a client here with a server in the second guest. Neither sets any option.
 
-source selftests/lib/traffic-lib.sh
+source "${BASH_SOURCE%/*}/traffic-lib.sh"
 
 readonly HERE=192.0.2.1 THERE=192.0.2.2 PORT=4000
 

@@ -3,7 +3,7 @@
 #
 # teardown-lib.sh, and the means to read what rdsctl says.
 
-source selftests/lib/teardown-lib.sh
+source "${BASH_SOURCE%/*}/teardown-lib.sh"
 
 # shellcheck disable=SC2034
 readonly A=192.0.2.1 B=192.0.2.3 ABSENT=192.0.2.99

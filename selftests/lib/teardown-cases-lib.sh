@@ -3,8 +3,8 @@
 #
 # The cases of docs/teardown.md that need no hooks, so that they run on both builds.
 
-source selftests/lib/teardown-lib.sh
-source selftests/lib/teardown-trace-lib.sh
+source "${BASH_SOURCE%/*}/teardown-lib.sh"
+source "${BASH_SOURCE%/*}/teardown-trace-lib.sh"
 
 readonly HERE=192.0.2.1 THERE=192.0.2.3 NOBODY=192.0.2.99
 readonly REMOVED='r:rds/removed __ib_unregister_device'

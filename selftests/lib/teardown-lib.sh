@@ -3,7 +3,7 @@
 #
 # traffic-lib.sh, and the means to put links in a chosen state: channels, hooks and the log.
 
-source selftests/lib/traffic-lib.sh
+source "${BASH_SOURCE%/*}/traffic-lib.sh"
 
 readonly PARAMETERS=/sys/module/rds_ib_rs/parameters
 # The values of kapi::hooks::Point.
@@ -122,10 +122,6 @@ restore_afterwards() {
 	defer _restore
 }
 
-_is_unused() {
-	[[ ! -e /sys/module/rds_ib_rs/refcnt || $(</sys/module/rds_ib_rs/refcnt) == 0 ]]
-}
-
 _restore() {
 	release
 	# shellcheck disable=SC2046
@@ -133,8 +129,8 @@ _restore() {
 		kill -KILL $(jobs -p)
 		disown -a
 	} 2>/dev/null
-	wait_for 60 "the sockets to close" _is_unused
-	timeout 120 lab-restore
+	wait_for 60 "the sockets to close" module_is_unused
+	restore_host
 }
 
 has_ended() {
@@ -157,16 +153,16 @@ in_time() {
 # unload: close the channels, and unload the module.
 unload() {
 	[[ ! ${CHANNELS_PID-} ]] || channel close
-	in_time busybox rmmod rds_ib_rs
+	in_time "${QUICKLY[@]}" rmmod rds_ib_rs
 }
 
 # add_device NETDEV
 add_device() {
-	rdma link add rdma0 type "$LAB_RDMA" netdev "$1"
+	rdma link add rdma0 type "$RDS_TEST_DRIVER" netdev "$1"
 }
 
 # nobody_at ADDRESS: make ADDRESS resolve, to a host that never answers.
 nobody_at() {
-	defer ip neighbour delete "$1" dev eth0
-	ip neighbour replace "$1" lladdr 02:00:00:00:00:99 dev eth0 nud permanent
+	defer ip neighbour delete "$1" dev "$NETDEV"
+	ip neighbour replace "$1" lladdr 02:00:00:00:00:99 dev "$NETDEV" nud permanent
 }

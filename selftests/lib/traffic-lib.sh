@@ -3,7 +3,7 @@
 #
 # lib.sh, and what tests that drive `rdsctl stress` have in common.
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/lib.sh"
 
 # A two-way stream for unplugging under. Its windows are small, so that it ends
 # quickly and so that a backlog cannot pass for traffic.
@@ -60,7 +60,7 @@ wait_for_flow() {
 #
 # Against a stream's threads and workers, a program takes thirty times as long to start.
 outrank_stream() {
-	busybox renice -n -12 -p "$BASHPID"
+	"${QUICKLY[@]}" renice -n -12 -p "$BASHPID" >/dev/null
 }
 
 # start_stream FROM TO: start a STREAM, and wait until it flows. $STREAMER is its process.
@@ -95,13 +95,13 @@ link_up() {
 	rdsctl ping --quiet --count 1 --timeout 60 --source "$1" "$2" >/dev/null
 }
 
-# add_ipv6_addresses: give eth0 a global and a link-local address for each of its IPv4 ones.
+# add_ipv6_addresses: give $NETDEV a global and a link-local address for each of its IPv4 ones.
 add_ipv6_addresses() {
 	local host batch='' hosts=(1 3)
 
-	[[ $LAB_ROLE == guest ]] || hosts=(2)
+	[[ ${LAB_ROLE-} != peer ]] || hosts=(2)
 	for host in "${hosts[@]}"; do
-		printf -v batch '%saddress replace %s/64 dev eth0 nodad\n' \
+		printf -v batch "%saddress replace %s/64 dev $NETDEV nodad\n" \
 			"$batch" "2001:db8::$host" "" "fe80::$host"
 	done
 	ip -batch - <<<"$batch"
@@ -109,7 +109,7 @@ add_ipv6_addresses() {
 
 # unload_rds: unload this guest's RDS modules, and with them every connection.
 unload_rds() {
-	if [[ $LAB_RDS == c ]]; then
+	if [[ ${LAB_RDS-} == c ]]; then
 		# They crash if they are unloaded with a connection up.
 		rdma link delete rdma0
 		rmmod rds_rdma rds
@@ -121,6 +121,6 @@ unload_rds() {
 # reload_rds: start both guests, or the only one, without any connection.
 reload_rds() {
 	unload_rds
-	[[ ! $LAB_PEER ]] || on_peer bash -ec 'source selftests/lib/traffic-lib.sh; unload_rds; lab-restore'
-	lab-restore
+	[[ ! ${LAB_PEER-} ]] || on_peer bash -ec 'source selftests/lib/traffic-lib.sh; unload_rds; restore_host'
+	restore_host
 }

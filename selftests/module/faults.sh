@@ -7,8 +7,8 @@
 # guest: --hooks --cpus 1
 # timeout: 1500
 
-source selftests/lib/teardown-lib.sh
-source selftests/lib/teardown-trace-lib.sh
+source "${BASH_SOURCE%/*}/../lib/teardown-lib.sh"
+source "${BASH_SOURCE%/*}/../lib/teardown-trace-lib.sh"
 
 readonly HERE=192.0.2.1 THERE=192.0.2.3
 

@@ -5,7 +5,7 @@
 #
 # guest: --rds c
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 expect_refusal() {
 	expect_status 1 modprobe rds_ib_rs

@@ -5,7 +5,7 @@
 #
 # guest: --kernel stock --cpus 1
 
-source selftests/lib/teardown-lib.sh
+source "${BASH_SOURCE%/*}/../lib/teardown-lib.sh"
 
 readonly HERE=192.0.2.1 THERE=192.0.2.3
 
@@ -47,7 +47,7 @@ test_unload_leaves_no_pages() {
 	measure
 	before=$USED
 	for round in 1 2 3; do
-		modprobe rds_ib_rs
+		insmod "$RDS_KO"
 		fill
 		if ((round == 1)); then
 			measure

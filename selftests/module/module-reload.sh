@@ -8,7 +8,7 @@
 # guest: --peer c --cpus 1
 # timeout: 600
 
-source selftests/lib/traffic-lib.sh
+source "${BASH_SOURCE%/*}/../lib/traffic-lib.sh"
 
 readonly HERE=192.0.2.1 THERE=192.0.2.2
 

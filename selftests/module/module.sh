@@ -6,7 +6,7 @@
 # guest: --cpus 1
 # timeout: 600
 
-source selftests/lib/teardown-lib.sh
+source "${BASH_SOURCE%/*}/../lib/teardown-lib.sh"
 
 readonly HERE=192.0.2.1 THERE=192.0.2.3
 
@@ -14,10 +14,10 @@ test_unload_waits_only_for_open_sockets() {
 	local start
 
 	restore_afterwards
-	ip address add 192.0.2.5/24 dev eth0
+	ip address add 192.0.2.5/24 dev "$NETDEV"
 	connect up "$HERE" "$THERE"
 	channel open stuck "$HERE" 192.0.2.5
-	ip address delete 192.0.2.5/24 dev eth0
+	ip address delete 192.0.2.5/24 dev "$NETDEV"
 	nobody_at 192.0.2.5
 	channel send stuck 1 9000 60000
 	expect_match "rmmod" "$(rmmod rds_ib_rs 2>&1 || true)" 'is in use'
@@ -44,9 +44,9 @@ test_max_peers_refuses_and_reclaims() {
 	insmod "$RDS_KO" max_peers=2
 	echo 1000 >/proc/sys/net/rds/orphan_timeout_ms
 	for address in 192.0.2.{98,99}; do
-		ip address add "$address/24" dev eth0
+		ip address add "$address/24" dev "$NETDEV"
 		channel open "$address" "$HERE" "$address"
-		ip address delete "$address/24" dev eth0
+		ip address delete "$address/24" dev "$NETDEV"
 		channel send "$address" 1
 	done
 	expect_match "a third peer" "$(pings 5 "$THERE" || true)" 'No space left'

@@ -5,7 +5,7 @@
 #
 # guest: --kernel stock --cpus 1
 
-source selftests/lib/traffic-lib.sh
+source "${BASH_SOURCE%/*}/../lib/traffic-lib.sh"
 
 # carries EXTENSIONS PACKS FRAMES: a queue that waited for its link takes so many of each.
 # The frames include a map and a probe from each end, a ping and its answer.

@@ -5,7 +5,7 @@
 #
 # guest: --cpus 1
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 for name in one_stream mixed_streams fault_in_a_stream; do
 	add_case "$name" rds-selftest --staged "$name"

@@ -6,7 +6,7 @@
 # guest: --peer rust --kernel stock --cpus 1
 # guest: --peer c --kernel stock --cpus 1
 
-source selftests/lib/sockets-lib.sh
+source "${BASH_SOURCE%/*}/../lib/sockets-lib.sh"
 
 test_messages_arrive_after_an_exit() {
 	serve server

@@ -8,7 +8,7 @@
 # guest: --hooks --kernel stock
 # timeout: 600
 
-source selftests/lib/removal-lib.sh
+source "${BASH_SOURCE%/*}/../lib/removal-lib.sh"
 
 add_case driver_unload removal driver
 add_case driver_unload_then_ours race driver removal

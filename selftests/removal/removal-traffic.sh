@@ -6,8 +6,9 @@
 # guest: --rdma rxe
 # guest: --rdma siw
 # timeout: 600
+# creates: veth0 veth1 rdma1
 
-source selftests/lib/teardown-lib.sh
+source "${BASH_SOURCE%/*}/../lib/teardown-lib.sh"
 
 # Print the numbers of the connected QPs on DEVICE.
 connected_qps() {
@@ -22,9 +23,9 @@ test_waits_for_neither_peer_nor_application() {
 	start_stream 192.0.2.1 192.0.2.3
 	kill -STOP "$STREAMER"
 	expect_match "the QPs" "$(connected_qps rdma0)" $'^[0-9]+\n[0-9]+$'
-	if [[ $LAB_RDMA == rxe ]]; then
+	if [[ $RDS_TEST_DRIVER == rxe ]]; then
 		# It loops its packets back by itself, but not to an address that it has lost.
-		ip address delete 192.0.2.3/24 dev eth0
+		ip address delete 192.0.2.3/24 dev "$NETDEV"
 	else
 		defer tc qdisc delete dev lo root
 		tc qdisc add dev lo root netem loss 100%
@@ -35,8 +36,8 @@ test_waits_for_neither_peer_nor_application() {
 	((SECONDS - start < 30)) || fail "the removal took $((SECONDS - start)) s"
 	expect_match "the application" "$(<"/proc/$STREAMER/status")" 'State:.T'
 
-	[[ $LAB_RDMA == rxe ]] || tc qdisc change dev lo root netem loss 0%
-	lab-restore --device
+	[[ $RDS_TEST_DRIVER == rxe ]] || tc qdisc change dev lo root netem loss 0%
+	restore_host --device
 	kill -CONT "$STREAMER"
 	end_stream
 }
@@ -52,7 +53,7 @@ test_another_device_is_undisturbed() {
 		link set veth0 up
 		link set veth1 up
 	EOF
-	rdma link add rdma1 type "$LAB_RDMA" netdev veth0
+	rdma link add rdma1 type "$RDS_TEST_DRIVER" netdev veth0
 	connect other 192.0.2.129 192.0.2.130
 	expect_match "the QPs of rdma1" "$(connected_qps rdma1)" $'^[0-9]+\n[0-9]+$'
 	link_up 192.0.2.1 192.0.2.3
@@ -65,7 +66,7 @@ test_another_device_is_undisturbed() {
 	wait_for_flow "$CASE_TMP/progress"
 	expect_eq "the QPs of rdma0" "$(connected_qps rdma0)" "$before"
 	finish_stream "$STREAMER" "$CASE_TMP/report"
-	rdma link add rdma1 type "$LAB_RDMA" netdev veth0
+	rdma link add rdma1 type "$RDS_TEST_DRIVER" netdev veth0
 	channel check other
 }
 

@@ -7,7 +7,7 @@
 # guest: --hooks --rdma siw --cpus 1
 # timeout: 1200
 
-source selftests/lib/removal-lib.sh
+source "${BASH_SOURCE%/*}/../lib/removal-lib.sh"
 
 add_case unload unload_alone
 add_case link_delete removal link

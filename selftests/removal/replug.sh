@@ -6,19 +6,19 @@
 # guest: --cpus 1
 # timeout: 900
 
-source selftests/lib/traffic-lib.sh
+source "${BASH_SOURCE%/*}/../lib/traffic-lib.sh"
 
 readonly CYCLES=20
 
 test_stream_survives_and_nothing_is_left() {
 	local cycle
 
-	defer lab-restore
+	defer restore_host
 	start_stream 192.0.2.1 192.0.2.3
 	for ((cycle = 1; cycle <= CYCLES; cycle++)); do
 		rdma link delete rdma0
 		[[ ! -e /sys/class/infiniband/rdma0 ]] || fail "cycle $cycle: the device is still there"
-		rdma link add rdma0 type "$LAB_RDMA" netdev eth0
+		rdma link add rdma0 type "$RDS_TEST_DRIVER" netdev "$NETDEV"
 		wait_for_flow "$CASE_TMP/progress" ||
 			fail "cycle $cycle: traffic did not resume. $(<"$CASE_TMP/report")"
 	done

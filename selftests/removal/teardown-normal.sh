@@ -6,8 +6,9 @@
 # guest: --rdma rxe
 # guest: --rdma siw
 # timeout: 600
+# lab-only: it inspects the lab's own build of the module
 
-source selftests/lib/teardown-cases-lib.sh
+source "${BASH_SOURCE%/*}/../lib/teardown-cases-lib.sh"
 
 test_there_are_no_hooks() {
 	local parameters

@@ -7,7 +7,7 @@
 # guest: --hooks --cpus 1
 # timeout: 900
 
-source selftests/lib/teardown-cases-lib.sh
+source "${BASH_SOURCE%/*}/../lib/teardown-cases-lib.sh"
 
 # A mistake in the order would be a race between workers, so here the QP's worker is made to lose.
 t1_id_and_cq_wait_for_the_qp() {

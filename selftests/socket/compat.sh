@@ -5,8 +5,9 @@
 #
 # guest: --kernel stock --cpus 1
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
+[[ $HOSTTYPE == x86_64 ]] || skip_all "it needs x86-64"
 add_case ioctls_and_control_messages compat-calls 192.0.2.1
 
 run_cases

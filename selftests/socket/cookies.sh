@@ -4,11 +4,12 @@
 # Cookies that are stale or guessed. The staged cases are in tools/rds-selftest/src/cookies.rs.
 #
 # guest: --kernel stock --cpus 1
+# creates: dummy0 rdma1
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 staged() {
-	defer lab-restore
+	defer restore_host
 	rds-selftest --staged "$1"
 }
 
@@ -26,12 +27,12 @@ test_a_guesser_is_slowed_and_named() {
 test_a_stale_cookie_reaches_nothing() {
 	reload_module
 	rdma link delete rdma0
-	lab-restore --device
+	restore_host --device
 	staged stale_cookie_after_a_replug
 }
 
 test_a_moved_address_revokes_its_regions() {
-	ip -batch - <<<$'link add dummy0 mtu 4200 up type dummy\naddress add 192.0.2.5/24 dev eth0'
+	ip -batch - <<<$'link add dummy0 mtu 4200 up type dummy\naddress add 192.0.2.5/24 dev '"$NETDEV"
 	defer ip link delete dummy0
 	rdma link add rdma1 type rxe netdev dummy0
 	rds-selftest --staged moved_address_revokes_regions

@@ -4,8 +4,9 @@
 # The examples of docs/sockets.md, and the list of differences in docs/compatibility.md.
 #
 # guest: --kernel stock --cpus 1
+# lab-only: it reads the docs and the examples in a checkout
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 test_c() {
 	expect_eq "the output" "$(rds-example-write 192.0.2.1 192.0.2.3)" "written from afar"

@@ -6,7 +6,7 @@
 # guest: --kernel stock --memory 320 --cpus 1
 # timeout: 600
 
-source selftests/lib/events-lib.sh
+source "${BASH_SOURCE%/*}/../lib/events-lib.sh"
 
 # reload PARAMETER...
 reload() {

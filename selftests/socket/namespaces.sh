@@ -6,8 +6,9 @@
 #   one, 192.0.2.1  <-- veth -->  two, 192.0.2.2
 #
 # guest: --cpus 1
+# creates: one two canary-one canary-two rdma-one rdma-two
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 # make_namespace NAME HOST: each has a second veth, whose end here goes when the namespace is freed.
 make_namespace() {

@@ -6,7 +6,7 @@
 # guest: --rdma rxe
 # guest: --rdma siw
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 test_writes_under_resets_arrive_or_are_reported() {
 	rds-selftest --staged writes_under_resets

@@ -5,7 +5,7 @@
 #
 # guest: --cpus 1
 
-source selftests/lib/events-lib.sh
+source "${BASH_SOURCE%/*}/../lib/events-lib.sh"
 
 readonly GIVING_UP='rds_ib_rs: giving up [0-9]+ unacknowledged messages of the closed socket at 192.0.2.1'
 
@@ -18,12 +18,12 @@ gives_up() {
 }
 
 test_orphans_survive_an_unplug() {
-	defer lab-restore --device
+	defer restore_host --device
 	rds-selftest --staged orphans_through_an_unplug
 }
 
 test_nothing_follows_a_discarded_write() {
-	defer lab-restore --device
+	defer restore_host --device
 	gives_up nothing_follows_a_discarded_write orphan_operation 'need the memory of the process'
 }
 
@@ -47,7 +47,7 @@ test_orphans_do_not_pin_the_module() {
 }
 
 test_a_forgotten_peer_knows_duplicates() {
-	defer lab-restore --device
+	defer restore_host --device
 	reload_module
 	rds-selftest --staged forgotten_peer_knows_duplicates
 }

@@ -5,16 +5,16 @@
 #
 # guest: --kernel stock --cpus 1
 
-source selftests/lib/lib.sh
+source "${BASH_SOURCE%/*}/../lib/lib.sh"
 
 test_many_pairs() {
-	defer lab-restore
-	printf 'address add 192.0.2.%s/24 dev eth0\n' {100..119} | ip -batch -
+	defer restore_host
+	printf "address add 192.0.2.%s/24 dev $NETDEV\n" {100..119} | ip -batch -
 	rds-selftest --staged many_pairs
 }
 
 test_a_hundred_peers_redial_at_once() {
-	printf 'address replace 192.0.2.%s/24 dev eth0\n' {100..199} | ip -batch -
+	printf "address replace 192.0.2.%s/24 dev $NETDEV\n" {100..199} | ip -batch -
 	rds-selftest --staged a_hundred_redial
 }
 

@@ -9,7 +9,7 @@
 # guest: --rds c
 # timeout: 900
 
-source selftests/lib/traffic-lib.sh
+source "${BASH_SOURCE%/*}/../lib/traffic-lib.sh"
 
 readonly ENDS=(--both-ends --source 192.0.2.1 192.0.2.3)
 
@@ -36,7 +36,7 @@ test_sockets_share_one_link() {
 
 # Print how many bytes the device can have carried at most.
 carried() {
-	if [[ $LAB_RDMA == siw ]]; then
+	if [[ $RDS_TEST_DRIVER == siw ]]; then
 		# It has no counters, and its TCP connections to this host go through lo.
 		echo "$(</sys/class/net/lo/statistics/rx_bytes)"
 	else
@@ -62,9 +62,9 @@ add_case same_address_crosses_the_device crosses_the_device 192.0.2.1
 conforms() {
 	local which=()
 
-	[[ $LAB_RDS != c ]] || which=(--like-c)
+	[[ ${LAB_RDS-} != c ]] || which=(--like-c)
 	[[ $(</proc/net/if_inet6) == *20010db8* ]] || add_ipv6_addresses
-	if [[ $1/$LAB_RDMA == lists/siw ]]; then
+	if [[ $1/$RDS_TEST_DRIVER == lists/siw ]]; then
 		# Sequence numbers are compared, and on iWARP beats take some.
 		defer sh -c "echo $(<"$PEER_TIMEOUT") >$PEER_TIMEOUT"
 		echo 0 >"$PEER_TIMEOUT"

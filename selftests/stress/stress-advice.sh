@@ -5,7 +5,7 @@
 #
 # guest: --rds c
 
-source selftests/lib/status-lib.sh
+source "${BASH_SOURCE%/*}/../lib/status-lib.sh"
 
 # advises_a_reboot STATUS CMD...
 advises_a_reboot() {

@@ -5,8 +5,9 @@
 #
 # guest: --kernel stock --cpus 1
 # timeout: 600
+# lab-only: it runs the stress scripts of a checkout
 
-source selftests/lib/status-lib.sh
+source "${BASH_SOURCE%/*}/../lib/status-lib.sh"
 
 readonly STRESS=(timeout 120 scripts/stress-hotplug --device rdma0 --count 1 --seed 1
 	--sockets 1 --rate 20 --window 1 --patience 30 --tolerance 100000)

@@ -5,8 +5,9 @@
 #
 # guest: --rdma rxe
 # timeout: 900
+# lab-only: it runs the stress scripts of a checkout
 
-source selftests/lib/traffic-lib.sh
+source "${BASH_SOURCE%/*}/../lib/traffic-lib.sh"
 
 readonly LIGHT=(--device rdma0 --sockets 4 --rate 4 --window 1 --seed 1 --json)
 
