@@ -17,6 +17,8 @@ from .process import tethered
 from .report import LabError
 
 _DEFAULT_SECONDS = 300
+# The libraries, and the check that takes a device as its argument.
+_NO_TESTS = ("lib", "hardware")
 _DRIVER = "scripts/lab/guest/run-selftests"
 
 
@@ -58,7 +60,7 @@ class Group:
 
 
 def find(name: str | None) -> list[Script]:
-    paths = [path for path in CHECKOUT.glob("selftests/*/*.sh") if path.parent.name != "lib"]
+    paths = [p for p in CHECKOUT.glob("selftests/*/*.sh") if p.parent.name not in _NO_TESTS]
     paths.sort(key=lambda path: path.name)
     chosen = [path for path in paths if name in (None, path.stem)]
     if name and not chosen:
