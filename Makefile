@@ -14,6 +14,7 @@
 #
 #   make demo
 #   make test [KERNEL=stock] [T=NAME[:CASE]]
+#   make kselftest [T=NAME]
 #   make lint [KERNEL=stock]
 #   make bench [OUT=DIR]
 #   make conformance
@@ -38,7 +39,7 @@ toolchain = $(if $(shell grep '^CONFIG_CC_IS_CLANG=y' $(config)),LLVM=1, \
 endif
 
 .PHONY: all modules rdsctl install uninstall deb clean
-.PHONY: demo test lint module bench conformance mutants soak
+.PHONY: demo test kselftest lint module bench conformance mutants soak
 
 # The module needs neither cargo nor a network, so it does not fail with rdsctl, which needs both.
 # With MO=DIR, nothing is written here.
@@ -70,6 +71,9 @@ demo:
 
 test:
 	@scripts/test --kernel $(KERNEL) $(T)
+
+kselftest:
+	@scripts/kselftest $(T)
 
 lint:
 	@scripts/lint --kernel $(KERNEL)

@@ -45,6 +45,13 @@ _NO_MODEL_OPTIONS = ["dma_debug=off"]
 _MODEL_OPTIONS = ["swiotlb=131072,force"]
 
 
+def kernel_options(*, icount: bool) -> list[str]:
+    """What the kernel of every guest is told."""
+    # A guest that times the counter itself, while the host is busy, can be out tenfold.
+    khz = 1_000_000 if icount else host.tsc_khz()
+    return _KERNEL_OPTIONS + [f"tsc_early_khz={khz}"] * bool(khz)
+
+
 def command(
     image: PurePosixPath,
     *,
@@ -71,13 +78,10 @@ def command(
     virtme += ["--mods", "none" if setup.kernel == "debug" else "use"]
     virtme += ["--name", name, "--cpus", str(setup.cpus), "--memory", f"{setup.memory}M"]
     virtme += ["--force-9p", "--disable-microvm", "--disable-monitor"]
-    options = [*_KERNEL_OPTIONS, f"lab_settings={inside(settings)}"]
+    options = [*kernel_options(icount=setup.icount), f"lab_settings={inside(settings)}"]
     options += _DEBUG_OPTIONS * (setup.kernel == "debug")
     options += _MODEL_OPTIONS if setup.model else _NO_MODEL_OPTIONS * (setup.kernel == "debug")
     options += ["page_owner=on"] * setup.page_owner
-    if khz := 1_000_000 if setup.icount else host.tsc_khz():
-        # A guest that times the counter itself, while the host is busy, can be out tenfold.
-        options += [f"tsc_early_khz={khz}"]
     virtme += [f"--kopt={option}" for option in options]
 
     qemu = ["-no-reboot", "-global", f"virtio-serial-device.max_ports={len(ports) + 1}"]
