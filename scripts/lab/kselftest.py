@@ -44,13 +44,14 @@ def _vng(image: Path, cpus: int, script: Sequence[object]) -> list[str]:
 
 
 def _boot(command: Sequence[str], console: Console) -> int:
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    ) as vng:
+    pipe = subprocess.PIPE
+    with (
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as vng,
         # QEMU opens its output anew, which would truncate a file, so it gets a pipe.
-        with subprocess.Popen(["cat"], stdin=vng.stdout):
-            for line in vng.stderr or ():
-                console.add(line.rstrip(b"\n"))
+        subprocess.Popen(["cat"], stdin=vng.stdout),
+    ):
+        for line in vng.stderr or ():
+            console.add(line)
     return vng.returncode
 
 

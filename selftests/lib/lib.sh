@@ -289,12 +289,12 @@ restore_host() {
 share_host() {
 	_shared=yes _cgroup=
 	_pinned_by_others=$(pinned_pages)
-	# shellcheck disable=SC2317
+	# shellcheck disable=SC2120,SC2317
 	dmesg() {
 		local log
 
 		if [[ $* == *--follow* ]]; then
-			command dmesg "$@" | sed -un "/$_log_mark/,\$p"
+			command dmesg "$@" | sed -u "0,/$_log_mark/d"
 		else
 			log=$(command dmesg "$@") && echo "${log##*"$_log_mark"}"
 		fi

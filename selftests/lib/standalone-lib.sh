@@ -93,6 +93,7 @@ _make_device() {
 }
 
 # restore_host [--device]: as in lib.sh, but only what the script has made is removed.
+# shellcheck disable=SC2120
 restore_host() {
 	if [[ ${1-} == --device ]]; then
 		_make_device
