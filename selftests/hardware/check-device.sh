@@ -10,6 +10,8 @@ readonly LONGEST=$((1 << 20))
 readonly EXHAUSTIVE=4224
 # They write to net.rds, if only for a moment.
 readonly SET_SYSCTLS=' sysctls_exist ping_enable '
+# These cases, and the group ipv6, use fixed IPv6 addresses.
+readonly USE_IPV6=' info_sockets info_connections ' IPV6=({2001:db8,fe80}::{1,3})
 
 usage() {
 	cat <<-END
@@ -169,13 +171,16 @@ has_addresses() {
 
 # conforms GROUP
 conforms() {
-	local group name names=() wanted=({2001:db8,fe80}::{1,3})
+	local group name names=() lack=''
 
-	[[ $1 != ipv6 ]] || has_addresses "${wanted[@]}" || skip "$netdev lacks ${wanted[*]}"
+	has_addresses "${IPV6[@]}" || lack="$netdev lacks ${IPV6[*]}"
+	[[ $1 != ipv6 || ! $lack ]] || skip "$lack"
 	while read -r group name _; do
 		[[ $group == "$1" ]] || continue
 		if [[ ! $sysctls && $SET_SYSCTLS == *" $name "* ]]; then
 			not_checked "$name, which needs --sysctls"
+		elif [[ $lack && $USE_IPV6 == *" $name "* ]]; then
+			not_checked "$name, as $lack"
 		else
 			names+=("$name")
 		fi
