@@ -5,7 +5,7 @@
 #
 #   stopwatch, 192.0.2.1  <-- rxe -->  192.0.2.2, echo
 
-source selftests/lib.sh
+source selftests/lib/lib.sh
 
 readonly THERE=192.0.2.2
 # What rdma0 and the addresses are put on.
@@ -20,20 +20,6 @@ prepare_wire() {
 	modprobe -a sch_netem sch_ingress cls_matchall act_gact
 	tc -batch - <<<$'qdisc add dev eth0 root netem\nqdisc add dev eth0 ingress'
 	echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
-}
-
-cut_path() {
-	tc -batch - <<-EOF
-		qdisc change dev eth0 root netem loss 100%
-		filter add dev eth0 ingress matchall action drop
-	EOF
-}
-
-mend_path() {
-	tc -batch - <<-EOF
-		filter delete dev eth0 ingress
-		qdisc change dev eth0 root netem loss 0%
-	EOF
 }
 
 add_adapters() {

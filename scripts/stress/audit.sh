@@ -23,23 +23,11 @@ kib_by_owner() {
 
 # Print the KiB that no counter of the kernel owns up to: pages that drivers took for themselves.
 unowned_kib() {
-	local pools=/sys/kernel/debug/stackdepot/stats
-
 	if [[ -r $PAGE_OWNERS ]]; then
 		kib_by_owner
-		return
+	else
+		kib_outside Active Inactive Unevictable Slab PageTables VmallocUsed Hugetlb
 	fi
-	[[ -r $pools ]] || pools=/dev/null
-	[[ ! -w /proc/sys/vm/stat_refresh ]] || echo 1 >/proc/sys/vm/stat_refresh
-	awk -v page="$(getconf PAGESIZE)" '
-		$1 == "MemTotal:" { kib += $2 }
-		$1 ~ /^(MemFree|Active|Inactive|Unevictable|Slab|PageTables|VmallocUsed|Hugetlb):$/ { kib -= $2 }
-		# Free pages on the lists of each CPU.
-		$1 == "count:" { kib -= $2 * page / 1024 }
-		# Stack traces, which KASAN and kmemleak keep for ever.
-		$1 == "pools:" { kib -= $2 * 4 * page / 1024 }
-		END { printf "%d\n", kib }
-	' /proc/meminfo /proc/zoneinfo "$pools"
 }
 
 # audit_begin DIRECTORY
@@ -77,7 +65,7 @@ audit_end() {
 	log=$(dmesg --notime) || return
 	log=$(awk -v mark="${baseline[0]}" '$0 == mark { n = 0 } { kept[n++] = $0 }
 		END { for (i = 0; i < n; i++) print kept[i] }' <<<"$log")
-	patterns=$(sed -E '/^(#|$)/d; s/.*/^ *(&)/' "$TOP/scripts/lab/config/kernel-reports") || return
+	patterns=$(sed -E '/^(#|$)/d; s/.*/^ *(&)/' "$TOP/selftests/lib/kernel-reports") || return
 	reports=$(grep -cE "$patterns" <<<"$log") && grep -E -A40 "$patterns" <<<"$log" >&2
 
 	echo "$reports $leaks $(($(unowned_kib) - baseline[2])) $TOLERANCE_KIB"

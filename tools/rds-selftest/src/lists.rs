@@ -124,10 +124,10 @@ fn info_connections() -> Result<()> {
         assert_eq!(found.len(), 1);
         Ok((found[0].next_tx_seq, found[0].next_rx_seq))
     };
-    let before = find(A, B)?;
+    let before = find(*A, *B)?;
     converse(&a, &b)?;
-    assert_eq!(find(A, B)?, (before.0 + 1, before.1 + 1));
-    assert_eq!(find(B, A)?, (before.1 + 1, before.0 + 1));
+    assert_eq!(find(*A, *B)?, (before.0 + 1, before.1 + 1));
+    assert_eq!(find(*B, *A)?, (before.1 + 1, before.0 + 1));
 
     let (one, other) = pair(A6, B6)?;
     converse(&one, &other)?;
