@@ -39,7 +39,6 @@ impl Role {
 }
 
 /// Where a peer stands. `L` is the state of a link that is up.
-#[derive(Debug)]
 pub(super) enum Phase<L> {
     /// There is no link and no attempt.
     Down,
@@ -55,7 +54,6 @@ pub(super) enum Phase<L> {
 }
 
 /// The connection state of one peer.
-#[derive(Debug)]
 pub(super) struct ConnectFsm<L> {
     pub(super) role: Role,
     pub(super) phase: Phase<L>,

@@ -17,7 +17,7 @@ use super::wire::connect::Agreement;
 use super::wire::control::ControlFrame;
 use super::wire::extension::Framing;
 use super::wire::header::{Header, CONTROL, HEADER_LEN};
-use super::wire::pack::{PackRoom, Unpacker, RECORD_LEN};
+use super::wire::pack::{Unpacker, RECORD_LEN};
 use core::mem::{replace, take};
 use core::ops::Range;
 
@@ -72,12 +72,11 @@ pub(crate) struct SendProgress {
 /// All that the protocol keeps for one link. It is made when the link comes up, and dropped whole.
 ///
 /// The link is *busy* while a send that has asked for a completion is outstanding.
-#[derive(Debug)]
-pub(crate) struct LinkState<P> {
+pub(crate) struct LinkState<Q: MessageQueue> {
     pub(super) is_iwarp: bool,
     framing: Framing,
     credits: Credits,
-    pub(super) sender: Sender<P>,
+    pub(super) sender: Sender<Q>,
     receiver: Receiver,
     liveness: LivenessTimer,
     /// The control frames that are to be sent.
@@ -86,20 +85,20 @@ pub(crate) struct LinkState<P> {
     awaits_rewind: bool,
     /// Whether the first frame is repeated, as [`FIRST_FRAME_RETRY`] explains.
     awaits_first_frame: bool,
-    /// The room that the messages which are held back leave in a frame, if any are held back.
-    held: Option<PackRoom>,
+    /// How many bytes of a frame the messages that are held back would fill.
+    held: usize,
     /// Whether a message was posted since the last frame arrived.
     is_streaming: bool,
     /// Whether an ack probe is due, which does not wait for an overdue keepalive.
     is_ack_probe_due: bool,
 }
 
-impl<P: Clone> LinkState<P> {
+impl<Q: MessageQueue> LinkState<Q> {
     pub(super) fn new(
         agreement: Agreement,
         we_connected: bool,
         liveness: LivenessTimer,
-        session: &mut Session<impl MessageQueue>,
+        session: &mut Session<Q>,
     ) -> Self {
         let mut link = Self {
             is_iwarp: agreement.is_iwarp,
@@ -111,7 +110,7 @@ impl<P: Clone> LinkState<P> {
             control_due: HELLO_DUE * u8::from(agreement.framing.control),
             awaits_rewind: false,
             awaits_first_frame: agreement.is_iwarp && we_connected,
-            held: None,
+            held: 0,
             is_streaming: false,
             is_ack_probe_due: false,
         };
@@ -124,7 +123,7 @@ impl<P: Clone> LinkState<P> {
     }
 
     /// Leaves the session ready for the next link. Returns whether this link moved any message.
-    pub(super) fn close(mut self, session: &mut Session<impl MessageQueue>) -> bool {
+    pub(super) fn close(mut self, session: &mut Session<Q>) -> bool {
         self.sender.rewind(session);
         let (last, why) = (self.sender.last_operation, Abandonment::OperationInDoubt);
         (session.queue).abandon(last, why, |it| it.operations().is_in_doubt());
@@ -160,7 +159,7 @@ impl<P: Clone> LinkState<P> {
 /// A link that is up, together with the session that it serves.
 pub(crate) struct ActiveLink<'a, Q: MessageQueue> {
     pub(crate) session: &'a mut Session<Q>,
-    pub(super) link: &'a mut LinkState<Q::Payload>,
+    pub(super) link: &'a mut LinkState<Q>,
 }
 
 /// When to send.
@@ -184,12 +183,10 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         let Some(len) = len else {
             return Posting::Post;
         };
-        if is_busy {
-            let room = held.unwrap_or(PackRoom::new(self.link.framing, len));
-            self.link.held = room.after(len).filter(|left| left.after(len).is_some());
-            if self.link.held.is_some() {
-                return Posting::Hold;
-            }
+        let packed = RECORD_LEN + len;
+        if is_busy && held + 2 * packed <= self.link.framing.frame_len() {
+            self.link.held = held + packed;
+            return Posting::Hold;
         }
         match replace(&mut self.link.is_streaming, true) {
             true => Posting::PostSignaled,
@@ -204,7 +201,7 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
     /// a cut a trickle of requests would put the retry off for ever.
     #[inline]
     pub(crate) fn may_transmit(&mut self, clock: impl FnOnce() -> Timestamp) -> bool {
-        self.link.held = None;
+        self.link.held = 0;
         take(&mut self.link.is_ack_probe_due)
             || self.link.is_iwarp
             || !self.link.liveness.is_overdue(clock)
@@ -403,7 +400,12 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         if header.flags & CONTROL != 0 && link.framing.control {
             return self.control_arrived(head).map(|()| Arrival::Nothing);
         }
-        (link.receiver).frame(&header, body_len, link.framing, self.session)
+        (link.receiver).frame(
+            &header,
+            body_len,
+            link.framing,
+            &mut self.session.last_taken,
+        )
     }
 
     /// A later version may add types of control frames, and a payload. Both are skipped.
@@ -430,7 +432,8 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         record: &[u8; RECORD_LEN],
     ) -> Result<(Arrival, Range<usize>), Violation> {
         let (header, payload) = pack.read(record)?;
-        Ok((self.link.receiver.record(header, self.session)?, payload))
+        let taken = &mut self.session.last_taken;
+        Ok((self.link.receiver.record(header, taken)?, payload))
     }
 
     /// Says what became of an [`Arrival::Message`]. A ping, which no socket gets, is `Closed`.

@@ -70,7 +70,7 @@ pub(crate) struct Suspects {
 pub(crate) struct PeerState<Q: MessageQueue> {
     pub(crate) session: Session<Q>,
     pub(crate) path: Path,
-    connect: ConnectFsm<LinkState<Q::Payload>>,
+    connect: ConnectFsm<LinkState<Q>>,
 }
 
 impl<Q: MessageQueue> PeerState<Q> {
@@ -84,7 +84,7 @@ impl<Q: MessageQueue> PeerState<Q> {
 
     /// The link, if it is up.
     #[inline]
-    pub(crate) fn link(&self) -> Option<&LinkState<Q::Payload>> {
+    pub(crate) fn link(&self) -> Option<&LinkState<Q>> {
         match &self.connect.phase {
             Phase::Up(link) => Some(link),
             _ => None,

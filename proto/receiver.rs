@@ -113,12 +113,13 @@ impl Receiver {
         self.ack
     }
 
+    /// Takes a frame. `taken` is the number of the last message that the session has taken.
     pub(super) fn frame(
         &mut self,
         header: &Header,
         body_len: usize,
         framing: Framing,
-        session: &mut Session<impl MessageQueue>,
+        taken: &mut Option<u64>,
     ) -> Result<Arrival, Violation> {
         // An ack may come between the fragments of a message.
         if header.has_no_ports() && body_len == 0 && !is_heartbeat(header) {
@@ -136,7 +137,7 @@ impl Receiver {
             Some(_) => return Err(Violation::ForeignFragment),
             None => Partial {
                 first: *header,
-                kind: self.begin(header, session.last_taken)?,
+                kind: self.begin(header, *taken)?,
                 missing: header.len as usize,
             },
         };
@@ -145,7 +146,7 @@ impl Receiver {
         }
         partial.missing -= body_len;
         if partial.missing == 0 {
-            return Ok(self.finish(partial.first, partial.kind, session));
+            return Ok(self.finish(partial.first, partial.kind, taken));
         }
 
         let arrival = match partial.kind {
@@ -162,10 +163,10 @@ impl Receiver {
     pub(super) fn record(
         &mut self,
         header: Header,
-        session: &mut Session<impl MessageQueue>,
+        taken: &mut Option<u64>,
     ) -> Result<Arrival, Violation> {
-        let kind = self.begin(&header, session.last_taken)?;
-        Ok(self.finish(header, kind, session))
+        let kind = self.begin(&header, *taken)?;
+        Ok(self.finish(header, kind, taken))
     }
 
     /// Acknowledges the message that was offered last, unless its socket has refused it.
@@ -179,7 +180,7 @@ impl Receiver {
         }
         match delivery {
             Delivery::Full => self.is_refusing = true,
-            _ => self.take(&header, session),
+            _ => self.take(&header, &mut session.last_taken),
         }
     }
 
@@ -209,12 +210,7 @@ impl Receiver {
         })
     }
 
-    fn finish(
-        &mut self,
-        header: Header,
-        kind: MessageKind,
-        session: &mut Session<impl MessageQueue>,
-    ) -> Arrival {
+    fn finish(&mut self, header: Header, kind: MessageKind, taken: &mut Option<u64>) -> Arrival {
         let (source_port, dest_port) = (header.source_port, header.dest_port);
         let info = DropInfo {
             source_port,
@@ -236,9 +232,9 @@ impl Receiver {
                 self.offered = Some(header);
                 return Arrival::Ping { source_port };
             }
-            MessageKind::Probe => self.take(&header, session),
+            MessageKind::Probe => self.take(&header, taken),
             MessageKind::TooLong => {
-                self.take(&header, session);
+                self.take(&header, taken);
                 return Arrival::TooLong(info);
             }
             MessageKind::Duplicate => {
@@ -252,9 +248,9 @@ impl Receiver {
         Arrival::Nothing
     }
 
-    fn take(&mut self, header: &Header, session: &mut Session<impl MessageQueue>) {
+    fn take(&mut self, header: &Header, taken: &mut Option<u64>) {
         // The number may also fall: a low number that is not marked as resent shows a restart.
-        session.last_taken = Some(header.sequence);
+        *taken = Some(header.sequence);
         self.has_taken_any = true;
         self.acknowledge(header);
     }

@@ -3,8 +3,9 @@
 //! The sending half of a link: fragmenting, packing and resending messages, and taking their acks.
 
 use super::cause::Violation;
-use super::queue::{Abandonment, Envelope, MessageQueue};
+use super::queue::{Abandonment, AckPace, Envelope, MessageQueue};
 use super::restart;
+use super::send_buffer::SendCharge;
 use super::session::{Session, FIRST_PROBE};
 use super::wire::cong_map::MAP_LEN;
 use super::wire::control::Incarnation;
@@ -31,18 +32,10 @@ pub(crate) enum FrameBody<P> {
     Pack { count: usize },
 }
 
-/// A message or a map of which some fragments are still to be sent.
-#[derive(Debug)]
-struct Unfinished<P> {
-    header: Header,
-    payload: P,
-    index: usize,
-}
-
 /// How far the messages of the session have come on this link.
-#[derive(Debug)]
-pub(super) struct Sender<P> {
-    unfinished: Option<Unfinished<P>>,
+pub(super) struct Sender<Q: MessageQueue> {
+    /// A message or a map of which some fragments are still to be sent, and the next of those.
+    unfinished: Option<(Header, Q::Payload, usize)>,
     /// Whether our congestion map is to be sent.
     pub(super) map_is_due: bool,
     /// Whether the next message is to ask for an ack, or a probe if no message is waiting.
@@ -58,11 +51,12 @@ pub(super) struct Sender<P> {
     /// The last message with an operation that was started on this link, or 0.
     pub(super) last_operation: u64,
     /// What was sent since the last message that asked for an ack.
-    messages_since_request: usize,
-    bytes_since_request: usize,
+    unasked: SendCharge,
+    /// How much that may be. The setting is read once for each frame.
+    pace: AckPace,
 }
 
-impl<P: Clone> Sender<P> {
+impl<Q: MessageQueue> Sender<Q> {
     pub(super) fn new() -> Self {
         Self {
             unfinished: None,
@@ -74,8 +68,8 @@ impl<P: Clone> Sender<P> {
             asked: 0,
             acked: 0,
             last_operation: 0,
-            messages_since_request: 0,
-            bytes_since_request: 0,
+            unasked: SendCharge::default(),
+            pace: AckPace::DEFAULT,
         }
     }
 
@@ -85,13 +79,13 @@ impl<P: Clone> Sender<P> {
 
     /// Whether [`Self::next`] has nothing to send.
     #[inline]
-    pub(super) fn is_idle(&self, session: &Session<impl MessageQueue>) -> bool {
+    pub(super) fn is_idle(&self, session: &Session<Q>) -> bool {
         let is_due = self.map_is_due || self.must_ask || session.wants_ack;
         !(session.queue.has_waiting() || is_due || self.is_mid_message()) && session.is_synchronised
     }
 
     /// Starts again at the oldest unacknowledged message.
-    pub(super) fn rewind(&mut self, session: &mut Session<impl MessageQueue>) {
+    pub(super) fn rewind(&mut self, session: &mut Session<Q>) {
         session.last_finished = session.last_finished.max(self.finished);
         self.finished = self.acked;
         session.queue.rewind();
@@ -101,7 +95,7 @@ impl<P: Clone> Sender<P> {
     pub(super) fn greeted(
         &mut self,
         incarnation: Option<Incarnation>,
-        session: &mut Session<impl MessageQueue>,
+        session: &mut Session<Q>,
     ) -> Result<(), Violation> {
         if replace(&mut self.is_greeted, true) {
             return Err(Violation::BadControl);
@@ -122,7 +116,7 @@ impl<P: Clone> Sender<P> {
     pub(super) fn ack_arrived(
         &mut self,
         ack: u64,
-        session: &mut Session<impl MessageQueue>,
+        session: &mut Session<Q>,
     ) -> Result<(), Violation> {
         if ack > self.finished {
             return Err(Violation::AckOfUnsent);
@@ -138,13 +132,19 @@ impl<P: Clone> Sender<P> {
     /// The next frame to send. Its header lacks the ack and the credit.
     pub(super) fn next(
         &mut self,
-        session: &mut Session<impl MessageQueue<Payload = P>>,
+        session: &mut Session<Q>,
         framing: Framing,
-    ) -> Option<(Header, FrameBody<P>)> {
-        let next = if let Some(unfinished) = self.unfinished.take() {
+    ) -> Option<(Header, FrameBody<Q::Payload>)> {
+        self.pace = session.queue.ack_pace();
+        let (header, payload, index) = if let Some(unfinished) = self.unfinished.take() {
             unfinished
         } else if take(&mut self.map_is_due) {
-            Self::start_map(session.queue.local_map())
+            let header = Header {
+                len: MAP_LEN as u32,
+                flags: CONG_BITMAP,
+                ..Header::default()
+            };
+            (header, session.queue.local_map(), 0)
         } else if !session.is_synchronised {
             return (self.finished != FIRST_PROBE).then(|| self.probe(FIRST_PROBE));
         } else if !self.is_greeted {
@@ -156,8 +156,8 @@ impl<P: Clone> Sender<P> {
                 ..Header::default()
             };
             return Some((header, FrameBody::Pack { count }));
-        } else if let Some(message) = self.start_message(session) {
-            message
+        } else if let Some((header, payload)) = self.start_message(session) {
+            (header, payload, 0)
         } else if (take(&mut session.wants_ack) && self.finished > self.acked.max(self.asked))
             || self.must_ask
         {
@@ -167,19 +167,10 @@ impl<P: Clone> Sender<P> {
             return None;
         };
 
-        let Unfinished {
-            header,
-            payload,
-            index,
-        } = next;
         let left = (header.len as usize).div_ceil(FRAGMENT_LEN).max(1) - index;
         let count = left.min(framing.frags);
         if count < left {
-            self.unfinished = Some(Unfinished {
-                header,
-                payload: payload.clone(),
-                index: index + count,
-            });
+            self.unfinished = Some((header, payload.clone(), index + count));
         } else {
             self.finished = self.finished.max(header.sequence);
         }
@@ -193,15 +184,15 @@ impl<P: Clone> Sender<P> {
 
     pub(super) fn next_packed(
         &mut self,
-        session: &mut Session<impl MessageQueue<Payload = P>>,
-    ) -> Option<([u8; RECORD_LEN], P)> {
-        let message = self.start_message(session)?;
-        self.finished = message.header.sequence;
-        Some((pack::encode_record(&message.header), message.payload))
+        session: &mut Session<Q>,
+    ) -> Option<([u8; RECORD_LEN], Q::Payload)> {
+        let (header, payload) = self.start_message(session)?;
+        self.finished = header.sequence;
+        Some((pack::encode_record(&header), payload))
     }
 
     /// Makes a probe: a numbered message without ports, which only asks for an ack.
-    fn probe(&mut self, sequence: u64) -> (Header, FrameBody<P>) {
+    fn probe(&mut self, sequence: u64) -> (Header, FrameBody<Q::Payload>) {
         (self.finished, self.asked, self.must_ask) = (sequence, sequence, false);
         let header = Header {
             sequence,
@@ -213,24 +204,9 @@ impl<P: Clone> Sender<P> {
         (header, FrameBody::Fixed(&[0]))
     }
 
-    fn start_map(payload: P) -> Unfinished<P> {
-        Unfinished {
-            header: Header {
-                len: MAP_LEN as u32,
-                flags: CONG_BITMAP,
-                ..Header::default()
-            },
-            payload,
-            index: 0,
-        }
-    }
-
     /// Starts the oldest waiting message, and decides whether it asks for an ack.
-    #[inline]
-    fn start_message(
-        &mut self,
-        session: &mut Session<impl MessageQueue<Payload = P>>,
-    ) -> Option<Unfinished<P>> {
+    #[inline(always)]
+    fn start_message(&mut self, session: &mut Session<Q>) -> Option<(Header, Q::Payload)> {
         let (envelope, payload) = session.queue.start_next()?;
         let mut header = Header {
             sequence: envelope.sequence,
@@ -251,28 +227,23 @@ impl<P: Clone> Sender<P> {
             }
         }
         if header.sequence <= session.last_started {
-            header.flags |= RETRANSMITTED | ACK_REQUIRED;
+            header.flags |= RETRANSMITTED;
         }
         if header.has_no_ports() {
-            header.flags |= HEARTBEAT_PONG | ACK_REQUIRED;
+            header.flags |= HEARTBEAT_PONG;
         }
         session.last_started = session.last_started.max(header.sequence);
 
-        let pace = session.queue.ack_pace();
-        self.messages_since_request += 1;
-        self.bytes_since_request += header.len as usize;
-        asks |=
-            self.messages_since_request > pace.messages || self.bytes_since_request > pace.bytes;
+        self.unasked.messages += 1;
+        self.unasked.bytes += header.len as usize;
+        asks |= self.unasked.messages > self.pace.messages || self.unasked.bytes > self.pace.bytes;
+        // A message that is resent, or that answers a heartbeat, always asks.
         if asks || header.flags != 0 {
             header.flags |= ACK_REQUIRED;
             (self.asked, self.must_ask) = (header.sequence, false);
-            (self.messages_since_request, self.bytes_since_request) = (0, 0);
+            self.unasked = SendCharge::default();
         }
-        Some(Unfinished {
-            header,
-            payload,
-            index: 0,
-        })
+        Some((header, payload))
     }
 }
 

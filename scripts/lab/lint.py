@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from . import host, kernels, module, root, sources, tools
+from . import host, kernels, module, root, sources, structure, tools
 from .cache import CHECKOUT, STORE, Entry, checkout_dir, inside
 from .ktap import Result
 from .process import step
@@ -38,6 +38,11 @@ def _language(file: Path) -> str:
     if re.match(rb"#!.*\b(ba)?sh\b", first):
         return ".sh"
     return ".py" if re.match(rb"#!.*\bpython", first) else ""
+
+
+def _tool_crates() -> Iterator[Path]:
+    for name in ("lib.rs", "main.rs"):
+        yield from CHECKOUT.glob(f"tools/*/src/{name}")
 
 
 def _commands() -> Iterator[tuple[str, list[str]]]:
@@ -81,8 +86,11 @@ def run(kernel_name: str, tally: Tally) -> None:
         )
         said = done.stdout.splitlines() if done.returncode else []
         tally.add(Result("FAIL" if done.returncode else "ok", f"lint:{name}", output=said))
+    crates = [CHECKOUT / "rds_ib_rs.rs", *_tool_crates()]
+    said = [problem for crate in crates for problem in structure.problems(crate)]
+    tally.add(Result("FAIL" if said else "ok", "lint:structure", output=said))
     for hooks in (False, True) if module.exists() else ():
-        name = "lint:clippy-module" + "-hooks" * hooks
+        name = "lint:clippy-module" + ("-hooks" if hooks else "-and-rustdoc")
         try:
             module.ensure(kernel, hooks=hooks, clippy=True)
             tally.add(Result("ok", name))

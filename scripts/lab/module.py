@@ -29,7 +29,7 @@ def exists() -> bool:
 def ensure(kernel: Kernel, *, hooks: bool = False, clippy: bool = False) -> Path:
     """Build the module if its sources changed, and return the .ko.
 
-    With `clippy`, a warning is a failure.
+    With `clippy`, a warning is a failure, and without `hooks` rustdoc runs too.
     """
     if not exists():
         raise LabError(f"{CHECKOUT} has no Kbuild")
@@ -41,6 +41,7 @@ def ensure(kernel: Kernel, *, hooks: bool = False, clippy: bool = False) -> Path
         make = ["make", "-s", f"-j{host.cores()}", f"KDIR={inside(kernel.build)}"]
         make += [f"MO={inside(objects)}", *["RDS_IB_RS_TEST_HOOKS=y"] * hooks]
         make += ["CLIPPY=1", "KRUSTFLAGS=-Dwarnings", "KCFLAGS=-Werror"] * clippy
+        make += ["RDS_IB_RS_DOCS=y"] * (clippy and not hooks)
         title = f"{'linting' if clippy else 'building'} the module for the {kernel.name} kernel"
         said = step(title + ", with test hooks" * hooks, root.command(make), entry.log)
         if re.search(r"(?i)\bwarning\b", said):

@@ -12,7 +12,7 @@ import threading
 import unittest
 from pathlib import Path
 
-from . import reuse, schedule, selftests, version
+from . import reuse, schedule, selftests, structure, version
 from .cache import LAB, Entry
 from .console import Console
 from .ktap import Reader, Result
@@ -176,6 +176,27 @@ class Files(unittest.TestCase):
         self.path.write_text("new")
         self.assertEqual(product("b"), "new")
         self.assertEqual(builds, ["a", "c", "c", "b"])
+
+    def test_a_circle_and_a_shared_name_are_found(self) -> None:
+        top = self.path.parent / "crate"
+        (top / "low").mkdir(parents=True)
+
+        def problems(**files: str) -> str:
+            for name, text in files.items():
+                (top / f"{name.replace('_', '/')}.rs").write_text(text)
+            return "\n".join(structure.problems(top / "lib.rs"))
+
+        sound = problems(
+            lib="mod high;\nmod low;\n",
+            high="use crate::low::{self, A};\npub struct H;\n",
+            low="mod a;\nmod b;\npub use a::A;\npub use b::B;\n",
+            low_a="use super::B;\npub struct A;\n",
+            low_b="// use crate::high::H;\npub struct B;\n",
+        )
+        self.assertEqual(sound, "")
+        for text in ("use crate::{high::H};", "fn f() { crate::high::g() }", "use super::A;"):
+            self.assertRegex(problems(low_b=f"{text}\npub struct B;\n"), "circle.*low/b.rs")
+        self.assertIn("H is defined in", problems(low_b="pub struct B;\nenum H {}\n"))
 
     def test_reports_are_told_from_chatter(self) -> None:
         for message, is_report in {

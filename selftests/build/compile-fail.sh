@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The wrong order does not compile: each mistake in compile-fail/ draws its own error,
-# and the same code without it compiles.
+# and the same code without it compiles. So do the examples in the documentation of kapi/.
 #
 # guest: none
 # timeout: 600
@@ -19,13 +19,26 @@ check() {
 		cd "$OUT/$1"
 		mkdir -p compile-fail
 		! grep -q ^CONFIG_CC_IS_CLANG=y "$KDIR/.config" || export LLVM=1
-		KAPI_BINDINGS=$PWD/kapi/bindings.rs make -s -C "$KDIR" M="/src/$2" \
+		KAPI_OBJECTS=$PWD/kapi make -s -C "$KDIR" M="/src/$2" \
 			MO="$PWD/compile-fail" CRATE="$(realpath "$3")" WRONG="${4-}"
 	' - "$objects" "$CASES" "$@" 2>&1
 }
 
 test_the_right_way_compiles() {
 	check "/src/$CASES/cases.rs"
+}
+
+test_the_examples_compile() {
+	local crate=$objects_on_host/examples.rs
+
+	defer rm -f "$crate"
+	echo '#![allow(unused)] #[path = "/src/kapi/mod.rs"] mod kapi; const __LOG_PREFIX: &[u8] = b"\0";' \
+		>"$crate"
+	find kapi -name '*.rs' -exec awk '
+		/^\/\/\/ ```$/ { print (on = !on) ? "mod example" ++n " { use kernel::prelude::*;" : "}"; next }
+		on { print substr($0, 5) }' {} + >>"$crate"
+	(($(grep -c '^mod example' "$crate") >= 6)) || fail "too few examples: $(<"$crate")"
+	check examples.rs
 }
 
 # draws NAME FILE [CODE] TEXT...: the mistake NAME draws that error, in FILE, and no other.

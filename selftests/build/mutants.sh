@@ -12,6 +12,10 @@ fits() {
 
 	patch --quiet --dry-run --fuzz=0 -p1 <"$1"
 	check=$(sed -n 's/^Caught-by: //p' "$1")
+	if [[ $check == cargo:* ]]; then
+		grep -rq "fn ${check#*:}" tools/proto-test || fail "there is no test for '$check'"
+		return
+	fi
 	compgen -G "selftests/*/${check%%:*}.sh" >/dev/null || fail "there is no test for '$check'"
 	grep -rqw "${check#*:}" selftests/*/"${check%%:*}"* || fail "there is no case for '$check'"
 }

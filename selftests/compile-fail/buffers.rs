@@ -4,8 +4,11 @@
 
 use super::*;
 
-fn read(connection: &mut Conn, completion: Completion<'_>) -> Result<usize> {
-    let frame = connection.complete(completion)?.ok_or(EAGAIN)?;
+fn read(connection: &mut Conn, completions: &mut Completions<'_>) -> Result<usize> {
+    let completion = completions.take().ok_or(EAGAIN)?;
+    let Completed::Receive(frame) = connection.complete(completion)? else {
+        return Err(EAGAIN);
+    };
     #[cfg(wrong = "read_after_reposting")] // E0499 cannot borrow `*connection` as mutable more
     connection.post()?;
     let len = frame.head().len();

@@ -28,7 +28,7 @@ type Conn = Connection<Quiet>;
 struct Quiet;
 
 impl Handler for Quiet {
-    type Home = ();
+    type Context = ();
 
     fn event(_: &Arc<Self>, _: Event<'_>) {}
 

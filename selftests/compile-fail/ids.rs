@@ -10,16 +10,16 @@ fn give_up_resolving(id: Id<Quiet>, state: Arc<DeviceState>) -> Option<Pd> {
     Pd::new(id.into_resolved().ok()?.device(), state).ok()
 }
 
-fn make_a_qp(id: Id<Quiet>, quiet: Arc<Quiet>, room: Room, shape: &Shape) -> Result<Conn> {
+fn make_a_qp(id: Id<Quiet>, quiet: Arc<Quiet>, reservation: CqReservation, caps: &QpCaps) -> Result<Conn> {
     #[cfg(not(wrong = "t4_qp_while_resolving"))] // E0308 mismatched types
     let id = id.into_resolved().map_err(|_| EAGAIN)?;
-    Ok(Conn::new(id, quiet, (), room, shape)?.0)
+    Ok(Conn::new(id, quiet, (), reservation, caps)?.0)
 }
 
-fn surrender<'e>(removal: Removal<'e>, id: Id<Quiet>) -> Verdict<'e> {
+fn release_to_cm<'e>(removal: Removal<'e>, id: Id<Quiet>) -> Verdict<'e> {
     #[cfg(wrong = "id_cloned")] // E0599 no method named `clone` found for struct
     drop(id.clone());
-    let verdict = removal.surrender(id);
+    let verdict = removal.release_to_cm(id);
     #[cfg(wrong = "id_destroyed_after_nonzero")] // E0382 use of moved value: `id`
     drop(id);
     verdict
@@ -27,8 +27,8 @@ fn surrender<'e>(removal: Removal<'e>, id: Id<Quiet>) -> Verdict<'e> {
 
 fn keep_the_id(removal: Removal<'_>) -> Verdict<'_> {
     let mut verdict = removal.leave_to_owner();
-    #[cfg(wrong = "nonzero_without_the_id")] // E0616 field `surrendered` of struct
-    let () = verdict.surrendered = true;
+    #[cfg(wrong = "nonzero_without_the_id")] // E0616 field `is_released` of struct
+    let () = verdict.is_released = true;
     verdict
 }
 
@@ -38,11 +38,11 @@ fn answer<'old: 'new, 'new>(old: Verdict<'old>, removal: Removal<'new>) -> Verdi
     removal.leave_to_owner()
 }
 
-fn surrender_a_connection<'e>(removal: Removal<'e>, connection: Conn) -> Verdict<'e> {
+fn release_a_connection<'e>(removal: Removal<'e>, connection: Conn) -> Verdict<'e> {
     #[cfg(wrong = "nonzero_with_a_live_qp")] // E0308 mismatched types
-    return removal.surrender(connection);
+    return removal.release_to_cm(connection);
     match connection.destroy_qp(&removal) {
-        Ok((id, ())) => removal.surrender(id),
+        Ok((id, ())) => removal.release_to_cm(id),
         Err(_) => removal.leave_to_owner(),
     }
 }

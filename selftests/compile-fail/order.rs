@@ -4,13 +4,13 @@
 
 use super::*;
 
-fn failed_connect(id: Resolved<Quiet>, quiet: Arc<Quiet>, room: Room, shape: &Shape) -> Result {
-    let (connection, handshake) = Conn::new(id, quiet, (), room, shape)?;
+fn failed_connect(id: Resolved<Quiet>, quiet: Arc<Quiet>, reservation: CqReservation, caps: &QpCaps) -> Result {
+    let (connection, handshake) = Conn::new(id, quiet, (), reservation, caps)?;
     if handshake.send(&[]).is_err() {
         #[cfg(wrong = "t1_id_before_qp")] // E0382 use of moved value: `id`
         drop(id);
-        #[cfg(wrong = "t1_cq_before_qp")] // E0382 use of moved value: `room`
-        drop(room);
+        #[cfg(wrong = "t1_cq_before_qp")] // E0382 use of moved value: `reservation`
+        drop(reservation);
         #[cfg(wrong = "t1_second_cleanup_path")] // E0616 field `0` of struct
         drop(connection.0);
         drop(connection);
@@ -46,8 +46,8 @@ fn make_a_cq(pd: &Pd) -> Result<Cq> {
     Cq::new(pd, 1, 0)
 }
 
-fn tear_down(mut connection: Conn, completion: Completion<'_>) -> Result {
-    let frame = connection.complete(completion)?;
+fn tear_down(mut connection: Conn, completions: &mut Completions<'_>) -> Result {
+    let frame = connection.complete(completions.take().ok_or(EAGAIN)?)?;
     #[cfg(wrong = "t3_frame_after_its_ring")] // E0505 cannot move out of `connection`
     drop(connection);
     drop(frame);
@@ -56,7 +56,8 @@ fn tear_down(mut connection: Conn, completion: Completion<'_>) -> Result {
     Ok(())
 }
 
-fn poll(completion: Completion<'_>, late: &mut Option<Completion<'static>>) {
-    #[cfg(wrong = "t3_completion_after_its_poll")] // lifetime may not live long enough
-    let () = *late = Some(completion);
+fn poll(completions: &mut Completions<'_>) {
+    fn keep<T: 'static>(_: T) {}
+    #[cfg(wrong = "t3_completion_after_its_poll")] // E0521 borrowed data escapes outside of function
+    keep(completions.take());
 }

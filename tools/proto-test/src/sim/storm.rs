@@ -29,7 +29,12 @@ impl World {
         let (here, there) = (self.any_address(), self.any_address());
         match self.rng.below(19) {
             0 => self.ping(here, there.host, false),
-            1 => self.close(here),
+            1 => {
+                let has_refused =
+                    |it: &Address| self.socket(*it).is_some_and(|it| it.backlog.has_refused());
+                let full = Address::all(here.host).find(has_refused);
+                self.close(full.unwrap_or(here));
+            }
             2 => {
                 self.close(here);
                 self.open(here);

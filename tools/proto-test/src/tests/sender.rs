@@ -190,7 +190,7 @@ fn a_busy_link_holds_back_what_fits_the_agreed_frame() {
         (1, 4096, 0),
         (4, 1000, 15),
         (15, 8192, 6),
-        (15, 1, 255),
+        (15, 64, 767),
     ] {
         let mut endpoint = Endpoint::new();
         let framing = Framing {
