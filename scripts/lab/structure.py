@@ -47,7 +47,7 @@ def _paths(tree: str) -> Iterator[RustPath]:
 
 def _load(file: Path, parent: _Module | None = None) -> _Module:
     code = re.sub(r'"(?:\\.|[^"\\])*"|\'"\'|//.*', "", file.read_text().replace("\\\n", ""))
-    code = re.sub(r"(?ms)^#\[cfg\(test\)\]\nmod \w+ \{.*?^\}", "", code)
+    code = re.sub(r"(?ms)^#\[cfg\(test\)\]\n(?:pub )?mod \w+ \{.*?^\}", "", code)
     module = _Module(file, code, parent)
     directory = file.parent if parent is None or file.name == "mod.rs" else file.with_suffix("")
     for _, name in re.findall(rf"(?m)^{_VISIBILITY}mod (\w+);", code):
