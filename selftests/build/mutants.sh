@@ -13,7 +13,7 @@ fits() {
 	patch --quiet --dry-run --fuzz=0 -p1 <"$1"
 	check=$(sed -n 's/^Caught-by: //p' "$1")
 	compgen -G "selftests/*/${check%%:*}.sh" >/dev/null || fail "there is no test for '$check'"
-	grep -rqw "${check#*:}" selftests/*/"${check%%:*}"* || fail "there is no case for '$check'"
+	grep -rqsw "${check#*:}" selftests/{,*/}"${check%%:*}"* || fail "there is no case for '$check'"
 }
 
 for patch in selftests/mutants/*.patch; do
