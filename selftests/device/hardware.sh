@@ -54,7 +54,7 @@ test_a_sound_device_passes_and_stays_as_it_was() {
 
 	SAID=$(<"$CASE_TMP/log")
 	said $'\nok [0-9]+ '{link_comes_up,addressing,transfers,regions,every_small_size,sizes_at_random}$'\n' \
-		"Linux $(uname -r)" 'vermagic:' 'max_peers:' 'hca7/fw_ver:' 'link hca7/1 state ACTIVE' \
+		"Linux $(uname -r | tr + .)" 'vermagic:' 'hca7/fw_ver:' 'hca7: node_type' 'link hca7/1 state ACTIVE' \
 		'passed atomics.*192.0.2.130 from 192.0.2.129.*send_queued.*an earlier message'
 	never_said $'\nnot ok'
 }
@@ -73,9 +73,9 @@ test_it_unplugs_when_asked() {
 test_a_dead_device_fails_in_time_and_leaves_a_log() {
 	make_adapter
 	set_sysctl ping_enable 0
-	check 1 --time 8 "${SITE[@]}"
+	check 1 --time 4 "${SITE[@]}"
 	SAID=$(<"$CASE_TMP/log")
-	said 'the 8 s of --time have passed' 'not ok 1 link_comes_up' 'regions # SKIP no link came up' '\$ dmesg'
+	said 'the 4 s of --time have passed' 'not ok 1 link_comes_up' 'regions # SKIP no link came up' '\$ dmesg'
 }
 
 # refuses WORDS ARGUMENT...

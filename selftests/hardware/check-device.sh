@@ -106,6 +106,12 @@ record() {
 	timeout 20 "$@" || echo "(status $?)"
 } &>>"$log"
 
+# record_files PATH...: add each line of those files that exist, with the file's name.
+record_files() {
+	echo
+	grep --recursive --with-filename --no-messages '' "$@"
+} >>"$log"
+
 record_setup() {
 	local path=/sys/class/infiniband/$device
 
@@ -113,12 +119,13 @@ record_setup() {
 	record uname --kernel-name --kernel-release --kernel-version --machine
 	record grep -h PRETTY_NAME /etc/os-release
 	record modinfo "${RDS_KO:-rds_ib_rs}"
-	record grep -rs '' /sys/module/rds_ib_rs/{version,srcversion,parameters} /proc/sys/net/rds
-	record rdma -details dev show "$device"
+	record_files /sys/module/rds_ib_rs/{version,srcversion,parameters} /proc/sys/net/rds
+	record rdma -d dev show "$device"
 	record rdma link show
-	record grep -s '' "$path"/{node_type,fw_ver,hca_type,hw_rev,board_id,device/uevent} \
+	record_files "$path"/{node_type,fw_ver,hca_type,hw_rev,board_id,device/uevent} \
 		"$path"/ports/*/{state,rate,link_layer}
 	record ip -details address show dev "$netdev"
+	record rdsctl --version
 	record rdsctl doctor
 	record rdsctl stats
 	printf '\n%s\n' "Results" >>"$log"
