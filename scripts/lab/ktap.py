@@ -28,11 +28,17 @@ def summary(counts: Counter[Verdict]) -> str:
     return f"{counts['ok']} passed, {counts['FAIL']} failed{skipped}"
 
 
+def labelled(name: str, guest: str) -> str:
+    return f"{name} [{guest}]" if guest else name
+
+
 class Reader:
     """Turns lines into results. Whatever was promised and never came is a failure."""
 
-    def __init__(self, scripts: Sequence[str], report: Callable[[Result], None]) -> None:
-        self._unseen = list(scripts)
+    def __init__(self, runs: Sequence[tuple[str, str]], report: Callable[[Result], None]) -> None:
+        """`runs` has the name of each script to come, in order, and the guest to label it with."""
+        self._unseen = list(runs)
+        self._guest = runs[0][1]
         self._report = report
         self._script: str | None = None
         self._owed: int | None = None
@@ -43,7 +49,8 @@ class Reader:
     def feed(self, line: str) -> None:
         if match := re.fullmatch(r"script-begin: (.*)", line):
             self._script, self._owed, self._failures = PurePath(match[1]).stem, None, 0
-            self._unseen = [name for name in self._unseen if name != self._script]
+            if self._unseen and self._unseen[0][0] == self._script:
+                _, self._guest = self._unseen.pop(0)
         elif self._script is None:
             self._output.append(line)
         elif match := re.fullmatch(r"script-end: (\d+)", line):
@@ -66,7 +73,8 @@ class Reader:
         """The stream has ended, and its source with `status`."""
         if self._script is not None:
             self._close("the run ended early", clean=False)
-        for name in self._unseen:
+        for name, guest in self._unseen:
+            self._guest = guest
             self._emit("FAIL", name, "never ran")
         if status:
             self._emit("FAIL", "scripts/vm", f"status {status}")
@@ -80,6 +88,6 @@ class Reader:
         self._script = None
 
     def _emit(self, verdict: Verdict, name: str, remark: str) -> None:
-        self._report(Result(verdict, name, remark, self._output))
+        self._report(Result(verdict, labelled(name, self._guest), remark, self._output))
         self._failures += verdict == "FAIL"
         self._output, self._since = [], time.monotonic()

@@ -12,13 +12,15 @@ from pathlib import Path
 
 from . import options
 from .cache import CHECKOUT
-from .ktap import Reader, Result
+from .ktap import Reader, Result, labelled
 from .process import tethered
 from .report import LabError
 
 _DEFAULT_SECONDS = 300
 # The libraries, and the check that takes a device as its argument.
 _NO_TESTS = ("lib", "hardware")
+# With more cores, a boot that rxe and siw share would outlast all else.
+_FEW_CORES = 4
 _DRIVER = "scripts/lab/guest/run-selftests"
 
 
@@ -42,21 +44,34 @@ class Script:
 
 
 @dataclass(frozen=True)
+class Run:
+    """A script, with one of its `# guest:` lines."""
+
+    script: Script
+    guest: str = ""
+    flags: tuple[str, ...] = ()
+    rdma: str = ""
+
+
+@dataclass(frozen=True)
 class Group:
     """Scripts that share a boot; or, with no `setups`, one that runs on the host."""
 
-    label: str
-    flags: tuple[str, ...]
     setups: tuple[options.Setup, ...]
-    scripts: tuple[Script, ...] = ()
+    runs: tuple[Run, ...] = ()
 
     @property
     def alone(self) -> bool:
-        return any(script.alone for script in self.scripts)
+        return any(one.script.alone for one in self.runs)
 
     @property
     def seconds(self) -> int:
-        return sum(script.seconds for script in self.scripts)
+        return sum(one.script.seconds for one in self.runs)
+
+    @property
+    def urgency(self) -> tuple[bool, int]:
+        """Whatever its time limits say, a boot of the debug kernel is among the longest jobs."""
+        return any(setup.kernel == "debug" for setup in self.setups), self.seconds
 
 
 def find(name: str | None) -> list[Script]:
@@ -79,7 +94,7 @@ def plan(
     boots: dict[tuple[tuple[options.Setup, ...], bool], Group] = {}
     for script, guest in ((one, guest) for one in scripts for guest in one.guests):
         if guest == "none":
-            groups.append(Group("", (), (), (script,)))
+            groups.append(Group((), (Run(script),)))
             continue
         flags = (*["--kernel=stock"] * (kernel == "stock"), *shlex.split(guest))
         try:
@@ -87,39 +102,38 @@ def plan(
         except SystemExit:
             raise LabError(f"{script.path} has a bad '# guest:' line") from None
         setups = tuple(chosen.setups)
-        name = _labelled(script.path.stem, guest)
+        name = labelled(script.path.stem, guest)
         if chosen.conflict:
             report(Result("skip" if kernel == "stock" else "FAIL", name, chosen.conflict))
         elif kernel == "stock" and any(setup.kernel == "debug" for setup in setups):
             report(Result("skip", name, "needs the debug kernel"))
         else:
-            group = boots.get((setups, script.alone), Group(guest, flags, setups))
-            boots[setups, script.alone] = replace(group, scripts=(*group.scripts, script))
+            # A boot and its search for leaks take a minute, and a change of driver seconds.
+            if at_once <= _FEW_CORES:
+                setups = tuple(replace(setup, rdma="rxe") for setup in setups)
+            group = boots.get((setups, script.alone), Group(setups))
+            added = Run(script, guest, flags, chosen.guest.rdma)
+            boots[setups, script.alone] = replace(group, runs=(*group.runs, added))
     # A second boot pays only if a core would otherwise have nothing to do.
     per_boot = max(6, 24 // at_once)
     for group in boots.values():
-        count = 1 if group.alone else math.ceil(len(group.scripts) / per_boot)
-        groups += (replace(group, scripts=group.scripts[i::count]) for i in range(count))
-    return sorted(groups, key=lambda group: group.seconds, reverse=True)
-
-
-def _labelled(name: str, guest: str) -> str:
-    return f"{name} [{guest}]" if guest else name
+        runs = tuple(sorted(group.runs, key=lambda one: one.rdma))
+        count = 1 if group.alone else math.ceil(len(runs) / per_boot)
+        groups += (replace(group, runs=runs[i::count]) for i in range(count))
+    return sorted(groups, key=lambda group: group.urgency, reverse=True)
 
 
 def run(group: Group, kernel: str, case: str, report: Callable[[Result], None]) -> None:
     argv = [_DRIVER, case]
-    for script in group.scripts:
-        argv += [str(script.seconds), str(script.path.relative_to(CHECKOUT))]
+    for one in group.runs:
+        argv += [str(one.script.seconds), one.rdma, str(one.script.path.relative_to(CHECKOUT))]
     if group.setups:
         # The limits in the guest come first; this one is for a guest that ignores them.
-        argv = ["scripts/vm", *group.flags, f"--timeout={group.seconds + 600}", "--", *argv]
+        flags = [*group.runs[0].flags, f"--timeout={group.seconds + 600}"]
+        argv = ["scripts/vm", *flags, "--", *argv]
     else:
         argv = ["unshare", "--pid", "--mount-proc", "--kill-child", *argv]
-    reader = Reader(
-        [script.path.stem for script in group.scripts],
-        lambda result: report(replace(result, name=_labelled(result.name, group.label))),
-    )
+    reader = Reader([(one.script.path.stem, one.guest) for one in group.runs], report)
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("MAKE", "MFLAGS"))}
     with subprocess.Popen(
         tethered(argv),

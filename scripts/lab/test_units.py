@@ -21,7 +21,7 @@ from .report import LabError
 
 def verdicts(text: str, status: int = 0, scripts: str = "a") -> str:
     results: list[Result] = []
-    reader = Reader(list(scripts), results.append)
+    reader = Reader([(name, "") for name in scripts], results.append)
     for line in f"script-begin: selftests/a.sh|{text}".split("|"):
         reader.feed(line)
     reader.finish(status)
@@ -35,10 +35,13 @@ class Results(unittest.TestCase):
 
     def test_a_check_that_did_not_run_is_shown(self) -> None:
         results: list[Result] = []
-        reader = Reader(["a"], results.append)
+        reader = Reader([("a", "")], results.append)
         for line in ("script-begin: a.sh", "1..2", "# not checked: leaks", "ok 1 x", "ok 2 y"):
             reader.feed(line)
         self.assertEqual(["not checked: leaks" in it.remark for it in results], [True, False])
+
+    def test_a_script_that_runs_twice_owes_results_twice(self) -> None:
+        self.assertEqual(verdicts("1..1|ok 1 x|script-end: 0", scripts="aa"), "ok FAIL")
 
     def test_a_dead_guest_fails_what_it_owes(self) -> None:
         self.assertEqual(verdicts("1..3|ok 1 x", scripts="ab"), "ok FAIL FAIL FAIL")
@@ -57,13 +60,20 @@ class Planning(unittest.TestCase):
         scripts = [selftests.Script(Path("a.sh"), (guest,), 1) for guest in guests]
         skipped: list[Result] = []
         groups = selftests.plan(scripts, "stock", 2, skipped.append)
-        self.assertEqual([len(group.scripts) for group in groups], [2])
+        self.assertEqual([len(group.runs) for group in groups], [2])
         self.assertEqual([result.verdict for result in skipped], ["skip", "skip"])
+
+    def test_drivers_share_a_boot_on_few_cores_and_debug_goes_first(self) -> None:
+        slow = selftests.Script(Path("a.sh"), ("--rdma siw", "--rdma rxe"), 1)
+        quick = selftests.Script(Path("b.sh"), ("--kernel stock",), 100)
+        for cores, drivers in {2: ["rxe siw", "rxe"], 8: ["siw", "rxe", "rxe"]}.items():
+            groups = selftests.plan([quick, slow], "debug", cores, print)
+            self.assertEqual([" ".join(one.rdma for one in it.runs) for it in groups], drivers)
 
     def test_a_script_that_is_alone_shares_a_boot_only_with_its_like(self) -> None:
         scripts = [selftests.Script(Path("a.sh"), ("",), 1, alone) for alone in (True, False, True)]
         groups = selftests.plan(scripts, "debug", 2, print)
-        self.assertEqual([(it.alone, len(it.scripts)) for it in groups], [(True, 2), (False, 1)])
+        self.assertEqual([(it.alone, len(it.runs)) for it in groups], [(True, 2), (False, 1)])
 
 
 class Scheduling(unittest.TestCase):

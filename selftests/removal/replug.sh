@@ -28,8 +28,8 @@ test_stream_survives_and_nothing_is_left() {
 	echo "$CYCLES cycles: $(<"$CASE_TMP/report")"
 
 	unload_rds
+	# The search for leaks follows at the end of the boot, or of the script outside the lab.
 	no_rdma_resources
-	no_leaks
 }
 
 run_cases
