@@ -17,7 +17,7 @@ fits() {
 		return
 	fi
 	compgen -G "selftests/*/${check%%:*}.sh" >/dev/null || fail "there is no test for '$check'"
-	grep -rqw "${check#*:}" selftests/*/"${check%%:*}"* || fail "there is no case for '$check'"
+	grep -rqsw "${check#*:}" selftests/{,*/}"${check%%:*}"* || fail "there is no case for '$check'"
 }
 
 for patch in selftests/mutants/*.patch; do
