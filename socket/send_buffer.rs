@@ -9,7 +9,7 @@ use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNodeReservation};
 
 /// The memory for counting a destination that has nothing queued yet.
-pub(super) type DestQuota = RBTreeNodeReservation<Address, SendCharge>;
+pub(super) type DestQuota = RBTreeNodeReservation<Address, usize>;
 
 /// The limit that a message has to wait for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,8 +22,13 @@ pub(super) struct SendBuffer {
     total: SendCharge,
     /// `RDS_DEST_SNDBUF`; 0 for none.
     pub(super) dest_limit: usize,
-    /// The messages that were sent under that limit.
-    by_dest: RBTree<Address, SendCharge>,
+    /// The bytes that were sent under `dest_limit`.
+    by_dest: RBTree<Address, usize>,
+}
+
+/// The charge of one destination. Only the whole socket has a limit on its number of messages.
+fn dest_charge(bytes: usize) -> SendCharge {
+    SendCharge { bytes, messages: 0 }
 }
 
 impl SendBuffer {
@@ -50,7 +55,7 @@ impl SendBuffer {
         dest: Address,
         quota: &mut Option<DestQuota>,
     ) -> Result<bool, SendLimit> {
-        let to_dest = || self.by_dest.get(&dest).copied().unwrap_or_default();
+        let to_dest = || dest_charge(self.by_dest.get(&dest).copied().unwrap_or(0));
         let to_dest = quota.is_some().then(to_dest);
         if to_dest.is_some_and(|it| self.dest_limit != 0 && !it.has_room(self.dest_limit)) {
             return Err(SendLimit::Destination);
@@ -60,8 +65,9 @@ impl SendBuffer {
         }
         self.total = self.total.and(len);
         if let Some((to_dest, quota)) = to_dest.zip(quota.take()) {
-            self.by_dest.insert(quota.into_node(dest, to_dest.and(len)));
-            if to_dest.and(len).needs_ack(self.dest_limit) {
+            let to_dest = to_dest.and(len);
+            self.by_dest.insert(quota.into_node(dest, to_dest.bytes));
+            if to_dest.needs_ack(self.dest_limit) {
                 return Ok(true);
             }
         }
@@ -84,8 +90,10 @@ impl SendBuffer {
         let Some(mut to_dest) = dest.and_then(|dest| self.by_dest.find_mut(&dest)) else {
             return socket;
         };
-        let is_lifted = lifts(to_dest.get_mut(), self.dest_limit);
-        if to_dest.get().messages == 0 {
+        let mut left = dest_charge(*to_dest.get());
+        let is_lifted = lifts(&mut left, self.dest_limit);
+        *to_dest.get_mut() = left.bytes;
+        if left.bytes == 0 {
             to_dest.remove();
         }
         is_lifted.then_some(SendLimit::Destination).or(socket)
