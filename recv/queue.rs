@@ -89,6 +89,7 @@ impl ReadDatagram {
 }
 
 /// The messages that a socket has received and its process has not read.
+#[derive(Default)]
 pub(crate) struct RecvQueue {
     pub(crate) unread: List<Datagram>,
     pub(crate) backlog: Backlog,
@@ -102,14 +103,6 @@ pub(crate) fn receive_limit(sock: &Sock) -> usize {
 }
 
 impl RecvQueue {
-    pub(crate) fn new() -> Self {
-        Self {
-            unread: List::new(),
-            backlog: Backlog::default(),
-            spare: None,
-        }
-    }
-
     /// Queues `message` for `sock` at the address `local`, or refuses it.
     #[inline]
     pub(crate) fn enqueue(

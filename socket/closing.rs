@@ -9,10 +9,9 @@ use crate::kapi::socket::{Call, Flag, Timeout};
 use crate::kapi::{log, mem, Task};
 use crate::peer::Peer;
 use crate::proto::MAP_LEN;
-use crate::recv::RecvQueue;
 use crate::send::OrphanCopies;
 use crate::types::Name;
-use core::mem::{replace, take};
+use core::mem::take;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 
@@ -48,7 +47,7 @@ impl Socket {
             state.sock.take(),
             state.last_peer.take(),
             take(&mut state.coalescer),
-            state.options.latency_trace.take(),
+            state.latency_trace.take(),
             state.notifications.take_unread(),
         );
         drop(state);
@@ -80,13 +79,13 @@ impl Socket {
     }
 
     fn is_acknowledged(&self) -> bool {
-        self.state.lock().unacked.total().messages == 0
+        self.state.lock().unacked.total.messages == 0
     }
 
     fn stop_receiving(&self, bound: &Binding) {
         let mut state = self.state.lock();
         state.is_closing = true;
-        let queue = replace(&mut state.received, RecvQueue::new());
+        let queue = take(&mut state.received);
         drop(state);
         // The port is still ours, so this cannot undo what its next owner sets in the map.
         queue.close(bound.local.address(), bound);
@@ -122,7 +121,7 @@ impl Socket {
         let bytes = bytes + size_of::<Self>();
         let orphan = self.orphans.adopt(self.clone(), self.user, bytes)?;
         let mut state = self.state.lock();
-        orphan.schedule_in(match state.unacked.total().messages {
+        orphan.schedule_in(match state.unacked.total.messages {
             0 => 0,
             _ => sysctl::ORPHAN_TIMEOUT.get() as u32,
         });
@@ -151,14 +150,14 @@ impl Socket {
     /// Makes the messages independent of the process, and returns the memory that they then hold.
     fn detach_messages(self: &Arc<Self>, call: &Call<'_>, bound: &Binding) -> Result<usize> {
         let state = self.state.lock();
-        let needs_process = state.has_offered || state.notifications.has_operations();
+        let needs_process = state.has_offered || state.notifications.operations != 0;
         drop(state);
         if needs_process {
             self.grant_grace(call, bound);
         }
 
         let (owner, local) = (self.as_owner(), &bound.local);
-        let zero_copies = self.state.lock().notifications.zero_copies();
+        let zero_copies = self.state.lock().notifications.zero_copies;
         let mut copies = OrphanCopies::with_capacity(zero_copies)?;
         if zero_copies != 0 {
             local.for_each_peer(|peer| peer.for_each_of(&owner, |message| copies.add(message)));
@@ -189,8 +188,7 @@ impl Socket {
             .local
             .cancel(&self.as_owner(), Some(dest), DropReason::Cancelled);
         // The process may then put the buffers of its operations to another use.
-        let are_gone =
-            || (!self.state.lock().notifications.has_cancelled_operations()).then_some(());
+        let are_gone = || (self.state.lock().notifications.cancelled == 0).then_some(());
         let _ = call.wait(&mut Timeout::millis(PAGES_MILLIS), are_gone);
     }
 }

@@ -2,11 +2,8 @@
 
 //! The AF_RDS family: what runs while the module is loaded, and the entry of each socket call.
 
-use super::notifications::Notifications;
 use super::orphans::Orphans;
-use super::region_table::RegionTable;
-use super::send_buffer::SendBuffer;
-use super::{address, Binding, SleepableState, Socket, SocketOptions, SocketState};
+use super::{address, Binding, SleepableState, Socket, SocketState};
 use crate::device::DeviceClient;
 use crate::diag::{sysctl, Parameters};
 use crate::kapi;
@@ -17,8 +14,6 @@ use crate::kapi::{
     ESOCKTNOSUPPORT,
 };
 use crate::peer::{Globals, Namespaces, NetRef};
-use crate::recv::RecvQueue;
-use crate::send::TxCoalescer;
 use core::net::SocketAddr;
 use kernel::prelude::*;
 use kernel::sync::atomic::AtomicFlag;
@@ -83,22 +78,11 @@ impl Protocol for Socket {
         let pernet = net_ref.pernet.clone();
         let sleepable = SleepableState {
             net_ref: Some(net_ref),
-            insists_on_rdma: false,
-            regions: RegionTable::default(),
+            ..SleepableState::default()
         };
         let state = SocketState {
             sock: Some(sock),
-            is_closing: false,
-            has_offered: false,
-            orphan: None,
-            has_obstacle: false,
-            options: SocketOptions::default(),
-            default_dest: None,
-            last_peer: None,
-            coalescer: TxCoalescer::default(),
-            unacked: SendBuffer::new(),
-            notifications: Notifications::new(),
-            received: RecvQueue::new(),
+            ..SocketState::default()
         };
         let socket = pin_init!(Self {
             pernet,
@@ -188,7 +172,7 @@ impl Protocol for Socket {
         if !state.received.unread.is_empty() {
             events |= abi::POLL_READ;
         }
-        if state.unacked.total().has_room(state.send_limit()) && !state.has_obstacle {
+        if state.unacked.total.has_room(state.send_limit()) && !state.has_obstacle {
             events |= abi::POLL_WRITE;
         }
         events

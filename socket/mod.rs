@@ -57,6 +57,7 @@ struct Binding {
 }
 
 /// What sleeps when it is dropped, and so is given up by `close`.
+#[derive(Default)]
 struct SleepableState {
     net_ref: Option<NetRef>,
     /// Whether `SO_RDS_TRANSPORT` has ruled loopback out.
@@ -64,6 +65,7 @@ struct SleepableState {
     regions: RegionTable,
 }
 
+#[derive(Default)]
 struct SocketState {
     /// `None` once closed: it pins the module, which messages in flight must not.
     sock: Option<Sock>,
@@ -75,7 +77,6 @@ struct SocketState {
     orphan: Option<Arc<Orphan>>,
     /// Whether the socket does not poll writable, for want of something other than room.
     has_obstacle: bool,
-    options: SocketOptions,
     default_dest: Option<Name>,
     /// The peer that was last sent to, to spare the look-up.
     last_peer: Option<Arc<Peer>>,
@@ -83,11 +84,6 @@ struct SocketState {
     unacked: SendBuffer,
     notifications: Notifications,
     received: RecvQueue,
-}
-
-/// The options of `SOL_RDS` that are only read on the way of a message.
-#[derive(Default)]
-struct SocketOptions {
     tos: u8,
     /// After a message the type of service cannot change, or messages would overtake each other.
     has_sent: bool,
@@ -140,11 +136,11 @@ impl SocketInfo for Socket {
             name: self.bound.as_ref().map(Binding::name),
             default_dest: state.default_dest,
             inode: state.sock.as_ref().map_or(0, Sock::inode),
-            unacked_bytes: state.unacked.total().bytes,
+            unacked_bytes: state.unacked.total.bytes,
             unread_bytes: state.received.backlog.bytes(),
             send_limit: state.send_limit(),
             receive_limit: state.sock.as_ref().map_or(0, receive_limit),
-            tos: state.options.tos,
+            tos: state.tos,
             is_congested: state.received.backlog.is_congested(),
         }
     }

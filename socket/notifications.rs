@@ -7,7 +7,7 @@ use crate::kapi::socket::{abi, RecvMsg};
 use crate::kapi::uapi;
 use crate::proto::monitor_mask;
 use crate::send::{Notifier, TokenKind};
-use core::mem::{replace, take};
+use core::mem::take;
 use kernel::list::{List, ListArc};
 use kernel::prelude::*;
 
@@ -17,16 +17,17 @@ const MAX_TOKENS: usize = 65536;
 /// The most unread statuses that the process has not asked for. One `EIO` stands for all further ones.
 const MAX_UNASKED: usize = 4096;
 
+#[derive(Default)]
 pub(super) struct Notifications {
     statuses: List<Notifier>,
     completions: List<Notifier>,
     /// How many receipts exist or are on those lists.
     tokens: usize,
     /// How many operations exist, and how many of them were cancelled.
-    operations: usize,
-    cancelled: usize,
+    pub(super) operations: usize,
+    pub(super) cancelled: usize,
     /// How many messages exist that are sent from the pages of the process.
-    zero_copies: usize,
+    pub(super) zero_copies: usize,
     /// How many of `statuses` the process has not asked for, and whether any was left out.
     unasked: usize,
     has_overflowed: bool,
@@ -48,30 +49,6 @@ pub(super) enum Notification {
 }
 
 impl Notifications {
-    pub(super) fn new() -> Self {
-        Self {
-            statuses: List::new(),
-            completions: List::new(),
-            tokens: 0,
-            operations: 0,
-            cancelled: 0,
-            zero_copies: 0,
-            unasked: 0,
-            has_overflowed: false,
-            is_monitoring: false,
-            refused: 0,
-            uncongested: 0,
-        }
-    }
-
-    pub(super) fn has_operations(&self) -> bool {
-        self.operations != 0
-    }
-
-    pub(super) fn zero_copies(&self) -> usize {
-        self.zero_copies
-    }
-
     /// Whether the device may still use pages of the process.
     pub(super) fn lends_pages(&self) -> bool {
         self.operations + self.zero_copies != 0
@@ -79,11 +56,7 @@ impl Notifications {
 
     /// Takes out the notices that a closed socket will never give.
     pub(super) fn take_unread(&mut self) -> [List<Notifier>; 2] {
-        [&mut self.statuses, &mut self.completions].map(|list| replace(list, List::new()))
-    }
-
-    pub(super) fn has_cancelled_operations(&self) -> bool {
-        self.cancelled != 0
+        [take(&mut self.statuses), take(&mut self.completions)]
     }
 
     pub(super) fn monitor(&mut self, is_on: bool) {
@@ -141,14 +114,9 @@ impl Notifications {
 
     /// Takes zero-copy completions, if `reply` has room for them.
     pub(super) fn take_completions(&mut self, reply: &RecvMsg<'_>) -> Option<Notification> {
-        (!self.completions.is_empty()
-            && reply.control_room(size_of::<uapi::rds_zcopy_cookies>()) != 0)
-            .then(|| {
-                Notification::Completions(take_first(
-                    &mut self.completions,
-                    uapi::RDS_MAX_ZCOOKIES as usize,
-                ))
-            })
+        let fits = || reply.control_room(size_of::<uapi::rds_zcopy_cookies>()) != 0;
+        let (list, most) = (&mut self.completions, uapi::RDS_MAX_ZCOOKIES as usize);
+        (!list.is_empty() && fits()).then(|| Notification::Completions(take_first(list, most)))
     }
 
     /// Some port of each bit in `mask` may take messages again. Returns whether one was awaited.
@@ -168,10 +136,6 @@ impl Notifications {
         self.operations += usize::from(kind == TokenKind::Operation);
         self.zero_copies += usize::from(kind == TokenKind::ZeroCopy);
         Ok(())
-    }
-
-    pub(super) fn count_cancelled(&mut self) {
-        self.cancelled += 1;
     }
 
     /// A token has been dropped. Its `notifier`, if it has one, is queued for the process.

@@ -76,7 +76,7 @@ impl SockOwner for Socket {
             Some(SendLimit::Socket) => state.wake_writers(),
             None => {}
         }
-        if state.is_closing && state.unacked.total().messages == 0 {
+        if state.is_closing && state.unacked.total.messages == 0 {
             state.wake_closer();
             state.orphan.iter().for_each(|orphan| orphan.schedule());
         }
@@ -97,7 +97,7 @@ impl SockOwner for Socket {
     }
 
     fn operation_cancelled(&self) {
-        self.state.lock().notifications.count_cancelled();
+        self.state.lock().notifications.cancelled += 1;
     }
 
     fn token_dropped(

@@ -64,11 +64,7 @@ impl Socket {
         if let Some(notification) = state.notifications.take_urgent(reply) {
             return Some(RecvItem::Notification(notification));
         }
-        let steps = state
-            .options
-            .latency_trace
-            .as_ref()
-            .map(|(steps, _)| *steps);
+        let steps = state.latency_trace.as_ref().map(|(steps, _)| *steps);
         let message = if reply.flags() & abi::MSG_PEEK != 0 {
             let first = state.received.unread.iter().next();
             first.map(|datagram| RecvItem::Peeked(datagram.into(), steps))
@@ -209,7 +205,7 @@ impl Port for Socket {
     fn uncongested(&self, mask: u64, tos: Option<u8>) {
         let mut state = self.state.lock();
         // Before its first message, the type of service may have changed since it was refused.
-        let is_ours = !state.options.has_sent || tos.is_none_or(|tos| tos == state.options.tos);
+        let is_ours = !state.has_sent || tos.is_none_or(|tos| tos == state.tos);
         // A blocked sender is woken in any case, and looks for itself.
         state.uncongest(if is_ours { mask } else { 0 });
     }

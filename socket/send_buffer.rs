@@ -19,7 +19,7 @@ pub(super) enum SendLimit {
 }
 
 pub(super) struct SendBuffer {
-    total: SendCharge,
+    pub(super) total: SendCharge,
     /// `RDS_DEST_SNDBUF`; 0 for none.
     pub(super) dest_limit: usize,
     /// The bytes that were sent under `dest_limit`.
@@ -31,19 +31,17 @@ fn dest_charge(bytes: usize) -> SendCharge {
     SendCharge { bytes, messages: 0 }
 }
 
-impl SendBuffer {
-    pub(super) fn new() -> Self {
+impl Default for SendBuffer {
+    fn default() -> Self {
         Self {
             total: SendCharge::default(),
             dest_limit: sysctl::DEST_SNDBUF.get(),
             by_dest: RBTree::new(),
         }
     }
+}
 
-    pub(super) fn total(&self) -> SendCharge {
-        self.total
-    }
-
+impl SendBuffer {
     /// Counts a message of `len` bytes, unless a limit is reached. Returns whether it needs an ack.
     ///
     /// The message counts for `dest` too if there is a `quota`, which is then taken.

@@ -55,7 +55,7 @@ impl Socket {
         state.notifications.forget_hint();
         let (default_dest, last_peer) = (state.default_dest, state.last_peer.clone());
         let (limit, has_dest_quota) = (state.send_limit(), state.unacked.dest_limit != 0);
-        let tos = state.options.tos;
+        let tos = state.tos;
         drop(state);
 
         let dest = match request.name() {
@@ -183,13 +183,13 @@ impl SendCall<'_, '_> {
         let (socket, dest, may_wait) = (self.socket, self.dest, self.timeout.is_some());
         let mut attempt = || {
             let mut state = socket.state.lock();
-            state.options.has_sent = true;
+            state.has_sent = true;
             let limit = state.send_limit();
             let result = state.unacked.reserve(len, limit, dest.address, &mut quota);
             if result == Err(SendLimit::Destination) && !may_wait {
                 state.notifications.watch(dest.port);
             }
-            let queued = state.unacked.total().messages;
+            let queued = state.unacked.total.messages;
             result.map(|is_urgent| {
                 (
                     is_urgent,

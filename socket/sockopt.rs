@@ -63,7 +63,7 @@ impl Socket {
             },
             uapi::RDS_RECVERR => {
                 let is_on = value.read::<i32>()? != 0;
-                self.state.lock().options.reports_failures = Some(is_on);
+                self.state.lock().reports_failures = Some(is_on);
             }
             uapi::RDS_CONG_MONITOR => {
                 let is_on = value.read::<i32>()? != 0;
@@ -98,13 +98,7 @@ impl Socket {
         let room: i32 = UserSlice::new(len, size_of::<i32>()).reader().read()?;
         let (net, list) = (&*self.pernet, || UserList::new(value, room, len));
         let number = match name {
-            uapi::RDS_RECVERR => self
-                .state
-                .lock()
-                .options
-                .reports_failures
-                .unwrap_or(true)
-                .into(),
+            uapi::RDS_RECVERR => self.state.lock().reports_failures.unwrap_or(true).into(),
             uapi::SO_RDS_TRANSPORT => self.transport(),
             uapi::RDS_DEST_SNDBUF => self.state.lock().unacked.dest_limit.try_into()?,
             uapi::RDS_INFO_FIRST..=uapi::RDS_INFO_LAST => {
@@ -130,15 +124,15 @@ impl Socket {
                 if self.transport() != TRANS_IB {
                     return Err(ENOTTY);
                 }
-                let options = &mut self.state.lock().options;
-                if options.tos != 0 || options.has_sent {
+                let mut state = self.state.lock();
+                if state.tos != 0 || state.has_sent {
                     return Err(EINVAL);
                 }
-                options.tos = tos;
+                state.tos = tos;
                 Ok(())
             }
             uapi::SIOCRDSGETTOS => {
-                let tos = self.state.lock().options.tos;
+                let tos = self.state.lock().tos;
                 put(argument, tos)
             }
             abi::SIOCINQ => {
@@ -153,7 +147,7 @@ impl Socket {
                 put(argument, as_int(next.unwrap_or(0)))
             }
             abi::SIOCOUTQ => {
-                let unacked = self.state.lock().unacked.total().bytes;
+                let unacked = self.state.lock().unacked.total.bytes;
                 // Whoever asks is likely to wait for 0, and the last messages may not have asked.
                 if let Some(bound) = self.bound.as_ref().filter(|_| unacked != 0) {
                     bound.local.for_each_peer(Peer::ask_for_ack);
@@ -190,7 +184,7 @@ impl Socket {
         let wanted = (steps.rx_trace_pos.get(..steps.rx_traces.into())).ok_or(EFAULT)?;
         let is_good = (wanted.iter()).all(|&it| u32::from(it) < uapi::RDS_MSG_RX_DGRAM_TRACE_MAX);
         let trace = (is_good && !wanted.is_empty()).then(|| (steps, LatencyTrace::new()));
-        self.state.lock().options.latency_trace = trace;
+        self.state.lock().latency_trace = trace;
         is_good.then_some(()).ok_or(EFAULT)
     }
 }

@@ -89,7 +89,7 @@ impl Socket {
             return Err(EINVAL);
         }
         let reports_success = has_flag(args.flags, uapi::RDS_RDMA_NOTIFY_ME);
-        let reporting = match self.state.lock().options.reports_failures {
+        let reporting = match self.state.lock().reports_failures {
             _ if reports_success => Reporting::All,
             Some(true) => Reporting::Failure,
             Some(false) => Reporting::Nothing,
