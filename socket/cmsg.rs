@@ -2,10 +2,18 @@
 
 //! The control messages of `sendmsg`, as `linux/rds.h` lays them out.
 
-use crate::kapi::rdma::Verb;
-use crate::kapi::uapi;
-use crate::proto::Cookie;
+use super::Socket;
+use crate::kapi::rdma::{Transfer, Verb};
+use crate::kapi::{mem, uapi, Access, UserPages, UserRange};
+use crate::proto::{Cookie, MAX_MESSAGE_LEN};
+use crate::send::{Operation, Reporting, TokenKind};
 use kernel::prelude::*;
+use kernel::sync::Arc;
+use kernel::uaccess::UserSlice;
+use zerocopy::FromZeros;
+
+/// The most local buffers of one read or write.
+const MAX_VECTORS: u64 = 1024;
 
 /// Reads the structure at the start of `data`, or fails with `EINVAL` if that is too short.
 fn read<T: FromBytes>(data: &[u8]) -> Result<T> {
@@ -17,25 +25,18 @@ pub(super) fn has_flag(flags: u64, flag: u32) -> bool {
     flags & u64::from(flag) != 0
 }
 
-/// The memory on our side of an operation.
-#[derive(Clone, Copy)]
-pub(super) enum LocalMemory {
-    /// An array of `struct rds_iovec`, which together may have up to `most` bytes.
-    Vectors { address: u64, count: u64, most: u64 },
-    /// Where an atomic's result goes.
-    Word { address: u64 },
-}
-
 /// `struct rds_rdma_args` or `struct rds_atomic_args`.
-#[derive(Clone, Copy)]
 pub(super) struct OperationArgs {
-    pub(super) verb: Verb,
+    verb: Verb,
     pub(super) cookie: Cookie,
-    /// From the start of the remote region.
-    pub(super) offset: u64,
-    pub(super) local: LocalMemory,
-    pub(super) flags: u64,
-    pub(super) token: u64,
+    /// The offset from the start of the remote region.
+    offset: u64,
+    /// The address of an array of `struct rds_iovec`, or of the word that gets an atomic's result.
+    local_address: u64,
+    /// How many entries the array has, and how many bytes they may have. An atomic has no array.
+    vectors: Option<(u64, u64)>,
+    flags: u64,
+    token: u64,
 }
 
 impl OperationArgs {
@@ -47,11 +48,8 @@ impl OperationArgs {
             },
             cookie: Cookie(args.cookie),
             offset: args.remote_vec.addr,
-            local: LocalMemory::Vectors {
-                address: args.local_vec_addr,
-                count: args.nr_local,
-                most: args.remote_vec.bytes,
-            },
+            local_address: args.local_vec_addr,
+            vectors: Some((args.nr_local, args.remote_vec.bytes)),
             flags: args.flags,
             token: args.user_token,
         }
@@ -75,17 +73,90 @@ impl OperationArgs {
             },
             cookie: Cookie(args.cookie),
             offset: args.remote_addr,
-            local: LocalMemory::Word {
-                address: args.local_addr,
-            },
+            local_address: args.local_addr,
+            vectors: None,
             flags: args.flags,
             token: args.user_token,
         }
     }
+
+    /// Checks what can be checked without reading the process's memory.
+    fn check(&self) -> Result {
+        match self.vectors {
+            Some((_, most)) if most > MAX_MESSAGE_LEN as u64 => Err(EMSGSIZE),
+            Some((0, _)) => Err(EINVAL),
+            Some((count, _)) if count > MAX_VECTORS => Err(EMSGSIZE),
+            // The remote adapter would refuse a misaligned atomic, which would break the link.
+            None if self.remote_address() % 8 != 0 => Err(EINVAL),
+            _ => Ok(()),
+        }
+    }
+
+    fn remote_address(&self) -> u64 {
+        self.cookie.address().wrapping_add(self.offset)
+    }
+
+    /// Pins the local memory, once [`Self::check`] has passed. May sleep.
+    fn pin(&self) -> Result<UserPages> {
+        let access = match self.verb {
+            Verb::Write => Access::Read,
+            _ => Access::Write,
+        };
+        let Some((count, most)) = self.vectors else {
+            let word = UserRange::new(self.local_address, 8).ok();
+            let word = word.filter(|_| self.local_address % 8 == 0).ok_or(EFAULT)?;
+            return UserPages::pin(&[word], access);
+        };
+        let ranges = read_vectors(self.local_address, count.try_into()?)?;
+        if ranges.iter().map(|range| range.len() as u64).sum::<u64>() > most {
+            return Err(EINVAL);
+        }
+        UserPages::pin(&ranges, access)
+    }
+
+    /// Makes the operation that `socket` asks for. May sleep.
+    pub(super) fn prepare(&self, socket: &Arc<Socket>, is_try: bool) -> Result<Arc<Operation>> {
+        let transfer = Transfer {
+            verb: self.verb,
+            pages: self.pin()?,
+            key: self.cookie.key(),
+            address: self.remote_address(),
+        };
+        // No region has this key, but some drivers take it to mean all of their host's memory.
+        if transfer.key == 0 {
+            return Err(EINVAL);
+        }
+        let reports_success = has_flag(self.flags, uapi::RDS_RDMA_NOTIFY_ME);
+        let reporting = match socket.state.lock().reports_failures {
+            _ if reports_success => Reporting::All,
+            Some(true) => Reporting::Failure,
+            Some(false) => Reporting::Nothing,
+            None => Reporting::UnaskedFailure,
+        };
+        let completion = socket.make_token(TokenKind::Operation, self.token, reporting)?;
+        Operation::new(
+            transfer,
+            completion,
+            has_flag(self.flags, uapi::RDS_RDMA_FENCE),
+            reports_success,
+            is_try,
+        )
+    }
+}
+
+fn read_vectors(address: u64, count: usize) -> Result<KVec<UserRange>> {
+    let address = UserPtr::from_addr(address.try_into().map_err(|_| EFAULT)?);
+    let mut reader = UserSlice::new(address, count * size_of::<uapi::rds_iovec>()).reader();
+    let mut ranges = KVec::with_capacity(count, mem::charged()?)?;
+    for _ in 0..count {
+        let mut vector = uapi::rds_iovec::new_zeroed();
+        reader.read_slice(vector.as_mut_bytes())?;
+        ranges.push_within_capacity(UserRange::new(vector.addr, vector.bytes)?)?;
+    }
+    Ok(ranges)
 }
 
 /// The region whose cookie goes with a message.
-#[derive(Clone, Copy)]
 pub(super) enum RegionOffer {
     Existing(Cookie),
     New(uapi::rds_get_mr_args),
@@ -121,6 +192,7 @@ impl SendControl {
         if control.has_operations() && (control.offer.is_some() || control.zero_copy.is_some()) {
             return Err(EINVAL);
         }
+        control.operations().try_for_each(OperationArgs::check)?;
         Ok(control)
     }
 
@@ -143,12 +215,17 @@ impl SendControl {
         }
     }
 
-    pub(super) fn has_operations(&self) -> bool {
-        self.operations.iter().any(Option::is_some)
+    fn operations(&self) -> impl Iterator<Item = &OperationArgs> {
+        self.operations.iter().flatten()
     }
 
-    /// Whether it asks for anything.
-    pub(super) fn is_needed(&self) -> bool {
-        self.has_operations() || self.offer.is_some() || self.zero_copy.is_some()
+    pub(super) fn has_operations(&self) -> bool {
+        self.operations().next().is_some()
+    }
+
+    /// Whether there are operations, and each has `RDS_RDMA_SILENT`.
+    pub(super) fn is_silent(&self) -> bool {
+        let is_silent = |args: &OperationArgs| has_flag(args.flags, uapi::RDS_RDMA_SILENT);
+        self.has_operations() && self.operations().all(is_silent)
     }
 }

@@ -17,7 +17,6 @@ mod region_table;
 mod send_buffer;
 mod sendmsg;
 mod sockopt;
-mod transfers;
 
 use crate::diag::{MessageSnapshot, SocketInfo, SocketSnapshot};
 use crate::kapi::socket::Sock;

@@ -2,15 +2,13 @@
 
 //! `sendmsg`, and the two things that hold it back: congestion and the send buffer.
 
-use super::cmsg::{has_flag, RegionOffer, SendControl};
+use super::cmsg::{RegionOffer, SendControl};
 use super::obstacle::Obstacle;
 use super::send_buffer::{DestQuota, SendLimit};
 use super::{address, Binding, Socket};
 use crate::diag::Counter;
 use crate::kapi::socket::{abi, Call, Flag, SendMsg, Timeout};
-use crate::kapi::{
-    mem, uapi, Access, UserPages, UserRange, ENETUNREACH, ENOBUFS, ENOTCONN, EOPNOTSUPP,
-};
+use crate::kapi::{mem, Access, UserPages, UserRange, ENETUNREACH, ENOBUFS, ENOTCONN, EOPNOTSUPP};
 use crate::peer::Peer;
 use crate::proto::{Admission, Cookie, SendCharge, FRAGMENT_LEN, MAX_MESSAGE_LEN};
 use crate::send::{
@@ -102,16 +100,11 @@ impl Socket {
 /// Returns `None` if it asks for nothing.
 fn read_control(call: &Call<'_>, request: &SendMsg<'_>) -> Result<Option<KBox<SendControl>>> {
     let control = SendControl::parse(request.control())?;
-    control
-        .operations
-        .iter()
-        .flatten()
-        .try_for_each(|args| args.check())?;
     let is_zero_copy = request.flags() & abi::MSG_ZEROCOPY != 0;
     if is_zero_copy != control.zero_copy.is_some() || (is_zero_copy && !call.has(Flag::ZeroCopy)) {
         return Err(EINVAL);
     }
-    if !control.is_needed() {
+    if !control.has_operations() && control.offer.is_none() && !is_zero_copy {
         return Ok(None);
     }
     Ok(Some(KBox::new(control, mem::charged()?)?))
@@ -297,23 +290,13 @@ impl SendCall<'_, '_> {
         if cookie != Cookie::NONE {
             self.socket.state.lock().has_offered = true;
         }
-        extras.ext_headers.used_key = control.operations[0].map(|args| args.cookie.key());
-        // The last operation succeeds only if the one before it has.
-        let last = control.operations.iter().rposition(Option::is_some);
-        for (index, (operation, args)) in extras
-            .operations
-            .iter_mut()
-            .zip(&control.operations)
-            .enumerate()
-        {
-            *operation = args
-                .as_ref()
-                .map(|args| {
-                    self.socket
-                        .make_operation(args, is_try && last == Some(index))
-                })
-                .transpose()?;
-        }
+        let [rdma, atomic] = control.operations.each_ref().map(Option::as_ref);
+        extras.ext_headers.used_key = rdma.map(|args| args.cookie.key());
+        // The atomic succeeds only if the read or write has, so the last operation is the trial.
+        let rdma = rdma.map(|args| args.prepare(self.socket, is_try && atomic.is_none()));
+        extras.operations[0] = rdma.transpose()?;
+        let atomic = atomic.map(|args| args.prepare(self.socket, is_try));
+        extras.operations[1] = atomic.transpose()?;
 
         let len = self.request.payload().len();
         if let Some(cookie) = control.zero_copy {
@@ -331,13 +314,7 @@ impl SendCall<'_, '_> {
             extras.zero_copy =
                 Some((self.socket).make_token(kind, cookie.into(), Reporting::All)?);
         }
-        extras.is_silent = len == 0
-            && control.has_operations()
-            && control
-                .operations
-                .iter()
-                .flatten()
-                .all(|args| has_flag(args.flags, uapi::RDS_RDMA_SILENT));
+        extras.is_silent = len == 0 && control.is_silent();
         init.payload = match extras.is_silent {
             // Without a byte, a probe would be taken for an ack.
             true => Payload::from_bytes(&[0], mem::charged()?)?,
