@@ -127,7 +127,7 @@ impl Message {
     pub(super) fn arm(&self) {
         if let Some(extras) = &self.extras {
             extras.zero_copy.iter().for_each(CompletionToken::arm);
-            self.operations().for_each(|operation| operation.arm());
+            self.operations().for_each(|it| it.completion.arm());
         }
     }
 

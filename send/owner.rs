@@ -7,8 +7,8 @@ use crate::proto::SendCharge;
 use crate::types::Address;
 use kernel::list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks};
 use kernel::prelude::*;
-use kernel::sync::atomic::{Atomic, AtomicFlag, Relaxed};
-use kernel::sync::Arc;
+use kernel::sync::atomic::{AtomicFlag, Relaxed};
+use kernel::sync::{Arc, UniqueArc};
 
 /// The socket that a message is from. Each method may run with bottom halves disabled.
 pub(crate) trait SockOwner: Send + Sync {
@@ -24,16 +24,14 @@ pub(crate) trait SockOwner: Send + Sync {
     /// The one try of a user who is slowed has succeeded.
     fn try_succeeded(&self);
 
-    /// An operation was cancelled, and a [`Self::token_dropped`] with `was_cancelled` will follow.
+    /// An operation was cancelled, and a [`Self::token_dropped`] with `cancelled` will follow.
     fn operation_cancelled(&self);
 
+    /// Counts a new [`CompletionToken`], or fails with `ENOSPC` if the socket has too many.
+    fn count_token(&self, kind: TokenKind) -> Result;
+
     /// A [`CompletionToken`] was dropped. There is a `notifier` if the process is to be told.
-    fn token_dropped(
-        &self,
-        kind: TokenKind,
-        notifier: Option<ListArc<Notifier>>,
-        was_cancelled: bool,
-    );
+    fn token_dropped(&self, kind: TokenKind, notifier: Option<ListArc<Notifier>>, cancelled: bool);
 }
 
 /// What a [`CompletionToken`] is for.
@@ -64,8 +62,8 @@ pub(crate) struct Notifier {
     /// The process's own name for the operation, or for the buffer.
     pub(crate) token: u64,
     /// One of the `RDS_RDMA_*` statuses.
-    pub(super) status: Atomic<u32>,
-    pub(crate) is_unasked: bool,
+    pub(crate) status: u32,
+    pub(super) reporting: Reporting,
 }
 
 impl_list_arc_safe! {
@@ -76,8 +74,8 @@ impl_list_item! {
 }
 
 impl Notifier {
-    pub(crate) fn status(&self) -> u32 {
-        self.status.load(Relaxed)
+    pub(crate) fn is_unasked(&self) -> bool {
+        self.reporting == Reporting::UnaskedFailure
     }
 }
 
@@ -85,32 +83,31 @@ impl Notifier {
 pub(crate) struct CompletionToken {
     pub(super) owner: Arc<dyn SockOwner>,
     kind: TokenKind,
-    pub(super) notifier: Option<ListArc<Notifier>>,
+    pub(super) notifier: Option<Pin<UniqueArc<Notifier>>>,
     /// Whether `sendmsg` has accepted its message. If not, the process has had an error instead.
     pub(super) is_armed: AtomicFlag,
     pub(super) was_cancelled: AtomicFlag,
 }
 
 impl CompletionToken {
-    /// `count` lets the account count it, once nothing else can fail. May sleep.
+    /// Makes a token that `owner` counts. May sleep.
     pub(crate) fn new(
         owner: Arc<dyn SockOwner>,
         kind: TokenKind,
         token: u64,
         reporting: Reporting,
-        count: impl FnOnce() -> Result,
     ) -> Result<Self> {
         let notifier = (reporting != Reporting::Nothing).then(|| {
             let notifier = try_pin_init!(Notifier {
                 links <- ListLinks::new(),
                 token,
-                status: Atomic::new(uapi::RDS_RDMA_SUCCESS),
-                is_unasked: reporting == Reporting::UnaskedFailure,
+                status: uapi::RDS_RDMA_SUCCESS,
+                reporting,
             });
-            ListArc::pin_init(notifier, mem::charged()?)
+            UniqueArc::pin_init(notifier, mem::charged()?)
         });
         let notifier = notifier.transpose()?;
-        count()?;
+        owner.count_token(kind)?;
         Ok(Self {
             owner,
             kind,
@@ -128,7 +125,10 @@ impl CompletionToken {
 impl Drop for CompletionToken {
     fn drop(&mut self) {
         let notifier = self.notifier.take().filter(|_| self.is_armed.load(Relaxed));
-        self.owner
-            .token_dropped(self.kind, notifier, self.was_cancelled.load(Relaxed));
+        let (notifier, cancelled) = (
+            notifier.map(ListArc::from),
+            self.was_cancelled.load(Relaxed),
+        );
+        self.owner.token_dropped(self.kind, notifier, cancelled);
     }
 }

@@ -6,7 +6,7 @@
 //! acknowledged or given up, and the link has one while the device may touch the pages. So there is
 //! exactly one report, and it never comes early.
 
-use super::owner::CompletionToken;
+use super::owner::{CompletionToken, Reporting};
 use crate::diag::Counter;
 use crate::kapi::rdma::{Fault, Transfer, TransferOwner, Verb};
 use crate::kapi::{mem, uapi};
@@ -22,10 +22,9 @@ const UNDECIDED: u32 = u32::MAX;
 pub(crate) struct Operation {
     // Dropped in this order, so that the pages no longer count when the process is told.
     transfer: Transfer,
-    completion: CompletionToken,
+    pub(super) completion: CompletionToken,
     /// Whether its message must wait until it has completed.
     pub(crate) is_fenced: bool,
-    reports_success: bool,
     /// Whether it is the one try of a user who is slowed.
     pub(crate) is_try: bool,
     is_started: AtomicFlag,
@@ -37,24 +36,17 @@ impl Operation {
         transfer: Transfer,
         completion: CompletionToken,
         is_fenced: bool,
-        reports_success: bool,
         is_try: bool,
     ) -> Result<Arc<Self>> {
-        let flags = mem::charged()?;
         let operation = Self {
             transfer,
             completion,
             is_fenced,
-            reports_success,
             is_try,
             is_started: AtomicFlag::new(false),
             status: Atomic::new(UNDECIDED),
         };
-        Ok(Arc::new(operation, flags)?)
-    }
-
-    pub(crate) fn arm(&self) {
-        self.completion.arm();
+        Ok(Arc::new(operation, mem::charged()?)?)
     }
 
     /// Its first request is about to be posted.
@@ -122,14 +114,12 @@ impl Drop for Operation {
             if self.is_try {
                 self.completion.owner.try_succeeded();
             }
-            if !self.reports_success {
-                self.completion.notifier = None;
-            }
+            (self.completion.notifier).take_if(|it| it.reporting != Reporting::All);
         } else if self.completion.is_armed.load(Relaxed) {
             Counter::OperationFailed.count();
         }
-        if let Some(notifier) = &self.completion.notifier {
-            notifier.status.store(self.status.load(Relaxed), Relaxed);
+        if let Some(notifier) = &mut self.completion.notifier {
+            *notifier.as_mut().project().status = self.status.load(Relaxed);
         }
     }
 }

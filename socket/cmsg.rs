@@ -6,7 +6,7 @@ use super::Socket;
 use crate::kapi::rdma::{Transfer, Verb};
 use crate::kapi::{mem, uapi, Access, UserPages, UserRange};
 use crate::proto::{Cookie, MAX_MESSAGE_LEN};
-use crate::send::{Operation, Reporting, TokenKind};
+use crate::send::{CompletionToken, Operation, Reporting, TokenKind};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::uaccess::UserSlice;
@@ -126,21 +126,16 @@ impl OperationArgs {
         if transfer.key == 0 {
             return Err(EINVAL);
         }
-        let reports_success = has_flag(self.flags, uapi::RDS_RDMA_NOTIFY_ME);
         let reporting = match socket.state.lock().reports_failures {
-            _ if reports_success => Reporting::All,
+            _ if has_flag(self.flags, uapi::RDS_RDMA_NOTIFY_ME) => Reporting::All,
             Some(true) => Reporting::Failure,
             Some(false) => Reporting::Nothing,
             None => Reporting::UnaskedFailure,
         };
-        let completion = socket.make_token(TokenKind::Operation, self.token, reporting)?;
-        Operation::new(
-            transfer,
-            completion,
-            has_flag(self.flags, uapi::RDS_RDMA_FENCE),
-            reports_success,
-            is_try,
-        )
+        let owner = socket.as_owner();
+        let completion = CompletionToken::new(owner, TokenKind::Operation, self.token, reporting)?;
+        let is_fenced = has_flag(self.flags, uapi::RDS_RDMA_FENCE);
+        Operation::new(transfer, completion, is_fenced, is_try)
     }
 }
 

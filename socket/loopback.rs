@@ -11,27 +11,16 @@ use crate::diag::{sysctl, Counter, DropReason};
 use crate::kapi::EOPNOTSUPP;
 use crate::proto::{Delivery, ExtHeaders};
 use crate::recv::{Incoming, LatencyTrace};
-use crate::send::{CompletionToken, Reporting, TokenKind};
+use crate::send::{CompletionToken, TokenKind};
 use crate::types::{Name, Payload};
 use kernel::prelude::*;
 
 impl SendCall<'_, '_> {
     pub(super) fn loop_back(&mut self, control: Option<&SendControl>) -> Result {
-        let completion = match control {
+        let completion = match control.map(|it| (&it.offer, it.zero_copy)) {
             None => None,
-            Some(SendControl {
-                offer: Some(RegionOffer::Existing(_)),
-                ..
-            }) => return Err(EINVAL),
-            Some(SendControl {
-                offer: None,
-                zero_copy: Some(cookie),
-                ..
-            }) => Some(self.socket.make_token(
-                TokenKind::Copied,
-                (*cookie).into(),
-                Reporting::All,
-            )?),
+            Some((Some(RegionOffer::Existing(_)), _)) => return Err(EINVAL),
+            Some((None, Some(cookie))) => Some(self.zero_copy_token(TokenKind::Copied, cookie)?),
             Some(_) => return Err(EOPNOTSUPP),
         };
         let (dest, local) = (self.dest, &self.bound.local);

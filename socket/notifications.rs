@@ -95,7 +95,7 @@ impl Notifications {
 
     /// Takes what comes before any message.
     pub(super) fn take_urgent(&mut self, reply: &RecvMsg<'_>) -> Option<Notification> {
-        if let Some(is_unasked) = self.statuses.iter().next().map(|it| it.is_unasked) {
+        if let Some(is_unasked) = self.statuses.iter().next().map(|it| it.is_unasked()) {
             let count = reply.control_room(size_of::<uapi::rds_rdma_notify>());
             let statuses = take_first(&mut self.statuses, count.max(1));
             if count != 0 || !is_unasked {
@@ -149,11 +149,11 @@ impl Notifications {
         self.zero_copies -= usize::from(kind == TokenKind::ZeroCopy);
         self.cancelled -= usize::from(was_cancelled);
         match (notifier, kind) {
-            (Some(notifier), _) if notifier.is_unasked && self.unasked >= MAX_UNASKED => {
+            (Some(notifier), _) if notifier.is_unasked() && self.unasked >= MAX_UNASKED => {
                 (self.tokens, self.has_overflowed) = (self.tokens - 1, true);
             }
             (Some(notifier), TokenKind::Operation) => {
-                self.unasked += usize::from(notifier.is_unasked);
+                self.unasked += usize::from(notifier.is_unasked());
                 self.statuses.push_back(notifier);
             }
             (Some(notifier), _) => self.completions.push_back(notifier),
@@ -165,7 +165,7 @@ impl Notifications {
     pub(super) fn given(&mut self, notification: &Notification) {
         if let Notification::Statuses(list) | Notification::Completions(list) = notification {
             self.tokens -= list.iter().count();
-            self.unasked -= list.iter().filter(|it| it.is_unasked).count();
+            self.unasked -= list.iter().filter(|it| it.is_unasked()).count();
         }
     }
 

@@ -8,11 +8,10 @@ use super::{Socket, SocketState};
 use crate::kapi::socket::RecvMsg;
 use crate::kapi::{uapi, Task};
 use crate::proto::SendCharge;
-use crate::send::{CompletionToken, Notifier, Reporting, SockOwner, TokenKind};
+use crate::send::{Notifier, SockOwner, TokenKind};
 use crate::types::Address;
 use kernel::list::ListArc;
 use kernel::prelude::*;
-use kernel::sync::Arc;
 use zerocopy::FromZeros;
 
 impl SocketState {
@@ -26,17 +25,6 @@ impl SocketState {
 }
 
 impl Socket {
-    /// Makes the token of an operation or a zero-copy send, or fails with `ENOSPC` if there are too many.
-    pub(super) fn make_token(
-        self: &Arc<Self>,
-        kind: TokenKind,
-        token: u64,
-        reporting: Reporting,
-    ) -> Result<CompletionToken> {
-        let count = || self.state.lock().notifications.count_token(kind);
-        CompletionToken::new(self.as_owner(), kind, token, reporting, count)
-    }
-
     /// Gives `notification` to the process. If that fails, the call fails, and all is kept for the next.
     pub(super) fn notify(&self, notification: Notification, reply: &mut RecvMsg<'_>) -> Result {
         let mut put = |kind, bytes: &[u8]| reply.put_control(uapi::SOL_RDS, kind, bytes);
@@ -44,7 +32,7 @@ impl Socket {
             Notification::Uncongested(mask) => put(uapi::RDS_CMSG_CONG_UPDATE, mask.as_bytes()),
             Notification::Statuses(list) => list.iter().try_for_each(|notifier| {
                 let mut status = uapi::rds_rdma_notify::new_zeroed();
-                (status.user_token, status.status) = (notifier.token, notifier.status() as i32);
+                (status.user_token, status.status) = (notifier.token, notifier.status as i32);
                 put(uapi::RDS_CMSG_RDMA_STATUS, status.as_bytes())
             }),
             Notification::Completions(list) => {
@@ -100,21 +88,18 @@ impl SockOwner for Socket {
         self.state.lock().notifications.cancelled += 1;
     }
 
-    fn token_dropped(
-        &self,
-        kind: TokenKind,
-        notifier: Option<ListArc<Notifier>>,
-        was_cancelled: bool,
-    ) {
-        let (mut state, has_news) = (self.state.lock(), notifier.is_some());
-        state
-            .notifications
-            .token_dropped(kind, notifier, was_cancelled);
+    fn count_token(&self, kind: TokenKind) -> Result {
+        self.state.lock().notifications.count_token(kind)
+    }
+
+    fn token_dropped(&self, kind: TokenKind, notifier: Option<ListArc<Notifier>>, cancelled: bool) {
+        let (mut state, has_notifier) = (self.state.lock(), notifier.is_some());
+        state.notifications.token_dropped(kind, notifier, cancelled);
         if state.is_closing {
             state.wake_closer();
-        } else if has_news {
+        } else if has_notifier {
             state.wake_readers();
-        } else if was_cancelled {
+        } else if cancelled {
             state.wake_writers();
         }
     }

@@ -12,7 +12,8 @@ use crate::kapi::{mem, Access, UserPages, UserRange, ENETUNREACH, ENOBUFS, ENOTC
 use crate::peer::Peer;
 use crate::proto::{Admission, Cookie, SendCharge, FRAGMENT_LEN, MAX_MESSAGE_LEN};
 use crate::send::{
-    MessageExtras, MessageInit, Placement, Reporting, SockOwner, TokenKind, TxCoalescer,
+    CompletionToken, MessageExtras, MessageInit, Placement, Reporting, SockOwner, TokenKind,
+    TxCoalescer,
 };
 use crate::types::{Name, Payload};
 use kernel::prelude::*;
@@ -277,6 +278,10 @@ impl SendCall<'_, '_> {
         }
     }
 
+    pub(super) fn zero_copy_token(&self, kind: TokenKind, cookie: u32) -> Result<CompletionToken> {
+        CompletionToken::new(self.socket.as_owner(), kind, cookie.into(), Reporting::All)
+    }
+
     /// Adds the payload, and all that `control` asks for.
     fn attach_cmsgs(
         &mut self,
@@ -300,19 +305,16 @@ impl SendCall<'_, '_> {
 
         let len = self.request.payload().len();
         if let Some(cookie) = control.zero_copy {
+            let mut kind = TokenKind::Copied;
             // Less than a frame is cheaper to copy, and frames cannot gather many buffers.
             if let Some(start) = self.request.user_address().filter(|_| len >= FRAGMENT_LEN) {
                 let range = UserRange::new(start as u64, len as u64)?;
                 extras.pages = Some(UserPages::pin(&[range], Access::Read)?);
                 self.request.payload().advance(len);
                 Counter::ZeroCopy.count();
+                kind = TokenKind::ZeroCopy;
             }
-            let kind = extras
-                .pages
-                .as_ref()
-                .map_or(TokenKind::Copied, |_| TokenKind::ZeroCopy);
-            extras.zero_copy =
-                Some((self.socket).make_token(kind, cookie.into(), Reporting::All)?);
+            extras.zero_copy = Some(self.zero_copy_token(kind, cookie)?);
         }
         extras.is_silent = len == 0 && control.is_silent();
         init.payload = match extras.is_silent {
