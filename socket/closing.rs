@@ -93,16 +93,19 @@ impl Socket {
 
     /// Returns whether the unacknowledged messages outlive the socket, as orphans.
     fn stop_sending(self: &Arc<Self>, call: &Call<'_>, bound: &Binding) -> bool {
+        let (owner, local) = (self.as_owner(), &bound.local);
         let linger = call.has(Flag::Linger).then(|| call.linger_timeout());
         if linger.as_ref().is_some_and(Timeout::is_zero) {
-            bound
-                .local
-                .cancel(&self.as_owner(), None, DropReason::Cancelled);
+            local.cancel(&owner, None, DropReason::Cancelled);
             return false;
         }
-        bound.local.for_each_peer(Peer::ask_for_ack);
-        if let Some(timeout) = linger.filter(|_| !call.must_not_linger()) {
-            self.linger(call, timeout);
+        local.for_each_peer(Peer::ask_for_ack);
+        if let Some(mut timeout) = linger.filter(|_| !call.must_not_linger()) {
+            if call.is_exiting() {
+                timeout = timeout.at_most(EXIT_LINGER_MILLIS);
+            }
+            // `close` has no way to report a timeout or a signal.
+            let _ = call.wait(&mut timeout, || self.is_acknowledged().then_some(()));
         }
         let bytes = self.detach_messages(call, bound);
         if self.is_acknowledged() {
@@ -127,15 +130,6 @@ impl Socket {
         });
         state.orphan = Some(orphan);
         Ok(())
-    }
-
-    /// Waits until all is acknowledged, the time is up, or a signal comes.
-    fn linger(&self, call: &Call<'_>, mut timeout: Timeout) {
-        if call.is_exiting() {
-            timeout = timeout.at_most(EXIT_LINGER_MILLIS);
-        }
-        // `close` has no way to report a failure.
-        let _ = call.wait(&mut timeout, || self.is_acknowledged().then_some(()));
     }
 
     /// Waits a moment for messages that are about to be discarded, if their acks can be expected.
@@ -184,9 +178,7 @@ impl Socket {
     }
 
     pub(super) fn cancel_sent_to(self: &Arc<Self>, call: &Call<'_>, bound: &Binding, dest: Name) {
-        bound
-            .local
-            .cancel(&self.as_owner(), Some(dest), DropReason::Cancelled);
+        (bound.local).cancel(&self.as_owner(), Some(dest), DropReason::Cancelled);
         // The process may then put the buffers of its operations to another use.
         let are_gone = || (self.state.lock().notifications.cancelled == 0).then_some(());
         let _ = call.wait(&mut Timeout::millis(PAGES_MILLIS), are_gone);

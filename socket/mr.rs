@@ -4,6 +4,7 @@
 
 use super::cmsg::has_flag;
 use super::region_table::{FlushReads, SocketRegion};
+use super::sockopt::put;
 use super::Socket;
 use crate::kapi::{mem, pages, uapi, Access, UserPages, UserRange, ENOTCONN, EOPNOTSUPP};
 use crate::proto::Cookie;
@@ -12,7 +13,6 @@ use kernel::prelude::*;
 use kernel::rbtree::RBTreeNodeReservation;
 use kernel::sync::atomic::Relaxed;
 use kernel::sync::Arc;
-use kernel::uaccess::UserSlice;
 
 /// How many keys to try, if the device gives ones that the socket has, or has had lately.
 const KEY_TRIES: usize = 32;
@@ -99,10 +99,9 @@ impl Socket {
         #[cold]
         fn sync(socket: &Socket) {
             let sleepable = socket.sleepable.lock();
-            let regions = sleepable.regions.by_key.values();
-            regions
-                .filter(|held| held.needs_sync)
-                .for_each(|held| held.region.sync());
+            for entry in sleepable.regions.by_key.values().filter(|it| it.needs_sync) {
+                entry.region.sync();
+            }
         }
         if self.syncs_regions.load(Relaxed) {
             sync(self);
@@ -122,8 +121,8 @@ fn store_cookie(address: u64, cookie: Cookie) -> Result {
     if address == 0 {
         return Ok(());
     }
-    let address = UserPtr::from_addr(address.try_into().map_err(|_| EFAULT)?);
-    UserSlice::new(address, size_of::<u64>())
-        .writer()
-        .write(&cookie.0)
+    put(
+        UserPtr::from_addr(address.try_into().map_err(|_| EFAULT)?),
+        cookie.0,
+    )
 }

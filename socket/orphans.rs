@@ -89,21 +89,14 @@ impl Orphans {
         });
         // Nothing is charged to the cgroup, as a process that it has killed must get here too.
         let orphan = Arc::try_pin_init(orphan, mem::sleeping()?)?;
-        let node = RBTreeNode::new(
-            Arc::as_ptr(&orphan).addr(),
-            orphan.clone(),
-            mem::sleeping()?,
-        )?;
+        let key = Arc::as_ptr(&orphan).addr();
+        let node = RBTreeNode::new(key, orphan.clone(), mem::sleeping()?)?;
         let user_node = RBTreeNodeReservation::new(mem::sleeping()?)?;
 
         let mut table = self.table.lock();
         let mut usage = table.users.get(&user).copied().unwrap_or_default();
-        if !OrphanUsage::charge(
-            &mut usage,
-            &mut table.host,
-            bytes,
-            sysctl::ORPHAN_BYTES.get(),
-        ) {
+        let limit = sysctl::ORPHAN_BYTES.get();
+        if !OrphanUsage::charge(&mut usage, &mut table.host, bytes, limit) {
             return Err(ENOSPC);
         }
         table.users.insert(user_node.into_node(user, usage));

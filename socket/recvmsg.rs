@@ -65,21 +65,16 @@ impl Socket {
             return Some(RecvItem::Notification(notification));
         }
         let steps = state.latency_trace.as_ref().map(|(steps, _)| *steps);
-        let message = if reply.flags() & abi::MSG_PEEK != 0 {
-            let first = state.received.unread.iter().next();
-            first.map(|datagram| RecvItem::Peeked(datagram.into(), steps))
-        } else {
-            state
-                .received
-                .unread
-                .pop_front()
-                .map(|datagram| RecvItem::Taken(datagram, steps))
+        let unread = &mut state.received.unread;
+        let message = match reply.flags() & abi::MSG_PEEK != 0 {
+            true => (unread.iter().next()).map(|it| RecvItem::Peeked(it.into(), steps)),
+            false => unread.pop_front().map(|it| RecvItem::Taken(it, steps)),
         };
+        let notifications = &mut state.notifications;
         message.or_else(|| {
-            state
-                .notifications
-                .take_completions(reply)
-                .map(RecvItem::Notification)
+            Some(RecvItem::Notification(
+                notifications.take_completions(reply)?,
+            ))
         })
     }
 
@@ -110,31 +105,31 @@ impl Socket {
         steps: LatencySteps,
         reply: &mut RecvMsg<'_>,
     ) -> Result<usize> {
-        let Incoming {
-            source,
-            ext_headers,
-            payload,
-            ..
-        } = &datagram.message;
+        let (message, payload) = (&datagram.message, &datagram.message.payload);
         self.sync_regions();
         let copied = payload.to_user(reply.payload())?;
         Counter::CopiedOut.add(copied);
-        if ext_headers.cookie != Cookie::NONE {
-            let cookie = ext_headers.cookie.0.as_bytes();
+        if message.ext_headers.cookie != Cookie::NONE {
+            let cookie = message.ext_headers.cookie.0.as_bytes();
             reply.put_control(uapi::SOL_RDS, uapi::RDS_CMSG_RDMA_DEST, cookie)?;
         }
         if datagram.timestamp != 0 && call.has(Flag::Timestamp) {
             put_timestamp(datagram.timestamp, call, reply)?;
         }
         if let Some(steps) = steps {
-            put_latencies(datagram, steps, reply)?;
+            let trace = latencies(datagram, steps);
+            reply.put_control(
+                uapi::SOL_RDS,
+                uapi::RDS_CMSG_RXPATH_LATENCY,
+                trace.as_bytes(),
+            )?;
         }
-        if let Some(key) = ext_headers.used_key {
+        if let Some(key) = message.ext_headers.used_key {
             self.region_was_used(key);
         }
 
         Counter::Read.count();
-        reply.set_name((*source).into());
+        reply.set_name(message.source.into());
         if copied < payload.len() {
             reply.report(abi::MSG_TRUNC);
         }
@@ -150,22 +145,15 @@ fn put_timestamp(nanos: i64, call: &Call<'_>, reply: &mut RecvMsg<'_>) -> Result
         false => (1000, abi::SO_TIMESTAMP_OLD, abi::SO_TIMESTAMP_NEW),
     };
     let fields = [nanos / 1_000_000_000, nanos % 1_000_000_000 / unit];
+    let longs = fields.map(|it| it as isize);
     match call.has(Flag::NewTimestamp) {
         true => reply.put_control(abi::SOL_SOCKET, new, fields.as_bytes()),
-        false => reply.put_control(
-            abi::SOL_SOCKET,
-            old,
-            fields.map(|it| it as isize).as_bytes(),
-        ),
+        false => reply.put_control(abi::SOL_SOCKET, old, longs.as_bytes()),
     }
 }
 
 /// Reports how long the `steps` of a message's way in took. A step that was not timed took 0.
-fn put_latencies(
-    datagram: &Datagram,
-    steps: uapi::rds_rx_trace_so,
-    reply: &mut RecvMsg<'_>,
-) -> Result {
+fn latencies(datagram: &Datagram, steps: uapi::rds_rx_trace_so) -> uapi::rds_cmsg_rx_trace {
     let [seen, begun] = datagram.message.times;
     let times = [seen, begun, datagram.queued, LatencyTrace::now()];
     let mut trace = uapi::rds_cmsg_rx_trace::new_zeroed();
@@ -178,11 +166,7 @@ fn put_latencies(
             *latency = (to - from).max(0).unsigned_abs();
         }
     }
-    reply.put_control(
-        uapi::SOL_RDS,
-        uapi::RDS_CMSG_RXPATH_LATENCY,
-        trace.as_bytes(),
-    )
+    trace
 }
 
 impl Port for Socket {

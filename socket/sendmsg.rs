@@ -31,13 +31,15 @@ const FLAGS: u32 = abi::MSG_DONTWAIT
 /// One `sendmsg` whose arguments are good.
 pub(super) struct SendCall<'a, 'm> {
     pub(super) socket: &'a Arc<Socket>,
-    pub(super) call: &'a Call<'a>,
+    call: &'a Call<'a>,
     pub(super) request: &'a mut SendMsg<'m>,
     pub(super) bound: &'a Binding,
     pub(super) dest: Name,
     pub(super) tos: u8,
+    /// Whether the message counts against `RDS_DEST_SNDBUF`.
+    has_dest_quota: bool,
     /// `None` if it may not wait.
-    pub(super) timeout: Option<Timeout>,
+    timeout: Option<Timeout>,
 }
 
 impl Socket {
@@ -83,11 +85,12 @@ impl Socket {
             bound,
             dest,
             tos,
+            has_dest_quota,
             timeout: (flags & abi::MSG_DONTWAIT == 0).then(|| call.send_timeout()),
         };
         match bound.is_loopback() {
             true => sending.loop_back(control.as_deref()),
-            false => sending.over_rdma(last_peer, control.as_deref(), has_dest_quota),
+            false => sending.over_rdma(last_peer, control.as_deref()),
         }?;
         Ok(len)
     }
@@ -128,12 +131,7 @@ impl SendCall<'_, '_> {
             .inspect_err(|_| Counter::CongestionRefused.count())
     }
 
-    fn over_rdma(
-        &mut self,
-        last_peer: Option<Arc<Peer>>,
-        control: Option<&SendControl>,
-        has_dest_quota: bool,
-    ) -> Result {
+    fn over_rdma(&mut self, last_peer: Option<Arc<Peer>>, control: Option<&SendControl>) -> Result {
         let (socket, Name { address, port }) = (self.socket, self.dest);
         let peer = last_peer
             .filter(|peer| peer.remote() == address && peer.tos() == self.tos)
@@ -145,12 +143,12 @@ impl SendCall<'_, '_> {
         let len = self.request.payload().len();
         let charge = SendCharge::default().and(len);
         let plain_len = if control.is_none() { len } else { 0 };
-        let (is_urgent, place) = self.reserve(len, plain_len, has_dest_quota)?;
+        let (is_urgent, place) = self.reserve(len, plain_len)?;
         let init = MessageInit {
             source_port: self.bound.port,
             dest_port: port,
             owner: Some(socket.as_owner()),
-            has_dest_quota,
+            has_dest_quota: self.has_dest_quota,
             is_urgent,
             ..MessageInit::default()
         };
@@ -159,18 +157,13 @@ impl SendCall<'_, '_> {
             None => self.queue_plain(peer, init, place),
             Some(control) => self.queue_with(peer, init, control),
         }
-        .inspect_err(|_| socket.uncharge(charge, has_dest_quota.then_some(address)))
+        .inspect_err(|_| socket.uncharge(charge, self.has_dest_quota.then_some(address)))
     }
 
     /// Counts a message of `len` bytes against the send buffer. Returns whether the message needs an
     /// ack soon, and where its `plain_len` bytes are to go.
-    fn reserve(
-        &mut self,
-        len: usize,
-        plain_len: usize,
-        has_dest_quota: bool,
-    ) -> Result<(bool, Placement)> {
-        let mut quota = match has_dest_quota {
+    fn reserve(&mut self, len: usize, plain_len: usize) -> Result<(bool, Placement)> {
+        let mut quota = match self.has_dest_quota {
             true => Some(DestQuota::new(mem::charged()?)?),
             false => None,
         };
@@ -183,13 +176,9 @@ impl SendCall<'_, '_> {
             if result == Err(SendLimit::Destination) && !may_wait {
                 state.notifications.watch(dest.port);
             }
-            let queued = state.unacked.total.messages;
-            result.map(|is_urgent| {
-                (
-                    is_urgent,
-                    state.coalescer.place(dest.address, plain_len, queued),
-                )
-            })
+            let (is_urgent, queued) = (result?, state.unacked.total.messages);
+            let placement = state.coalescer.place(dest.address, plain_len, queued);
+            Ok((is_urgent, placement))
         };
         let full = match attempt() {
             Ok(reserved) => return Ok(reserved),
@@ -216,11 +205,8 @@ impl SendCall<'_, '_> {
             Placement::Here(frag) => Some(frag),
             Placement::NewFrag => {
                 let (front, rest) = TxCoalescer::new_frag(source.len())?;
-                self.socket
-                    .state
-                    .lock()
-                    .coalescer
-                    .resume(self.dest.address, rest);
+                let mut state = self.socket.state.lock();
+                state.coalescer.resume(self.dest.address, rest);
                 Some(front)
             }
         };
@@ -250,9 +236,8 @@ impl SendCall<'_, '_> {
                 }
             },
         };
-        let result = self
-            .attach_cmsgs(init, control, cookie)
-            .and_then(|init| self.enqueue(peer, init));
+        let init = self.attach_cmsgs(init, control, cookie);
+        let result = init.and_then(|init| self.enqueue(peer, init));
         if let (Err(_), Some(RegionOffer::New(_))) = (result, &control.offer) {
             // Another thread may have freed it already.
             let _ = self.socket.free_region(cookie);
@@ -266,12 +251,9 @@ impl SendCall<'_, '_> {
 
     /// Waits until the user may send an operation. Returns whether that is a slowed user's one try.
     fn admit_operation(&mut self) -> Result<bool> {
-        let globals = self.socket.globals();
+        let (globals, user) = (self.socket.globals(), self.socket.user);
         loop {
-            match globals
-                .throttles
-                .admit(self.socket.user, globals.now().millis())
-            {
+            match globals.throttles.admit(user, globals.now().millis()) {
                 Admission::Wait => self.wait_out(Obstacle::Slowed)?,
                 admission => return Ok(admission == Admission::Try),
             }
@@ -328,7 +310,6 @@ impl SendCall<'_, '_> {
     }
 
     fn enqueue(&self, mut known: Option<Arc<Peer>>, mut init: MessageInit) -> Result {
-        let remote = self.dest.address;
         // A peer that is forgotten between the look-up and the send has left the table, so the next
         // look-up makes a new one.
         loop {
@@ -338,9 +319,11 @@ impl SendCall<'_, '_> {
                     Some(returned) => init = returned,
                 }
             }
-            known = self
-                .socket
-                .remember(Some(self.bound.local.peer_for_sending(remote, self.tos)?));
+            let peer = self
+                .bound
+                .local
+                .peer_for_sending(self.dest.address, self.tos)?;
+            known = self.socket.remember(Some(peer));
         }
     }
 }

@@ -26,7 +26,7 @@ fn exactly<T: FromBytes + IntoBytes>(value: &OptionValue, otherwise: Error) -> R
     }
 }
 
-fn put<T: AsBytes>(to: UserPtr, value: T) -> Result {
+pub(super) fn put<T: AsBytes>(to: UserPtr, value: T) -> Result {
     UserSlice::new(to, size_of::<T>()).writer().write(&value)
 }
 
@@ -136,14 +136,9 @@ impl Socket {
                 put(argument, tos)
             }
             abi::SIOCINQ => {
-                let next = self
-                    .state
-                    .lock()
-                    .received
-                    .unread
-                    .iter()
-                    .next()
-                    .map(|it| it.len());
+                let state = self.state.lock();
+                let next = state.received.unread.iter().next().map(|it| it.len());
+                drop(state);
                 put(argument, as_int(next.unwrap_or(0)))
             }
             abi::SIOCOUTQ => {
