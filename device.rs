@@ -31,13 +31,6 @@ pub(crate) struct DeviceContext {
 }
 
 impl DeviceContext {
-    fn new(device: &Device, state: Arc<DeviceState>) -> Result<Self> {
-        Ok(Self {
-            cqs: KBox::pin_init(new_mutex!(KVec::new()), mem::sleeping()?)?,
-            pd: Pd::new(device, state)?,
-        })
-    }
-
     pub(crate) fn pd(&self) -> &Pd {
         &self.pd
     }
@@ -96,7 +89,10 @@ impl DeviceContexts {
             return Ok(context);
         }
 
-        let context = DeferredArc::new(DeviceContext::new(device, state)?)?;
+        let context = DeferredArc::new(DeviceContext {
+            cqs: KBox::pin_init(new_mutex!(KVec::new()), mem::sleeping()?)?,
+            pd: Pd::new(device, state)?,
+        })?;
         contexts.push(DeferredArc::downgrade(&context), mem::sleeping()?)?;
         Ok(context)
     }

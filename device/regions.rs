@@ -146,16 +146,16 @@ impl RegionPermit {
         table.live.insert(node.into_node(serial, registered));
         drop(table);
 
-        let is_small = pages <= SMALL_PAGES;
-        match is_small {
-            true => Counter::SmallRegion.count(),
-            false => Counter::LargeRegion.count(),
-        }
+        let (allocated, freed) = match pages <= SMALL_PAGES {
+            true => (Counter::SmallRegion, Counter::SmallRegionFreed),
+            false => (Counter::LargeRegion, Counter::LargeRegionFreed),
+        };
+        allocated.count();
         Ok(Region {
             permit: self,
             serial,
             cookie,
-            is_small,
+            freed,
         })
     }
 }
@@ -171,7 +171,7 @@ pub(crate) struct Region {
     permit: RegionPermit,
     serial: u64,
     pub(crate) cookie: Cookie,
-    is_small: bool,
+    freed: Counter,
 }
 
 impl Region {
@@ -197,9 +197,6 @@ impl Region {
 impl Drop for Region {
     fn drop(&mut self) {
         let _ = self.close();
-        match self.is_small {
-            true => Counter::SmallRegionFreed.count(),
-            false => Counter::LargeRegionFreed.count(),
-        }
+        self.freed.count();
     }
 }

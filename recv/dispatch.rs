@@ -122,22 +122,16 @@ impl Dispatcher<'_, '_> {
                 return Ok(());
             }
         };
-        why.note(
-            self.ends.remote.name(source_port),
-            self.ends.local.name(0),
-            0,
-        );
+        let Ends { local, remote, .. } = self.ends;
+        why.note(remote.name(source_port), local.name(0), 0);
         Ok(())
     }
 
     #[cold]
     fn note_dropped(&self, why: DropReason, info: DropInfo) {
         let source = self.ends.remote.name(info.source_port);
-        why.note(
-            source,
-            self.ends.local.name(info.dest_port),
-            info.len as usize,
-        );
+        let dest = self.ends.local.name(info.dest_port);
+        why.note(source, dest, info.len as usize);
     }
 
     #[cold]

@@ -33,9 +33,8 @@ pub(crate) type PortNode = RBTreeNodeReservation<u16, Arc<dyn Port>>;
 
 struct BoundPorts {
     owners: RBTree<u16, Arc<dyn Port>>,
-    /// How many ports are bound for each bit of `mask`, which is the [`monitor_mask`] of them all.
+    /// How many ports are bound for each bit of a [`monitor_mask`].
     counts: [u16; 64],
-    mask: u64,
 }
 
 /// The bound ports of one local address. Only [`Self::new`] sleeps.
@@ -51,7 +50,6 @@ impl PortTable {
         let bound = BoundPorts {
             owners: RBTree::new(),
             counts: [0; 64],
-            mask: 0,
         };
         let table = pin_init!(Self {
             address,
@@ -72,7 +70,6 @@ impl PortTable {
             if port >= FIRST_PORT && bound.owners.get(&port).is_none() {
                 bound.owners.insert(node.into_node(port, owner));
                 bound.counts[usize::from(port % 64)] += 1;
-                bound.mask |= monitor_mask(port);
                 return Ok(port);
             }
         }
@@ -83,17 +80,15 @@ impl PortTable {
     pub(crate) fn unbind(&self, port: u16) -> Option<Arc<dyn Port>> {
         let mut bound = self.bound.lock();
         let owner = bound.owners.remove(&port)?;
-        let count = &mut bound.counts[usize::from(port % 64)];
-        *count -= 1;
-        if *count == 0 {
-            bound.mask &= !monitor_mask(port);
-        }
+        bound.counts[usize::from(port % 64)] -= 1;
         Some(owner)
     }
 
     /// The [`monitor_mask`] of the bound ports.
     pub(crate) fn mask(&self) -> u64 {
-        self.bound.lock().mask
+        let bound = self.bound.lock();
+        let ports = (0..).zip(&bound.counts).filter(|(_, &count)| count != 0);
+        ports.fold(0, |mask, (port, _)| mask | monitor_mask(port))
     }
 
     /// Offers `message` to the socket at its port.

@@ -5,6 +5,7 @@
 use super::owner::{CompletionToken, SockOwner};
 use super::rdma_op::Operation;
 use crate::kapi::rdma::{Bytes, Source};
+use crate::kapi::uapi::RDS_RDMA_OTHER_ERROR;
 use crate::kapi::{buffers, mem, UserPages};
 use crate::proto::{Attachments, Cookie, Envelope, ExtHeaders, MessageOps, FRAGMENT_LEN};
 use crate::types::Payload;
@@ -118,9 +119,8 @@ impl Message {
             payload: Payload::from_bytes(bits, mem::charged()?)?,
             ..MessageInit::default()
         };
-        Ok(UninitMessage::new(mem::sleeping()?)?
-            .fill(init, 0)
-            .into_arc())
+        let memory = UninitMessage::new(mem::sleeping()?)?;
+        Ok(memory.fill(init, 0).into_arc())
     }
 
     /// The message has been accepted, so from now on its sender is told what becomes of it.
@@ -142,10 +142,8 @@ impl Message {
 
     /// Whether both count against the send buffer of one socket, and against nothing else.
     pub(crate) fn is_uncharged_with(&self, other: &Self) -> bool {
-        let accounts = self.owner.as_ref().zip(other.owner.as_ref());
-        accounts.is_some_and(|(a, b)| Arc::ptr_eq(a, b))
-            && !self.has_dest_quota
-            && !other.has_dest_quota
+        let is_same = (other.owner.as_ref()).is_some_and(|owner| self.is_from(owner));
+        is_same && !self.has_dest_quota && !other.has_dest_quota
     }
 
     /// Whether the socket of `owner` has sent it.
@@ -202,17 +200,18 @@ impl Message {
             .flat_map(|extras| extras.operations.iter().flatten())
     }
 
+    pub(super) fn fail_operations(&self) {
+        self.operations()
+            .for_each(|it| it.decide(RDS_RDMA_OTHER_ERROR));
+    }
+
     #[inline]
     pub(super) fn envelope(&self) -> Envelope {
         let extras = self.extras.as_deref();
-        let is_silent = extras.is_some_and(|extras| extras.is_silent);
+        let silent = extras.filter(|extras| extras.is_silent);
         Envelope {
             sequence: self.sequence,
-            len: if is_silent {
-                self.payload.len()
-            } else {
-                self.len
-            } as u32,
+            len: silent.map_or(self.len, |_| self.payload.len()) as u32,
             source_port: self.source_port,
             dest_port: self.dest_port,
             is_urgent: self.is_urgent,

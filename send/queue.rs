@@ -5,8 +5,8 @@
 use super::message::{Message, OrphanCopies, UninitMessage};
 use super::owner::SockOwner;
 use crate::diag::{sysctl, Counter, DropReason, QueueLoad};
+use crate::kapi::log;
 use crate::kapi::rdma::{DeviceState, TransferOwner};
-use crate::kapi::{log, uapi};
 use crate::proto::{
     Abandonment, AckPace, Envelope, MessageQueue, OrphanFilter, SendCharge, Suspects,
 };
@@ -237,9 +237,7 @@ impl SendQueue {
             if !is_untried || !message.user().is_some_and(&is_slowed) {
                 return Fate::Keep;
             }
-            message
-                .operations()
-                .for_each(|it| it.decide(uapi::RDS_RDMA_OTHER_ERROR));
+            message.fail_operations();
             Fate::Drop(DropReason::OperationFailed)
         });
     }
@@ -251,17 +249,10 @@ impl SendQueue {
     }
 
     /// Whether the device can carry out the operations of `message`, which is about to be started.
-    fn admit(&mut self, message: &Message) -> bool {
-        let mut operations = message.operations();
+    fn can_carry_out(&self, message: &Message) -> bool {
         let takes = |kind| self.link.device.as_ref().is_some_and(|it| it.takes(kind));
-        if !operations.all(|it| !it.progress().must_post() || takes(it.transfer().verb.kind())) {
-            message
-                .operations()
-                .for_each(|it| it.decide(uapi::RDS_RDMA_OTHER_ERROR));
-            discard(message, DropReason::OperationFailed, self.ends);
-            return false;
-        }
-        true
+        let mut due = message.operations().filter(|it| it.progress().must_post());
+        due.all(|it| takes(it.transfer().verb.kind()))
     }
 }
 
@@ -300,12 +291,14 @@ impl MessageQueue for SendQueue {
         loop {
             let message = self.waiting.pop_front()?;
             self.loads[WAITING].remove(&message);
-            if message.extras.is_none() || self.admit(&message) {
+            if message.extras.is_none() || self.can_carry_out(&message) {
                 let started = (message.envelope(), message.clone_arc());
                 self.loads[STARTED].add(&message);
                 self.started.push_back(message);
                 return Some(started);
             }
+            message.fail_operations();
+            discard(&message, DropReason::OperationFailed, self.ends);
         }
     }
 
@@ -318,19 +311,15 @@ impl MessageQueue for SendQueue {
         self.link.last_recalled.take_if(|last| *last <= sequence);
         // One refund covers a run of messages from one socket.
         let mut earlier = SendCharge::default();
-        while self
-            .started
-            .iter()
-            .next()
-            .is_some_and(|it| it.sequence() <= sequence)
-        {
+        let is_acked = |message: ArcBorrow<'_, Message>| message.sequence() <= sequence;
+        while self.started.iter().next().is_some_and(is_acked) {
             let Some(message) = self.started.pop_front() else {
                 break;
             };
             self.loads[STARTED].remove(&message);
             message.operations().for_each(|it| it.acknowledged());
             match self.started.iter().next() {
-                Some(next) if next.sequence() <= sequence && message.is_uncharged_with(&next) => {
+                Some(next) if is_acked(next) && message.is_uncharged_with(&next) => {
                     earlier = earlier.and(message.len());
                 }
                 _ => {
