@@ -39,12 +39,8 @@ impl LinkLog {
         };
         let Ends { local, remote, tos } = self.ends;
         let reason = cause.map_or(c"none", |cause| cause.reason().describe().1);
-        tracepoints::link(
-            [local, remote].map(|it| it.with_port(0)),
-            tos,
-            state,
-            reason,
-        );
+        let addresses = [local, remote].map(|it| it.with_port(0));
+        tracepoints::link(addresses, tos, state, reason);
         match event {
             LinkEvent::Connecting => Counter::Attempt.count(),
             LinkEvent::Up { downtime } => self.came_up(downtime),

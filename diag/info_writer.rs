@@ -9,25 +9,16 @@ use kernel::uaccess::UserSlice;
 use zerocopy::Immutable;
 
 /// Collects the records of a list, as many as fit.
-pub(crate) struct InfoWriter {
-    bytes: KVVec<u8>,
-    /// How long all the records would be.
-    total: usize,
+pub(super) struct InfoWriter<T> {
+    pub(super) records: KVVec<T>,
+    /// How many records the whole list has.
+    count: usize,
 }
 
-impl InfoWriter {
-    pub(super) fn put(&mut self, record: &(impl IntoBytes + Immutable)) {
-        self.total += size_of_val(record);
-        if self.total <= self.bytes.capacity() {
-            // There is room, so this allocates nothing and cannot fail.
-            let _ = self.bytes.extend_from_slice(record.as_bytes(), GFP_NOWAIT);
-        }
-    }
-
-    /// The records that have been collected so far, which are all of type `T`.
-    pub(super) fn records<T: FromBytes>(&self) -> impl Iterator<Item = T> + '_ {
-        let chunks = self.bytes.chunks_exact(size_of::<T>());
-        chunks.filter_map(|bytes| T::read_from_bytes(bytes).ok())
+impl<T> InfoWriter<T> {
+    pub(super) fn put(&mut self, record: T) {
+        self.count += 1;
+        let _ = self.records.push_within_capacity(record);
     }
 }
 
@@ -46,12 +37,15 @@ impl UserList {
         is_sane.then_some(Self { buffer, room, len }).ok_or(EINVAL)
     }
 
-    /// Copies the records that `fill` makes, and stores their length. Returns `record_len`.
+    /// Copies the records that `fill` makes, and stores their length. Returns the size of one.
     ///
     /// # Errors
     ///
     /// `ENOSPC` if the list does not fit. Its length is stored all the same.
-    pub(super) fn fill(&self, record_len: usize, fill: &dyn Fn(&mut InfoWriter)) -> Result<usize> {
+    pub(super) fn fill<T: IntoBytes + Immutable>(
+        &self,
+        fill: impl Fn(&mut InfoWriter<T>),
+    ) -> Result<usize> {
         // A bad buffer is an error even if the list is empty.
         let (mut first, mut again) = UserSlice::new(self.buffer, self.room.min(1)).reader_writer();
         if self.room != 0 {
@@ -61,20 +55,22 @@ impl UserList {
         // Lists are walked under spinlocks, so the memory comes first, and more if the list grew.
         let mut capacity = PAGE_SIZE;
         let total = loop {
-            let bytes = KVVec::with_capacity(capacity.min(self.room), mem::charged()?)?;
-            let mut writer = InfoWriter { bytes, total: 0 };
+            let most = capacity.min(self.room) / size_of::<T>();
+            let records = KVVec::with_capacity(most, mem::charged()?)?;
+            let mut writer = InfoWriter { records, count: 0 };
             fill(&mut writer);
-            if writer.total > self.room {
-                break writer.total;
-            } else if writer.total == writer.bytes.len() {
-                let mut out = UserSlice::new(self.buffer, writer.total).writer();
-                out.write_slice(&writer.bytes)?;
-                break writer.total;
+            let total = writer.count * size_of::<T>();
+            if total > self.room {
+                break total;
+            } else if writer.count == writer.records.len() {
+                let mut out = UserSlice::new(self.buffer, total).writer();
+                out.write_slice(writer.records.as_bytes())?;
+                break total;
             }
-            capacity = writer.total + writer.total / 4;
+            capacity = total + total / 4;
         };
         let mut len = UserSlice::new(self.len, size_of::<i32>()).writer();
         len.write(&i32::try_from(total).unwrap_or(i32::MAX))?;
-        (total <= self.room).then_some(record_len).ok_or(ENOSPC)
+        (total <= self.room).then_some(size_of::<T>()).ok_or(ENOSPC)
     }
 }

@@ -4,6 +4,7 @@
 
 use super::event::LinkLog;
 use crate::kapi::rdma::{DeviceName, QpCaps};
+use crate::kapi::uapi;
 use crate::proto::{Framing, Millis, PathHistory};
 use crate::types::{Ends, Name};
 
@@ -52,17 +53,7 @@ pub(crate) struct LinkSnapshot {
 }
 
 /// The state of a socket at one moment.
-pub(crate) struct SocketSnapshot {
-    pub(crate) name: Option<Name>,
-    pub(crate) default_dest: Option<Name>,
-    pub(crate) inode: u64,
-    pub(crate) unacked_bytes: usize,
-    pub(crate) unread_bytes: usize,
-    pub(crate) send_limit: usize,
-    pub(crate) receive_limit: usize,
-    pub(crate) tos: u8,
-    pub(crate) is_congested: bool,
-}
+pub(crate) type SocketSnapshot = uapi::rds_socket_status;
 
 /// A message on a send queue or on a receive queue.
 pub(crate) struct MessageSnapshot {

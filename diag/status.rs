@@ -15,15 +15,14 @@ kernel::static_assert!(CONTROL_FRAMES as u32 == uapi::RDS_EXTENSION_CONTROL_FRAM
 
 /// Copies the list of peers to `list`. Returns the length of one record. May sleep.
 pub(crate) fn peers(net: &impl NetInfo, list: &UserList) -> Result<usize> {
-    list.fill(size_of::<uapi::rds_peer_status>(), &|out| {
-        net.for_each_peer(|peer| out.put(&live_peer(&peer, net.now())));
+    let key = |it: &uapi::rds_peer_status| (it.local_addr, it.remote_addr, it.scope_id, it.tos);
+    list.fill(|out| {
+        net.for_each_peer(|peer| out.put(live_peer(&peer, net.now())));
         net.for_each_idle_peer(|record| {
-            let key =
-                |it: uapi::rds_peer_status| (it.local_addr, it.remote_addr, it.scope_id, it.tos);
             let idle = idle_peer(record, net.now());
             // A peer may have been forgotten since it was listed above.
-            if !out.records().any(|listed| key(listed) == key(idle)) {
-                out.put(&idle);
+            if !out.records.iter().any(|listed| key(listed) == key(&idle)) {
+                out.put(idle);
             }
         });
     })
@@ -58,6 +57,7 @@ fn idle_peer(record: &PeerRecord, now: Millis) -> uapi::rds_peer_status {
 fn live_peer(peer: &PeerSnapshot, now: Millis) -> uapi::rds_peer_status {
     let ([queued, unacked], link) = (peer.loads, peer.link.as_ref());
     let flag = |flag: u32, is_set: bool| flag as u8 * u8::from(is_set);
+    let is_refusing = link.is_some_and(|it| it.is_refusing);
     let state = match link {
         Some(_) => uapi::RDS_PEER_UP,
         None if peer.is_connecting => uapi::RDS_PEER_CONNECTING,
@@ -66,10 +66,7 @@ fn live_peer(peer: &PeerSnapshot, now: Millis) -> uapi::rds_peer_status {
     uapi::rds_peer_status {
         state: state as u8,
         flags: flag(uapi::RDS_PEER_CONGESTED, peer.is_congested)
-            | flag(
-                uapi::RDS_PEER_REFUSING,
-                link.is_some_and(|it| it.is_refusing),
-            )
+            | flag(uapi::RDS_PEER_REFUSING, is_refusing)
             | flag(uapi::RDS_PEER_SUSPECT, link.is_some_and(|it| it.is_suspect)),
         extensions: link.map_or(0, |it| it.framing.features()),
         frame_len: link.map_or(0, |it| it.framing.frame_len() as u32),
@@ -85,31 +82,12 @@ fn live_peer(peer: &PeerSnapshot, now: Millis) -> uapi::rds_peer_status {
 
 /// Copies the list of sockets to `list`. Returns the length of one record. May sleep.
 pub(crate) fn sockets(net: &impl NetInfo, list: &UserList) -> Result<usize> {
-    list.fill(size_of::<uapi::rds_socket_status>(), &|out| {
-        net.for_each_socket(|socket| {
-            let (name, dest) = (socket.name, socket.default_dest);
-            out.put(&uapi::rds_socket_status {
-                bound_addr: name.map_or([0; 16], |it| it.address.octets()),
-                connected_addr: dest.map_or([0; 16], |it| it.address.octets()),
-                scope_id: name.map_or(0, |it| it.address.scope()),
-                bound_port: name.map_or(0, |it| it.port),
-                connected_port: dest.map_or(0, |it| it.port),
-                inode: socket.inode,
-                unacked_bytes: socket.unacked_bytes as u64,
-                unread_bytes: socket.unread_bytes as u64,
-                send_limit: socket.send_limit as u32,
-                receive_limit: socket.receive_limit as u32,
-                tos: socket.tos,
-                flags: uapi::RDS_SOCKET_CONGESTED as u8 * u8::from(socket.is_congested),
-                reserved: [0; 6],
-            });
-        });
-    })
+    list.fill(|out| net.for_each_socket(|socket| out.put(socket)))
 }
 
 /// Copies the list of devices to `list`. Returns the length of one record. May sleep.
 pub(crate) fn devices(net: &impl NetInfo, list: &UserList) -> Result<usize> {
-    list.fill(size_of::<uapi::rds_device_status>(), &|out| {
-        net.for_each_device(|&name, state| out.put(&uapi::rds_device_status { name, state }));
+    list.fill(|out| {
+        net.for_each_device(|&name, state| out.put(uapi::rds_device_status { name, state }))
     })
 }

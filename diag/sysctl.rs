@@ -22,8 +22,13 @@ pub(crate) struct Parameters {
 
 const INT_MAX: usize = i32::MAX as usize;
 
-const fn up_to(name: &'static CStr, value: usize, min: usize, max: usize) -> Tunable {
+const fn ranged(name: &'static CStr, value: usize, min: usize, max: usize) -> Tunable {
     Tunable::new(name, value, Bound::Fixed(min), Bound::Fixed(max))
+}
+
+/// A sysctl that takes any `int` that is not negative.
+const fn int(name: &'static CStr, value: usize) -> Tunable {
+    ranged(name, value, 0, INT_MAX)
 }
 
 static RECONNECT_MIN: Tunable = Tunable::new(
@@ -38,35 +43,25 @@ static RECONNECT_MAX: Tunable = Tunable::new(
     Bound::Of(&RECONNECT_MIN),
     Bound::Fixed(INT_MAX),
 );
-static UNACKED_PACKETS: Tunable = up_to(
-    c"max_unacked_packets",
-    AckPace::DEFAULT.messages,
-    0,
-    INT_MAX,
-);
-static UNACKED_BYTES: Tunable = up_to(c"max_unacked_bytes", AckPace::DEFAULT.bytes, 0, INT_MAX);
-pub(crate) static PING_ENABLE: Tunable = up_to(c"ping_enable", 1, 0, INT_MAX);
-pub(crate) static DEST_SNDBUF: Tunable = up_to(c"dest_sndbuf", 0, 0, INT_MAX);
-static PEER_TIMEOUT: Tunable = up_to(
-    c"peer_timeout_ms",
-    DEFAULT_PEER_TIMEOUT as usize,
-    0,
-    INT_MAX,
-);
-pub(crate) static ORPHAN_TIMEOUT: Tunable = up_to(
+static UNACKED_PACKETS: Tunable = int(c"max_unacked_packets", AckPace::DEFAULT.messages);
+static UNACKED_BYTES: Tunable = int(c"max_unacked_bytes", AckPace::DEFAULT.bytes);
+pub(crate) static PING_ENABLE: Tunable = int(c"ping_enable", 1);
+pub(crate) static DEST_SNDBUF: Tunable = int(c"dest_sndbuf", 0);
+static PEER_TIMEOUT: Tunable = int(c"peer_timeout_ms", DEFAULT_PEER_TIMEOUT as usize);
+pub(crate) static ORPHAN_TIMEOUT: Tunable = ranged(
     c"orphan_timeout_ms",
     DEFAULT_ORPHAN_TIMEOUT as usize,
     1000,
     INT_MAX,
 );
-pub(crate) static ORPHAN_BYTES: Tunable = up_to(c"max_orphan_bytes", 0, 0, usize::MAX);
+pub(crate) static ORPHAN_BYTES: Tunable = ranged(c"max_orphan_bytes", 0, 0, usize::MAX);
 
 // Drivers add one to the length of a queue, and round up to a power of two.
-pub(crate) static SENDS: Tunable = up_to(c"max_send_wr", 127, 1, u32::MAX as usize);
-pub(crate) static RECEIVES: Tunable = up_to(c"max_recv_wr", 225, 1, u32::MAX as usize);
-pub(crate) static UNSIGNALED: Tunable = up_to(c"max_unsignaled_wr", 32, 1, 64);
-pub(crate) static RECEIVE_PAGES: Tunable = up_to(c"max_recv_allocation", 0, 0, usize::MAX);
-pub(crate) static FLOW_CONTROL: Tunable = up_to(c"flow_control", 0, 0, INT_MAX);
+pub(crate) static SENDS: Tunable = ranged(c"max_send_wr", 127, 1, u32::MAX as usize);
+pub(crate) static RECEIVES: Tunable = ranged(c"max_recv_wr", 225, 1, u32::MAX as usize);
+pub(crate) static UNSIGNALED: Tunable = ranged(c"max_unsignaled_wr", 32, 1, 64);
+pub(crate) static RECEIVE_PAGES: Tunable = ranged(c"max_recv_allocation", 0, 0, usize::MAX);
+pub(crate) static FLOW_CONTROL: Tunable = int(c"flow_control", 0);
 
 /// The settings of a peer. No keepalive or path probe disturbs a selftest that is holding links.
 pub(crate) fn peer_config() -> PeerConfig {

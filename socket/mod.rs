@@ -131,16 +131,22 @@ impl Socket {
 impl SocketInfo for Socket {
     fn snapshot(&self) -> SocketSnapshot {
         let state = self.state.lock();
+        let (name, dest) = (self.bound.as_ref().map(Binding::name), state.default_dest);
+        let backlog = &state.received.backlog;
         SocketSnapshot {
-            name: self.bound.as_ref().map(Binding::name),
-            default_dest: state.default_dest,
+            bound_addr: name.map_or([0; 16], |it| it.address.octets()),
+            connected_addr: dest.map_or([0; 16], |it| it.address.octets()),
+            scope_id: name.map_or(0, |it| it.address.scope()),
+            bound_port: name.map_or(0, |it| it.port),
+            connected_port: dest.map_or(0, |it| it.port),
             inode: state.sock.as_ref().map_or(0, Sock::inode),
-            unacked_bytes: state.unacked.total.bytes,
-            unread_bytes: state.received.backlog.bytes(),
-            send_limit: state.send_limit(),
-            receive_limit: state.sock.as_ref().map_or(0, receive_limit),
+            unacked_bytes: state.unacked.total.bytes as u64,
+            unread_bytes: backlog.bytes() as u64,
+            send_limit: state.send_limit() as u32,
+            receive_limit: state.sock.as_ref().map_or(0, receive_limit) as u32,
             tos: state.tos,
-            is_congested: state.received.backlog.is_congested(),
+            flags: uapi::RDS_SOCKET_CONGESTED as u8 * u8::from(backlog.is_congested()),
+            reserved: [0; 6],
         }
     }
 
