@@ -17,7 +17,6 @@ mod region_table;
 mod send_buffer;
 mod sendmsg;
 mod sockopt;
-mod transfers;
 
 use crate::diag::{MessageSnapshot, SocketInfo, SocketSnapshot};
 use crate::kapi::socket::Sock;
@@ -57,6 +56,7 @@ struct Binding {
 }
 
 /// What sleeps when it is dropped, and so is given up by `close`.
+#[derive(Default)]
 struct SleepableState {
     net_ref: Option<NetRef>,
     /// Whether `SO_RDS_TRANSPORT` has ruled loopback out.
@@ -64,6 +64,7 @@ struct SleepableState {
     regions: RegionTable,
 }
 
+#[derive(Default)]
 struct SocketState {
     /// `None` once closed: it pins the module, which messages in flight must not.
     sock: Option<Sock>,
@@ -75,7 +76,6 @@ struct SocketState {
     orphan: Option<Arc<Orphan>>,
     /// Whether the socket does not poll writable, for want of something other than room.
     has_obstacle: bool,
-    options: SocketOptions,
     default_dest: Option<Name>,
     /// The peer that was last sent to, to spare the look-up.
     last_peer: Option<Arc<Peer>>,
@@ -83,11 +83,6 @@ struct SocketState {
     unacked: SendBuffer,
     notifications: Notifications,
     received: RecvQueue,
-}
-
-/// The options of `SOL_RDS` that are only read on the way of a message.
-#[derive(Default)]
-struct SocketOptions {
     tos: u8,
     /// After a message the type of service cannot change, or messages would overtake each other.
     has_sent: bool,
@@ -136,16 +131,22 @@ impl Socket {
 impl SocketInfo for Socket {
     fn snapshot(&self) -> SocketSnapshot {
         let state = self.state.lock();
+        let (name, dest) = (self.bound.as_ref().map(Binding::name), state.default_dest);
+        let backlog = &state.received.backlog;
         SocketSnapshot {
-            name: self.bound.as_ref().map(Binding::name),
-            default_dest: state.default_dest,
+            bound_addr: name.map_or([0; 16], |it| it.address.octets()),
+            connected_addr: dest.map_or([0; 16], |it| it.address.octets()),
+            scope_id: name.map_or(0, |it| it.address.scope()),
+            bound_port: name.map_or(0, |it| it.port),
+            connected_port: dest.map_or(0, |it| it.port),
             inode: state.sock.as_ref().map_or(0, Sock::inode),
-            unacked_bytes: state.unacked.total().bytes,
-            unread_bytes: state.received.backlog.bytes(),
-            send_limit: state.send_limit(),
-            receive_limit: state.sock.as_ref().map_or(0, receive_limit),
-            tos: state.options.tos,
-            is_congested: state.received.backlog.is_congested(),
+            unacked_bytes: state.unacked.total.bytes as u64,
+            unread_bytes: backlog.bytes() as u64,
+            send_limit: state.send_limit() as u32,
+            receive_limit: state.sock.as_ref().map_or(0, receive_limit) as u32,
+            tos: state.tos,
+            flags: uapi::RDS_SOCKET_CONGESTED as u8 * u8::from(backlog.is_congested()),
+            reserved: [0; 6],
         }
     }
 

@@ -2,19 +2,18 @@
 
 //! `sendmsg`, and the two things that hold it back: congestion and the send buffer.
 
-use super::cmsg::{has_flag, RegionOffer, SendControl};
+use super::cmsg::{RegionOffer, SendControl};
 use super::obstacle::Obstacle;
 use super::send_buffer::{DestQuota, SendLimit};
 use super::{address, Binding, Socket};
 use crate::diag::Counter;
 use crate::kapi::socket::{abi, Call, Flag, SendMsg, Timeout};
-use crate::kapi::{
-    mem, uapi, Access, UserPages, UserRange, ENETUNREACH, ENOBUFS, ENOTCONN, EOPNOTSUPP,
-};
+use crate::kapi::{mem, Access, UserPages, UserRange, ENETUNREACH, ENOBUFS, ENOTCONN, EOPNOTSUPP};
 use crate::peer::Peer;
 use crate::proto::{Admission, Cookie, SendCharge, FRAGMENT_LEN, MAX_MESSAGE_LEN};
 use crate::send::{
-    MessageExtras, MessageInit, Placement, Reporting, SockOwner, TokenKind, TxCoalescer,
+    CompletionToken, MessageExtras, MessageInit, Placement, Reporting, SockOwner, TokenKind,
+    TxCoalescer,
 };
 use crate::types::{Name, Payload};
 use kernel::prelude::*;
@@ -32,13 +31,15 @@ const FLAGS: u32 = abi::MSG_DONTWAIT
 /// One `sendmsg` whose arguments are good.
 pub(super) struct SendCall<'a, 'm> {
     pub(super) socket: &'a Arc<Socket>,
-    pub(super) call: &'a Call<'a>,
+    call: &'a Call<'a>,
     pub(super) request: &'a mut SendMsg<'m>,
     pub(super) bound: &'a Binding,
     pub(super) dest: Name,
     pub(super) tos: u8,
+    /// Whether the message counts against `RDS_DEST_SNDBUF`.
+    has_dest_quota: bool,
     /// `None` if it may not wait.
-    pub(super) timeout: Option<Timeout>,
+    timeout: Option<Timeout>,
 }
 
 impl Socket {
@@ -55,7 +56,7 @@ impl Socket {
         state.notifications.forget_hint();
         let (default_dest, last_peer) = (state.default_dest, state.last_peer.clone());
         let (limit, has_dest_quota) = (state.send_limit(), state.unacked.dest_limit != 0);
-        let tos = state.options.tos;
+        let tos = state.tos;
         drop(state);
 
         let dest = match request.name() {
@@ -84,11 +85,12 @@ impl Socket {
             bound,
             dest,
             tos,
+            has_dest_quota,
             timeout: (flags & abi::MSG_DONTWAIT == 0).then(|| call.send_timeout()),
         };
         match bound.is_loopback() {
             true => sending.loop_back(control.as_deref()),
-            false => sending.over_rdma(last_peer, control.as_deref(), has_dest_quota),
+            false => sending.over_rdma(last_peer, control.as_deref()),
         }?;
         Ok(len)
     }
@@ -102,16 +104,11 @@ impl Socket {
 /// Returns `None` if it asks for nothing.
 fn read_control(call: &Call<'_>, request: &SendMsg<'_>) -> Result<Option<KBox<SendControl>>> {
     let control = SendControl::parse(request.control())?;
-    control
-        .operations
-        .iter()
-        .flatten()
-        .try_for_each(|args| args.check())?;
     let is_zero_copy = request.flags() & abi::MSG_ZEROCOPY != 0;
     if is_zero_copy != control.zero_copy.is_some() || (is_zero_copy && !call.has(Flag::ZeroCopy)) {
         return Err(EINVAL);
     }
-    if !control.is_needed() {
+    if !control.has_operations() && control.offer.is_none() && !is_zero_copy {
         return Ok(None);
     }
     Ok(Some(KBox::new(control, mem::charged()?)?))
@@ -134,12 +131,7 @@ impl SendCall<'_, '_> {
             .inspect_err(|_| Counter::CongestionRefused.count())
     }
 
-    fn over_rdma(
-        &mut self,
-        last_peer: Option<Arc<Peer>>,
-        control: Option<&SendControl>,
-        has_dest_quota: bool,
-    ) -> Result {
+    fn over_rdma(&mut self, last_peer: Option<Arc<Peer>>, control: Option<&SendControl>) -> Result {
         let (socket, Name { address, port }) = (self.socket, self.dest);
         let peer = last_peer
             .filter(|peer| peer.remote() == address && peer.tos() == self.tos)
@@ -151,12 +143,12 @@ impl SendCall<'_, '_> {
         let len = self.request.payload().len();
         let charge = SendCharge::default().and(len);
         let plain_len = if control.is_none() { len } else { 0 };
-        let (is_urgent, place) = self.reserve(len, plain_len, has_dest_quota)?;
+        let (is_urgent, place) = self.reserve(len, plain_len)?;
         let init = MessageInit {
             source_port: self.bound.port,
             dest_port: port,
             owner: Some(socket.as_owner()),
-            has_dest_quota,
+            has_dest_quota: self.has_dest_quota,
             is_urgent,
             ..MessageInit::default()
         };
@@ -165,37 +157,28 @@ impl SendCall<'_, '_> {
             None => self.queue_plain(peer, init, place),
             Some(control) => self.queue_with(peer, init, control),
         }
-        .inspect_err(|_| socket.uncharge(charge, has_dest_quota.then_some(address)))
+        .inspect_err(|_| socket.uncharge(charge, self.has_dest_quota.then_some(address)))
     }
 
     /// Counts a message of `len` bytes against the send buffer. Returns whether the message needs an
     /// ack soon, and where its `plain_len` bytes are to go.
-    fn reserve(
-        &mut self,
-        len: usize,
-        plain_len: usize,
-        has_dest_quota: bool,
-    ) -> Result<(bool, Placement)> {
-        let mut quota = match has_dest_quota {
+    fn reserve(&mut self, len: usize, plain_len: usize) -> Result<(bool, Placement)> {
+        let mut quota = match self.has_dest_quota {
             true => Some(DestQuota::new(mem::charged()?)?),
             false => None,
         };
         let (socket, dest, may_wait) = (self.socket, self.dest, self.timeout.is_some());
         let mut attempt = || {
             let mut state = socket.state.lock();
-            state.options.has_sent = true;
+            state.has_sent = true;
             let limit = state.send_limit();
             let result = state.unacked.reserve(len, limit, dest.address, &mut quota);
             if result == Err(SendLimit::Destination) && !may_wait {
                 state.notifications.watch(dest.port);
             }
-            let queued = state.unacked.total().messages;
-            result.map(|is_urgent| {
-                (
-                    is_urgent,
-                    state.coalescer.place(dest.address, plain_len, queued),
-                )
-            })
+            let (is_urgent, queued) = (result?, state.unacked.total.messages);
+            let placement = state.coalescer.place(dest.address, plain_len, queued);
+            Ok((is_urgent, placement))
         };
         let full = match attempt() {
             Ok(reserved) => return Ok(reserved),
@@ -222,11 +205,8 @@ impl SendCall<'_, '_> {
             Placement::Here(frag) => Some(frag),
             Placement::NewFrag => {
                 let (front, rest) = TxCoalescer::new_frag(source.len())?;
-                self.socket
-                    .state
-                    .lock()
-                    .coalescer
-                    .resume(self.dest.address, rest);
+                let mut state = self.socket.state.lock();
+                state.coalescer.resume(self.dest.address, rest);
                 Some(front)
             }
         };
@@ -256,9 +236,8 @@ impl SendCall<'_, '_> {
                 }
             },
         };
-        let result = self
-            .attach_cmsgs(init, control, cookie)
-            .and_then(|init| self.enqueue(peer, init));
+        let init = self.attach_cmsgs(init, control, cookie);
+        let result = init.and_then(|init| self.enqueue(peer, init));
         if let (Err(_), Some(RegionOffer::New(_))) = (result, &control.offer) {
             // Another thread may have freed it already.
             let _ = self.socket.free_region(cookie);
@@ -272,16 +251,17 @@ impl SendCall<'_, '_> {
 
     /// Waits until the user may send an operation. Returns whether that is a slowed user's one try.
     fn admit_operation(&mut self) -> Result<bool> {
-        let globals = self.socket.globals();
+        let (globals, user) = (self.socket.globals(), self.socket.user);
         loop {
-            match globals
-                .throttles
-                .admit(self.socket.user, globals.now().millis())
-            {
+            match globals.throttles.admit(user, globals.now().millis()) {
                 Admission::Wait => self.wait_out(Obstacle::Slowed)?,
                 admission => return Ok(admission == Admission::Try),
             }
         }
+    }
+
+    pub(super) fn zero_copy_token(&self, kind: TokenKind, cookie: u32) -> Result<CompletionToken> {
+        CompletionToken::new(self.socket.as_owner(), kind, cookie.into(), Reporting::All)
     }
 
     /// Adds the payload, and all that `control` asks for.
@@ -297,47 +277,28 @@ impl SendCall<'_, '_> {
         if cookie != Cookie::NONE {
             self.socket.state.lock().has_offered = true;
         }
-        extras.ext_headers.used_key = control.operations[0].map(|args| args.cookie.key());
-        // The last operation succeeds only if the one before it has.
-        let last = control.operations.iter().rposition(Option::is_some);
-        for (index, (operation, args)) in extras
-            .operations
-            .iter_mut()
-            .zip(&control.operations)
-            .enumerate()
-        {
-            *operation = args
-                .as_ref()
-                .map(|args| {
-                    self.socket
-                        .make_operation(args, is_try && last == Some(index))
-                })
-                .transpose()?;
-        }
+        let [rdma, atomic] = control.operations.each_ref().map(Option::as_ref);
+        extras.ext_headers.used_key = rdma.map(|args| args.cookie.key());
+        // The atomic succeeds only if the read or write has, so the last operation is the trial.
+        let rdma = rdma.map(|args| args.prepare(self.socket, is_try && atomic.is_none()));
+        extras.operations[0] = rdma.transpose()?;
+        let atomic = atomic.map(|args| args.prepare(self.socket, is_try));
+        extras.operations[1] = atomic.transpose()?;
 
         let len = self.request.payload().len();
         if let Some(cookie) = control.zero_copy {
+            let mut kind = TokenKind::Copied;
             // Less than a frame is cheaper to copy, and frames cannot gather many buffers.
             if let Some(start) = self.request.user_address().filter(|_| len >= FRAGMENT_LEN) {
                 let range = UserRange::new(start as u64, len as u64)?;
                 extras.pages = Some(UserPages::pin(&[range], Access::Read)?);
                 self.request.payload().advance(len);
                 Counter::ZeroCopy.count();
+                kind = TokenKind::ZeroCopy;
             }
-            let kind = extras
-                .pages
-                .as_ref()
-                .map_or(TokenKind::Copied, |_| TokenKind::ZeroCopy);
-            extras.zero_copy =
-                Some((self.socket).make_token(kind, cookie.into(), Reporting::All)?);
+            extras.zero_copy = Some(self.zero_copy_token(kind, cookie)?);
         }
-        extras.is_silent = len == 0
-            && control.has_operations()
-            && control
-                .operations
-                .iter()
-                .flatten()
-                .all(|args| has_flag(args.flags, uapi::RDS_RDMA_SILENT));
+        extras.is_silent = len == 0 && control.is_silent();
         init.payload = match extras.is_silent {
             // Without a byte, a probe would be taken for an ack.
             true => Payload::from_bytes(&[0], mem::charged()?)?,
@@ -349,7 +310,6 @@ impl SendCall<'_, '_> {
     }
 
     fn enqueue(&self, mut known: Option<Arc<Peer>>, mut init: MessageInit) -> Result {
-        let remote = self.dest.address;
         // A peer that is forgotten between the look-up and the send has left the table, so the next
         // look-up makes a new one.
         loop {
@@ -359,9 +319,11 @@ impl SendCall<'_, '_> {
                     Some(returned) => init = returned,
                 }
             }
-            known = self
-                .socket
-                .remember(Some(self.bound.local.peer_for_sending(remote, self.tos)?));
+            let peer = self
+                .bound
+                .local
+                .peer_for_sending(self.dest.address, self.tos)?;
+            known = self.socket.remember(Some(peer));
         }
     }
 }
