@@ -2,8 +2,8 @@
 
 //! Caches for the buffers that payloads are kept in.
 //!
-//! They are filled as soon as they are allocated, and `init_on_alloc` would have `kmalloc` clear each
-//! first. A vector never shows what it has not been given, so that adds nothing here.
+//! A buffer is filled as soon as it is allocated, and `init_on_alloc` would have `kmalloc` clear it
+//! first. A vector never exposes its spare capacity, so clearing would add nothing here.
 
 use super::{ffi, hooks};
 use core::alloc::Layout;
@@ -14,16 +14,16 @@ use kernel::prelude::*;
 use kernel::str::CString;
 use kernel::sync::atomic::{Atomic, Relaxed};
 
-/// Up to 4 KiB that can be mapped for DMA. It cannot grow beyond the capacity that it was made with.
+/// Up to 4 KiB that can be mapped for DMA. The buffer cannot grow beyond its first capacity.
 pub(crate) type ByteBuf = Vec<u8, Buffers>;
 
-/// The length of the objects of the first cache. Those of each later one are twice as long.
+/// The object size of the first cache. Each later cache has objects of twice the size.
 const SHORTEST: usize = 64;
 
 /// What follows the module's name in the name of each cache.
 const NAMES: [&str; 7] = ["64", "128", "256", "512", "1k", "2k", "4k"];
 
-/// Each is null, or a cache that the module's one [`Caches`] owns.
+/// Each entry is null, or a cache that the module's one [`Caches`] owns.
 static CACHES: [Atomic<*mut ffi::kmem_cache>; NAMES.len()] =
     [const { Atomic::new(ptr::null_mut()) }; NAMES.len()];
 
@@ -33,14 +33,14 @@ pub(super) struct Caches(());
 impl Caches {
     /// # Safety
     ///
-    /// It must be called at most once, and no [`ByteBuf`] may be made while the result is dropped.
+    /// Only one call is allowed, and no [`ByteBuf`] may be made while the result is dropped.
     pub(super) unsafe fn new(module: &str) -> Result<Self> {
-        /// The allocator does not clear the objects of a cache that has one.
+        /// The allocator does not clear the objects of a cache that has a constructor.
         extern "C" fn construct(_: *mut c_void) {}
 
-        // SAFETY: It only returns a constant of the architecture.
+        // SAFETY: The function only returns a constant of the architecture.
         let line = unsafe { ffi::dma_get_cache_alignment() } as c_uint;
-        // SAFETY: It may be called at any time.
+        // SAFETY: The function may be called at any time.
         let wipes = unsafe { ffi::want_init_on_free() };
         // A constructor would also keep freed payloads from being wiped.
         let construct = (!wipes).then_some(construct as unsafe extern "C" fn(_));
@@ -50,7 +50,8 @@ impl Caches {
             let (name, len) = (name.as_char_ptr(), (SHORTEST << class) as c_uint);
             let align = len.max(line);
             hooks::fallible()?;
-            // SAFETY: The name is copied, and the module destroys the cache before the function goes.
+            // SAFETY: The name is copied, and the cache is destroyed before `construct` is
+            // unloaded.
             let cache = unsafe { ffi::kapi_create_buffer_cache(name, len, align, construct) };
             slot.store(NonNull::new(cache).ok_or(ENOMEM)?.as_ptr(), Relaxed);
         }
@@ -61,8 +62,8 @@ impl Caches {
 impl Drop for Caches {
     fn drop(&mut self) {
         for slot in &CACHES {
-            // SAFETY: It is ours or null, and nothing is allocating from it. If a buffer is left,
-            // the kernel warns and keeps the cache.
+            // SAFETY: The cache is ours or null, and nothing allocates from it. If a buffer is
+            // left, the kernel warns and keeps the cache.
             unsafe { ffi::kmem_cache_destroy(slot.xchg(ptr::null_mut(), Relaxed)) }
         }
     }
@@ -72,7 +73,7 @@ impl Drop for Caches {
 pub(crate) struct Buffers;
 
 // SAFETY: An allocation is an object of a slab that is long enough and aligned to its length, and
-// stays valid until it is freed. Resizing one fails, and leaves it as it was.
+// stays valid until it is freed. Resizing an allocation fails, and leaves it as it was.
 unsafe impl Allocator for Buffers {
     const MIN_ALIGN: usize = 1;
 
@@ -87,7 +88,8 @@ unsafe impl Allocator for Buffers {
         let raw = match (old.filter(|_| old_layout.size() != 0), layout.size()) {
             (old, 0) => {
                 if let Some(old) = old {
-                    // SAFETY: By the safety requirement it came from here, and is not used again.
+                    // SAFETY: The caller guarantees that `old` is our allocation, and is done with
+                    // it.
                     unsafe { ffi::kfree(old.as_ptr().cast()) };
                 }
                 ptr::without_provenance_mut(layout.align())
@@ -97,8 +99,8 @@ unsafe impl Allocator for Buffers {
                     usize::BITS - ((len.max(layout.align()) - 1) / SHORTEST).leading_zeros();
                 let cache = CACHES.get(class as usize).ok_or(AllocError)?.load(Relaxed);
                 let cache = NonNull::new(cache).ok_or(AllocError)?;
-                // SAFETY: The cache is not destroyed meanwhile. `Flags` has nothing but a `gfp_t`, and
-                // `NumaNode` nothing but the number of a node or `NUMA_NO_NODE`.
+                // SAFETY: The cache is not destroyed meanwhile. `Flags` has nothing but a `gfp_t`,
+                // and `NumaNode` nothing but the number of a node or `NUMA_NO_NODE`.
                 unsafe {
                     ffi::kapi_kmem_cache_alloc(
                         cache.as_ptr(),
@@ -117,18 +119,19 @@ unsafe impl Allocator for Buffers {
     }
 }
 
-/// [`ByteBuf::with_capacity`], which is not inlined and would cost more than the allocation.
+/// Replaces [`Vec::with_capacity`], which is not inlined and would cost more than the allocation.
 #[inline]
 pub(crate) fn with_capacity(len: usize, flags: Flags) -> Result<ByteBuf> {
     on_node(len, flags, NumaNode::NO_NODE)
 }
 
-/// The same, on `node` if that has memory to spare.
+/// Allocates a buffer for `len` bytes, on `node` if that node has memory to spare.
 #[inline]
 pub(super) fn on_node(len: usize, flags: Flags, node: NumaNode) -> Result<ByteBuf> {
     let layout = Layout::array::<u8>(len).map_err(|_| ENOMEM)?;
     let start = Buffers::alloc(layout, flags, node)?;
-    // SAFETY: It came from `Buffers`, for `len` bytes, which `layout` shows not to be too many.
+    // SAFETY: `start` came from `Buffers`, for `len` bytes, which `layout` shows to be a valid
+    // size.
     Ok(unsafe { ByteBuf::from_raw_parts(start.as_ptr().cast(), 0, len) })
 }
 
@@ -139,8 +142,8 @@ pub(crate) fn append(buffer: &mut ByteBuf, bytes: &[u8]) -> Result {
         .spare_capacity_mut()
         .get_mut(..bytes.len())
         .ok_or(EINVAL)?;
-    // SAFETY: Both have that length, and the first is borrowed exclusively. The bytes that the
-    // buffer gains were just written.
+    // SAFETY: `bytes` and `spare` have the same length, and `spare` is borrowed exclusively. The
+    // bytes that the buffer gains were just written.
     unsafe {
         ptr::copy_nonoverlapping(bytes.as_ptr(), spare.as_mut_ptr().cast(), bytes.len());
         buffer.inc_len(bytes.len());

@@ -4,7 +4,7 @@
 
 use super::ffi;
 
-/// How many there are. Higher indices count nothing.
+/// The number of counters. A higher index counts nothing.
 pub(crate) const COUNT: u32 = ffi::KAPI_COUNTERS;
 
 /// Adds `amount` to counter `index`, in any context.

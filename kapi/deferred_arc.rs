@@ -15,12 +15,12 @@ use kernel::workqueue::{impl_has_work, new_work, Work, WorkItem};
 
 /// Like [`Arc`], but the last owner does not drop the value: a worker does.
 ///
-/// So it may be dropped in a softirq, under a spinlock, or inside a callback that the value's
-/// destructor waits for. The module's exit waits for that worker.
+/// A `DeferredArc` may therefore be dropped in a softirq, under a spinlock, or inside a callback
+/// that the value's destructor waits for. The module's exit waits for the worker.
 ///
 /// # Invariants
 ///
-/// It is counted in `owners`.
+/// Each `DeferredArc` is counted in `owners`.
 pub(crate) struct DeferredArc<T: Send + Sync + 'static>(Arc<DeferredInner<T>>);
 
 /// A reference that does not keep the value of a [`DeferredArc`] alive.
@@ -38,7 +38,7 @@ pub(super) struct UninitDeferredArc<T: Send + Sync + 'static>(
 /// `value` to itself, and `owners` then stays 0.
 #[pin_data]
 struct DeferredInner<T: Send + Sync + 'static> {
-    /// Each owner takes memory of its own, short of `mem::forget` 2^64 times, so it cannot wrap.
+    /// The count cannot wrap: each owner takes memory, short of calling `mem::forget` 2^64 times.
     owners: Atomic<u64>,
     value: UnsafeCell<Option<T>>,
     #[pin]
@@ -57,7 +57,7 @@ impl<T: Send + Sync + 'static> WorkItem for DeferredInner<T> {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        // SAFETY: Only the owner that brought `owners` to 0 queues this, and leaves `value` to it.
+        // SAFETY: Only the owner that brought `owners` to 0 queues the work, and leaves it `value`.
         drop(unsafe { (*this.value.get()).take() });
     }
 }
@@ -77,10 +77,10 @@ impl<T: Send + Sync + 'static> UninitDeferredArc<T> {
     }
 
     pub(super) fn fill(self, value: T) -> DeferredArc<T> {
-        // SAFETY: A `UninitDeferredArc` has the only reference to its `DeferredInner`.
+        // SAFETY: An `UninitDeferredArc` has the only reference to its `DeferredInner`.
         unsafe { *self.0.value.get() = Some(value) };
         self.0.owners.store(1, Relaxed);
-        // INVARIANT: It was just counted.
+        // INVARIANT: `owners` was just set to count the result.
         DeferredArc(self.0)
     }
 }
@@ -97,7 +97,7 @@ impl<T: Send + Sync + 'static> DeferredArc<T> {
         DeferredWeak(this.0.clone())
     }
 
-    /// Takes the value out, if this is its only owner.
+    /// Takes the value out, if `this` is its only owner.
     pub(super) fn try_unwrap(this: Self) -> Result<T, Self> {
         if this.0.owners.cmpxchg(1, 0, Full).is_err() {
             return Err(this);
@@ -122,7 +122,7 @@ impl<T: Send + Sync + 'static> Deref for DeferredArc<T> {
 impl<T: Send + Sync + 'static> Clone for DeferredArc<T> {
     fn clone(&self) -> Self {
         self.0.owners.add(1, Relaxed);
-        // INVARIANT: It was just counted.
+        // INVARIANT: `owners` was just raised for the result.
         Self(self.0.clone())
     }
 }
@@ -142,7 +142,7 @@ impl<T: Send + Sync + 'static> DeferredWeak<T> {
         let mut owners = self.0.owners.load(Relaxed);
         while owners != 0 {
             match self.0.owners.cmpxchg(owners, owners + 1, Acquire) {
-                // INVARIANT: It was just counted.
+                // INVARIANT: `owners` was just raised for the result.
                 Ok(_) => return Some(DeferredArc(self.0.clone())),
                 Err(current) => owners = current,
             }

@@ -2,7 +2,7 @@
 
 //! The error codes that the `kernel` crate has only from Linux 7.3 on.
 //!
-//! Import them by name, which hides those of 7.3's prelude.
+//! Import the codes by name, which hides the ones in 7.3's prelude.
 
 use kernel::{bindings, error::Error};
 
@@ -10,8 +10,8 @@ macro_rules! declare {
     ($($name:ident,)*) => {
         $(
             pub(crate) const $name: Error =
-                // SAFETY: An `Error` has one field, of this size, which holds a negated errno. Its
-                // constructors cannot be called in a constant.
+                // SAFETY: An `Error` has one `i32`, which holds a negated errno. The constructors
+                // of `Error` cannot be called in a constant.
                 unsafe { core::mem::transmute::<i32, Error>(-(bindings::$name as i32)) };
         )*
     };

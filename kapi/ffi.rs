@@ -37,7 +37,7 @@ mod generated {
 
     include!(concat!(env!("KAPI_OBJECTS"), "/bindings.rs"));
 
-    // bindgen sees only some flags of the compiler that built the kernel, and a missing flag can move
-    // a field. These assertions, from `layout.c`, compare the layouts of both.
+    // bindgen sees only some flags of the compiler that built the kernel, and a missing flag can
+    // move a field. The assertions from `layout.c` compare bindgen's layouts with the compiler's.
     include!(concat!(env!("KAPI_OBJECTS"), "/bindings_layout.rs"));
 }

@@ -49,7 +49,7 @@ enum {
 /* How many per-CPU counters there are. */
 #define KAPI_COUNTERS 128
 
-/* Defined in hooks.c, which only a build for the selftests has. */
+/* hooks.c defines these variables, and only a build for the selftests has that file. */
 extern unsigned int kapi_hook_fail_site;
 extern unsigned int kapi_hook_fail_skip;
 extern unsigned int kapi_hook_hold;

@@ -2,12 +2,12 @@
 
 //! Fault injection and hold points for the selftests.
 //!
-//! They exist only in a build with `RDS_IB_RS_TEST_HOOKS=y`, whose module parameters (`hooks.c`)
-//! control them. In any other build each function here is empty.
+//! The hooks exist only in a build with `RDS_IB_RS_TEST_HOOKS=y`, whose module parameters
+//! (`hooks.c`) control them. In any other build each function here is empty.
 
 use kernel::{fmt::Arguments, prelude::*};
 
-/// A place at which a test can hold a connection. Its value is its bit in the `hold` parameter.
+/// A place at which a test can hold a connection. The value is a bit number of `hold`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Point {
     /// The address is resolved, and the route never is.

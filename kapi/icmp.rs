@@ -11,12 +11,12 @@ use core::ptr::NonNull;
 use kernel::error::to_result;
 use kernel::prelude::*;
 
-/// Exchanges ICMP packets between two addresses. It may be dropped in any context.
+/// Exchanges ICMP packets between two addresses. The socket may be dropped in any context.
 pub(crate) struct IcmpSocket(DeferredArc<RawSocket>);
 
 /// # Invariants
 ///
-/// It owns `raw`, a kernel socket in `_net`.
+/// `raw` is an owned kernel socket in `_net`.
 struct RawSocket {
     raw: NonNull<ffi::socket>,
     /// A kernel socket does not keep its namespace.
@@ -30,13 +30,13 @@ unsafe impl Sync for RawSocket {}
 
 impl Drop for RawSocket {
     fn drop(&mut self) {
-        // SAFETY: By the invariant it is ours, and its namespace is let go after this.
+        // SAFETY: `self` owns the socket, and `_net` keeps its namespace until after this call.
         unsafe { ffi::sock_release(self.raw.as_ptr()) }
     }
 }
 
 impl IcmpSocket {
-    /// The ports of both addresses are to be 0. May sleep.
+    /// Opens a socket from `local` to `remote`, whose ports should be 0. May sleep.
     pub(crate) fn new(net: &Net, local: SocketAddr, remote: SocketAddr) -> Result<Self> {
         let (family, protocol) = match local {
             SocketAddr::V4(_) => (ffi::AF_INET as c_int, ffi::KAPI_ICMP as c_int),
@@ -57,7 +57,7 @@ impl IcmpSocket {
             _net: net.clone(),
         };
         let [mut local, mut remote] = [local, remote].map(RawAddress::from);
-        // SAFETY: The socket is valid, and each address is as long as is said.
+        // SAFETY: The socket is valid, and each address comes with its own length.
         unsafe {
             to_result(ffi::kernel_bind(raw, local.as_raw().cast(), local.len()))?;
             let len = remote.len();
@@ -74,15 +74,15 @@ impl IcmpSocket {
         to_result(unsafe { ffi::kernel_sendmsg(raw, &mut header, &mut vector, 1, packet.len()) })
     }
 
-    /// The start of the next packet that has arrived, with its IP header if that is IPv4's.
+    /// Returns the start of the next packet that has arrived, with the IP header on IPv4.
     ///
     /// # Errors
     ///
-    /// `EAGAIN` if there is none, or what the network has reported since the last call.
+    /// `EAGAIN` if no packet has arrived, or what the network has reported since the last call.
     pub(crate) fn receive<'a>(&self, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
         let (mut header, mut vector) = describe(buffer.as_mut_ptr(), buffer.len());
         let (raw, flags) = (self.0.raw.as_ptr(), ffi::MSG_DONTWAIT as c_int);
-        // SAFETY: The socket is valid, and `buffer` is for writes of its length during the call.
+        // SAFETY: The socket is valid, and `buffer` may be written in full during the call.
         let len =
             unsafe { ffi::kernel_recvmsg(raw, &mut header, &mut vector, 1, buffer.len(), flags) };
         to_result(len)?;

@@ -29,7 +29,7 @@ unsafe impl Backend for BhBackend {
     type GuardState = ();
 
     unsafe fn init(ptr: *mut Self::State, name: *const c_char, key: *mut bindings::lock_class_key) {
-        // SAFETY: The caller meets the same requirements, for the same state.
+        // SAFETY: The caller meets the requirements of `Backend::init`, for the same `State`.
         unsafe { SpinLockBackend::init(ptr, name, key) }
     }
 
@@ -49,9 +49,9 @@ unsafe impl Backend for BhBackend {
     }
 
     unsafe fn assert_is_held(ptr: *mut Self::State) {
-        // Without lockdep this would be a call that does nothing, on every acquisition.
+        // Without lockdep the assertion would be a call that does nothing, on every acquisition.
         if cfg!(CONFIG_LOCKDEP) {
-            // SAFETY: The caller meets the same requirements, for the same state.
+            // SAFETY: The caller guarantees that the lock is initialised.
             unsafe { SpinLockBackend::assert_is_held(ptr) }
         }
     }

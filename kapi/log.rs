@@ -6,15 +6,15 @@ use super::ffi;
 use kernel::fmt::Arguments;
 use kernel::prelude::*;
 
-/// Logs a warning that others can provoke, and so at a limited rate. Returns whether it did.
+/// Logs a warning that others can provoke, at a limited rate. Returns whether it was logged.
 pub(crate) fn warn_limited(line: Arguments<'_>) -> bool {
-    // SAFETY: It may be called at any time.
+    // SAFETY: The function may be called at any time.
     warn_if(unsafe { ffi::kapi_ratelimit() }, line)
 }
 
-/// Logs a change of state, at a limited rate of its own. Returns whether it did.
+/// Logs a change of state, under a rate limit of its own. Returns whether it was logged.
 pub(crate) fn report_limited(line: Arguments<'_>) -> bool {
-    // SAFETY: It may be called at any time.
+    // SAFETY: The function may be called at any time.
     warn_if(unsafe { ffi::kapi_ratelimit_quietly() }, line)
 }
 

@@ -8,16 +8,16 @@ use super::{ffi, hooks};
 use kernel::alloc::Flags;
 use kernel::prelude::*;
 
-/// For an allocation that may sleep.
+/// Returns the flags for an allocation that may sleep.
 #[cfg_attr(test_hooks, track_caller)]
 #[inline]
 pub(crate) fn sleeping() -> Result<Flags> {
     hooks::fallible().map(|()| GFP_KERNEL)
 }
 
-/// For an allocation that may sleep, and is charged to the calling task's cgroup.
+/// Returns the flags for an allocation that may sleep, and is charged to the caller's cgroup.
 ///
-/// A cgroup over its `memory.high` makes it sleep for seconds, so hold no lock that others need.
+/// A cgroup over its `memory.high` sleeps for seconds here, so hold no lock that others need.
 #[cfg_attr(test_hooks, track_caller)]
 #[inline]
 pub(crate) fn charged() -> Result<Flags> {
@@ -25,7 +25,7 @@ pub(crate) fn charged() -> Result<Flags> {
     hooks::fallible().map(|()| GFP_KERNEL_ACCOUNT)
 }
 
-/// For an allocation that must not sleep, and whose failure the caller recovers from.
+/// Returns the flags for an allocation that must not sleep, and whose failure is harmless.
 #[cfg_attr(test_hooks, track_caller)]
 #[inline]
 pub(crate) fn atomic() -> Result<Flags> {
@@ -34,6 +34,6 @@ pub(crate) fn atomic() -> Result<Flags> {
 
 /// How many pages of memory the machine has.
 pub(crate) fn total_pages() -> usize {
-    // SAFETY: It may be called at any time.
+    // SAFETY: The function may be called at any time.
     unsafe { ffi::totalram_pages() }
 }

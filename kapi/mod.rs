@@ -2,13 +2,13 @@
 
 //! Safe wrappers for what the `kernel` crate lacks: RDMA, socket families and their support.
 //!
-//! All of the module's unsafe code is here. Only [`uapi`] and [`tracepoints`] know RDS, and nothing
-//! else here uses them: sizes, retries, timeouts and tracing are passed in from above.
+//! All of the module's unsafe code is here. Only [`uapi`] and [`tracepoints`] know the protocol,
+//! and nothing else here uses them: sizes, retries, timeouts and tracing are passed in from above.
 //!
-//! One rule runs through it: **an id, a connection, a listener, a CQ or a PD may be dropped in any
-//! context**. What must sleep to be destroyed lives in a [`deferred_arc::DeferredArc`], which hands it to a
-//! worker, and whatever it depends on is one of its fields. So the order of a teardown is the order
-//! of ownership, and there is no function that destroys something out of turn.
+//! The wrappers follow one rule: **an id, a connection, a listener, a CQ or a PD may be dropped in
+//! any context**. An object that must sleep to be destroyed lives in a [`DeferredArc`], which hands
+//! it to a worker, and owns whatever it depends on. So the order of a teardown is the order of
+//! ownership, and no function destroys an object out of turn.
 
 pub(crate) mod buffers;
 pub(crate) mod counters;
@@ -54,6 +54,6 @@ pub(crate) use work::{impl_task, Task};
 ///
 /// All that runs in an ordinary user's own user namespaces counts as that user.
 pub(crate) fn current_user() -> u32 {
-    // SAFETY: It may be called by any task.
+    // SAFETY: Any task may call the function.
     unsafe { ffi::kapi_current_user() }
 }

@@ -22,7 +22,8 @@ pub(crate) trait Startup {
 
     type Socket: Protocol;
 
-    /// Makes what all sockets share. This is called at load, before the family is registered.
+    /// Makes what all sockets share. The module calls this at load, before the family is
+    /// registered.
     fn start() -> Result<<Self::Socket as Protocol>::Service>;
 
     /// Says in the log why [`Self::start`] or the registration has failed with `error`.
@@ -31,10 +32,10 @@ pub(crate) trait Startup {
 
 /// A module that offers the socket family of `S`.
 ///
-/// Safe code never owns this, so it cannot forget it. Forgetting anything else leaks a [`UnloadGuard`],
-/// which blocks the unload rather than leave the kernel a pointer into freed text.
+/// Safe code never owns the module, and so cannot forget it. Forgetting anything else leaks an
+/// [`UnloadGuard`], which blocks the unload rather than leave the kernel a pointer into freed text.
 pub(crate) struct Module<S: Startup> {
-    // Dropped in this order.
+    // The fields are dropped in this order.
     _family: Family<S::Socket>,
     _runtime: Runtime,
     _buffers: Caches,
@@ -47,12 +48,13 @@ impl<S: Startup> kernel::Module for Module<S> {
         if HAS_STARTED.xchg(true, Relaxed) {
             return Err(EBUSY);
         }
-        // SAFETY: Only the first call gets here. This is dropped after the runtime, here or with
-        // `Self`, and then none of the module's code runs any more.
+        // SAFETY: Only the first call gets here. The caches are dropped after the runtime, here or
+        // with `Self`, and then none of the module's code runs any more.
         let buffers = unsafe { Caches::new(S::NAME) }?;
         let runtime = Runtime::start()?;
         let service = S::start().inspect_err(|&error| S::explain(error))?;
-        // SAFETY: Nothing fails after this, so the family is dropped only by the module's exit.
+        // SAFETY: Nothing fails after this call, so the family is dropped only by the module's
+        // exit.
         let family = unsafe { Family::register(module, service) };
         let family = family.inspect_err(|&error| S::explain(error))?;
         Ok(Self {

@@ -9,22 +9,22 @@ use core::ptr;
 use core::ptr::NonNull;
 use kernel::prelude::*;
 
-/// A network namespace. Any context may drop it.
+/// A counted reference to a network namespace, which may be dropped in any context.
 ///
 /// # Invariants
 ///
-/// It owns a reference to the namespace.
+/// A `Net` owns one reference to the namespace.
 pub(crate) struct Net(NonNull<ffi::net>);
 
 // SAFETY: The reference count is atomic, and the last put only queues work.
 unsafe impl Send for Net {}
-// SAFETY: As above.
+// SAFETY: A shared `Net` only changes the atomic count, and makes lookups that lock for themselves.
 unsafe impl Sync for Net {}
 
 impl Net {
-    /// The first namespace.
+    /// Returns `init_net`.
     pub(crate) fn initial() -> Self {
-        // SAFETY: It is a static, which has a reference for ever.
+        // SAFETY: `init_net` is a static, whose count never reaches 0.
         unsafe { Self::try_get(&raw mut ffi::init_net).unwrap_unchecked() }
     }
 
@@ -34,8 +34,8 @@ impl Net {
     ///
     /// `net` must point to a namespace that has not been freed.
     pub(super) unsafe fn try_get(net: *mut ffi::net) -> Option<Self> {
-        // SAFETY: By the safety requirement.
-        // INVARIANT: It returns null unless it took a reference.
+        // SAFETY: The caller guarantees that `net` has not been freed.
+        // INVARIANT: `maybe_get_net` returns null unless it took a reference.
         NonNull::new(unsafe { ffi::maybe_get_net(net) }).map(Self)
     }
 
@@ -43,7 +43,7 @@ impl Net {
         ptr::eq(self.as_raw(), &raw const ffi::init_net)
     }
 
-    /// Whether the calling process has `CAP_NET_ADMIN` over it.
+    /// Whether the calling process has `CAP_NET_ADMIN` over the namespace.
     pub(crate) fn is_administered_by_caller(&self) -> bool {
         // SAFETY: By the invariant the namespace is valid.
         unsafe { ffi::kapi_net_admin_capable(self.as_raw()) }
@@ -67,7 +67,7 @@ impl Net {
         (index != 0).then_some(index)
     }
 
-    /// Tells it from all others, for as long as it exists.
+    /// A number that no other namespace has while this one exists.
     pub(crate) fn key(&self) -> usize {
         self.as_raw().addr()
     }
@@ -96,7 +96,7 @@ const AF_INET6: [u8; 2] = (ffi::AF_INET6 as u16).to_ne_bytes();
 
 /// Whether the kernel has IPv6, and has not been told to do without.
 pub(crate) fn has_ipv6() -> bool {
-    // SAFETY: It may be called at any time.
+    // SAFETY: The function may be called at any time.
     unsafe { ffi::ipv6_mod_enabled() }
 }
 
@@ -112,7 +112,7 @@ pub(crate) fn unspecified(like: IpAddr) -> IpAddr {
 ///
 /// # Errors
 ///
-/// `EINVAL` if it is short, and `EAFNOSUPPORT` if it is of another family.
+/// `EINVAL` if `bytes` is too short, and `EAFNOSUPPORT` if the address is of another family.
 #[inline]
 pub(crate) fn parse(bytes: &[u8]) -> Result<SocketAddr> {
     match *bytes.first_chunk().ok_or(EINVAL)? {
@@ -128,7 +128,7 @@ pub(crate) fn parse_v4(bytes: &[u8; 16]) -> SocketAddr {
     SocketAddr::from(([a, b, c, d], u16::from_be_bytes([high, low])))
 }
 
-/// Reads a `sockaddr_in6`, whatever its family says. Its flow label is ignored.
+/// Reads a `sockaddr_in6`, whatever its family says. The flow label is ignored.
 pub(crate) fn parse_v6(bytes: &[u8; 28]) -> SocketAddr {
     let &[_, _, high, low, _, _, _, _, ip @ .., a, b, c, d] = bytes;
     let (port, scope) = (
@@ -150,7 +150,7 @@ pub(super) struct RawAddress {
 }
 
 impl RawAddress {
-    /// Of the family `AF_UNSPEC`.
+    /// An address of the family `AF_UNSPEC`.
     pub(super) const UNSPECIFIED: Self = Self {
         bytes: [0; 28],
         len: 16,
@@ -160,18 +160,19 @@ impl RawAddress {
         self.len.into()
     }
 
-    /// It is as long as its family says, and has the room of a `sockaddr_in6`.
+    /// The pointer is valid for the length of a `sockaddr_in6`, whatever the family is.
     pub(super) fn as_raw(&mut self) -> *mut ffi::sockaddr {
         self.bytes.as_mut_ptr().cast()
     }
 
-    /// Copies it to `storage`, and returns its length.
+    /// Copies the address to `storage`, and returns its length.
     ///
     /// # Safety
     ///
     /// `storage` must be valid for writes of a `sockaddr_storage`.
     pub(super) unsafe fn store(&self, storage: *mut c_void) -> c_int {
-        // SAFETY: By the invariant and the safety requirement both are long enough.
+        // SAFETY: `len` is at most 28, which `bytes` has and the caller's `sockaddr_storage`
+        // exceeds.
         unsafe { ptr::copy_nonoverlapping(self.bytes.as_ptr(), storage.cast(), self.len.into()) };
         self.len.into()
     }
@@ -190,7 +191,7 @@ impl From<SocketAddr> for RawAddress {
                 raw.bytes[0..2].copy_from_slice(&AF_INET6);
                 raw.bytes[8..24].copy_from_slice(&address.ip().octets());
                 raw.bytes[24..28].copy_from_slice(&address.scope_id().to_ne_bytes());
-                // INVARIANT: That is all of it.
+                // INVARIANT: `bytes` is 28 long.
                 raw.len = 28;
             }
         }

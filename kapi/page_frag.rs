@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Buffers that hold several payloads, so that those can cross the device without being copied.
+//! Buffers that hold several payloads, which the device can then send without a copy.
 
 use super::buffers;
 use super::buffers::ByteBuf;
@@ -13,7 +13,7 @@ use kernel::iov::IovIterSource;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 
-/// BufferPart of a buffer, which it keeps.
+/// A range of a buffer, with a reference that keeps the buffer allocated.
 ///
 /// # Invariants
 ///
@@ -24,13 +24,13 @@ struct BufferPart {
     len: usize,
 }
 
-// SAFETY: It points to plain bytes, which any thread may use and free.
+// SAFETY: A `BufferPart` points to plain bytes, which any thread may use and free.
 unsafe impl Send for BufferPart {}
 // SAFETY: Nothing is written through a shared reference.
 unsafe impl Sync for BufferPart {}
 
 impl BufferPart {
-    /// The first `len` bytes of `buffer`, or all that it has room for.
+    /// Covers the first `len` bytes of `buffer`, or its whole capacity if that is less.
     fn new(mut buffer: ByteBuf, len: usize, flags: Flags) -> Result<Self> {
         let start = NonNull::new(buffer.as_mut_ptr()).ok_or(EINVAL)?;
         let len = len.min(buffer.capacity());
@@ -48,18 +48,18 @@ impl BufferPart {
         // INVARIANT: The range is within this part.
         (range.end <= self.len).then(|| Self {
             buffer: self.buffer.clone(),
-            // SAFETY: It is at most `self.len`, and so by the invariant within the buffer.
+            // SAFETY: `range.start` is at most `self.len`, so the result is within the buffer.
             start: unsafe { self.start.add(range.start) },
             len,
         })
     }
 }
 
-/// Room in a buffer, which can be cut up and filled.
+/// Unwritten space in a buffer, which can be cut up and filled.
 ///
 /// # Invariants
 ///
-/// No other [`PageFrag`] or [`FragRef`] has any of its bytes.
+/// No other [`PageFrag`] or [`FragRef`] has any byte of the fragment.
 pub(crate) struct PageFrag(BufferPart);
 
 impl PageFrag {
@@ -68,7 +68,7 @@ impl PageFrag {
         BufferPart::new(buffers::with_capacity(len, flags)?, len, flags).map(Self)
     }
 
-    /// Cuts off the first `len` bytes, if it has that many.
+    /// Cuts off the first `len` bytes, if the fragment has that many.
     #[inline]
     pub(crate) fn cut(&mut self, len: usize) -> Option<Self> {
         let front = self.0.get(0..len)?;
@@ -79,16 +79,16 @@ impl PageFrag {
         Some(Self(front))
     }
 
-    /// Fills all of it from `source`. May sleep.
+    /// Fills the whole fragment from `source`. May sleep.
     #[inline]
     pub(crate) fn fill(self, source: &mut IovIterSource<'_>) -> Result<FragRef> {
         let (start, len) = (self.0.start.cast::<MaybeUninit<u8>>(), self.0.len);
         // SAFETY: By the invariants the bytes are allocated, and are ours alone.
-        let room = unsafe { slice::from_raw_parts_mut(start.as_ptr(), len) };
-        if source.copy_from_iter_raw(room).len() != len {
+        let space = unsafe { slice::from_raw_parts_mut(start.as_ptr(), len) };
+        if source.copy_from_iter_raw(space).len() != len {
             return Err(EFAULT);
         }
-        // INVARIANT: They were all just written, and the fragment is gone.
+        // INVARIANT: All the bytes were just written, and the `PageFrag` is consumed.
         Ok(FragRef(self.0))
     }
 }
@@ -97,42 +97,43 @@ impl PageFrag {
 ///
 /// # Invariants
 ///
-/// They are initialised, and no [`PageFrag`] has any of them.
+/// The bytes are initialised, and no [`PageFrag`] has any of them.
 pub(crate) struct FragRef(BufferPart);
 
 impl FragRef {
-    /// All the bytes of `buffer`.
+    /// Takes all the bytes of `buffer`.
     pub(crate) fn new(buffer: ByteBuf, flags: Flags) -> Result<Self> {
         let len = buffer.len();
         // INVARIANT: A vector's elements are initialised.
         BufferPart::new(buffer, len, flags).map(Self)
     }
 
-    /// Shares the bytes in `range`, if it has them all.
+    /// Shares the bytes in `range`, if `self` has them all.
     #[inline]
     pub(crate) fn part(&self, range: Range<usize>) -> Option<Self> {
         self.0.get(range).map(Self)
     }
 
-    /// Grows by the bytes of `next`, if those follow its own. Returns whether it did.
+    /// Extends `self` by `next`, if `next` follows it directly in the buffer. Returns whether it
+    /// does.
     #[inline]
     pub(crate) fn join(&mut self, next: &Self) -> bool {
         let end = self.0.start.as_ptr().wrapping_add(self.0.len);
         let follows = self.is_beside(next) && end == next.0.start.as_ptr();
         if follows {
-            // INVARIANT: The bytes that it gains are a slice's, and of the same buffer.
+            // INVARIANT: The added bytes are those of a `FragRef` of the same buffer.
             self.0.len += next.0.len;
         }
         follows
     }
 
-    /// Whether both keep the same buffer.
+    /// Whether `self` and `other` refer to the same buffer.
     #[inline]
     pub(crate) fn is_beside(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0.buffer, &other.0.buffer)
     }
 
-    /// The size of the buffer that it keeps.
+    /// The size of the whole buffer, which `self` keeps allocated.
     pub(crate) fn capacity(&self) -> usize {
         self.0.buffer.capacity()
     }
@@ -152,7 +153,8 @@ impl Deref for FragRef {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: By the invariants the bytes are allocated and initialised, and nobody can write them.
+        // SAFETY: The bytes of a `FragRef` are allocated and initialised, and nobody can write
+        // them.
         unsafe { slice::from_raw_parts(self.0.start.as_ptr(), self.0.len) }
     }
 }
@@ -161,7 +163,7 @@ impl Deref for FragRef {
 ///
 /// # Invariants
 ///
-/// Unless there are none, they are within one object of a slab.
+/// The slice is empty, or lies within one object of a slab.
 #[derive(Clone, Copy)]
 pub(crate) struct SlabBytes<'a>(&'a [u8]);
 
@@ -172,8 +174,8 @@ impl<'a> From<&'a ByteBuf> for SlabBytes<'a> {
 }
 
 impl<'a> From<&'a FragRef> for SlabBytes<'a> {
-    fn from(slice: &'a FragRef) -> Self {
-        Self(slice)
+    fn from(frag: &'a FragRef) -> Self {
+        Self(frag)
     }
 }
 

@@ -13,7 +13,7 @@ use kernel::sync::atomic::{AtomicFlag, Relaxed};
 /// How many pages are pinned in one call.
 const BATCH: usize = 32;
 
-/// A stretch of the calling process's memory. It is not empty, and does not wrap.
+/// A range of the calling process's memory, which is not empty and does not wrap.
 #[derive(Clone, Copy)]
 pub(crate) struct UserRange {
     start: usize,
@@ -23,7 +23,7 @@ pub(crate) struct UserRange {
 impl UserRange {
     /// # Errors
     ///
-    /// `EINVAL` if it is empty, wraps, or has 4 GiB or more.
+    /// `EINVAL` if the range is empty, wraps, or has 4 GiB or more.
     pub(crate) fn new(start: u64, len: u64) -> Result<Self> {
         let (start, len): (usize, u32) = (start.try_into()?, len.try_into()?);
         if len == 0 || start.checked_add(len as usize).is_none() {
@@ -36,7 +36,7 @@ impl UserRange {
         self.len as usize
     }
 
-    /// How many pages it touches.
+    /// How many pages the range touches.
     pub(crate) fn pages(&self) -> usize {
         (self.start + self.len() - 1) / PAGE_SIZE - self.start / PAGE_SIZE + 1
     }
@@ -47,7 +47,7 @@ impl UserRange {
 pub(crate) enum Access {
     Read,
     Write,
-    /// Both, and for as long as the process likes.
+    /// The device reads and writes, for as long as the process likes.
     Region,
 }
 
@@ -55,13 +55,13 @@ pub(crate) enum Access {
 ///
 /// # Invariants
 ///
-/// It is not empty, and lies within `page`.
+/// The piece is not empty, and lies within `page`.
 #[derive(Clone, Copy)]
 pub(super) struct Piece {
     page: *mut ffi::page,
     offset: u32,
     len: u32,
-    /// How many bytes the pieces before it have.
+    /// The total length of the pieces before this one.
     position: usize,
 }
 
@@ -83,11 +83,11 @@ impl Piece {
     }
 }
 
-/// Dropping it sleeps.
+/// The pins on some pages. Dropping the pins sleeps.
 ///
 /// # Invariants
 ///
-/// It owns one pin for each of `pieces`, which is for writing if `is_writable`.
+/// `Pins` owns one pin for each of `pieces`, which is for writing if `is_writable`.
 struct Pins {
     pieces: KVVec<Piece>,
     is_writable: bool,
@@ -97,7 +97,7 @@ struct Pins {
 
 // SAFETY: A page may be unpinned by any thread.
 unsafe impl Send for Pins {}
-// SAFETY: Nothing changes through `&self`.
+// SAFETY: Only the atomic flag changes through `&self`.
 unsafe impl Sync for Pins {}
 
 impl Pins {
@@ -115,7 +115,7 @@ impl Pins {
             let mut pages = [ptr::null_mut(); BATCH];
             let (first, count) = (address - address % PAGE_SIZE, left.min(BATCH) as c_int);
             hooks::fallible()?;
-            // SAFETY: `pages` has room for `count`, and the address is checked.
+            // SAFETY: `pages` has space for `count` entries, and the function checks the address.
             let pinned =
                 unsafe { ffi::pin_user_pages_fast(first, count, flags, pages.as_mut_ptr()) };
             let pinned = match pinned {
@@ -126,7 +126,8 @@ impl Pins {
             for &page in pages.iter().take(pinned) {
                 let offset = address % PAGE_SIZE;
                 let len = (PAGE_SIZE - offset).min(end - address);
-                // INVARIANT: The page was just pinned, and the room for it was checked above.
+                // INVARIANT: The page was just pinned, and the capacity of `pieces` was checked
+                // above.
                 self.pieces.push_within_capacity(Piece {
                     page,
                     offset: offset as u32,
@@ -156,18 +157,18 @@ impl Drop for Pins {
 ///
 /// # Invariants
 ///
-/// It is zeroed, or is as `mm_account_pinned_pages` left it.
+/// The `mmpin` is zeroed, or is as `mm_account_pinned_pages` left it.
 struct Quota(ffi::ubuf_info_msgzc_mmpin);
 
 // SAFETY: The user's count is atomic, and `free_uid` may be called in any context.
 unsafe impl Send for Quota {}
-// SAFETY: It has no method that takes `&self`.
+// SAFETY: `Quota` has no method that takes `&self`.
 unsafe impl Sync for Quota {}
 
 impl Quota {
     fn take(pages: usize) -> Result<Self> {
         let mut quota = Self(pin_init::zeroed());
-        // The kernel adds two pages to this, for the ends of a buffer.
+        // The kernel adds two pages to the size, for the ends of a buffer.
         let bytes = pages.saturating_sub(2).saturating_mul(PAGE_SIZE).max(1);
         // SAFETY: The structure is zeroed, as it must be at first.
         match unsafe { ffi::mm_account_pinned_pages(&mut quota.0, bytes) } {
@@ -179,20 +180,20 @@ impl Quota {
 
 impl Drop for Quota {
     fn drop(&mut self) {
-        // SAFETY: By the invariant.
+        // SAFETY: The `mmpin` is zeroed, or is as `mm_account_pinned_pages` left it.
         unsafe { ffi::mm_unaccount_pinned_pages(&mut self.0) }
     }
 }
 
 /// Whether the calling process may lock any memory at all.
 pub(crate) fn may_lock() -> bool {
-    // SAFETY: It may be called by any task.
+    // SAFETY: Any task may call the function.
     unsafe { ffi::can_do_mlock() }
 }
 
-/// Pinned stretches of a process's memory, as one run of bytes. Any context may drop it.
+/// Pinned ranges of a process's memory, as one run of bytes. They may be dropped in any context.
 ///
-/// No Rust reference to them is ever made, so the process may change them at any time.
+/// No Rust reference to the pages is ever made, so the process may change them at any time.
 pub(crate) struct UserPages {
     pins: DeferredArc<Pins>,
     _quota: Quota,
@@ -203,7 +204,7 @@ impl UserPages {
     ///
     /// # Errors
     ///
-    /// `EFAULT` if they do not allow `access`, and `ENOMEM` beyond `RLIMIT_MEMLOCK`.
+    /// `EFAULT` if the ranges do not allow `access`, and `ENOMEM` beyond `RLIMIT_MEMLOCK`.
     pub(crate) fn pin(ranges: &[UserRange], access: Access) -> Result<Self> {
         let count = ranges.iter().map(UserRange::pages).sum();
         let quota = Quota::take(count)?;
@@ -227,7 +228,7 @@ impl UserPages {
         })
     }
 
-    /// How many bytes it has.
+    /// The total length in bytes.
     pub(crate) fn len(&self) -> usize {
         self.pieces()
             .last()
@@ -256,19 +257,19 @@ impl UserPages {
         self.pins.is_writable
     }
 
-    /// They stay pinned for as long as `self` exists.
+    /// The pieces stay pinned for as long as `self` exists.
     pub(super) fn pieces(&self) -> &[Piece] {
         &self.pins.pieces
     }
 
-    /// The pieces that hold `len` bytes from `start` on, cut to those.
+    /// The pieces that hold `len` bytes from `start` on, trimmed to that range.
     pub(super) fn slice(&self, start: usize, len: usize) -> impl Iterator<Item = Piece> + '_ {
         let (pieces, end) = (self.pieces(), start.saturating_add(len));
         let first = pieces.partition_point(|piece| piece.position + piece.len() <= start);
         pieces.iter().skip(first).map_while(move |piece| {
             let from = start.max(piece.position);
             let to = end.min(piece.position + piece.len());
-            // INVARIANT: It is not empty, and lies within `piece`.
+            // INVARIANT: The new piece is not empty, and lies within `piece`.
             (from < to).then(|| Piece {
                 page: piece.page,
                 offset: piece.offset + (from - piece.position) as u32,

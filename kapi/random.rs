@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Random numbers, of which none tells anything of the others.
+//! Random numbers, none of which can be predicted from the others.
 
 use super::ffi;
 

@@ -10,20 +10,21 @@ use kernel::sync::atomic::{Acquire, Atomic, Full, Relaxed, Release};
 use kernel::sync::Completion;
 use kernel::{prelude::*, workqueue};
 
-/// How many [`UnloadGuard`]s exist. Once it is back at 0, no more can be made.
+/// How many [`UnloadGuard`]s exist. Once the count is back at 0, no more can be made.
 static GUARDS: Atomic<usize> = Atomic::new(0);
 
-/// Valid while a [`UnloadGuard`] exists.
+/// The pointer is valid while an [`UnloadGuard`] exists.
 static QUEUES: Atomic<*mut Queues> = Atomic::new(ptr::null_mut());
 
-/// The module's workqueues. Slow work has its own, so that it cannot fill the queue of quicker work.
+/// The module's workqueues. Slow work has its own, so that it cannot fill the queue of quicker
+/// work.
 #[derive(Clone, Copy)]
 pub(crate) enum WorkQueue {
-    /// For work that waits for nothing but locks.
+    /// Work here waits for nothing but locks.
     Timers,
-    /// For work that waits for a device.
+    /// Work here waits for a device.
     Device,
-    /// For work that waits for the network, which can take minutes.
+    /// Work here waits for the network, which can take minutes.
     Network,
 }
 
@@ -37,14 +38,14 @@ struct Queues {
     unguarded: Completion,
 }
 
-/// Owns the workqueues. Its drop waits for every [`UnloadGuard`], and then for the workers.
+/// Owns the workqueues. The drop waits for every [`UnloadGuard`], and then for the workers.
 pub(super) struct Runtime {
     own: Option<UnloadGuard>,
     queues: Pin<KBox<Queues>>,
 }
 
 impl Runtime {
-    /// It is called at most once.
+    /// The module calls this function at most once.
     pub(super) fn start() -> Result<Self> {
         let queues = KBox::try_pin_init(
             try_pin_init!(Queues {
@@ -79,11 +80,11 @@ impl Drop for Runtime {
 
 /// Keeps the module's exit from returning, and its workqueues alive.
 ///
-/// Unlike a module reference, it does not keep the exit from starting.
+/// Unlike a module reference, a guard does not keep the exit from starting.
 ///
 /// # Invariants
 ///
-/// It is counted in [`GUARDS`].
+/// Each guard is counted in [`GUARDS`].
 pub(crate) struct UnloadGuard(());
 
 impl UnloadGuard {
@@ -94,7 +95,7 @@ impl UnloadGuard {
         let mut count = GUARDS.load(Relaxed);
         while count != 0 {
             match GUARDS.cmpxchg(count, count + 1, Acquire) {
-                // INVARIANT: It was just counted.
+                // INVARIANT: `GUARDS` was just raised for the result.
                 Ok(_) => return Ok(Self(())),
                 Err(current) => count = current,
             }
@@ -117,8 +118,8 @@ impl UnloadGuard {
     }
 
     fn queues(&self) -> &Queues {
-        // SAFETY: The runtime frees the queues only once the drop of the last guard has signalled it,
-        // and that drop does nothing after signalling.
+        // SAFETY: The runtime frees the queues only once the drop of the last guard has signalled
+        // it, and that drop does nothing after signalling.
         unsafe { &*QUEUES.load(Relaxed) }
     }
 }
@@ -133,12 +134,12 @@ impl Drop for UnloadGuard {
 
 /// # Invariants
 ///
-/// It owns the workqueue that it points to.
+/// An `OwnedQueue` owns the workqueue that it points to.
 struct OwnedQueue(NonNull<ffi::workqueue_struct>);
 
-// SAFETY: A workqueue may be used and destroyed by any thread.
+// SAFETY: A workqueue may be destroyed by any thread.
 unsafe impl Send for OwnedQueue {}
-// SAFETY: As above.
+// SAFETY: Any thread may queue work concurrently.
 unsafe impl Sync for OwnedQueue {}
 
 impl OwnedQueue {
@@ -158,8 +159,8 @@ impl OwnedQueue {
 
 impl Drop for OwnedQueue {
     fn drop(&mut self) {
-        // SAFETY: By the invariant the queue is ours. Work that is pending on it, even on a timer,
-        // owns a `UnloadGuard`, and there is none when a queue is dropped.
+        // SAFETY: `self` owns the queue. Work that is pending on it, even on a timer, owns an
+        // `UnloadGuard`, and no guard exists when a queue is dropped.
         unsafe { ffi::destroy_workqueue(self.0.as_ptr()) }
     }
 }

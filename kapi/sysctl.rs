@@ -12,7 +12,7 @@ use kernel::sync::atomic::{Atomic, Relaxed};
 /// One end of the range of a [`Tunable`].
 pub(crate) enum Bound {
     Fixed(usize),
-    /// Whatever that one is set to.
+    /// The bound is the current value of another tunable.
     Of(&'static Tunable),
 }
 
@@ -52,7 +52,7 @@ impl Tunable {
     }
 }
 
-/// A directory of tunables in the first network namespace. Dropping it sleeps.
+/// A directory of tunables in `init_net`. The drop sleeps.
 ///
 /// # Invariants
 ///
@@ -65,7 +65,7 @@ pub(crate) struct Sysctls {
 
 // SAFETY: A table may be unregistered by any thread, and points only to statics.
 unsafe impl Send for Sysctls {}
-// SAFETY: It has no method that takes `&self`.
+// SAFETY: `Sysctls` has no method that takes `&self`.
 unsafe impl Sync for Sysctls {}
 
 impl Sysctls {
@@ -100,7 +100,7 @@ impl Sysctls {
                 table.len(),
             )
         };
-        // INVARIANT: It was just registered.
+        // INVARIANT: `table` was just registered as `header`.
         Ok(Self {
             header: NonNull::new(header).ok_or(EEXIST)?,
             _table: table,
@@ -111,7 +111,7 @@ impl Sysctls {
 
 impl Drop for Sysctls {
     fn drop(&mut self) {
-        // SAFETY: By the invariant it is registered. This waits for running handlers.
+        // SAFETY: `header` is registered. The call waits for running handlers.
         unsafe { ffi::unregister_net_sysctl_table(self.header.as_ptr()) }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The tracepoints of `trace.h`. Each may be called in any context.
+//! The tracepoints of `trace.h`. Each tracepoint may be called in any context.
 
 use super::ffi;
 use super::net::RawAddress;
@@ -13,14 +13,14 @@ use kernel::prelude::*;
 pub(crate) fn link(ends: [SocketAddr; 2], tos: u8, state: &CStr, reason: &CStr) {
     let [mut local, mut remote] = ends.map(RawAddress::from);
     let (state, reason) = (state.as_char_ptr(), reason.as_char_ptr());
-    // SAFETY: Each address is as long as a `sockaddr_in6`. They and the strings are only copied.
+    // SAFETY: Each address is as long as a `sockaddr_in6`. The arguments are only copied.
     unsafe { ffi::trace_rds_ib_rs_link(local.as_raw(), remote.as_raw(), tos, state, reason) }
 }
 
 /// A message of `len` bytes was dropped.
 pub(crate) fn dropped(source: SocketAddr, dest: SocketAddr, len: usize, reason: &CStr) {
     let [mut source, mut dest] = [source, dest].map(RawAddress::from);
-    // SAFETY: As in `link`.
+    // SAFETY: Each address is as long as a `sockaddr_in6`. The arguments are only copied.
     unsafe { ffi::trace_rds_ib_rs_drop(source.as_raw(), dest.as_raw(), len, reason.as_char_ptr()) }
 }
 

@@ -10,10 +10,11 @@ use kernel::sync::Arc;
 use kernel::time::msecs_to_jiffies;
 use kernel::workqueue::{HasDelayedWork, WorkItem};
 
-/// A structure with a [`DelayedWork`](kernel::workqueue::DelayedWork), which [`impl_task`] declares.
+/// A structure with a [`DelayedWork`](kernel::workqueue::DelayedWork), which [`impl_task`]
+/// declares.
 ///
-/// The work keeps its structure alive until it has run or is unscheduled. It runs in process context
-/// and may sleep, and two runs never overlap.
+/// The work keeps its structure alive until it has run or is unscheduled. The work runs in process
+/// context and may sleep, and two runs never overlap.
 pub(crate) trait Task:
     HasDelayedWork<Self> + WorkItem<Pointer = Arc<Self>> + Send + Sync + Sized + 'static
 {
@@ -41,8 +42,8 @@ pub(crate) trait Task:
     /// Undoes the scheduling, if the work has not begun to run. Does not wait.
     fn unschedule(self: &Arc<Self>) {
         let this = Arc::as_ptr(self);
-        // SAFETY: `this` is valid. By `HasDelayedWork` its work is the first field of an initialised
-        // `delayed_work`.
+        // SAFETY: `this` is valid, and `HasDelayedWork` guarantees that its work is the first field
+        // of an initialised `delayed_work`.
         if unsafe { ffi::cancel_delayed_work(Self::raw_get_work(this.cast_mut()).cast()) } {
             // SAFETY: The work's pointer type is `Arc`, so whoever queued it passed a reference
             // through `Arc::into_raw`. The run that would have taken that back will not happen.
@@ -51,7 +52,8 @@ pub(crate) trait Task:
     }
 }
 
-/// Implements [`Task`] for a structure with the fields `work` and `unload_guard` and a method `run`.
+/// Implements [`Task`] for a structure with the fields `work` and `unload_guard` and a method
+/// `run`.
 ///
 /// # Examples
 ///

@@ -14,34 +14,34 @@ use kernel::sync::Arc;
 
 /// The memory of a region.
 pub(super) enum Backing {
-    /// One writable stretch, which the other side may use in any way.
+    /// One writable range of user memory, which the remote side may access in any way.
     User(Arc<UserPages>),
-    /// The same, on a device that needs a copy of its own.
+    /// User memory on a device that needs a copy of its own.
     Shadow(Shadow),
-    /// The spare capacity of an empty vector, which it may only write.
+    /// The spare capacity of an empty vector, which the remote side may only write.
     Bounce(KVec<u8>),
 }
 
 impl Backing {
     /// # Safety
     ///
-    /// `self` must outlive the result, and the removal of `device` must not finish before that goes.
+    /// `self` must outlive the result, and the removal of `device` must wait for the result's drop.
     pub(super) unsafe fn map(&mut self, device: &Device) -> Result<KVec<Mapping>> {
         // The caller may hold the device, so nothing here may wait for a cgroup.
         let (mut mappings, both) = (KVec::new(), DataDirection::Bidirectional);
         match self {
-            // Writing a cache line back would undo what the other side has written to the rest of it.
+            // Writing a cache line back would undo remote writes to the rest of that line.
             Self::User(_) if !device.is_coherent() => return Err(EOPNOTSUPP),
             Self::User(pages) if pages.is_writable() => {
                 mappings.reserve(pages.pieces().len(), mem::sleeping()?)?;
                 for piece in pages.pieces() {
-                    // SAFETY: The pages are writable; the rest is by the safety requirement.
+                    // SAFETY: The pages are writable. The caller keeps them and the device.
                     let mapping = unsafe { Mapping::of_page(device, piece, both) }?;
                     if mapping.needs_sync() {
                         mapping.discard();
                         mappings.clear();
                         *self = Self::Shadow(Shadow::new(pages.clone())?);
-                        // SAFETY: By the safety requirement.
+                        // SAFETY: The caller keeps `self` and the device for as long as the result.
                         return unsafe { self.map(device) };
                     }
                     mappings.push_within_capacity(mapping)?;
@@ -49,14 +49,14 @@ impl Backing {
             }
             Self::User(_) => return Err(EINVAL),
             Self::Shadow(shadow) => {
-                // SAFETY: By the safety requirement.
+                // SAFETY: The caller keeps `self` and the device for as long as the result.
                 mappings = unsafe { shadow.map(device) }?;
                 shadow.sync(&mappings);
             }
             Self::Bounce(bytes) => {
                 let (start, len) = (bytes.as_mut_ptr(), bytes.capacity());
                 let direction = DataDirection::FromDevice;
-                // SAFETY: A `KVec` is from a slab; the rest is by the safety requirement.
+                // SAFETY: A `KVec` is from a slab. The caller keeps it and the device.
                 let mapping = unsafe { Mapping::new(device, start, len, direction) }?;
                 mappings.push(mapping, mem::sleeping()?)?;
             }
@@ -76,7 +76,7 @@ impl Backing {
         })
     }
 
-    /// Leaves all that the device could reach to it for ever.
+    /// Leaks all the memory that the device could reach.
     pub(super) fn leak(&mut self) {
         match self {
             Self::User(pages) => pages.leak(),

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Where reads land on iWARP.
+//! The MR in which RDMA reads land on iWARP.
 //!
-//! There the answer to a read is a write, to a key and an address that the other side is told. So
-//! it must go to a region, and never to the DMA key. Each connection has one page for that.
+//! On iWARP the answer to a read is a write, to a key and an address that the remote side is told.
+//! So the answer must go to an MR, and never to the DMA key. Each connection has one page for that.
 
 use super::backing::Backing;
 use super::mr::Mr;
@@ -34,7 +34,7 @@ impl BounceMr {
         })
     }
 
-    /// Describes room for `piece` to the device.
+    /// Returns the SGE for a read of the length of `piece`.
     pub(super) fn sge(&self, piece: &Piece) -> ffi::ib_sge {
         ffi::ib_sge {
             addr: self.mr.address(),
@@ -50,8 +50,8 @@ impl BounceMr {
     /// `piece` must be pinned for writing.
     pub(super) unsafe fn empty_into(&self, piece: &Piece) {
         self.mr.sync();
-        // SAFETY: By the invariants both have room for a piece, and by the safety requirement that
-        // may be written. No Rust reference to either exists.
+        // SAFETY: A piece is at most a page long, as `bytes` is, and the caller guarantees that
+        // `piece` may be written. No Rust reference to either page exists.
         unsafe { ffi::memcpy_to_page(piece.page(), piece.offset(), self.bytes.cast(), piece.len()) }
     }
 }

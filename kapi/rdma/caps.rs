@@ -19,7 +19,7 @@ pub(crate) struct RetryParams {
 #[derive(Clone, Copy)]
 pub(crate) struct QpCaps {
     pub(crate) sends: u16,
-    /// How many receive buffers there are.
+    /// The number of receive buffers.
     pub(crate) receives: u16,
     /// How many pieces of memory one send can gather, and one receive can scatter to.
     pub(crate) send_sges: u32,
@@ -35,7 +35,7 @@ pub(crate) struct QpCaps {
 }
 
 impl QpCaps {
-    /// The most pieces of memory that a slot of the send ring has room for.
+    /// The most SGEs that a slot of the send ring can hold.
     pub(crate) const MAX_SEND_SGES: usize = 17;
 
     /// How many completions the connection can cause. When a QP fails, even unsignaled sends

@@ -13,23 +13,24 @@ use kernel::sync::Arc;
 use kernel::types::Opaque;
 use kernel::{container_of, prelude::*};
 
-/// What happens to a device that is there.
+/// An event of a registered device.
 #[derive(Clone, Copy)]
 pub(crate) enum DeviceEvent {
     Renamed,
     PortDown(u32),
     PortUp,
-    /// It has had a fatal error, such as a reset of its firmware, and is of no more use.
+    /// The device has had a fatal error, such as a reset of its firmware, and is of no more use.
     Failed,
-    /// It is about to be removed, or the client is being dropped.
+    /// The device is about to be removed, or the client is being dropped.
     ///
-    /// This comes before the CM's events, through which each connection learns of a removal.
+    /// This event comes before the CM's events, through which each connection learns of a removal.
     Leaving,
 }
 
-/// What a [`Client`] tells. Each method runs in process context, and must not wait for connections.
+/// Gets a [`Client`]'s events. Each method runs in process context, and must not wait for
+/// connections.
 pub(crate) trait Watcher: Send + Sync + 'static {
-    /// A device has arrived, and the CM knows it. If this fails, no event of the device follows.
+    /// A device has arrived, and the CM knows it. After an error, no event of the device follows.
     fn device_added(&self, device: &Device, state: &Arc<DeviceState>) -> Result;
 
     fn device_event(&self, device: &Device, event: DeviceEvent);
@@ -106,11 +107,12 @@ impl<W: Watcher> Client<W> {
 
     /// # Safety
     ///
-    /// Only the RDMA core may call it, for a registered client.
+    /// Only the RDMA core may call this function, for a registered client.
     unsafe extern "C" fn add(raw: *mut ffi::ib_device) -> c_int {
-        // SAFETY: This is a callback, for which a removal of the device waits.
+        // SAFETY: The client is registered, and a removal of the device waits for this callback.
         let (watcher, device) = unsafe { (Self::watcher(), Device::from_raw(raw)) };
-        // The core carries on without a client whose `add` fails, so no test makes these fail.
+        // The core carries on without a client whose `add` fails, so no test fails these
+        // allocations.
         let subscribe = || -> Result<KBox<Subscription>> {
             let subscription = Subscription {
                 handler: Opaque::zeroed(),
@@ -139,7 +141,7 @@ impl<W: Watcher> Client<W> {
 
     /// # Safety
     ///
-    /// As for [`Self::add`]. `data` is what that stored for the device.
+    /// Only the RDMA core may call this function, with the `data` that [`Self::add`] stored.
     unsafe extern "C" fn remove(device: *mut ffi::ib_device, data: *mut c_void) {
         // SAFETY: This is the last callback for the device. Unregistering the handler waits for its
         // calls, and after that nothing else refers to the subscription.
@@ -152,18 +154,18 @@ impl<W: Watcher> Client<W> {
 
     /// # Safety
     ///
-    /// As for [`Self::add`].
+    /// Only the RDMA core may call this function, for a registered client.
     unsafe extern "C" fn rename(device: *mut ffi::ib_device, _data: *mut c_void) {
-        // SAFETY: This is a callback, for which a removal of the device waits.
+        // SAFETY: The client is registered, and a removal of the device waits for this callback.
         unsafe { Self::watcher().device_event(Device::from_raw(device), DeviceEvent::Renamed) };
     }
 
     /// # Safety
     ///
-    /// Only the RDMA core may call it, for the handler of a [`Subscription`].
+    /// Only the RDMA core may call this function, for the handler of a [`Subscription`].
     unsafe extern "C" fn event(handler: *mut ffi::ib_event_handler, event: *mut ffi::ib_event) {
         // SAFETY: `remove` waits for this call, so the subscription, the device and the watcher are
-        // valid. An event of a port has that field of the union.
+        // valid. An event of a port fills `element.port_num`.
         unsafe {
             let subscription = &*container_of!(Opaque::cast_from(handler), Subscription, handler);
             let what = match (*event).event {

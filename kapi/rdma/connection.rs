@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A reliable connection: a QP, its rings and its id, and the one order in which they go.
+//! A reliable connection: a QP, its rings and its id, and the one order of their teardown.
 
 use super::caps::{QpCaps, RetryParams};
 use super::cq::completion::{Completion, Fault, Outcome, QueueSet};
@@ -36,32 +36,33 @@ impl Drop for Rings {
     }
 }
 
-/// All that goes with the QP.
+/// The QP, and the resources that must outlive it.
 struct QpResources {
-    // Dropped in this order, after `drop` has drained the QP: the device stops using the rings,
-    // then they are freed, then the CQ is swept.
+    // The fields are dropped in this order, after `drop` has drained the QP: the device stops using
+    // the rings, then the rings are freed, then the CQ is polled empty.
     qp: Qp,
-    /// Only the [`Connection`] touches them, through `&mut`.
+    /// Only the [`Connection`] touches the rings, through `&mut`.
     rings: UnsafeCell<Rings>,
     reservation: CqReservation,
 }
 
 // SAFETY: A QP may be used and destroyed by any thread, and the rings are `Send`.
 unsafe impl Send for QpResources {}
-// SAFETY: A `&QpResources` is shared only with a `Handshake` or a `QpQuery`, which do not touch the rings.
+// SAFETY: Only a `Handshake` or a `QpQuery` shares a `&QpResources`, and neither touches the rings.
 unsafe impl Sync for QpResources {}
 
 impl Drop for QpResources {
     fn drop(&mut self) {
         hooks::pause(Point::Retire);
         observer::teardown(c"mute", self.qp.id);
-        self.reservation.tell(None);
+        self.reservation.set_consumer(None);
         let rings = self.rings.get_mut();
         let busy = QueueSet {
             send: rings.send.is_in_use(),
             receive: rings.recv.is_open(),
         };
-        // SAFETY: This is the QP's reservation, and only the lines below destroy the QP early.
+        // SAFETY: The QP was made with `reservation`, and only the lines below destroy the QP
+        // early.
         if unsafe { self.qp.drain(&self.reservation, busy) } {
             return;
         }
@@ -78,7 +79,7 @@ impl Drop for QpResources {
 }
 
 struct ConnectionParts<H: Handler> {
-    // Dropped in this order.
+    // The fields are dropped in this order.
     resources: QpResources,
     context: H::Context,
     id: Id<H>,
@@ -86,10 +87,12 @@ struct ConnectionParts<H: Handler> {
 
 /// A QP with its rings and its id. `H` gets its events and completions.
 ///
-/// It may be dropped in any context. A worker then drains and destroys the QP, frees the rings, and only then
-/// lets go of the id and the CQ. Whatever was in flight may or may not have arrived.
+/// A connection may be dropped in any context. A worker then drains and destroys the QP, frees the
+/// rings, and only then releases the id and the CQ. Whatever was in flight may or may not have
+/// arrived.
 ///
-/// After any error it is of no more use. Once a post has failed, it stages and completes no send.
+/// After any error the connection is unusable. Once a post has failed, no send is staged or
+/// completed.
 ///
 /// # Examples
 ///
@@ -118,7 +121,7 @@ struct ConnectionParts<H: Handler> {
 ///
 /// # Invariants
 ///
-/// It is the only `Connection` for its `ConnectionParts`.
+/// No other `Connection` has the same `ConnectionParts`.
 pub(crate) struct Connection<H: Handler>(DeferredArc<ConnectionParts<H>>);
 
 impl<H: Handler + Consumer> Connection<H> {
@@ -150,10 +153,10 @@ impl<H: Handler + Consumer> Connection<H> {
             send: SendRing::new(pd, tag, caps)?,
             recv: RecvRing::new(pd, tag, caps)?,
         };
-        // SAFETY: A resolved id has no QP, its device was checked above, and `ConnectionParts` drops the QP
-        // before the reservation and the id.
+        // SAFETY: A resolved id has no QP, its device was checked above, and `ConnectionParts`
+        // drops the QP before the reservation and the id.
         let qp = unsafe { Qp::new(&id, &reservation, caps) }?;
-        reservation.tell(Some(consumer));
+        reservation.set_consumer(Some(consumer));
         // INVARIANT: The parts are new.
         let this = Self(memory.fill(ConnectionParts {
             resources: QpResources {
@@ -179,7 +182,7 @@ impl<H: Handler> Connection<H> {
         unsafe { &mut *self.0.resources.rings.get() }
     }
 
-    /// What it was given to keep.
+    /// The context that was given to [`Self::new`].
     pub(crate) fn context(&self) -> &H::Context {
         &self.0.context
     }
@@ -188,40 +191,40 @@ impl<H: Handler> Connection<H> {
         self.0.resources.reservation.pd().device()
     }
 
-    /// The number of its port on the device.
+    /// The number of the connection's port on the device.
     pub(crate) fn port(&self) -> u32 {
         // SAFETY: The id is valid and resolved, so the field does not change.
         unsafe { (*self.0.id.as_raw()).port_num }
     }
 
-    /// Our GID and theirs.
+    /// The local GID and the remote GID.
     pub(crate) fn gids(&self) -> [[u8; 16]; 2] {
         let [mut ours, mut theirs]: [ffi::ib_gid; 2] = pin_init::zeroed();
-        // SAFETY: The id is valid and resolved, so what this reads does not change. Every field of
-        // the union covers all of it.
+        // SAFETY: The id is valid and resolved, so its GIDs do not change. Each field of `ib_gid`
+        // covers the whole union.
         unsafe {
             ffi::rdma_read_gids(self.0.id.as_raw(), &mut ours, &mut theirs);
             [ours.raw, theirs.raw]
         }
     }
 
-    /// Posts the receives, each with `bodies` buffers. That can be done once. Does not sleep.
+    /// Posts the receives, each with `bodies` buffers. A second call fails. Does not sleep.
     pub(crate) fn open(&mut self, bodies: usize) -> Result {
         self.rings().recv.open(bodies)?;
         self.post()
     }
 
-    /// Whether a send has yet to complete, and will say when it has.
+    /// Whether a signaled send has yet to complete.
     pub(crate) fn is_busy(&mut self) -> bool {
         self.rings().send.is_busy()
     }
 
-    /// Has the requests that are staged say when they have completed.
+    /// Makes the next post end with a signaled request, if any request is staged.
     pub(crate) fn signal(&mut self) {
         self.rings().send.signal();
     }
 
-    /// How many more requests can be staged. If few, a completion will follow the next post.
+    /// How many more requests can be staged. When few can, a completion follows the next post.
     pub(crate) fn free_slots(&mut self) -> usize {
         self.rings().send.free_slots()
     }
@@ -243,20 +246,21 @@ impl<H: Handler> Connection<H> {
 
     /// Stages step `index` of the transfer of `operation`, which is kept while it is needed.
     ///
-    /// It needs [free slots](Self::free_slots) for two requests.
+    /// The step needs [free slots](Self::free_slots) for two requests.
     pub(crate) fn stage_step(&mut self, operation: Arc<dyn TransferOwner>, index: usize) -> Result {
         self.rings().send.stage_step(operation, index)
     }
 
-    /// Stages an RDMA write of no bytes, which the remote adapter answers after all before it.
+    /// Stages an RDMA write of no bytes, which the remote adapter acknowledges after all earlier
+    /// requests.
     ///
     /// Nothing else may be staged. The write does not make the connection [busy](Self::is_busy).
     pub(crate) fn stage_empty_write(&mut self) -> Result {
         self.rings().send.stage_lone_write()
     }
 
-    /// On siw, a connection keeps the memory of the regions that were freed while it might have been
-    /// answering a read. If it keeps any, this stages a request whose completion releases that.
+    /// On siw, a connection keeps the memory of the regions that were freed while it might have
+    /// been answering a read. This stages a request whose completion releases such memory.
     ///
     /// The connection must be established.
     #[inline]
@@ -264,7 +268,7 @@ impl<H: Handler> Connection<H> {
         self.rings().send.stage_flush()
     }
 
-    /// If it keeps such memory at all, the means to ask whether its QP has ever been connected.
+    /// On siw, returns the means to ask whether the QP has ever been connected.
     pub(crate) fn query(&self) -> Option<QpQuery<H>> {
         // The period is taken first, so that a read which begins after the question falls into it.
         let period = self.0.resources.reservation.pd().grace()?.current();
@@ -272,7 +276,7 @@ impl<H: Handler> Connection<H> {
         Some(QpQuery { parts, period })
     }
 
-    /// Releases that memory at once. Ignores the answer for another connection.
+    /// Releases the memory of freed regions at once. Ignores the answer for another connection.
     pub(crate) fn release(&mut self, Unconnected(query): Unconnected<H>) {
         if core::ptr::eq(&*query.parts, &*self.0) {
             self.rings().send.release_until(query.period);
@@ -289,11 +293,12 @@ impl<H: Handler> Connection<H> {
         self.rings().send.stage_registration(mr)
     }
 
-    /// Posts the receives that have completed again, and then the staged frames. Does not sleep.
+    /// Reposts the receives that have completed, and then posts the staged requests. Does not
+    /// sleep.
     pub(crate) fn post(&mut self) -> Result {
         let qp = self.0.resources.qp.as_raw();
         let rings = self.rings();
-        // SAFETY: These are the QP's rings, and `QpResources` drops it before them.
+        // SAFETY: The rings were made for this QP, and `QpResources` drops the QP before them.
         unsafe {
             if rings.recv.has_spent() {
                 rings.recv.post(qp)?;
@@ -312,7 +317,7 @@ impl<H: Handler> Connection<H> {
                 unsafe { self.rings().send.completed(index) }.map(sent)
             }
             Some(Outcome::Received { index, len }) => {
-                // SAFETY: As above.
+                // SAFETY: The completion is of our QP, and was consumed in the poll that found it.
                 unsafe { self.rings().recv.completed(index, len) }.map(Completed::Receive)
             }
             Some(Outcome::SendFailed { index, fault }) => {
@@ -328,9 +333,9 @@ impl<H: Handler> Connection<H> {
     ///
     /// # Errors
     ///
-    /// It is given back, to be dropped, if that would be wrong: the event is another id's, a
-    /// [`Handshake`] or a [`QpQuery`] still uses it, or this is iWARP and not yet established, where destroying
-    /// the QP waits for an event that waits for this handler.
+    /// The connection is given back, to be dropped, in three cases: the event is another id's; a
+    /// [`Handshake`] or a [`QpQuery`] still exists; or an iWARP connection is not yet established,
+    /// so that destroying the QP would wait for an event that waits for this handler.
     pub(crate) fn destroy_qp(self, removal: &Removal<'_>) -> Result<(Id<H>, H::Context), Self> {
         let parts = &*self.0;
         let would_deadlock =
@@ -350,14 +355,14 @@ impl<H: Handler> Connection<H> {
 
 /// What a completion has ended.
 pub(crate) enum Completed<'a> {
-    /// One send or several, perhaps with that of [`Connection::stage_empty_write`] among them.
+    /// One send or several ended, perhaps with a [`Connection::stage_empty_write`] among them.
     Send {
         has_empty_write: bool,
     },
     Receive(Received<'a>),
 }
 
-/// A question to the driver about a connection's QP, which is not torn down while it exists.
+/// A query of a connection's QP. The QP is not torn down while the query exists.
 pub(crate) struct QpQuery<H: Handler> {
     parts: DeferredArc<ConnectionParts<H>>,
     period: Period,
@@ -376,7 +381,7 @@ impl<H: Handler> QpQuery<H> {
     }
 }
 
-/// The right to connect or accept, once. The [`Connection`] is not torn down while it exists.
+/// The right to connect or accept once, which also delays the [`Connection`]'s teardown.
 pub(crate) struct Handshake<H: Handler> {
     parts: DeferredArc<ConnectionParts<H>>,
     depths: Option<ReadDepths>,
@@ -384,9 +389,9 @@ pub(crate) struct Handshake<H: Handler> {
 }
 
 impl<H: Handler> Handshake<H> {
-    /// Accepts the id's request, if it came with one, and otherwise sends a request.
+    /// Accepts the request that the id came with, or else sends a connection request.
     ///
-    /// Must not be called from a CM handler. On iWARP, a request blocks until TCP has connected.
+    /// A CM handler must not call this. On iWARP, a request blocks until TCP has connected.
     pub(crate) fn send(self, private_data: &[u8]) -> Result {
         let limits = self.parts.resources.reservation.pd().device().limits();
         let depths = self.depths.unwrap_or(ReadDepths {
@@ -405,7 +410,7 @@ impl<H: Handler> Handshake<H> {
         let id = self.parts.id.as_raw();
         hooks::fallible()?;
         // SAFETY: The id and its QP are valid while we own a share of the parts, which also keeps
-        // the id from being is_released. The private data is copied.
+        // the id from being released to the CM. The private data is copied.
         to_result(unsafe {
             if self.depths.is_some() {
                 ffi::rdma_lock_handler(id);

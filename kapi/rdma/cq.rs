@@ -30,32 +30,32 @@ const BATCH: usize = 64;
 /// How many polls a tasklet makes before it lets other softirq work run.
 const BUDGET: usize = 4;
 
-/// Whoever is told of one connection's completions.
+/// The receiver of one connection's completions.
 pub(crate) trait Consumer: Send + Sync + 'static {
     /// Runs with bottom halves disabled. Each completion is for [`super::Connection::complete`].
     fn completed(&self, completions: &mut Completions<'_>);
 
-    /// Its QP or its CQ has failed, perhaps with no completion. Runs with bottom halves disabled.
+    /// The QP or the CQ has failed, perhaps with no completion. Runs with bottom halves disabled.
     fn failed(&self);
 }
 
-/// One connection's place at a CQ.
+/// The state of one connection's slot on a CQ.
 enum CqSlot {
     Free,
-    /// Taken, but its completions are discarded. The markers of these queues were among them.
+    /// The slot is taken, but its completions are discarded. These queues' drain markers have come.
     Muted(QueueSet),
     Live(Arc<dyn Consumer>),
 }
 
-/// What polling needs. Its lock is the gate that every poll passes through.
+/// The state of polling, whose lock every poll holds.
 ///
 /// # Invariants
 ///
-/// `cq`, while it is `Some`, is a valid CQ. Unless it `has_failed`, it holds no completion of a free
-/// slot, and has room for `unreserved` more than all taken slots can cause.
+/// `cq`, while it is `Some`, is a valid CQ. Unless `has_failed`, the CQ holds no completion of a
+/// free slot, and has `unreserved` more entries than all taken slots can fill.
 struct PollState {
     cq: Option<NonNull<ffi::ib_cq>>,
-    /// The CQ is then never polled, armed or reserved again.
+    /// A CQ that has failed is never polled, armed or reserved again.
     has_failed: bool,
     slots: KVec<CqSlot>,
     unreserved: u32,
@@ -75,7 +75,7 @@ pub(super) struct Poller {
     failed_slots: Atomic<u32>,
     cq_failed: AtomicFlag,
     depth: u32,
-    /// Dropped after the CQ and the tasklet are gone.
+    /// The PD is dropped after the CQ and the tasklet are gone.
     pd: Pd,
 }
 
@@ -84,7 +84,7 @@ unsafe impl Send for Poller {}
 // SAFETY: A tasklet may be scheduled by any thread, and the rest is locked or constant.
 unsafe impl Sync for Poller {}
 
-/// A completion queue and its tasklet. They last until every clone and reservation is dropped.
+/// A completion queue and its tasklet. Both last until every clone and reservation is dropped.
 ///
 /// # Examples
 ///
@@ -165,7 +165,7 @@ impl Cq {
         self.0.state.lock().unreserved
     }
 
-    /// Whether it is of no more use.
+    /// Whether the CQ has failed, and so is unusable.
     pub(crate) fn has_failed(&self) -> bool {
         self.0.state.lock().has_failed || self.0.cq_failed.load(Relaxed)
     }
@@ -221,12 +221,12 @@ impl PollState {
     #[cold]
     fn fail(&mut self) {
         self.has_failed = true;
-        self.tell_failure(u32::MAX);
+        self.notify_failure(u32::MAX);
     }
 
     /// Fails the connections of `slots`, which has a bit for each.
     #[cold]
-    fn tell_failure(&self, slots: u32) {
+    fn notify_failure(&self, slots: u32) {
         for (index, slot) in self.slots.iter().enumerate() {
             if let (CqSlot::Live(consumer), 1) = (slot, slots >> index & 1) {
                 consumer.failed();
@@ -236,31 +236,32 @@ impl PollState {
 }
 
 impl Poller {
-    /// The CQ's callback. It may run in any context, and under the CQ's own lock.
+    /// The CQ's completion handler, which may run in any context and under the CQ's own lock.
     ///
     /// # Safety
     ///
     /// `cq` must be one that a `Poller` has made.
     unsafe extern "C" fn notify(cq: *mut ffi::ib_cq, _context: *mut c_void) {
-        // SAFETY: The CQ is valid during its callback. The rest is by the safety requirement.
+        // SAFETY: A `Poller` has made the CQ, and this is a callback of that CQ.
         unsafe { Self::with_owner(cq, Self::schedule) }
     }
 
-    /// Calls `f` on the poller of `cq`, unless that has left the CQ behind.
+    /// Calls `f` on the poller of `cq`, unless the poller has had to leak the CQ.
     ///
     /// # Safety
     ///
-    /// `cq` must be one that a `Poller` has made, and the caller a callback of it or of one of its QPs.
+    /// A `Poller` must have made `cq`, and the caller must be a callback of `cq` or of one of its
+    /// QPs.
     unsafe fn with_owner(cq: *const ffi::ib_cq, f: impl FnOnce(&Self)) {
         let _guard = rcu::read_lock();
-        // SAFETY: The context is the poller, whose destruction of the CQ waits for callbacks. If that
-        // fails, the poller clears the context and waits for RCU's readers.
+        // SAFETY: The context is the poller, whose destruction of the CQ waits for callbacks. If
+        // that fails, the poller clears the context and waits for RCU's readers.
         if let Some(this) = unsafe { ffi::kapi_ib_cq_context(cq).cast::<Self>().as_ref() } {
             f(this);
         }
     }
 
-    /// The CQ's handler of events, of which the only one is an error. It may run in any context.
+    /// The CQ's event handler, which may run in any context. The only event of a CQ is an error.
     ///
     /// # Safety
     ///
@@ -271,11 +272,11 @@ impl Poller {
             set_bits(&this.failed_slots, u32::MAX);
             this.schedule();
         };
-        // SAFETY: By the safety requirement, and the event of a CQ has that field of the union.
+        // SAFETY: The event of a CQ fills `element.cq`, and a `Poller` has made that CQ.
         unsafe { Self::with_owner((*event).element.cq, fail) }
     }
 
-    /// A QP's handler of events. It may run in any context.
+    /// A QP's event handler, which may run in any context.
     ///
     /// # Safety
     ///
@@ -285,8 +286,8 @@ impl Poller {
             set_bits(&this.failed_slots, 1 << (slot.addr() % SLOTS));
             this.schedule();
         };
-        // SAFETY: By the safety requirement. The event of a QP has that field of the union, and the
-        // QP keeps its CQ.
+        // SAFETY: The event of a QP fills `element.qp`. The QP keeps its CQ, which a `Poller` has
+        // made.
         unsafe {
             if let ffi::IB_EVENT_QP_FATAL | ffi::IB_EVENT_QP_REQ_ERR | ffi::IB_EVENT_QP_ACCESS_ERR =
                 (*event).event
@@ -297,8 +298,8 @@ impl Poller {
     }
 
     fn schedule(&self) {
-        // SAFETY: The tasklet is set up, and whoever has `&self` comes before `tasklet_kill` or is
-        // the tasklet, for which that waits.
+        // SAFETY: The tasklet is set up. Whoever has `&self` runs before `tasklet_kill`, or is the
+        // tasklet, for which `tasklet_kill` waits.
         unsafe { ffi::tasklet_schedule(self.tasklet.get()) }
     }
 
@@ -306,7 +307,7 @@ impl Poller {
     ///
     /// `tasklet` must be that of a `Poller`.
     unsafe extern "C" fn run(tasklet: *mut ffi::tasklet_struct) {
-        // SAFETY: By the safety requirement, and a poller outlives the runs of its tasklet.
+        // SAFETY: The tasklet is a field of a `Poller`, which outlives the runs of its tasklet.
         let this = unsafe { &*container_of!(Opaque::cast_from(tasklet), Self, tasklet) };
         if hooks::is_held(Point::Poll) {
             return;
@@ -322,7 +323,7 @@ impl Poller {
         // Completions come first, as they say more than an event does.
         let has_more = (0..BUDGET).all(|_| state.poll(this));
         if failed_slots != 0 {
-            state.tell_failure(failed_slots);
+            state.notify_failure(failed_slots);
         }
         match if has_more { Ok(true) } else { state.arm() } {
             Ok(true) => this.schedule(),
@@ -335,15 +336,17 @@ impl Poller {
 #[pinned_drop]
 impl PinnedDrop for Poller {
     fn drop(self: Pin<&mut Self>) {
-        // Closing the gate comes first, or a running tasklet could poll a destroyed CQ. The kill
-        // comes last, or a late interrupt could schedule the tasklet again.
+        // Taking the CQ out of `state` comes first, or a running tasklet could poll a destroyed CQ.
+        // The kill comes last, or a late interrupt could schedule the tasklet again.
         let cq = self.state.lock().cq.take();
         if let Some(cq) = cq {
             observer::teardown(c"cq", &raw const *self);
-            // SAFETY: The CQ is valid, and nothing can poll it now. Each of its QPs had a `CqReservation`,
-            // which kept the poller. If the driver has failed to destroy one, this fails too.
+            // SAFETY: The CQ is valid, and nothing can poll it now. Each of its QPs had a
+            // `CqReservation`, which kept the poller. If the driver has failed to destroy a QP,
+            // this call fails too.
             if unsafe { ffi::ib_destroy_cq_user(cq.as_ptr(), ptr::null_mut()) } != 0 {
-                // SAFETY: The CQ is still valid. This waits for the callbacks that have its context.
+                // SAFETY: The CQ is still valid. This waits for the callbacks that have its
+                // context.
                 unsafe { ffi::kapi_ib_cq_clear_context(cq.as_ptr()) };
                 self.pd.state().pin_module();
                 let device = self.pd.device();
@@ -353,7 +356,7 @@ impl PinnedDrop for Poller {
             }
         }
         observer::teardown(c"tasklet", &raw const *self);
-        // SAFETY: The tasklet is set up, and with the gate closed it does not schedule itself.
+        // SAFETY: The tasklet is set up, and without a CQ to poll it does not schedule itself.
         unsafe { ffi::tasklet_kill(self.tasklet.get()) };
     }
 }

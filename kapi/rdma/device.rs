@@ -7,11 +7,11 @@ use core::{fmt, ptr};
 use kernel::prelude::*;
 use kernel::types::Opaque;
 
-/// A device that is still usable. It is only ever borrowed, from something that delays its removal.
+/// A device that is still usable, and is only ever borrowed from something that delays its removal.
 ///
 /// # Invariants
 ///
-/// Its removal cannot finish while a reference to it exists.
+/// The removal cannot finish while a `&Device` exists.
 #[repr(transparent)]
 pub(crate) struct Device(Opaque<ffi::ib_device>);
 
@@ -19,7 +19,7 @@ pub(crate) struct Device(Opaque<ffi::ib_device>);
 // from any thread.
 unsafe impl Sync for Device {}
 
-/// Tells a device from the others that exist at the same time. It keeps nothing alive.
+/// Identifies a device among those that exist at the same time. A key keeps nothing alive.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct DeviceKey(usize);
 
@@ -46,18 +46,18 @@ impl RequestKind {
 
 /// What a device can do.
 pub(crate) struct DeviceLimits {
-    /// Work requests in each queue of a QP.
+    /// The most work requests in each queue of a QP.
     pub(crate) queue_depth: u32,
-    /// Entries in a CQ.
+    /// The most entries in a CQ.
     pub(crate) cq_depth: u32,
-    /// Interrupts over which CQs can be spread. Drivers give the first ones to the CPUs of the
-    /// device's NUMA node (`cpumask_local_spread`), and this counts no more than those.
+    /// The number of interrupts over which CQs can be spread. Drivers give the first ones to the
+    /// CPUs of the device's NUMA node (`cpumask_local_spread`), and only those are counted.
     pub(crate) vectors: u32,
-    /// The bits of the [`RequestKind`]s that it does not advertise.
+    /// The bits of the [`RequestKind`]s that the device does not advertise.
     pub(super) lacks: u32,
-    /// Pages in an [`super::Mr`]; 0 if it cannot make one.
+    /// The most pages in an [`super::Mr`], or 0 if the device cannot make one.
     pub(super) region_pages: u32,
-    /// Pieces of memory in one send, and in one receive.
+    /// The most SGEs in one send, and in one receive.
     pub(crate) send_sges: u32,
     pub(crate) recv_sges: u32,
     pub(super) responder_resources: u8,
@@ -69,8 +69,8 @@ impl Device {
     ///
     /// The removal of `raw` must not finish during `'a`.
     pub(super) unsafe fn from_raw<'a>(raw: *mut ffi::ib_device) -> &'a Self {
-        // SAFETY: `Self` is a transparent wrapper, and `raw` is valid by the safety requirement.
-        // INVARIANT: By the safety requirement.
+        // SAFETY: `Self` is a transparent wrapper, and `raw` is valid until its removal finishes.
+        // INVARIANT: The caller guarantees that the removal does not finish during `'a`.
         unsafe { &*raw.cast() }
     }
 
@@ -78,7 +78,7 @@ impl Device {
         self.0.get()
     }
 
-    /// Whether both are the same device.
+    /// Whether `self` and `other` are the same device.
     pub(crate) fn is(&self, other: &Self) -> bool {
         ptr::eq(self, other)
     }
@@ -87,7 +87,7 @@ impl Device {
         DeviceKey(self.as_raw().addr())
     }
 
-    /// While it is being renamed, this may be a mixture of both names.
+    /// During a rename, the result may be a mixture of both names.
     pub(crate) fn name(&self) -> DeviceName {
         let mut name = [0; size_of::<DeviceName>()];
         // SAFETY: By the invariant the device is valid, and `name` has the length that is written.
@@ -100,7 +100,7 @@ impl Device {
         unsafe { (*self.as_raw()).node_type }
     }
 
-    /// Whether it speaks iWARP, where a send that finds no receive posted ends the connection.
+    /// Whether the device is iWARP, where a send that finds no receive posted ends the connection.
     pub(crate) fn is_iwarp(&self) -> bool {
         u32::from(self.node_type()) == ffi::RDMA_NODE_RNIC
     }
@@ -111,20 +111,21 @@ impl Device {
         unsafe { ffi::kapi_ib_device_driver_id(self.as_raw()) }
     }
 
-    /// Whether its DMA sees what is in the CPU's caches.
+    /// Whether the device's DMA sees what is in the CPU's caches.
     pub(super) fn is_coherent(&self) -> bool {
         // SAFETY: By the invariant the device is valid.
         unsafe { ffi::kapi_ib_device_is_coherent(self.as_raw()) }
     }
 
-    /// Whether it lets every connected host read and write all memory, with the remote key 0.
+    /// Whether the device lets every connected host read and write all memory, with the remote key
+    /// 0.
     ///
-    /// No attribute tells that. The drivers on rdmavt do so for any PD of the kernel (`rvt_rkey_ok`).
+    /// No attribute shows this. The drivers on rdmavt allow it for any PD of the kernel
+    /// (`rvt_rkey_ok`).
     pub(crate) fn opens_key_zero(&self) -> bool {
         matches!(self.driver(), ffi::RDMA_DRIVER_HFI1 | ffi::RDMA_DRIVER_QIB)
     }
 
-    /// What it can do.
     pub(crate) fn limits(&self) -> DeviceLimits {
         fn count(value: impl TryInto<u32>) -> u32 {
             value.try_into().unwrap_or(0)

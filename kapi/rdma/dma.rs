@@ -2,7 +2,8 @@
 
 //! Memory that is mapped for a device.
 //!
-//! These types do not know when the device is using them. The rings do, and keep them private.
+//! A mapping does not know when the device is using it. The rings do, and keep their mappings
+//! private.
 
 use super::device::Device;
 use crate::kapi::pages::Piece;
@@ -17,8 +18,8 @@ use kernel::prelude::*;
 ///
 /// # Invariants
 ///
-/// `addr` and `len` are a mapping on `device` in `direction`, and the device outlives it. It is of
-/// a page if `is_page`, and else of a kernel address.
+/// `addr` and `len` are a mapping on `device` in `direction`, and the device outlives the mapping.
+/// The mapping is of a page if `is_page`, and else of a kernel address.
 pub(super) struct Mapping {
     device: NonNull<Device>,
     addr: u64,
@@ -29,14 +30,14 @@ pub(super) struct Mapping {
 
 // SAFETY: A mapping may be synced and unmapped by any thread.
 unsafe impl Send for Mapping {}
-// SAFETY: Its fields do not change, and syncs may run concurrently.
+// SAFETY: The fields do not change, and syncs may run concurrently.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
     /// # Safety
     ///
-    /// `len` bytes at `cpu` must be from a slab. They must outlive the result, and the removal of
-    /// `device` must not finish before that is dropped.
+    /// The `len` bytes at `cpu` must be from a slab, and must outlive the result. The removal of
+    /// `device` must not finish before the result is dropped.
     pub(super) unsafe fn new(
         device: &Device,
         cpu: *const u8,
@@ -45,7 +46,7 @@ impl Mapping {
     ) -> Result<Self> {
         hooks::fallible()?;
         let cpu = cpu.cast_mut().cast();
-        // SAFETY: The device is valid, and by the safety requirement the memory can be mapped.
+        // SAFETY: The device is valid, and the caller guarantees slab memory, which can be mapped.
         unsafe {
             let addr = ffi::ib_dma_map_single(device.as_raw(), cpu, len, direction as u32);
             Self::checked(device, addr, len, direction, false)
@@ -63,7 +64,7 @@ impl Mapping {
     ) -> Result<Self> {
         hooks::fallible()?;
         let (offset, len) = (piece.offset(), piece.len());
-        // SAFETY: The device is valid, and by the safety requirement so is the page.
+        // SAFETY: The device is valid, and the caller keeps the page pinned.
         unsafe {
             let raw = device.as_raw();
             let addr = ffi::ib_dma_map_page(raw, piece.page(), offset, len, direction as u32);
@@ -86,7 +87,8 @@ impl Mapping {
         if unsafe { ffi::ib_dma_mapping_error(device.as_raw(), addr) } != 0 {
             return Err(ENOMEM);
         }
-        // INVARIANT: By the safety requirement.
+        // INVARIANT: The mapping has succeeded, and the caller guarantees that `device` outlives
+        // it.
         Ok(Self {
             device: device.into(),
             addr,
@@ -96,7 +98,7 @@ impl Mapping {
         })
     }
 
-    /// Describes it to the device.
+    /// Returns the SGE for the whole mapping.
     pub(super) fn sge(&self, lkey: u32) -> ffi::ib_sge {
         ffi::ib_sge {
             addr: self.addr,
@@ -107,23 +109,23 @@ impl Mapping {
 
     /// Whether the device and the CPU see each other's writes only after a sync.
     pub(super) fn needs_sync(&self) -> bool {
-        // SAFETY: By the invariant this is a mapping on a live device.
+        // SAFETY: `addr` is a mapping on a live device.
         unsafe { ffi::kapi_ib_dma_need_sync(self.device(), self.addr) }
     }
 
-    /// Shows the CPU what the device has written to `range`, as far as that is mapped.
+    /// Shows the CPU what the device has written to `range`, as far as the range is mapped.
     #[inline]
     pub(super) fn sync_for_cpu(&self, range: Range<usize>) {
         let (addr, len) = self.clip(range);
-        // SAFETY: By the invariant this is part of a mapping on a live device.
+        // SAFETY: `clip` returns part of a mapping on a live device.
         unsafe { ffi::ib_dma_sync_single_for_cpu(self.device(), addr, len, self.direction as u32) }
     }
 
-    /// Shows the device what the CPU has written to `range`, likewise.
+    /// Shows the device what the CPU has written to `range`, as far as the range is mapped.
     #[inline]
     pub(super) fn sync_for_device(&self, range: Range<usize>) {
         let (addr, len) = self.clip(range);
-        // SAFETY: As in `sync_for_cpu`.
+        // SAFETY: `clip` returns part of a mapping on a live device.
         unsafe {
             ffi::ib_dma_sync_single_for_device(self.device(), addr, len, self.direction as u32)
         }
@@ -133,8 +135,8 @@ impl Mapping {
     pub(super) fn discard(self) {
         if self.is_page && self.needs_sync() {
             let this = ManuallyDrop::new(self);
-            // SAFETY: By the invariant this is a mapping of a page on a live device, which uses the
-            // DMA API, as it needs a sync. It is not unmapped again.
+            // SAFETY: `this` maps a page on a live device, which uses the DMA API, as it needs a
+            // sync. `ManuallyDrop` prevents a second unmap.
             unsafe {
                 ffi::kapi_ib_dma_unmap_page_unsynced(
                     this.device(),
@@ -165,7 +167,7 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         let (device, direction) = (self.device(), self.direction as u32);
-        // SAFETY: By the invariant this is a mapping of that kind on a live device.
+        // SAFETY: `addr` is a mapping on a live device, and `is_page` says of which kind.
         unsafe {
             if self.is_page {
                 ffi::ib_dma_unmap_page(device, self.addr, self.len, direction);

@@ -17,7 +17,7 @@ use kernel::prelude::*;
 ///
 /// `mapping` covers the start of the spare capacity of `bytes`, which is empty.
 pub(super) struct DmaBuffer {
-    // Dropped in this order.
+    // The fields are dropped in this order.
     mapping: Mapping,
     bytes: ByteBuf,
 }
@@ -35,7 +35,7 @@ impl DmaBuffer {
         let mut bytes = buffers::on_node(len, flags, pd.node())?;
         // SAFETY: A `ByteBuf` is from a slab, and this one is dropped after the mapping.
         let mapping = unsafe { Mapping::new(pd.device(), bytes.as_mut_ptr(), len, direction) }?;
-        // INVARIANT: As just made.
+        // INVARIANT: The vector is empty, and its first `len` spare bytes were just mapped.
         Ok(Self { mapping, bytes })
     }
 
@@ -49,15 +49,16 @@ impl DmaBuffer {
         }
     }
 
-    /// Unmaps it, and keeps its first `len` bytes.
+    /// Unmaps the buffer, and returns its first `len` bytes.
     ///
     /// # Safety
     ///
-    /// The device must have written them, and be done with the buffer.
+    /// The device must have written those bytes, and be done with the buffer.
     pub(super) unsafe fn into_bytes(self, len: usize) -> ByteBuf {
         let Self { mapping, mut bytes } = self;
         drop(mapping);
-        // SAFETY: By the safety requirement they are initialised, and so within the capacity.
+        // SAFETY: The device has written `len` bytes, so they are initialised and within the
+        // capacity.
         unsafe { bytes.inc_len(len) };
         bytes
     }
@@ -141,7 +142,7 @@ impl<'a> DmaSpan<'a> {
 /// How much of the memory of [`DmaPool`] is mapped at a time.
 const CHUNK_LEN: usize = 4096;
 
-/// Many small buffers, mapped a chunk at a time. No two share a cache line.
+/// Many small buffers, mapped a chunk at a time. No two buffers share a cache line.
 ///
 /// # Invariants
 ///
@@ -153,7 +154,7 @@ pub(super) struct DmaPool {
 }
 
 impl DmaPool {
-    /// Makes `count` cells of `len` bytes. May sleep.
+    /// Makes `count` buffers of `len` bytes. May sleep.
     ///
     /// # Safety
     ///
@@ -164,7 +165,7 @@ impl DmaPool {
         len: usize,
         direction: DataDirection,
     ) -> Result<Self> {
-        // SAFETY: It only returns a constant of the architecture.
+        // SAFETY: The function only returns a constant of the architecture.
         let line = unsafe { ffi::dma_get_cache_alignment() } as usize;
         let stride = len.max(line).checked_next_power_of_two();
         let stride = stride.filter(|&stride| stride <= CHUNK_LEN).ok_or(EINVAL)?;
@@ -172,11 +173,12 @@ impl DmaPool {
         let chunk_count = count.div_ceil(CHUNK_LEN / stride);
         let mut chunks = KVec::with_capacity(chunk_count, mem::sleeping()?)?;
         for _ in 0..chunk_count {
-            // SAFETY: The caller's `Pd` outlives the cells, and so this.
+            // SAFETY: The caller's `Pd` outlives the pool, and so the chunk.
             let chunk = unsafe { DmaBuffer::new(pd, CHUNK_LEN, direction, mem::charged()?) }?;
             chunks.push_within_capacity(chunk)?;
         }
-        // INVARIANT: As checked above.
+        // INVARIANT: `stride` is a power of two from `len` to `CHUNK_LEN`, the length of each
+        // chunk.
         Ok(Self {
             chunks,
             shift: stride.trailing_zeros(),
@@ -184,7 +186,7 @@ impl DmaPool {
         })
     }
 
-    /// Leaves them to the device for ever.
+    /// Leaks the buffers, which the device may still use.
     pub(super) fn leak(&mut self) {
         core::mem::forget(core::mem::take(&mut self.chunks));
     }

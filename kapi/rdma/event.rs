@@ -14,9 +14,9 @@ use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, AtomicFlag, Release};
 use kernel::sync::{Arc, Completion};
 
-/// Whoever is told of an id's events. Both methods run in process context, one at a time.
+/// The receiver of an id's events. Both methods run in process context, one at a time.
 ///
-/// The CM calls them on queues that others share, so they should not wait for anything.
+/// The CM calls the methods on shared workqueues, so they should not wait for anything.
 ///
 /// # Examples
 ///
@@ -37,24 +37,24 @@ pub(crate) trait Handler: Send + Sync + Sized + 'static {
     /// What a connection's id keeps alive until it is freed, such as the context of its device.
     type Context: Clone + Send + Sync + 'static;
 
-    /// Something happened. The id may be dropped here, like anywhere else.
+    /// Handles any event but a removal. The id may be dropped here, as anywhere else.
     fn event(this: &Arc<Self>, event: Event<'_>);
 
-    /// The id's device is being removed. That finishes only once the id is freed.
+    /// The id's device is being removed. The removal finishes only once the id is freed.
     fn removal<'e>(this: &Arc<Self>, removal: Removal<'e>) -> Verdict<'e>;
 }
 
 /// What happened to an id.
 pub(crate) enum Event<'a> {
-    /// The address and the route are resolved: see [`Id::into_resolved`].
+    /// The address and the route are resolved: see [`super::Id::into_resolved`].
     Resolved,
     /// The connection is up. The side that connected gets the reply's private data.
     Established(&'a [u8]),
-    /// The id is of no more use.
+    /// The id is unusable.
     Failed(Failure),
 }
 
-/// Why an id is of no more use.
+/// Why an id is unusable.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Failure {
     /// The local address is on no device.
@@ -72,7 +72,7 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
-    /// What it means if binding, resolving or connecting fails with `error`, if that is the network's.
+    /// The failure behind an `error` of binding, resolving or connecting, if the network caused it.
     pub(crate) fn behind(error: Error) -> Option<Self> {
         [
             (EADDRNOTAVAIL, Self::NoDevice),
@@ -81,7 +81,7 @@ impl Failure {
             (ENETDOWN, Self::NoRoute),
             (EHOSTUNREACH, Self::NoNeighbour),
             (ETIMEDOUT, Self::NoAnswer),
-            // That is TCP's answer, on iWARP.
+            // iWARP passes on TCP's refusal.
             (ECONNREFUSED, Self::NoListener),
         ]
         .into_iter()
@@ -89,7 +89,7 @@ impl Failure {
     }
 }
 
-/// Invariant in `'e`, so that what is branded with it belongs to one call of a handler.
+/// A marker that is invariant in `'e`, and so ties a value to one call of a handler.
 type Brand<'e> = PhantomData<fn(&'e ()) -> &'e ()>;
 
 /// Proof of being inside the DEVICE_REMOVAL handler of one id.
@@ -132,8 +132,8 @@ pub(super) struct IdContext<H> {
     route_timeout_ms: u32,
     pub(super) resolved: AtomicFlag,
     pub(super) established: AtomicFlag,
-    /// Both are set when the sentinel gets its DEVICE_REMOVAL.
-    pub(super) sentinel_told: AtomicFlag,
+    /// The flag and the completion are both set when the sentinel gets its DEVICE_REMOVAL.
+    pub(super) sentinel_removed: AtomicFlag,
     #[pin]
     pub(super) sentinel_done: Completion,
 }
@@ -150,7 +150,7 @@ impl<H: Handler> IdContext<H> {
             route_timeout_ms,
             resolved: AtomicFlag::new(false),
             established: AtomicFlag::new(false),
-            sentinel_told: AtomicFlag::new(false),
+            sentinel_removed: AtomicFlag::new(false),
             sentinel_done <- Completion::new(),
         });
         KBox::pin_init(context, mem::sleeping()?)
@@ -164,12 +164,13 @@ impl<H: Handler> IdContext<H> {
     ///
     /// # Safety
     ///
-    /// Only the CM may call it, for an id whose context is a `Self` that outlives the id.
+    /// Only the CM may call this function, for an id whose context is a `Self` that outlives the
+    /// id.
     pub(super) unsafe extern "C" fn on_event(
         id: *mut ffi::rdma_cm_id,
         event: *mut ffi::rdma_cm_event,
     ) -> c_int {
-        // SAFETY: By the safety requirement.
+        // SAFETY: The CM passes a valid id and event, and the id's context is a live `Self`.
         let (this, event) = unsafe { (&*(*id).context.cast::<Self>(), &*event) };
         observer::cm_event(RawEvent { id, event });
         let failure = match event.event {
@@ -193,7 +194,7 @@ impl<H: Handler> IdContext<H> {
                 }
             }
             ffi::RDMA_CM_EVENT_ROUTE_RESOLVED => {
-                // SAFETY: The id is valid. Its path, which iWARP lacks, is not used again until
+                // SAFETY: The id is valid. The path, which iWARP lacks, is not used again until
                 // `resolved` lets someone connect.
                 if let Some(path) = unsafe { (*id).route.path_rec.as_mut() } {
                     path.sl = this.level;
@@ -204,7 +205,7 @@ impl<H: Handler> IdContext<H> {
             }
             ffi::RDMA_CM_EVENT_ESTABLISHED => {
                 this.established.store(true, Release);
-                // SAFETY: It is a connection event.
+                // SAFETY: The CM is delivering `event`, which is ESTABLISHED.
                 let data = unsafe { private_data(event) };
                 H::event(&this.handler, Event::Established(data));
                 return 0;
@@ -234,15 +235,16 @@ impl<H: Handler> IdContext<H> {
     ///
     /// # Safety
     ///
-    /// As for [`Self::on_event`].
+    /// Only the CM may call this function, for an id whose context is a `Self` that outlives the
+    /// id.
     pub(super) unsafe extern "C" fn on_sentinel_event(
         id: *mut ffi::rdma_cm_id,
         event: *mut ffi::rdma_cm_event,
     ) -> c_int {
-        // SAFETY: By the safety requirement.
+        // SAFETY: The CM passes a valid id and event, and the id's context is a live `Self`.
         let (this, event) = unsafe { (&*(*id).context.cast::<Self>(), &*event) };
         if event.event == ffi::RDMA_CM_EVENT_DEVICE_REMOVAL {
-            this.sentinel_told.store(true, Release);
+            this.sentinel_removed.store(true, Release);
             this.sentinel_done.complete_all();
         }
         0
@@ -257,7 +259,7 @@ impl<H: Handler> IdContext<H> {
 ///
 /// `event` must be a CONNECT_REQUEST or ESTABLISHED that the CM is delivering.
 pub(super) unsafe fn private_data(event: &ffi::rdma_cm_event) -> &[u8] {
-    // SAFETY: Such events fill this field of the union, and their data lasts as long as they do.
+    // SAFETY: Such events fill `param.conn`, and their data lasts as long as they do.
     unsafe {
         let param = &event.param.conn;
         if param.private_data.is_null() {

@@ -4,8 +4,8 @@
 //!
 //! siw checks a key once, as it begins to answer a read, and its deregistration does not wait for
 //! that answer (`siw_qp_sq_proc_tx` and `siw_dereg_mr`). So the memory of a region must outlive
-//! whatever each QP of its PD was sending at that moment. A QP sends one thing at a time, so that has
-//! ended once a later request has completed, or once the QP is destroyed.
+//! whatever each QP of its PD was sending at that moment. A QP sends one thing at a time, so the
+//! answer has ended once a later request has completed, or once the QP is destroyed.
 
 use super::backing::Backing;
 use crate::kapi::deferred_arc::DeferredArc;
@@ -14,8 +14,9 @@ use crate::kapi::mem;
 use kernel::prelude::*;
 use kernel::sync::SetOnce;
 
-/// The time from one deregistration until the next. It keeps the memory of the region that ends it,
-/// and the period after it. Each send ring keeps the oldest period in which its QP may be reading.
+/// The time from one deregistration until the next. A period keeps the memory of the region that
+/// ends it, and the following period. Each send ring keeps the oldest period in which its QP may be
+/// reading.
 #[derive(Clone)]
 pub(super) struct Period(DeferredArc<SetOnce<(Backing, Period)>>);
 
@@ -25,7 +26,7 @@ impl Period {
         DeferredArc::new(SetOnce::new()).map(Self)
     }
 
-    /// Whether it keeps the memory of a region.
+    /// Whether the period has ended, and so keeps the memory of a region.
     pub(super) fn has_ended(&self) -> bool {
         self.0.as_ref().is_some()
     }

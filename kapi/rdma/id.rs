@@ -33,15 +33,16 @@ pub(crate) struct Route {
 
 /// An id, and all that must outlive it.
 ///
-/// The CM gives no notice when it has freed an id whose handler returned nonzero. But it tells ids
-/// of a removal in the order in which they joined the device, and frees one before it tells the
-/// next. So a second, idle id is bound after the first, as the *sentinel* of its end.
+/// The CM gives no notice when it has freed an id whose handler returned nonzero. But the CM
+/// reports a removal to ids in the order in which they joined the device, and frees each before it
+/// goes on. So a second, idle id is bound after the first: the event of this *sentinel* proves that
+/// the first id is gone.
 ///
 /// # Invariants
 ///
 /// `id` has a device, and `context` is the context of both ids. `id` is valid unless `is_released`.
 pub(super) struct OwnedId<H: Handler> {
-    // Dropped in this order.
+    // The fields are dropped in this order.
     id: ManuallyDrop<RawId>,
     _sentinel: Option<RawId>,
     user_context: SetOnce<H::Context>,
@@ -65,12 +66,12 @@ impl<H: Handler> Drop for OwnedId<H> {
     }
 }
 
-/// A connection's id. It offers no device, and may be dropped at any time, in any context.
+/// A connection's id, which offers no device, and may be dropped at any time, in any context.
 ///
 /// # Invariants
 ///
-/// It is the only owner of its `DeferredArc`, has no QP outside a [`super::Connection`], and is not
-/// is_released.
+/// An `Id` is the only owner of its `DeferredArc`, has no QP outside a [`super::Connection`], and
+/// has not been released to the CM.
 pub(crate) struct Id<H: Handler>(DeferredArc<OwnedId<H>>);
 
 impl<H: Handler> Id<H> {
@@ -98,7 +99,7 @@ impl<H: Handler> Id<H> {
         hooks::fallible()?;
         // SAFETY: The id is valid and bound, and `remote` is as long as its family says. The lock
         // keeps a removal out of the moment in which the id is resolving but its query is not yet
-        // queued: that would find nothing to cancel, and the query would outlive the id.
+        // queued: a removal then would find nothing to cancel, and the query would outlive the id.
         to_result(unsafe {
             let remote = remote.as_raw();
             ffi::rdma_set_service_type(raw, route.tos.into());
@@ -124,8 +125,8 @@ impl<H: Handler> Id<H> {
         let on_event = IdContext::<H>::on_sentinel_event;
         // SAFETY: `OwnedId` drops the sentinel before the context.
         let mut sentinel = unsafe { RawId::new(net, Some(on_event), context.as_raw()) }.ok();
-        // One that cannot be bound witnesses nothing. It is kept all the same, as this may be a CM
-        // handler, where no id may be destroyed.
+        // A sentinel that cannot be bound proves nothing. The sentinel is kept all the same, as the
+        // caller may be a CM handler, where no id may be destroyed.
         let node_type = id.device().map(Device::node_type);
         let is_bound = sentinel
             .as_mut()
@@ -136,7 +137,8 @@ impl<H: Handler> Id<H> {
             .and_then(RawId::device)
             .zip(id.device());
         let has_sentinel = devices.is_some_and(|(its, ours)| its.is(ours));
-        // INVARIANT: By the safety requirement.
+        // INVARIANT: The caller guarantees that `id` has a device and no QP, and that `context` is
+        // its context.
         Self(memory.fill(OwnedId {
             id: ManuallyDrop::new(id),
             _sentinel: sentinel,
@@ -176,13 +178,13 @@ impl<H: Handler> Id<H> {
 impl<'e> Removal<'e> {
     /// Returns nonzero, so that the CM frees `id`. As `id` is consumed, nobody else can free it.
     ///
-    /// If `id` is not this event's, or no sentinel could tell when the CM has freed it, it is dropped
-    /// instead, and zero is returned.
+    /// If `id` is not this event's, or no sentinel could tell when the CM has freed it, it is
+    /// dropped instead, and zero is returned.
     pub(crate) fn release_to_cm<H: Handler>(self, id: Id<H>) -> Verdict<'e> {
         let owned = &*id.0;
         let is_released = self.is_for(id.as_raw())
             && owned.has_sentinel
-            && !owned.context.sentinel_told.load(Acquire);
+            && !owned.context.sentinel_removed.load(Acquire);
         owned.is_released.store(is_released, Relaxed);
         self.verdict(is_released)
     }
@@ -191,18 +193,17 @@ impl<'e> Removal<'e> {
 /// An id that is ready for a QP: its route is resolved, or it came with a request.
 pub(crate) struct Resolved<H: Handler> {
     pub(super) id: Id<H>,
-    /// `Some` if it came with a request.
+    /// The depths are `Some` if the id came with a request.
     pub(super) depths: Option<ReadDepths>,
 }
 
 impl<H: Handler> Resolved<H> {
-    /// The device that it is on.
     pub(crate) fn device(&self) -> &Device {
-        // SAFETY: By the invariants the id is valid and has a device, whose removal waits for it.
+        // SAFETY: An `Id` is valid and has a device, whose removal waits for the id.
         unsafe { Device::from_raw((*self.id.as_raw()).device) }
     }
 
-    /// Forgets that it has a device.
+    /// Turns back into an id that offers no device.
     pub(crate) fn into_id(self) -> Id<H> {
         self.id
     }
@@ -213,7 +214,7 @@ impl ConnectRequest<'_> {
     ///
     /// The events of the id go to `handler` from now on.
     pub(crate) fn adopt<H: Handler>(self, handler: Arc<H>) -> Result<Resolved<H>> {
-        // SAFETY: A CONNECT_REQUEST fills this field of the union.
+        // SAFETY: A CONNECT_REQUEST fills `param.conn`.
         let param = unsafe { &self.event.param.conn };
         let depths = Some(ReadDepths {
             responder_resources: param.responder_resources,
@@ -221,10 +222,10 @@ impl ConnectRequest<'_> {
         });
         let (memory, raw) = (UninitDeferredArc::new()?, self.id);
         let context = IdContext::new(handler, 0, 0)?;
-        // The listener now returns zero to the CM, which makes the id ours. Nothing fails after this.
+        // The listener now returns zero to the CM, which makes the id ours. No later step fails.
         *self.adopted = true;
-        // SAFETY: By the invariant we are in the id's handler, so no other event can read these
-        // fields, and the id is ours. The id of a request has a device and no QP.
+        // SAFETY: A `ConnectRequest` exists only in the id's handler, so no other event can read
+        // these fields, and the id is ours. The id of a request has a device and no QP.
         let id = unsafe {
             (*raw.as_ptr()).context = context.as_raw();
             (*raw.as_ptr()).event_handler = Some(IdContext::<H>::on_event);

@@ -23,9 +23,9 @@ pub(crate) trait Acceptor: Send + Sync + 'static {
     fn request(self: Arc<Self>, request: ConnectRequest<'_>);
 }
 
-/// Listens on every device, present and future, so it is never told of a removal.
+/// Listens on every device, present and future, and so never gets a removal event.
 ///
-/// It listens until it and every id that it brought are dropped.
+/// Listening ends once the listener and every id that it brought are dropped.
 ///
 /// # Examples
 ///
@@ -48,7 +48,7 @@ pub(crate) trait Acceptor: Send + Sync + 'static {
 pub(crate) struct Listener(#[expect(dead_code)] DeferredArc<Listening>);
 
 struct Listening {
-    // Dropped in this order.
+    // The fields are dropped in this order.
     id: RawId,
     context: KBox<ListenerContext>,
 }
@@ -78,8 +78,8 @@ impl Listener {
         let context = KBox::new(context, mem::sleeping()?)?;
         let raw = ptr::from_ref::<ListenerContext>(&context).cast_mut().cast();
         let address = SocketAddr::new(net::unspecified(like), port);
-        // SAFETY: `id` is dropped before `context`, here and in `Listening`. That also waits for
-        // the handlers of requests, which start out with the same context.
+        // SAFETY: `id` is dropped before `context`, here and in `Listening`. The drop of `id` also
+        // waits for the handlers of requests, which start out with the same context.
         let mut id = unsafe { RawId::new(net, Some(on_event), raw) }?;
         id.bind(address, node_type_for(net))?;
         let this = DeferredArc::new(Listening { id, context })?;
@@ -96,9 +96,10 @@ impl Listener {
 
 /// # Safety
 ///
-/// Only the CM may call it, for an id whose context is a [`ListenerContext`] that outlives the call.
+/// Only the CM may call this function, for an id whose context is a [`ListenerContext`] that
+/// outlives the call.
 unsafe extern "C" fn on_event(id: *mut ffi::rdma_cm_id, event: *mut ffi::rdma_cm_event) -> c_int {
-    // SAFETY: By the safety requirement.
+    // SAFETY: The CM passes a valid id and event, and the id's context is a live `ListenerContext`.
     let (context, event) = unsafe { (&*(*id).context.cast::<ListenerContext>(), &*event) };
     observer::cm_event(RawEvent { id, event });
     if event.event != ffi::RDMA_CM_EVENT_CONNECT_REQUEST {
@@ -116,7 +117,7 @@ unsafe extern "C" fn on_event(id: *mut ffi::rdma_cm_id, event: *mut ffi::rdma_cm
         address(&addresses.src_addr, scope),
         address(&addresses.dst_addr, scope),
     ) {
-        // INVARIANT: This is that request, and `adopted` decides what we return.
+        // INVARIANT: The CM is delivering this request, and `adopted` decides what we return.
         context.acceptor.clone().request(ConnectRequest {
             id,
             event,
@@ -135,9 +136,10 @@ unsafe extern "C" fn on_event(id: *mut ffi::rdma_cm_id, event: *mut ffi::rdma_cm
     }
 }
 
-/// The CM leaves out the scope of a link-local address, which is the netdev of the request.
+/// Parses an address of a request. The CM leaves out a link-local scope, which is the request's
+/// netdev.
 fn address(storage: &ffi::__kernel_sockaddr_storage, scope: u32) -> Option<SocketAddr> {
-    // SAFETY: The id was zeroed, so all of the storage is initialised, and it is longer than this.
+    // SAFETY: The id was zeroed, so all of the storage is initialised, and it has over 28 bytes.
     let bytes = unsafe { &*ptr::from_ref(storage).cast::<[u8; 28]>() };
     let mut address = net::parse(bytes).ok()?;
     if let SocketAddr::V6(address) = &mut address {
@@ -150,7 +152,7 @@ fn address(storage: &ffi::__kernel_sockaddr_storage, scope: u32) -> Option<Socke
 ///
 /// # Invariants
 ///
-/// The CM is delivering `event`, a CONNECT_REQUEST, on `id`. It will get zero if `adopted` is set.
+/// The CM is delivering `event`, a CONNECT_REQUEST, on `id`, and gets zero if `adopted` is set.
 pub(crate) struct ConnectRequest<'e> {
     pub(super) id: NonNull<ffi::rdma_cm_id>,
     pub(super) event: &'e ffi::rdma_cm_event,
@@ -162,19 +164,19 @@ pub(crate) struct ConnectRequest<'e> {
 }
 
 impl ConnectRequest<'_> {
-    /// The address that it is for.
+    /// The address that the request was sent to.
     pub(crate) fn local(&self) -> SocketAddr {
         self.local
     }
 
-    /// The address that it says it is from.
+    /// The address that the request claims to come from.
     pub(crate) fn remote(&self) -> SocketAddr {
         self.remote
     }
 
-    /// Its private data, which InfiniBand and RoCE pad with zeroes.
+    /// The request's private data, which InfiniBand and RoCE pad with zeroes.
     pub(crate) fn data(&self) -> &[u8] {
-        // SAFETY: By the invariant.
+        // SAFETY: The CM is delivering `event`, which is a CONNECT_REQUEST.
         unsafe { private_data(self.event) }
     }
 }

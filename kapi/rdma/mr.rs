@@ -20,11 +20,11 @@ use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, AtomicFlag, Release};
 use kernel::sync::Arc;
 
-/// Dropping it sleeps.
+/// An `ib_mr` and its memory. The drop sleeps.
 ///
 /// # Invariants
 ///
-/// Unless `is_closed`, it owns `raw`, an MR of `pd` that covers at most `mappings`, which are of
+/// Unless `is_closed`, `raw` is an owned MR of `pd` that covers at most `mappings`, which are of
 /// `backing`.
 struct RawMr {
     raw: NonNull<ffi::ib_mr>,
@@ -32,10 +32,10 @@ struct RawMr {
     address: u64,
     is_registered: AtomicFlag,
     is_closed: bool,
-    // Dropped in this order, after `drop` has taken the pages from the device.
+    // The fields are dropped in this order, after `drop` has taken the pages from the device.
     mappings: KVec<Mapping>,
     backing: Backing,
-    /// The grace period that its end begins, if the PD has those.
+    /// The grace period that the deregistration begins, if the PD has grace periods.
     next_period: Option<Period>,
     pd: Pd,
 }
@@ -46,14 +46,14 @@ unsafe impl Send for RawMr {}
 unsafe impl Sync for RawMr {}
 
 impl RawMr {
-    /// Deregisters it, unless that has been tried. If the key stays live, so does its memory.
+    /// Deregisters the MR, unless that has been tried. If the key stays live, so does its memory.
     fn close(&mut self) -> Result {
         if core::mem::replace(&mut self.is_closed, true) {
             return Ok(());
         }
         observer::teardown(c"mr", self.raw.as_ptr());
-        // SAFETY: By the invariant the MR was ours until now. No work request points to it, as a ring
-        // keeps a share of it until that has completed or its QP is destroyed.
+        // SAFETY: `raw` was ours until now. No work request points to the MR, as a ring keeps a
+        // reference until the request has completed or the QP is destroyed.
         let result = to_result(unsafe { ffi::ib_dereg_mr(self.raw.as_ptr()) });
         if let Backing::Shadow(shadow) = &self.backing {
             shadow.sync(&self.mappings);
@@ -80,9 +80,9 @@ impl Drop for RawMr {
     }
 }
 
-/// A region. Once a connection has registered it, every connection of its PD can reach it.
+/// A memory region. Once one connection has registered it, every connection of its PD can reach it.
 ///
-/// A region may be dropped in any context. The device's removal waits for that.
+/// A region may be dropped in any context. The device's removal waits for the drop.
 ///
 /// # Examples
 ///
@@ -101,9 +101,9 @@ impl Drop for RawMr {
 pub(crate) struct Mr(DeferredArc<RawMr>);
 
 impl Mr {
-    /// Makes a region of exactly `pages`, which are one writable stretch. May sleep.
+    /// Makes a region of exactly `pages`, which are one writable range. May sleep.
     ///
-    /// Its key and its address have as many random bits as the device lets us choose.
+    /// The region's key and address have as many random bits as the device lets us choose.
     pub(crate) fn new(pd: &Pd, pages: Arc<UserPages>) -> Result<Self> {
         Self::over(pd, Backing::User(pages))
     }
@@ -149,8 +149,8 @@ impl Mr {
             pd: pd.clone(),
         };
         let (raw, count) = (this.raw.as_ptr(), count as c_int);
-        // SAFETY: Nothing else knows the MR, and the list describes its mappings. The address that
-        // it is given has the offset in the page that the driver chose.
+        // SAFETY: Nothing else knows the MR, and the list describes its mappings. The new `iova`
+        // has the offset in the page that the driver chose.
         unsafe {
             let list = list.as_mut_ptr();
             if ffi::ib_map_mr_sg(raw, list, count, ptr::null_mut(), PAGE_SIZE as c_uint) != count
@@ -166,13 +166,13 @@ impl Mr {
         Ok(Self(memory.fill(this)))
     }
 
-    /// What the other side needs to use it.
+    /// The rkey, with which the remote side accesses the region.
     pub(crate) fn key(&self) -> u32 {
         self.0.key
     }
 
-    /// The address of its first byte, for the other side. It fits 32 bits: those of the byte's
-    /// offset in its page, and random ones above them.
+    /// The remote address of the region's first byte. The address fits 32 bits: the byte's offset
+    /// in its page, and random bits above that.
     pub(crate) fn address(&self) -> u64 {
         self.0.address
     }
@@ -181,7 +181,7 @@ impl Mr {
         &self.0.pd
     }
 
-    /// Whether its registration has completed.
+    /// Whether the region's registration has completed.
     pub(crate) fn is_registered(&self) -> bool {
         self.0.is_registered.load(Acquire)
     }
@@ -191,7 +191,7 @@ impl Mr {
         matches!(self.0.backing, Backing::Shadow(_))
     }
 
-    /// Shows each side what the other has written. It sleeps only if [`Self::needs_sync`].
+    /// Shows each side what the other has written. Sleeps only if [`Self::needs_sync`].
     pub(crate) fn sync(&self) {
         match &self.0.backing {
             Backing::User(_) => {}
@@ -203,17 +203,17 @@ impl Mr {
         }
     }
 
-    /// Deregisters it, so that nobody can begin to use it any more. Sleeps.
+    /// Deregisters the region, so that no new remote access can begin. Sleeps.
     ///
     /// # Errors
     ///
-    /// `EBUSY` if a connection still has its registration in flight. It is then deregistered later.
-    /// Any other error is the driver's: the key stays live, and its memory is never freed.
+    /// `EBUSY` if a connection has the registration in flight; the region is then deregistered
+    /// later. Any other error is the driver's: the key stays live, and its memory is never freed.
     pub(crate) fn revoke(self) -> Result {
         DeferredArc::try_unwrap(self.0).map_err(|_| EBUSY)?.close()
     }
 
-    /// The request that registers it, which is valid while the [`Registration`] exists.
+    /// Returns the REG_MR request, which is valid while the [`Registration`] exists.
     pub(super) fn registration(&self) -> (ffi::ib_reg_wr, Registration) {
         let (kind, more) = match self.0.backing {
             Backing::Bounce(_) => (RequestKind::Read, 0),
@@ -243,7 +243,7 @@ impl Mr {
 /// Keeps an [`Mr`] while a work request points to it.
 pub(super) struct Registration {
     mr: DeferredArc<RawMr>,
-    /// What the device lacks if it refuses the request. A bounce_mr serves reads.
+    /// What the device lacks if it refuses the request. A bounce MR serves reads.
     pub(super) kind: RequestKind,
 }
 

@@ -26,7 +26,7 @@ pub(crate) trait Observer: Sync {
 
 static OBSERVER: SetOnce<&'static dyn Observer> = SetOnce::new();
 
-/// Sets the module's one observer, unless it has one.
+/// Sets the module's one observer. A second call does nothing.
 pub(crate) fn set(observer: &'static dyn Observer) {
     OBSERVER.populate(observer);
 }

@@ -18,13 +18,13 @@ use kernel::sync::Arc;
 ///
 /// # Invariants
 ///
-/// It owns a reference from `ib_device_try_get`.
+/// A `DeviceRef` owns a reference from `ib_device_try_get`.
 struct DeviceRef(NonNull<ffi::ib_device>);
 
 impl DeviceRef {
     fn new(device: &Device) -> Result<Self> {
         hooks::fallible()?;
-        // SAFETY: By its invariant `device` is valid.
+        // SAFETY: A `&Device` is always a valid device.
         if !unsafe { ffi::ib_device_try_get(device.as_raw()) } {
             return Err(ENODEV);
         }
@@ -47,10 +47,10 @@ pub(crate) struct Pd(DeferredArc<RawPd>);
 
 /// # Invariants
 ///
-/// It owns `raw`, a PD of `device`. Whatever uses the PD owns a [`Pd`].
+/// `raw` is an owned PD of `device`. Whatever uses the PD owns a [`Pd`].
 struct RawPd {
     raw: NonNull<ffi::ib_pd>,
-    /// Only on siw.
+    /// Only a PD of siw has grace periods.
     grace: Option<Grace>,
     state: Arc<DeviceState>,
     node: NumaNode,
@@ -65,7 +65,7 @@ unsafe impl Sync for RawPd {}
 impl Pd {
     /// Allocates a PD that gives no remote access. May sleep.
     pub(crate) fn new(device: &Device, state: Arc<DeviceState>) -> Result<Self> {
-        // SAFETY: By its invariant `device` is valid.
+        // SAFETY: A `&Device` is always a valid device.
         let node = NumaNode::new(unsafe { ffi::ibdev_to_node(device.as_raw()) });
         let node = node.unwrap_or(NumaNode::NO_NODE);
         let grace = (device.driver() == ffi::RDMA_DRIVER_SIW)
@@ -86,7 +86,6 @@ impl Pd {
         })?))
     }
 
-    /// The device that it belongs to.
     pub(crate) fn device(&self) -> &Device {
         // SAFETY: The removal waits for our `DeviceRef`.
         unsafe { Device::from_raw(self.0.device.0.as_ptr()) }
@@ -100,12 +99,13 @@ impl Pd {
         &self.0.state
     }
 
-    /// The NUMA node of its device.
+    /// The NUMA node of the PD's device.
     pub(super) fn node(&self) -> NumaNode {
         self.0.node
     }
 
-    /// Whether connections may keep the memory of a freed region, until [`stage_flush`] releases it.
+    /// Whether connections may keep the memory of a freed region, until [`stage_flush`] releases
+    /// it.
     ///
     /// [`stage_flush`]: super::Connection::stage_flush
     pub(crate) fn has_grace_periods(&self) -> bool {
@@ -126,8 +126,8 @@ impl Pd {
 impl Drop for RawPd {
     fn drop(&mut self) {
         observer::teardown(c"pd", self.raw.as_ptr());
-        // SAFETY: By the invariant the PD is ours, and `device` is released after this. If an
-        // object that the driver could not destroy still uses the PD, this leaves it alone.
+        // SAFETY: `raw` is ours, and `device` is released after this call. The helper leaks a PD
+        // that is still used by an object that the driver could not destroy.
         unsafe { ffi::kapi_ib_dealloc_unused_pd(self.raw.as_ptr()) }
     }
 }

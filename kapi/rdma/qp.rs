@@ -20,11 +20,11 @@ use kernel::time::{ClockSource, Delta, Monotonic};
 /// How long a QP may take to drain, unless its device is going.
 const DRAIN_MICROS: i64 = 5_000_000;
 
-/// The bounds of the pause between two looks at its CQ, which doubles.
+/// The bounds of the pause between two polls of a draining QP's CQ. Each pause is twice the last.
 const FIRST_PAUSE_MICROS: i64 = 50;
 const LONGEST_PAUSE_MICROS: i64 = 10_000;
 
-/// An id's QP. Dropping it sleeps.
+/// An id's QP. The drop sleeps.
 ///
 /// # Invariants
 ///
@@ -38,7 +38,8 @@ pub(super) struct Qp {
 impl Qp {
     /// # Safety
     ///
-    /// `id` must have no QP, and must be on the device of `reservation`. Both must outlive the result.
+    /// `id` must have no QP, and must be on the device of `reservation`. Both must outlive the
+    /// result.
     pub(super) unsafe fn new<H: Handler>(
         id: &Id<H>,
         reservation: &CqReservation,
@@ -69,7 +70,7 @@ impl Qp {
             ))?;
             NonNull::new_unchecked((*id).qp)
         };
-        // INVARIANT: It was just made.
+        // INVARIANT: The QP was just created on `id`, which the caller keeps valid.
         Ok(Self {
             raw,
             id,
@@ -77,7 +78,7 @@ impl Qp {
         })
     }
 
-    /// It is valid until [`Self::destroy_undrained`] or the drop.
+    /// The pointer is valid until [`Self::destroy_undrained`] or the drop.
     pub(super) fn as_raw(&self) -> *mut ffi::ib_qp {
         self.raw.as_ptr()
     }
@@ -85,7 +86,8 @@ impl Qp {
     /// Disconnects, and waits until every completion of the `busy` queues has been polled. Sleeps.
     ///
     /// In the error state the device flushes a queue by itself, whatever the other side does. A
-    /// marker that is posted last shows where that ends. Returns false if a completion may still come.
+    /// marker that is posted last shows where the flush ends. Returns false if a completion may
+    /// still come.
     ///
     /// # Safety
     ///
@@ -93,25 +95,26 @@ impl Qp {
     pub(super) unsafe fn drain(&mut self, reservation: &CqReservation, busy: QueueSet) -> bool {
         observer::teardown(c"flush", self.id);
         let (qp, device) = (self.as_raw(), reservation.pd().device());
-        // SAFETY: By the safety requirement the QP is valid.
+        // SAFETY: The caller guarantees that the QP is not destroyed.
         let set_error = || unsafe { ffi::kapi_ib_qp_set_error(qp) } == 0;
         let is_busy = busy != QueueSet::NONE;
-        // SAFETY: By the safety requirement the QP is valid.
+        // SAFETY: The caller guarantees that the QP is not destroyed.
         let is_unconnected = || unsafe { ffi::kapi_ib_qp_is_unconnected(qp) };
         // On RoCE, qedr never flushes a QP that its firmware has not been told to connect. Nothing
-        // connects one now, as a `Handshake` would have kept it.
+        // connects the QP now, as a `Handshake` would have kept it.
         let never_flushes = is_busy
             && device.driver() == ffi::RDMA_DRIVER_QEDR
             && !device.is_iwarp()
             && is_unconnected();
-        // On iWARP, once qedr has begun a graceful close, it flushes only when the other side answers.
+        // On iWARP, once qedr has begun a graceful close, it flushes only when the other side
+        // answers.
         let is_abrupt = is_busy
             && device.is_iwarp()
             && device.driver() != ffi::RDMA_DRIVER_SIW
             && !is_unconnected();
         let mut is_flushing = is_abrupt && set_error();
-        // SAFETY: By the invariant the id is valid. This fails if there was no connection, which is
-        // as good. It waits for the other side only during an iWARP handshake.
+        // SAFETY: The id of a `Qp` is valid. The call fails if there was no connection, which does
+        // no harm, and waits for the remote side only during an iWARP handshake.
         unsafe { ffi::rdma_disconnect(self.id) };
         if !is_busy {
             return true;
@@ -128,7 +131,7 @@ impl Qp {
                 return never_flushes;
             }
             // cxgb4 refuses the error state while it terminates a connection, and a queue that is
-            // still full refuses its marker. Both are asked again.
+            // still full refuses its marker. The loop retries both.
             is_flushing = is_flushing || set_error();
             if is_flushing {
                 let [send, receive] = reservation.tag().markers();
@@ -145,7 +148,8 @@ impl Qp {
         false
     }
 
-    /// Destroys it now. Returns false if the driver could not, so that it may still use its memory.
+    /// Destroys the QP now. Returns false if the driver could not, so that the QP may still use its
+    /// memory.
     pub(super) fn destroy_undrained(&mut self) -> bool {
         if core::mem::replace(&mut self.is_destroyed, true) {
             return true;
@@ -160,9 +164,9 @@ impl Drop for Qp {
     fn drop(&mut self) {
         if !self.is_destroyed {
             observer::teardown(c"qp", self.id);
-            // SAFETY: By the invariant the id is valid and has a QP. If the driver fails to destroy
-            // that, the device has no request of it left to carry out, and the QP keeps its CQ
-            // from being destroyed.
+            // SAFETY: The id is valid and has a QP. If the driver fails to destroy the QP, the
+            // device has none of its requests left to carry out, and the QP keeps its CQ from being
+            // destroyed.
             unsafe { ffi::rdma_destroy_qp(self.id) };
         }
     }

@@ -14,16 +14,16 @@ use kernel::prelude::*;
 
 /// Which devices an id in `net` may use.
 ///
-/// siw opens its sockets in the namespace of whichever worker calls it, which is the first.
+/// siw opens its sockets in the namespace of whichever worker calls it, which is `init_net`.
 pub(super) fn node_type_for(net: &Net) -> Option<u8> {
     (!net.is_initial()).then_some(ffi::RDMA_NODE_IB_CA as u8)
 }
 
-/// An `rdma_cm_id`, destroyed on drop. That sleeps, and must not happen inside any CM handler.
+/// An `rdma_cm_id`. The drop destroys the id, sleeps, and must not happen inside any CM handler.
 ///
 /// # Invariants
 ///
-/// It owns the id, whose context outlives it.
+/// A `RawId` owns the id, and the id's context outlives it.
 pub(super) struct RawId(NonNull<ffi::rdma_cm_id>);
 
 // SAFETY: An id may be destroyed by any thread.
@@ -41,7 +41,7 @@ impl RawId {
         context: *mut c_void,
     ) -> Result<Self> {
         hooks::fallible()?;
-        // SAFETY: The namespace is valid, and the rest is the safety requirement.
+        // SAFETY: The namespace is valid, and the caller guarantees that `handler` suits `context`.
         let raw = unsafe { ffi::kapi_rdma_create_rc_id(net.as_raw(), handler, context) };
         let raw = from_err_ptr(raw)?;
         // INVARIANT: The id is new.
@@ -52,11 +52,11 @@ impl RawId {
     ///
     /// The caller must own `raw`, whose context must outlive the result.
     pub(super) unsafe fn from_raw(raw: NonNull<ffi::rdma_cm_id>) -> Self {
-        // INVARIANT: By the safety requirement.
+        // INVARIANT: The caller passes its ownership on, and keeps the context alive.
         Self(raw)
     }
 
-    /// Binds it to `address`, on a device of `node_type` if that is given.
+    /// Binds the id to `address`, on a device of `node_type` if one is given.
     pub(super) fn bind(&mut self, address: SocketAddr, node_type: Option<u8>) -> Result {
         let mut address = RawAddress::from(address);
         let node_type = node_type.unwrap_or(ffi::RDMA_NODE_UNSPECIFIED as u8);
@@ -73,9 +73,9 @@ impl RawId {
         self.0.as_ptr()
     }
 
-    /// Its device, after a bind that succeeded, unless that was to a wildcard or loopback address.
+    /// The id's device after a successful bind, unless the address was a wildcard or loopback.
     ///
-    /// A bind that fails may leave a pointer to a device that it has let go of.
+    /// A bind that fails may leave a pointer to a device that the id has no reference to.
     pub(super) fn device(&self) -> Option<&Device> {
         // SAFETY: By the invariant the id is valid. A removal waits for every id on its device.
         unsafe {
@@ -88,7 +88,7 @@ impl RawId {
 impl Drop for RawId {
     fn drop(&mut self) {
         observer::teardown(c"id", self.as_raw());
-        // SAFETY: By the invariant the id is ours. This waits for its handler, and bars later ones.
+        // SAFETY: `self` owns the id. The call waits for a running handler, and bars later ones.
         unsafe { ffi::rdma_destroy_id(self.as_raw()) }
     }
 }

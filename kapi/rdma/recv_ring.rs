@@ -20,12 +20,12 @@ use kernel::prelude::*;
 
 /// # Invariants
 ///
-/// The first `count` of `requests` are the slots. `posted <= count`, and `oldest < count` unless
-/// that is 0; the module's table holds. Slot `n` has head `n`, and `per_slot` of `bodies` from `n * per_slot`.
-/// Each body is `body_len` long.
+/// The first `count` of `requests` are the slots, which are owned as the table above says. `posted
+/// <= count`, and `oldest < count` unless `count` is 0. Slot `n` has head `n`, and `per_slot` of
+/// `bodies` from `n * per_slot`. Each body is `body_len` long.
 pub(super) struct RecvRing {
     requests: KVVec<ffi::ib_recv_wr>,
-    /// `per_slot + 1` for each slot.
+    /// Each slot has `per_slot + 1` SGEs.
     sges: KVVec<ffi::ib_sge>,
     heads: DmaPool,
     bodies: KVVec<DmaBuffer>,
@@ -37,7 +37,7 @@ pub(super) struct RecvRing {
     oldest: usize,
     posted: usize,
     tag: WrTag,
-    /// Dropped after the mappings.
+    /// The PD is dropped after the mappings.
     pd: Pd,
 }
 
@@ -60,7 +60,7 @@ impl RecvRing {
         }
         let (request, sge) = pin_init::zeroed();
         let flags = mem::charged()?;
-        // INVARIANT: It has no slots.
+        // INVARIANT: The ring has no slots.
         Ok(Self {
             requests: KVVec::from_elem(request, count, flags)?,
             sges: KVVec::from_elem(sge, 2 * count, flags)?,
@@ -78,7 +78,7 @@ impl RecvRing {
         })
     }
 
-    /// Divides the buffers among slots that each have `per_slot`. That can be done once.
+    /// Divides the buffers among slots that each have `per_slot`. A second call fails.
     pub(super) fn open(&mut self, per_slot: usize) -> Result {
         let count = self.bodies.len().checked_div(per_slot);
         // INVARIANT: There were no slots, so every new one is spent.
@@ -94,7 +94,7 @@ impl RecvRing {
         self.count != 0
     }
 
-    /// Leaves its buffers to the device for ever. The ring is then only dropped.
+    /// Leaks the buffers, which the device may still write. The ring must then only be dropped.
     pub(super) fn leak(&mut self) {
         self.heads.leak();
         core::mem::forget(core::mem::take(&mut self.bodies));
@@ -115,7 +115,7 @@ impl RecvRing {
         for n in (self.posted..self.count).rev() {
             let index = self.nth(n);
             // SAFETY: By the invariant there are that many requests, and at most twice as many SGEs
-            // as bodies are needed. Nothing else refers to this slot's.
+            // as bodies are needed. Nothing else refers to this slot's request and SGEs.
             let (request, list) = unsafe {
                 let list = slice::from_raw_parts_mut(
                     sges.add(index * (self.per_slot + 1)),
@@ -144,7 +144,7 @@ impl RecvRing {
         if chain.is_null() {
             return Ok(());
         }
-        // If posting fails half-way, the device may have any of them.
+        // If posting fails half-way, the device may have any of the slots.
         self.posted = self.count;
         hooks::fallible()?;
         // SAFETY: The QP is valid, and the chain names memory that stays mapped and untouched until
@@ -172,7 +172,8 @@ impl RecvRing {
         let bodies = self
             .bodies
             .get_mut(index * self.per_slot..index * self.per_slot + used);
-        // INVARIANT: The device wrote the rest of the frame to the bodies, and the slot is now spent.
+        // INVARIANT: The device wrote the rest of the frame to the bodies, and the slot is now
+        // spent.
         Ok(Received {
             // SAFETY: The device wrote these bytes, and the slot is not posted again while `self`
             // is borrowed.
@@ -192,12 +193,13 @@ impl RecvRing {
     }
 }
 
-/// A frame that has arrived. It borrows its connection, which cannot post it again meanwhile.
+/// A frame that has arrived. The frame borrows its connection, which cannot repost the slot
+/// meanwhile.
 ///
 /// # Invariants
 ///
-/// `bodies` are each `capacity` long, and belong to a spent slot. The device wrote their first `len`
-/// bytes, taken as one run; but those of them before `taken` may have been replaced.
+/// `bodies` are each `capacity` long, and belong to a spent slot. The device wrote their first
+/// `len` bytes, taken as one run; but the bytes before `taken` may have been replaced.
 pub(crate) struct Received<'a> {
     head: &'a [u8],
     bodies: &'a mut [DmaBuffer],
@@ -208,7 +210,7 @@ pub(crate) struct Received<'a> {
 }
 
 impl Received<'_> {
-    /// Its start: [`super::QpCaps::head_len`] bytes, or all of it if it is shorter.
+    /// The first [`super::QpCaps::head_len`] bytes of the frame, or the whole of a shorter frame.
     pub(crate) fn head(&self) -> &[u8] {
         self.head
     }
@@ -218,17 +220,17 @@ impl Received<'_> {
         self.len
     }
 
-    /// Passes `len` bytes of the body from `start` on to `sink`, in one piece or several.
+    /// Passes `len` bytes of the body from `start` on to `each`, in one piece or several.
     ///
     /// # Errors
     ///
-    /// `EINVAL` if they are not all there, or a buffer at or after them has been taken.
+    /// `EINVAL` if the bytes are not all there, or a buffer at or after them has been detached.
     #[inline]
     pub(crate) fn read(
         &mut self,
         mut start: usize,
         len: usize,
-        mut sink: impl FnMut(&[u8]) -> Result,
+        mut each: impl FnMut(&[u8]) -> Result,
     ) -> Result {
         let end = start
             .checked_add(len)
@@ -240,12 +242,13 @@ impl Received<'_> {
             // SAFETY: By the invariant the device wrote these bytes, and is done with them.
             let bytes = unsafe { span.skip(offset).first(end - start).read() };
             start += bytes.len();
-            sink(bytes)?;
+            each(bytes)?;
         }
         Ok(())
     }
 
-    /// Takes the buffer that holds exactly the `len` bytes of the body from `start` on, if one does.
+    /// Takes the buffer that holds exactly the `len` bytes of the body from `start` on, if one
+    /// does.
     ///
     /// The slot gets a new buffer in its place. Does not sleep.
     #[inline]

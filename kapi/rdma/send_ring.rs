@@ -5,11 +5,12 @@
 //! | A slot is | when it is | and belongs to |
 //! |---|---|---|
 //! | free | outside the `used` slots from `oldest` | the CPU |
-//! | staged | among the last `staged` of them | the device, which has not been told |
-//! | posted | among the others | the device, until it or a later one completes |
+//! | staged | among the last `staged` used slots | the device, which has no request for it yet |
+//! | posted | among the other used slots | the device, until it or a later one completes |
 //!
 //! On siw a request can complete before an earlier read, and a fenced one holds up our answers to
-//! the other side's reads. So on iWARP nothing is staged behind a read until that has completed.
+//! the other side's reads. So on iWARP nothing is staged behind a read until the read has
+//! completed.
 
 use super::bounce_mr::BounceMr;
 use super::caps::QpCaps;
@@ -46,7 +47,7 @@ pub(crate) enum Bytes<'a> {
 
 /// Something that has buffers to send.
 pub(crate) trait Source: Send + Sync + 'static {
-    /// Passes those in `range` to `each`.
+    /// Passes the buffers in `range` to `each`.
     fn buffers<'a>(
         &'a self,
         range: Range<usize>,
@@ -54,21 +55,21 @@ pub(crate) trait Source: Send + Sync + 'static {
     ) -> Result;
 }
 
-/// What a request needs beyond its slot. In each, the mappings are dropped before their memory.
+/// What a request needs beyond its slot. Mappings are always dropped before their memory.
 enum WrResources {
     Nothing,
     /// The request is an empty write whose completion is reported.
     EmptyWrite,
-    /// Its mappings are in the slot.
+    /// The request sends a body in place, whose mappings are in the slot.
     Body {
         _source: Arc<dyn Source>,
     },
     Step {
-        /// `None` if it reads into the bounce_mr.
+        /// The mapping is `None` if the step reads into the bounce MR.
         mapping: Option<Mapping>,
         operation: Arc<dyn TransferOwner>,
         index: usize,
-        /// Whether its completion shows that the whole transfer was carried out.
+        /// Whether the step's completion shows that the whole transfer was carried out.
         is_conclusive: bool,
     },
     Region(Registration),
@@ -77,7 +78,7 @@ enum WrResources {
 }
 
 impl WrResources {
-    /// The kind of its request, if a device may refuse that.
+    /// The kind of the request, if a device may refuse that kind.
     fn kind(&self) -> Option<RequestKind> {
         match self {
             Self::Step { operation, .. } => Some(operation.transfer().verb.kind()),
@@ -90,7 +91,7 @@ impl WrResources {
 struct SendSlot {
     request: SendWr,
     sges: [ffi::ib_sge; QpCaps::MAX_SEND_SGES],
-    /// Those of a [`WrResources::Body`] come first. They are dropped before it.
+    /// The mappings of a [`WrResources::Body`] fill this from the start, and are dropped before it.
     mappings: [Option<Mapping>; QpCaps::MAX_SEND_SGES - 1],
     resources: WrResources,
 }
@@ -106,7 +107,8 @@ impl SendSlot {
 
 /// # Invariants
 ///
-/// `staged <= used <= slots.len()` and `oldest < slots.len()`; the module's table holds.
+/// `staged <= used <= slots.len()` and `oldest < slots.len()`; slots are owned as the table above
+/// says.
 pub(super) struct SendRing {
     slots: KVVec<SendSlot>,
     cells: DmaPool,
@@ -116,29 +118,29 @@ pub(super) struct SendRing {
     signal_every: usize,
     /// How many requests have followed the last one that asks for a completion.
     unsignaled: usize,
-    /// Whether the next post must end with one that does, as for a resources that its owner wants back.
+    /// Whether the next post must end with a signaled request, so that resources are released soon.
     must_signal: bool,
-    /// The last slot whose request asks for a completion, until that has come.
+    /// The slot of the last signaled request, until its completion has come.
     awaited: Option<usize>,
-    /// Flags for the next frame.
+    /// `IB_SEND_FENCE` if the next frame is to be fenced, and else 0.
     fence: c_int,
-    /// Only on iWARP.
+    /// Only an iWARP connection has a bounce MR.
     bounce_mr: Option<BounceMr>,
-    /// Whether the last request reads into that.
+    /// Whether the last request reads into `bounce_mr`.
     is_reading: bool,
     /// Only on siw: the oldest grace period in which the QP may have begun what it is sending.
     period: Option<Period>,
     /// Whether a [`WrResources::Flush`] is under way.
     is_flushing: bool,
-    /// Whether a post has failed. It is then unknown which slots the device has, so none is freed.
+    /// Whether a post has failed. The device may then have any slot, so none is freed.
     has_failed: bool,
     tag: WrTag,
-    /// Dropped after the mappings.
+    /// The PD is dropped after the mappings.
     pd: Pd,
 }
 
-// SAFETY: The pointers in `slots` point into `slots` or to a resources, and are followed only by the
-// driver. That in `bounce_mr` points to memory that it owns.
+// SAFETY: The pointers in `slots` point into `slots` or to what a `WrResources` keeps, and only the
+// driver follows them. The pointer in `bounce_mr` points to memory that the MR owns.
 unsafe impl Send for SendRing {}
 
 impl SendRing {
@@ -253,14 +255,15 @@ impl SendRing {
             Bytes::Kernel(body) if body.is_empty() => Ok(()),
             Bytes::Kernel(body) => {
                 let (start, len) = (body.as_ptr(), body.len());
-                // SAFETY: A `SlabBytes` with bytes is from a slab. It is borrowed from `source`, so it can
-                // neither change nor go while the resources keeps that, and our `pd` outlives the slots.
+                // SAFETY: A `SlabBytes` with bytes is from a slab. The bytes are borrowed from
+                // `source`, so they neither change nor go while the slot keeps `source`. Our `pd`
+                // outlives the slots.
                 add(unsafe { Mapping::new(pd.device(), start, len, DataDirection::ToDevice) }?)
             }
             Bytes::User { pages, start, len } => pages.slice(start, len).try_for_each(|piece| {
                 has_pages = true;
-                // SAFETY: The pages are borrowed from `source`, so they stay pinned while the resources
-                // keeps that, and our `pd` outlives the slots.
+                // SAFETY: The pages are borrowed from `source`, so they stay pinned while the slot
+                // keeps `source`. Our `pd` outlives the slots.
                 add(unsafe { Mapping::of_page(pd.device(), &piece, DataDirection::ToDevice) }?)
             }),
         })?;
@@ -292,7 +295,7 @@ impl SendRing {
         let (mapping, sge) = match self.bounce_mr.as_ref().filter(|_| !is_write) {
             Some(bounce_mr) => {
                 let (sge, registration) = (bounce_mr.sge(piece), bounce_mr.mr.registration());
-                // If it is not registered yet, it will be by the time that this read has completed.
+                // A registration that is staged here completes before the read does.
                 if !bounce_mr.mr.is_registered() {
                     self.commit_registration(registration)?;
                 }
@@ -300,8 +303,8 @@ impl SendRing {
             }
             None => {
                 // SAFETY: The pages are borrowed from `operation`, so they stay pinned while the
-                // resources keeps that. They are writable if need be, as checked above, and our `pd`
-                // outlives the slots.
+                // slot keeps `operation`. They are writable if need be, as checked above, and our
+                // `pd` outlives the slots.
                 let mapping = unsafe { Mapping::of_page(self.pd.device(), piece, direction) }?;
                 let sge = mapping.sge(self.pd.dma_key());
                 (Some(mapping), sge)
@@ -333,7 +336,8 @@ impl SendRing {
         }
     }
 
-    /// If the ring keeps the memory of freed regions, stages a request whose completion releases it.
+    /// If the ring keeps the memory of freed regions, stages a request whose completion releases
+    /// it.
     #[inline]
     pub(super) fn stage_flush(&mut self) -> Result {
         let is_due = self.period.as_ref().is_some_and(Period::has_ended) && !self.is_flushing;
@@ -345,9 +349,10 @@ impl SendRing {
         Ok(())
     }
 
-    /// No read had begun when `period` was the current one, so nothing older is needed.
+    /// Releases the periods before `period`, as no read had begun when `period` was current.
     ///
-    /// Once it has ended, whoever ended it asks again, and may have got further already.
+    /// If `period` has ended, whoever ended it queries the QP again, and may have got further
+    /// already.
     pub(super) fn release_until(&mut self, period: Period) {
         if !period.has_ended() {
             self.period = Some(period);
@@ -367,7 +372,7 @@ impl SendRing {
         self.next_slot()?.request = pin_init::zeroed();
         self.unsignaled = self.signal_every;
         self.commit(ffi::IB_WR_RDMA_WRITE, 0, resources)?;
-        // No message is to wait for it.
+        // An empty write does not make the ring busy, so that no frame is held back for it.
         self.awaited = awaited;
         Ok(())
     }
@@ -494,7 +499,7 @@ impl SendRing {
         Ok(())
     }
 
-    /// A post has stopped at `request`. If that is for its kind, no more of that kind are posted.
+    /// A post has stopped at `request`. If its kind is to blame, no more of that kind are posted.
     #[cold]
     fn note_refusal(&self, request: *const ffi::ib_send_wr, error: Error) {
         let is_it = |slot: &&SendSlot| ptr::addr_eq(&raw const slot.request, request);
@@ -517,7 +522,7 @@ impl SendRing {
         self.used != 0
     }
 
-    /// Leaves all that the device could write to it for ever. The ring is then only dropped.
+    /// Leaks all that the device could write to. The ring must then only be dropped.
     pub(super) fn leak(&mut self) {
         self.cells.leak();
         for slot in self.slots.iter_mut() {
@@ -557,7 +562,8 @@ impl SendRing {
                         if let (None, Some(bounce_mr)) = (mapping, &self.bounce_mr) {
                             let pages = &operation.transfer().pages;
                             let piece = pages.pieces().get(*index).filter(|_| pages.is_writable());
-                            // SAFETY: It is borrowed from `pages`, which are writable.
+                            // SAFETY: The piece is borrowed from `pages`, which are pinned for
+                            // writing.
                             unsafe { bounce_mr.empty_into(piece.ok_or(EIO)?) };
                             self.is_reading = false;
                         }

@@ -7,7 +7,7 @@ use super::transfer::{Transfer, Verb};
 use crate::kapi::ffi;
 use kernel::prelude::*;
 
-/// Each of these starts with an `ib_send_wr`, whose opcode says which it is.
+/// A work request. Each field starts with an `ib_send_wr`, whose opcode says which field is in use.
 #[derive(Zeroable)]
 #[repr(C)]
 pub(super) union SendWr {
@@ -19,7 +19,7 @@ pub(super) union SendWr {
 
 impl SendWr {
     pub(super) fn common(&mut self) -> &mut ffi::ib_send_wr {
-        // SAFETY: Every field starts with one.
+        // SAFETY: Every field of the union starts with an `ib_send_wr`.
         unsafe { &mut self.send }
     }
 

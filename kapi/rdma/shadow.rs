@@ -2,9 +2,10 @@
 
 //! Regions on a device that does not see the CPU's memory directly, as behind bounce buffers.
 //!
-//! A sync there copies in one direction, and would overwrite what the other side has changed. Nothing
-//! says which side that was. So the device gets pages of its own, and each sync compares both sides
-//! with their contents at the last one, and copies only the bytes that have changed.
+//! A DMA sync on such a device copies in one direction, and would overwrite the changes of the
+//! process or of the remote side. Nothing says which of them wrote. So the device gets pages of its
+//! own, and each sync compares both copies with their contents at the last sync, and copies only
+//! the bytes that have changed.
 
 use super::device::Device;
 use super::dma::Mapping;
@@ -21,8 +22,9 @@ use kernel::sync::{new_mutex, Arc, Mutex};
 ///
 /// # Invariants
 ///
-/// `pages` are pinned for writing. `copies` has a zeroed or written page for each of their pieces, as
-/// spare capacity, to which no reference is ever made. The piece has its own offset in that page.
+/// `pages` are pinned for writing. `copies` has a zeroed or written page for each of their pieces,
+/// as spare capacity, to which no reference is ever made. The piece has its own offset in that
+/// page.
 pub(super) struct Shadow {
     pub(super) pages: Arc<UserPages>,
     copies: KVec<KVec<u8>>,
@@ -32,7 +34,7 @@ pub(super) struct Shadow {
 struct ShadowState {
     /// The region's bytes at the last sync.
     last: KVVec<u8>,
-    /// Room for one piece, as the process has it and as the device has it.
+    /// Space for one piece as the process has it, and for the same piece as the device has it.
     scratch: KVec<u8>,
 }
 
@@ -42,7 +44,8 @@ impl Shadow {
         if !pages.is_writable() {
             return Err(EINVAL);
         }
-        // The caller holds the device, so nothing here may wait for a cgroup. The pins bound it all.
+        // The caller holds the device, so nothing here may wait for a cgroup. The limit on pinned
+        // pages bounds these allocations.
         let mut copies = KVec::with_capacity(pages.pieces().len(), mem::sleeping()?)?;
         for _ in pages.pieces() {
             let page = KVec::with_capacity(PAGE_SIZE, mem::sleeping()? | __GFP_ZERO)?;
@@ -52,7 +55,7 @@ impl Shadow {
             last: KVVec::from_elem(0, pages.len(), mem::sleeping()?)?,
             scratch: KVec::from_elem(0, 2 * PAGE_SIZE, mem::sleeping()?)?,
         };
-        // INVARIANT: As checked and made above.
+        // INVARIANT: The pages were found to be writable, and each piece got a zeroed page.
         Ok(Self {
             pages,
             copies,
@@ -64,7 +67,7 @@ impl Shadow {
     ///
     /// # Safety
     ///
-    /// `self` must outlive the result, and the removal of `device` must not finish before that goes.
+    /// `self` must outlive the result, and the removal of `device` must wait for the result's drop.
     pub(super) unsafe fn map(&self, device: &Device) -> Result<KVec<Mapping>> {
         let mut mappings = KVec::with_capacity(self.copies.len(), mem::sleeping()?)?;
         for page in &self.copies {
@@ -84,7 +87,8 @@ impl Shadow {
 
     /// Gives each side what the other has changed since the last call. May sleep.
     ///
-    /// If both have changed a byte, the device's stays. `mappings` are those of [`Self::map`].
+    /// If both sides have changed a byte, the device's value stays. `mappings` come from
+    /// [`Self::map`].
     pub(super) fn sync(&self, mappings: &[Mapping]) {
         let mut state = self.state.lock();
         let ShadowState { last, scratch } = state.as_mut().get_mut();
@@ -92,13 +96,14 @@ impl Shadow {
         for ((piece, copy), mapping) in pieces.zip(&self.copies).zip(mappings) {
             let last = last.get_mut(piece.position()..piece.position() + piece.len());
             if let Some((last, scratch)) = last.zip(scratch.get_mut(..2 * piece.len())) {
-                // SAFETY: By the invariant, and both slices were just cut to their lengths.
+                // SAFETY: The piece is pinned for writing, `copy` is an initialised page that
+                // nothing refers to, and both slices were just cut to their lengths.
                 unsafe { merge(piece, copy.as_ptr().cast_mut(), mapping, last, scratch) };
             }
         }
     }
 
-    /// Leaves the device's pages to it for ever.
+    /// Leaks the device's pages, which the device may still write.
     pub(super) fn leak(&mut self) {
         core::mem::forget(core::mem::take(&mut self.copies));
     }
@@ -106,8 +111,8 @@ impl Shadow {
 
 /// # Safety
 ///
-/// `piece` must be pinned for writing, and `page` must be an initialised page that nothing refers to.
-/// `last` must be as long as the piece, and `scratch` twice as long.
+/// `piece` must be pinned for writing, and `page` must be an initialised page that nothing refers
+/// to. `last` must be as long as the piece, and `scratch` twice as long.
 unsafe fn merge(
     piece: &Piece,
     page: *mut u8,
@@ -118,7 +123,7 @@ unsafe fn merge(
     let (offset, len) = (piece.offset(), piece.len());
     let (ours, theirs) = scratch.split_at_mut(len);
     mapping.sync_for_cpu(offset..offset + len);
-    // SAFETY: By the safety requirement both sources have the piece, and both halves have its length.
+    // SAFETY: The pinned page and `page` both hold the piece, and both halves have its length.
     unsafe {
         ffi::memcpy_from_page(ours.as_mut_ptr().cast(), piece.page(), offset, len);
         (theirs.as_mut_ptr()).copy_from_nonoverlapping(page.add(offset), len);

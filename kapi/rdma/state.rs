@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is learned about a device while it is registered. It outlives links, and keeps nothing of
-//! the device alive.
+//! What is learned about a device while it is registered. The state outlives connections, and keeps
+//! nothing of the device alive.
 
 use super::device::{Device, DeviceKey, RequestKind};
 use crate::kapi::runtime::UnloadGuard;
@@ -20,13 +20,14 @@ const TOO_LATE: u32 = 2;
 /// The state of one registration of a device.
 pub(crate) struct DeviceState {
     key: DeviceKey,
-    /// The kinds of request that it lacks or has refused, and those that it has carried out.
+    /// The kinds of request that the device lacks or has refused, and the kinds it has carried out.
     refused: Atomic<u32>,
     accepted: Atomic<u32>,
-    /// When to stop waiting for its QPs, by the steady clock. It is set once the device is going.
+    /// The monotonic time at which drains give up: 0 after a fatal error, and `i64::MAX` until then
+    /// or until a removal.
     drain_deadline: Atomic<i64>,
     has_failed: AtomicFlag,
-    /// Whether it pins the module, for a CQ that could not be destroyed and may still interrupt.
+    /// Whether the module is pinned, for a CQ that could not be destroyed and may still interrupt.
     module_pin: Atomic<u32>,
 }
 
@@ -51,12 +52,12 @@ impl DeviceState {
         self.refused.load(Relaxed) & kind.bit() == 0
     }
 
-    /// Whether it has had a fatal error.
+    /// Whether the device has had a fatal error.
     pub(crate) fn has_failed(&self) -> bool {
         self.has_failed.load(Relaxed)
     }
 
-    /// Whether it has neither failed nor begun to be removed.
+    /// Whether the device has neither failed nor begun to be removed.
     pub(crate) fn is_present(&self) -> bool {
         self.drain_deadline() == i64::MAX
     }
@@ -100,7 +101,7 @@ impl DeviceState {
         }
     }
 
-    /// Keeps the module's code until the device is removed, unless that has begun.
+    /// Keeps the module's code until the device is removed, unless the removal has begun.
     ///
     /// If the module is being unloaded, no removal would be heard of, so the unload never ends.
     pub(super) fn pin_module(&self) {

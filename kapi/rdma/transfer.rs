@@ -12,12 +12,13 @@ use kernel::prelude::*;
 pub(crate) enum Verb {
     Read,
     Write,
-    /// No carry leaves a bit that is set in `no_carry`.
+    /// An atomic addition, in which no carry leaves a bit that is set in `no_carry`.
     FetchAdd {
         add: u64,
         no_carry: u64,
     },
-    /// Only the bits of each mask are compared, and swapped.
+    /// An atomic that compares only the bits of `compare_mask`, and swaps only those of
+    /// `swap_mask`.
     CompareSwap {
         compare: u64,
         swap: u64,
@@ -27,7 +28,7 @@ pub(crate) enum Verb {
 }
 
 impl Verb {
-    /// The kind of request that carries it out.
+    /// The kind of request that carries the verb out.
     pub(crate) fn kind(&self) -> RequestKind {
         match self {
             Self::Read => RequestKind::Read,
@@ -46,26 +47,26 @@ impl Verb {
 /// An access to the other side's memory.
 pub(crate) struct Transfer {
     pub(crate) verb: Verb,
-    /// What is written, or where the result goes. For an atomic, 8 bytes of one page.
+    /// The source of a write, or else the destination. An atomic has 8 bytes of one page.
     pub(crate) pages: UserPages,
     pub(crate) key: u32,
     pub(crate) address: u64,
 }
 
 impl Transfer {
-    /// How many work requests it takes.
+    /// How many work requests the transfer takes.
     pub(crate) fn steps(&self) -> usize {
         self.pages.pieces().len()
     }
 }
 
-/// Owns a [`Transfer`]. A connection keeps it for as long as the device may touch the pages.
+/// Owns a [`Transfer`]. A connection keeps the owner for as long as the device may touch the pages.
 pub(crate) trait TransferOwner: Send + Sync + 'static {
     fn transfer(&self) -> &Transfer;
 
-    /// Its last step has been carried out, or any has failed. Runs with bottom halves disabled.
+    /// The last step was carried out, or any step has failed. Runs with bottom halves disabled.
     ///
-    /// It is not called if the connection is dropped first. Nor is it for a write on iWARP, which
-    /// completes before the other side has seen it.
+    /// No call comes if the connection is dropped first, or for a write on iWARP, which completes
+    /// before the remote side has seen it.
     fn ended(&self, result: Result<(), Fault>);
 }

@@ -33,7 +33,7 @@ pub(super) struct Tables<P: Protocol> {
 #[repr(C)]
 pub(super) struct RustSock<P> {
     sk: ffi::sock,
-    /// From `Arc::into_raw`, between `create` and `release`.
+    /// The pointer is from `Arc::into_raw`, and is valid from `create` until `release`.
     protocol: *const P,
 }
 
@@ -41,8 +41,8 @@ pub(super) struct RustSock<P> {
 ///
 /// # Safety
 ///
-/// The socket layer calls each with valid arguments. Each but `create` gets a socket that `create`
-/// has set up, and that `release` has not finished with.
+/// The socket layer calls each callback with valid arguments. Each but `create` gets a socket that
+/// `create` has set up, and that `release` has not finished with.
 pub(super) struct Ops<P>(PhantomData<P>);
 
 #[allow(clippy::missing_safety_doc, reason = "the type documents it")]
@@ -79,8 +79,8 @@ impl<P: Protocol> Ops<P> {
         protocol: c_int,
         kern: c_int,
     ) -> c_int {
-        // SAFETY: Only the registration that set `REGISTERED` gets as far as offering this function,
-        // and the socket layer holds a reference to the module, which keeps the tables.
+        // SAFETY: Only the registration that set `REGISTERED` gets as far as offering this
+        // function, and the socket layer holds a reference to the module, which keeps the tables.
         let tables = unsafe { &*REGISTERED.load(Acquire).cast::<Tables<P>>() };
         from_result(|| {
             hooks::fallible()?;
@@ -119,7 +119,8 @@ impl<P: Protocol> Ops<P> {
     ///
     /// `socket` must have an `sk`, and no call on it may be running.
     unsafe fn detach(socket: *mut ffi::socket) {
-        // SAFETY: By the safety requirement. This drops the reference from `sock_init_data`.
+        // SAFETY: The caller has the socket to itself. `sock_put` drops `sock_init_data`'s
+        // reference.
         unsafe {
             let sk = ptr::replace(&raw mut (*socket).sk, ptr::null_mut());
             ffi::sock_orphan(sk);
@@ -138,7 +139,8 @@ impl<P: Protocol> Ops<P> {
     ///
     /// # Safety
     ///
-    /// See [`Ops`]. The results must not outlive the callback.
+    /// The caller must be a callback of [`Ops`] for `socket`, and the results must not outlive the
+    /// call.
     unsafe fn enter<'a>(socket: *mut ffi::socket) -> (ManuallyDrop<Arc<P>>, Call<'a>) {
         // SAFETY: `create` made `sk` a `RustSock<P>`, whose reference lasts until `release`. The
         // `Arc` is not dropped, so it only borrows that reference.
@@ -151,14 +153,15 @@ impl<P: Protocol> Ops<P> {
 
     /// # Safety
     ///
-    /// See [`Ops`], but `socket` may also be one that has no `sk`.
+    /// The requirements of [`Ops`] apply, but `socket` may also be one that has no `sk`.
     unsafe extern "C" fn release(socket: *mut ffi::socket) -> c_int {
         // `accept(2)` gives its new socket our operations before it asks whether we accept.
         // SAFETY: `socket` is valid.
         if unsafe { (*socket).sk }.is_null() {
             return 0;
         }
-        // SAFETY: This is a callback. It is the last, so it takes the reference back.
+        // SAFETY: The socket has been through `create`. `release` is its last callback, and so
+        // takes the reference back.
         let (this, call) = unsafe { Self::enter(socket) };
         P::release(&ManuallyDrop::into_inner(this), &call);
         // SAFETY: The socket has its `sk`, and this is its last call.
@@ -171,7 +174,7 @@ impl<P: Protocol> Ops<P> {
         address: *mut ffi::sockaddr_unsized,
         len: c_int,
     ) -> c_int {
-        // SAFETY: This is a callback, whose address was copied in.
+        // SAFETY: The socket is open during the callback, and the address was copied in.
         let ((this, call), address) = unsafe { (Self::enter(socket), address_bytes(address, len)) };
         from_result(|| P::bind(&this, &call, address).map(|()| 0))
     }
@@ -182,7 +185,7 @@ impl<P: Protocol> Ops<P> {
         len: c_int,
         _flags: c_int,
     ) -> c_int {
-        // SAFETY: This is a callback, whose address was copied in.
+        // SAFETY: The socket is open during the callback, and the address was copied in.
         let ((this, _), address) = unsafe { (Self::enter(socket), address_bytes(address, len)) };
         from_result(|| P::connect(&this, address).map(|()| 0))
     }
@@ -192,7 +195,7 @@ impl<P: Protocol> Ops<P> {
         address: *mut ffi::sockaddr,
         peer: c_int,
     ) -> c_int {
-        // SAFETY: This is a callback.
+        // SAFETY: The socket is open during the callback.
         let (this, _) = unsafe { Self::enter(socket) };
         from_result(|| {
             let name = P::name(&this, peer != 0)?.map_or(RawAddress::UNSPECIFIED, Into::into);
@@ -206,7 +209,7 @@ impl<P: Protocol> Ops<P> {
         socket: *mut ffi::socket,
         table: *mut ffi::poll_table_struct,
     ) -> ffi::__poll_t {
-        // SAFETY: This is a callback, and passes its arguments on.
+        // SAFETY: The socket is open during the callback, and the other arguments are `poll`'s own.
         let (this, _) = unsafe {
             ffi::sock_poll_wait(file, socket, table);
             Self::enter(socket)
@@ -215,7 +218,7 @@ impl<P: Protocol> Ops<P> {
     }
 
     unsafe extern "C" fn ioctl(socket: *mut ffi::socket, command: c_uint, arg: c_ulong) -> c_int {
-        // SAFETY: This is a callback.
+        // SAFETY: The socket is open during the callback.
         let (this, _) = unsafe { Self::enter(socket) };
         from_result(|| P::ioctl(&this, command, UserPtr::from_addr(arg)).map(|()| 0))
     }
@@ -239,7 +242,7 @@ impl<P: Protocol> Ops<P> {
         value: *mut c_char,
         len: *mut c_int,
     ) -> c_int {
-        // SAFETY: This is a callback.
+        // SAFETY: The socket is open during the callback.
         let (this, _) = unsafe { Self::enter(socket) };
         let (value, len) = (
             UserPtr::from_ptr(value.cast()),

@@ -29,13 +29,13 @@ pub(in crate::kapi) struct Family<P: Protocol>(Pin<KBox<Tables<P>>>);
 
 // SAFETY: The tables may be unregistered from any thread, and the service is `Send`.
 unsafe impl<P: Protocol> Send for Family<P> {}
-// SAFETY: It has no method that takes `&self`.
+// SAFETY: `Family` has no method that takes `&self`.
 unsafe impl<P: Protocol> Sync for Family<P> {}
 
 impl<P: Protocol> Family<P> {
     /// # Safety
     ///
-    /// The result must be dropped by the exit of `module`, and not before: only that waits for
+    /// The result must be dropped by the exit of `module`, and not before: only the exit waits for
     /// sockets to be closed.
     pub(in crate::kapi) unsafe fn register(
         module: &'static ThisModule,
@@ -82,19 +82,19 @@ impl<P: Protocol> Family<P> {
         // SAFETY: `family` is pinned until it is unregistered.
         let register = |()| to_result(unsafe { ffi::sock_register(&tables.family) });
         if let Err(error) = hooks::fallible().and_then(register) {
-            // SAFETY: It was registered above, and no socket can have been made.
+            // SAFETY: `proto` was registered above, and no socket can have been made.
             unsafe { ffi::proto_unregister(proto) };
             return Err(error);
         }
-        // INVARIANT: Both were just registered.
+        // INVARIANT: `proto` and `family` were just registered.
         Ok(Self(tables))
     }
 }
 
 impl<P: Protocol> Drop for Family<P> {
     fn drop(&mut self) {
-        // SAFETY: By the invariant both are registered. Each `sock` pins the module, whose exit
-        // this is, so none is left.
+        // SAFETY: The `proto` and the family are registered. Each `sock` pins the module, which is
+        // exiting, so no `sock` is left.
         unsafe {
             ffi::sock_unregister(P::FAMILY as c_int);
             ffi::proto_unregister(self.0.proto.get());

@@ -11,14 +11,14 @@ use kernel::error::to_result;
 use kernel::iov::{IovIterDest, IovIterSource};
 use kernel::prelude::*;
 
-/// Views a socket address that the kernel has copied in.
+/// Borrows a socket address or control data that the kernel has copied in.
 ///
 /// # Safety
 ///
 /// `len` bytes at `address` must be initialised and unchanged for `'a`, if `len` is positive.
 pub(super) unsafe fn address_bytes<'a, T>(address: *const T, len: c_int) -> &'a [u8] {
     match usize::try_from(len) {
-        // SAFETY: By the safety requirement.
+        // SAFETY: The caller guarantees `len` initialised bytes that do not change for `'a`.
         Ok(len @ 1..) if !address.is_null() => unsafe {
             slice::from_raw_parts(address.cast(), len)
         },
@@ -30,7 +30,7 @@ pub(super) unsafe fn address_bytes<'a, T>(address: *const T, len: c_int) -> &'a 
 ///
 /// # Invariants
 ///
-/// It is the `msghdr` that the socket layer passed to `sendmsg`: its name and control data are in
+/// The `msghdr` is one that the socket layer passed to `sendmsg`: its name and control data are in
 /// kernel memory, and its iterator is a source.
 pub(crate) struct SendMsg<'a>(&'a mut ffi::msghdr);
 
@@ -40,7 +40,7 @@ impl<'a> SendMsg<'a> {
     /// `header` must be the argument of a `sendmsg` callback that lasts for `'a`.
     pub(super) unsafe fn new(header: *mut ffi::msghdr) -> Self {
         // SAFETY: The callback has its `msghdr` to itself.
-        // INVARIANT: By the safety requirement.
+        // INVARIANT: The caller guarantees that `header` is the argument of `sendmsg`.
         Self(unsafe { &mut *header })
     }
 
@@ -58,22 +58,21 @@ impl<'a> SendMsg<'a> {
     /// The control messages, unparsed.
     pub(crate) fn control(&self) -> &[u8] {
         let len = c_int::try_from(self.0.msg_controllen).unwrap_or(0);
-        // SAFETY: By the invariant the control data was copied in, so this is the union's field.
+        // SAFETY: The control data was copied in, so `msg_control` is the union's field in use.
         unsafe { address_bytes(self.0.__bindgen_anon_1.msg_control, len) }
     }
 
-    /// Where the payload starts, if all of it is in one stretch of the caller's memory.
+    /// Where the payload starts, if all of it is in one range of the caller's memory.
     pub(crate) fn user_address(&mut self) -> Option<usize> {
         let (len, iter) = (self.payload().len(), &raw const self.0.msg_iter);
-        // SAFETY: The iterator is valid. One that is backed by user memory, and is not empty, has
-        // a current segment.
+        // SAFETY: The iterator is valid. An iterator that is backed by user memory, and is not
+        // empty, has a current segment.
         unsafe {
             (len != 0 && ffi::user_backed_iter(iter) && ffi::iter_iov_len(iter) >= len)
                 .then(|| ffi::kapi_iter_iov_addr(iter))
         }
     }
 
-    /// The payload.
     pub(crate) fn payload(&mut self) -> &mut IovIterSource<'a> {
         // SAFETY: By the invariant the iterator is a source, valid for `'a`, and `self` is borrowed
         // exclusively for as long as the result.
@@ -97,7 +96,7 @@ impl<'a> RecvMsg<'a> {
     ///
     /// `header` must be the argument of a `recvmsg` callback that lasts for `'a`.
     pub(super) unsafe fn new(header: *mut ffi::msghdr, flags: c_int) -> Self {
-        // INVARIANT: By the safety requirement.
+        // INVARIANT: The caller guarantees that `header` is the argument of `recvmsg`.
         Self {
             // SAFETY: The callback has its `msghdr` to itself.
             header: unsafe { &mut *header },
@@ -118,7 +117,7 @@ impl<'a> RecvMsg<'a> {
     /// Tells the caller where the message came from, if it asked.
     pub(crate) fn set_name(&mut self, address: SocketAddr) {
         if !self.header.msg_name.is_null() {
-            // SAFETY: By the invariant there is room for a `sockaddr_storage`.
+            // SAFETY: A name that is not null is a `sockaddr_storage`.
             let len = unsafe { RawAddress::from(address).store(self.header.msg_name) };
             self.header.msg_namelen = len;
         }
@@ -126,7 +125,8 @@ impl<'a> RecvMsg<'a> {
 
     /// How many control messages of `len` bytes would still fit.
     pub(crate) fn control_room(&self, len: usize) -> usize {
-        // A header is a length of one word and two `int`s. The flag is 0 without `CONFIG_COMPAT`.
+        // A header is a length of one word and two `int`s. `MSG_CMSG_COMPAT` is 0 without
+        // `CONFIG_COMPAT`.
         let word = match self.flags & ffi::MSG_CMSG_COMPAT {
             0 => size_of::<usize>(),
             _ => size_of::<u32>(),
@@ -138,7 +138,7 @@ impl<'a> RecvMsg<'a> {
         self.header.msg_controllen / (word + 8 + len.next_multiple_of(word))
     }
 
-    /// Adds a control message. If it does not fit, the caller gets `MSG_CTRUNC`.
+    /// Adds a control message. If the message does not fit, the caller gets `MSG_CTRUNC`.
     pub(crate) fn put_control(&mut self, level: u32, kind: u32, data: &[u8]) -> Result {
         let (len, data) = (data.len().try_into()?, data.as_ptr().cast_mut().cast());
         // SAFETY: By the invariant the header is that of a `recvmsg`, and `data` is only read.
@@ -168,7 +168,7 @@ impl OptionValue {
     ///
     /// The arguments must be those of a `setsockopt` callback that outlasts the result.
     pub(super) unsafe fn new(pointer: ffi::sockptr_t, len: c_uint) -> Self {
-        // INVARIANT: By the safety requirement.
+        // INVARIANT: `setsockopt` gets a kernel pointer only to `len` initialised bytes.
         Self {
             pointer,
             len: len as usize,
@@ -190,8 +190,8 @@ impl OptionValue {
         if len > self.len {
             return Err(EINVAL);
         }
-        // SAFETY: `to` has room for `len` bytes, and any bytes are a valid `T`. By the invariant the
-        // source is valid, or is a user pointer and is checked.
+        // SAFETY: `to` is valid for `len` bytes, and any bytes are a valid `T`. By the invariant
+        // the source is valid, or is a user pointer and is checked.
         match unsafe { ffi::kapi_copy_from_sockptr(to.cast(), &self.pointer, len) } {
             0 => Ok(value),
             _ => Err(EFAULT),
@@ -204,7 +204,7 @@ pub(crate) fn copy_in(source: &mut IovIterSource<'_>, out: &mut ByteBuf, len: us
     let spare = out.spare_capacity_mut();
     let len = len.min(spare.len());
     let copied = source.copy_from_iter_raw(&mut spare[..len]).len();
-    // SAFETY: That many bytes of the spare capacity were just initialised.
+    // SAFETY: `copied` bytes of the spare capacity were just initialised.
     unsafe { out.inc_len(copied) };
     copied
 }

@@ -32,7 +32,7 @@ pub(crate) mod abi {
     pub(crate) const POLL_WRITE_BAND: u32 = super::ffi::KAPI_EPOLL_WRITE_BAND;
 }
 
-/// One socket of a family. Its methods run in process context, and any may run concurrently,
+/// One socket of a family. The methods run in process context, and any may run concurrently,
 /// except [`Protocol::release`], which comes last.
 pub(crate) trait Protocol: Send + Sync + Sized + 'static {
     /// The address family.
@@ -42,7 +42,7 @@ pub(crate) trait Protocol: Send + Sync + Sized + 'static {
     /// The name in `/proc/net/protocols`.
     const NAME: &'static CStr;
 
-    /// What all sockets share. It is dropped at unload, once they are closed.
+    /// What all sockets share. The service is dropped at unload, once all are closed.
     type Service: Send + Sync;
 
     /// `socket(2)`. The module cannot be unloaded until `sock` is dropped.

@@ -18,7 +18,7 @@ use kernel::time::msecs_to_jiffies;
 /// for ever, although every queue is empty.
 static CHARGED_PAGES: Atomic<usize> = Atomic::new(0);
 
-/// How much more than it needs a socket may stay charged for, to spare the next charge.
+/// How many bytes beyond its need a socket may stay charged for, to spare the next charge.
 const SLACK: usize = 4 * PAGE_SIZE;
 
 /// A switch of `SOL_SOCKET`.
@@ -38,8 +38,8 @@ pub(crate) enum Flag {
 ///
 /// # Invariants
 ///
-/// It owns a reference to a `sock` that went through `sock_init_data`, and is the only `Sock` for
-/// that. The `sock` is charged for `charged` bytes, which are whole pages.
+/// A `Sock` owns a reference to a `sock` that went through `sock_init_data`, and is the only `Sock`
+/// for it. The `sock` is charged for `charged` bytes, which are whole pages.
 pub(crate) struct Sock {
     sk: NonNull<ffi::sock>,
     charged: usize,
@@ -56,30 +56,31 @@ impl Sock {
     /// `sk` must be a live socket of our family that went through `sock_init_data`, and that has
     /// no `Sock` yet.
     pub(super) unsafe fn hold(sk: NonNull<ffi::sock>) -> Self {
-        // SAFETY: By the safety requirement.
+        // SAFETY: The caller guarantees that the socket is live.
         unsafe { ffi::sock_hold(sk.as_ptr()) };
         // INVARIANT: The reference was just taken.
         Self { sk, charged: 0 }
     }
 
     pub(crate) fn has(&self, flag: Flag) -> bool {
-        // SAFETY: By the invariant the socket is live.
+        // SAFETY: The socket is live.
         unsafe { ffi::sock_flag(self.sk.as_ptr(), flag as u32) }
     }
 
     /// The index of the netdev that `SO_BINDTODEVICE` names, or 0.
     pub(crate) fn bound_device(&self) -> c_int {
-        // SAFETY: By the invariant the socket is live.
+        // SAFETY: The socket is live.
         unsafe { ffi::kapi_sock_bound_dev_if(self.sk.as_ptr()) }
     }
 
-    /// The number of its inode.
+    /// The number of the socket's inode.
     pub(crate) fn inode(&self) -> u64 {
-        // SAFETY: By the invariant the socket is live.
+        // SAFETY: The socket is live.
         unsafe { ffi::sock_i_ino(self.sk.as_ptr()) }
     }
 
-    /// Has its cgroup pay for at least `total` bytes. Sleeps unless bottom halves are disabled.
+    /// Charges the socket's cgroup for at least `total` bytes. Sleeps unless bottom halves are
+    /// disabled.
     ///
     /// Returns false if the cgroup refuses, or if all sockets together have `most_pages` already.
     pub(crate) fn charge(&mut self, total: usize, most_pages: usize) -> bool {
@@ -89,7 +90,7 @@ impl Sock {
         let more = missing.next_multiple_of(PAGE_SIZE);
         let is_charged = CHARGED_PAGES.load(Relaxed) < most_pages
             && c_int::try_from(self.charged + more).is_ok()
-            // SAFETY: By the invariant the socket is live, `Family::register` has set each field of
+            // SAFETY: The socket is live, `Family::register` has set each field of
             // its protocol that this reads, and `&mut self` keeps other charges away.
             && unsafe {
                 ffi::__sk_mem_schedule(self.sk.as_ptr(), more as c_int, ffi::SK_MEM_RECV as c_int)
@@ -102,7 +103,7 @@ impl Sock {
         is_charged
     }
 
-    /// Gives back most of what it pays for beyond `total` bytes.
+    /// Gives back most of the charge beyond `total` bytes.
     pub(crate) fn uncharge(&mut self, total: usize) {
         let needed = total.next_multiple_of(PAGE_SIZE);
         if self.charged > needed + SLACK {
@@ -112,41 +113,42 @@ impl Sock {
 
     /// `bytes` are whole pages, and at most `charged`.
     fn give_back(&mut self, bytes: usize) {
-        // SAFETY: As in `charge`, which also keeps the amount within an `int`.
+        // SAFETY: The socket is live, `&mut self` keeps other charges away, and `charge` has kept
+        // the amount within an `int`.
         unsafe { ffi::__sk_mem_reclaim(self.sk.as_ptr(), bytes as c_int) };
         CHARGED_PAGES.fetch_sub(bytes / PAGE_SIZE, Relaxed);
-        // INVARIANT: It shrinks by what was given back.
+        // INVARIANT: `charged` shrinks by what was given back.
         self.charged -= bytes;
     }
 
     /// `SO_SNDBUF`, as `getsockopt` reports it.
     pub(crate) fn send_buffer(&self) -> usize {
-        // SAFETY: By the invariant the socket is live.
+        // SAFETY: The socket is live.
         usize::try_from(unsafe { ffi::kapi_sock_sndbuf(self.sk.as_ptr()) }).unwrap_or(0)
     }
 
     /// `SO_RCVBUF`, as `getsockopt` reports it.
     pub(crate) fn receive_buffer(&self) -> usize {
-        // SAFETY: By the invariant the socket is live.
+        // SAFETY: The socket is live.
         usize::try_from(unsafe { ffi::kapi_sock_rcvbuf(self.sk.as_ptr()) }).unwrap_or(0)
     }
 
     /// Wakes whoever waits, and those who poll for reading.
     pub(crate) fn wake_readers(&self) {
-        // SAFETY: By the invariant the socket is live, and has the default callback, which copes
+        // SAFETY: The socket is live, and has the default callback, which copes
         // with a closed socket.
         unsafe { ffi::kapi_sk_data_ready(self.sk.as_ptr()) }
     }
 
     /// Wakes whoever waits, and those who poll for writing.
     pub(crate) fn wake_writers(&self) {
-        // SAFETY: As in `wake_readers`.
+        // SAFETY: The socket is live, and its default callback copes with a closed socket.
         unsafe { ffi::kapi_sk_write_space(self.sk.as_ptr()) }
     }
 
-    /// Wakes even a caller of [`Call::wait_uninterruptible`], which the other two do not.
+    /// Wakes every waiter, even in [`Call::wait_uninterruptible`], which no other method wakes.
     pub(crate) fn wake_all(&self) {
-        // SAFETY: By the invariant the socket is live, and the function copes with a closed one.
+        // SAFETY: The socket is live, and the function copes with a closed one.
         unsafe { ffi::kapi_sk_wake_all(self.sk.as_ptr()) }
     }
 }
@@ -173,7 +175,7 @@ impl Timeout {
         self.0 == 0
     }
 
-    /// This, or `millis` if that is shorter.
+    /// Shortens the timeout to `millis`, if it is longer.
     pub(crate) fn at_most(self, millis: u32) -> Self {
         Self(self.0.min(Self::millis(millis).0))
     }
@@ -194,7 +196,7 @@ impl Call<'_> {
     ///
     /// `sk` must be live, and must not be orphaned, for as long as the result exists.
     pub(super) unsafe fn new(sk: NonNull<ffi::sock>) -> Self {
-        // INVARIANT: By the safety requirement.
+        // INVARIANT: The caller guarantees that `sk` stays live and is not orphaned.
         Self {
             sk,
             _call: PhantomData,
@@ -202,20 +204,20 @@ impl Call<'_> {
     }
 
     pub(crate) fn has(&self, flag: Flag) -> bool {
-        // SAFETY: By the invariant the socket is live.
+        // SAFETY: The socket is live.
         unsafe { ffi::sock_flag(self.sk.as_ptr(), flag as u32) }
     }
 
-    /// As [`Sock::bound_device`].
+    /// The index of the netdev that `SO_BINDTODEVICE` names, or 0.
     pub(crate) fn bound_device(&self) -> c_int {
-        // SAFETY: By the invariant the socket is live.
+        // SAFETY: The socket is live.
         unsafe { ffi::kapi_sock_bound_dev_if(self.sk.as_ptr()) }
     }
 
     /// May sleep.
     pub(crate) fn set(&self, flag: Flag, value: bool) {
         let sk = self.sk.as_ptr();
-        // SAFETY: By the invariant the socket is live, and its lock guards its flags.
+        // SAFETY: The socket is live, and its lock guards its flags.
         unsafe {
             ffi::lock_sock(sk);
             ffi::sock_valbool_flag(sk, flag as u32, value.into());
@@ -225,32 +227,32 @@ impl Call<'_> {
 
     /// Whether the caller is a process that is exiting, which no signal can interrupt any more.
     pub(crate) fn is_exiting(&self) -> bool {
-        // SAFETY: It may be called at any time.
+        // SAFETY: Any task may call the function.
         unsafe { ffi::kapi_current_flags() & ffi::PF_EXITING != 0 }
     }
 
     /// Whether the caller was killed or is a kernel thread, so that it should not be kept waiting.
     pub(crate) fn must_not_linger(&self) -> bool {
-        // SAFETY: It may be called at any time.
+        // SAFETY: Any task may call the function.
         unsafe { ffi::kapi_current_flags() & (ffi::PF_SIGNALED | ffi::PF_KTHREAD) != 0 }
     }
 
     /// The time of `SO_LINGER`.
     pub(crate) fn linger_timeout(&self) -> Timeout {
-        // SAFETY: By the invariant the socket is live.
+        // SAFETY: The socket is live.
         let jiffies = unsafe { ffi::kapi_sock_lingertime(self.sk.as_ptr()) };
         Timeout(jiffies.try_into().unwrap_or(c_long::MAX))
     }
 
     /// `SO_SNDTIMEO`.
     pub(crate) fn send_timeout(&self) -> Timeout {
-        // SAFETY: By the invariant the socket is live.
+        // SAFETY: The socket is live.
         Timeout(unsafe { ffi::sock_sndtimeo(self.sk.as_ptr(), false) })
     }
 
     /// `SO_RCVTIMEO`.
     pub(crate) fn receive_timeout(&self) -> Timeout {
-        // SAFETY: By the invariant the socket is live.
+        // SAFETY: The socket is live.
         Timeout(unsafe { ffi::sock_rcvtimeo(self.sk.as_ptr(), false) })
     }
 
@@ -260,8 +262,8 @@ impl Call<'_> {
     ///
     /// # Errors
     ///
-    /// `ETIMEDOUT` once `timeout` is used up. A signal gives `ERESTARTSYS`, or `EINTR` if there is a
-    /// time limit, which would start from the beginning with a restarted call.
+    /// `ETIMEDOUT` once `timeout` is used up. A signal gives `ERESTARTSYS`, or `EINTR` if there is
+    /// a time limit, which would start from the beginning with a restarted call.
     pub(crate) fn wait<T>(
         &self,
         timeout: &mut Timeout,
@@ -270,7 +272,8 @@ impl Call<'_> {
         self.sleep(TASK_INTERRUPTIBLE, timeout, ready)
     }
 
-    /// Sleeps for up to `millis` until `is_ready`, whatever signals come. Returns whether it is.
+    /// Sleeps for up to `millis` until `is_ready`, whatever signals come. Returns false on a
+    /// timeout.
     pub(crate) fn wait_uninterruptible(&self, millis: u32, is_ready: impl Fn() -> bool) -> bool {
         let ready = || is_ready().then_some(());
         self.sleep(TASK_UNINTERRUPTIBLE, &mut Timeout::millis(millis), ready)

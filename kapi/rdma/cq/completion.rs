@@ -6,9 +6,10 @@ use crate::kapi::ffi;
 use core::marker::PhantomData;
 use kernel::prelude::*;
 
-/// Proof that a work request has ended. It cannot be copied or kept, so it is used at most once.
+/// Proof that a work request has ended. A proof cannot be copied or kept, so it is used at most
+/// once.
 pub(crate) struct Completion<'a> {
-    /// Only `wr_id` and `status` are valid unless it succeeded, and `qp` may dangle.
+    /// Only `wr_id` and `status` are valid unless the request succeeded, and `qp` may dangle.
     pub(super) wc: &'a ffi::ib_wc,
     /// The address of the CQ's poller, which tells the completion from those of other CQs.
     pub(super) poller: usize,
@@ -22,7 +23,7 @@ pub(in crate::kapi::rdma) enum Outcome {
     ReceiveFailed(Fault),
 }
 
-/// Why a work request failed. Its connection is then of no more use.
+/// Why a work request failed. The connection is unusable afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
     /// The connection broke. The request may or may not have been carried out.
@@ -42,8 +43,8 @@ impl From<Fault> for Error {
     }
 }
 
-/// Which request a `wr_id` names. It is a number, never a pointer: a request's completion can
-/// outlast its QP.
+/// The part of a `wr_id` that names the connection. A `wr_id` is a number, never a pointer, as a
+/// completion can outlast its QP.
 #[derive(Clone, Copy)]
 pub(in crate::kapi::rdma) struct WrTag(pub(super) u64);
 
@@ -80,7 +81,7 @@ impl QueueSet {
         receive: false,
     };
 
-    /// Adds the queue whose marker `wc` is, if it is one.
+    /// Adds the queue that `wc` ends, if `wc` is a drain marker.
     pub(super) fn note_marker(&mut self, wc: &ffi::ib_wc) {
         let [send, receive] = WrTag(0).markers();
         let id = wr_id(wc) & u64::from(u32::MAX);
@@ -90,7 +91,7 @@ impl QueueSet {
 }
 
 pub(super) fn wr_id(wc: &ffi::ib_wc) -> u64 {
-    // SAFETY: Every request is posted with this field of the union, and every completion has it.
+    // SAFETY: Every request is posted with `wr_id` and not `wr_cqe`, and every completion has it.
     unsafe { wc.__bindgen_anon_1.wr_id }
 }
 
@@ -102,7 +103,7 @@ pub(super) fn slot_of(wc: &ffi::ib_wc) -> usize {
 pub(crate) struct Completions<'a> {
     rest: core::slice::Iter<'a, ffi::ib_wc>,
     poller: usize,
-    /// Invariant, so that two of them cannot be swapped.
+    /// The lifetime is invariant, so that two `Completions` cannot be swapped.
     _batch: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
@@ -122,8 +123,8 @@ impl<'a> Completions<'a> {
         next.is_some_and(|wc| wc.status == ffi::IB_WC_SUCCESS && wc.opcode == ffi::IB_WC_RECV)
     }
 
-    /// The next one. It must be used or dropped before the one after it, so that none can be taken
-    /// for the end of a later request in the same slot.
+    /// Returns the next completion, which must be used or dropped before another is taken. So no
+    /// completion can be mistaken for the end of a later request in the same slot.
     pub(crate) fn take(&mut self) -> Option<Completion<'_>> {
         let poller = self.poller;
         self.rest.next().map(|wc| Completion { wc, poller })

@@ -14,11 +14,11 @@ use kernel::sync::Arc;
 
 /// Entries of a CQ that are reserved for one connection.
 ///
-/// Dropping it polls the CQ, so a [`Consumer`] must not, nor may anyone under a lock that one takes.
+/// The drop polls the CQ, so it must not happen in a [`Consumer`], or under a lock that one takes.
 ///
 /// # Invariants
 ///
-/// It owns `slot`, and `entries` of the CQ.
+/// The reservation owns `slot`, and `entries` of the CQ.
 pub(crate) struct CqReservation {
     cq: Cq,
     slot: usize,
@@ -73,13 +73,13 @@ impl CqReservation {
     }
 
     /// Hands completions to `consumer`, or to nobody. Waits for a poll that is running.
-    pub(in crate::kapi::rdma) fn tell(&self, consumer: Option<Arc<dyn Consumer>>) {
+    pub(in crate::kapi::rdma) fn set_consumer(&self, consumer: Option<Arc<dyn Consumer>>) {
         let new = consumer.map_or(CqSlot::Muted(QueueSet::NONE), CqSlot::Live);
         let mut state = self.cq.0.state.lock();
         let old = state.slots.get_mut(self.slot);
         let old = old.map(|slot| core::mem::replace(slot, new));
         if state.has_failed {
-            state.tell_failure(1 << self.slot);
+            state.notify_failure(1 << self.slot);
         }
         drop(state);
         drop(old);
@@ -95,8 +95,8 @@ impl CqReservation {
         }
     }
 
-    /// Stops all use of the CQ, and fails its other connections. That is for a QP that is destroyed
-    /// before it has drained: qedr follows a pointer to it in each completion (`qedr_poll_cq`).
+    /// Stops all use of the CQ, and fails its other connections. A QP that is destroyed undrained
+    /// needs this, as qedr follows a pointer to the QP in each completion (`qedr_poll_cq`).
     pub(in crate::kapi::rdma) fn abandon_cq(&self) {
         self.cq.0.state.lock().fail();
     }
@@ -129,7 +129,7 @@ impl CqReservation {
                 Outcome::Received { index, len }
             }
             (true, ffi::IB_WC_WR_FLUSH_ERR) => Outcome::ReceiveFailed(Fault::Lost),
-            // rxe gives the last if a frame's later packets do not fit.
+            // rxe gives `IB_WC_LOC_QP_OP_ERR` if a frame's later packets do not fit.
             (
                 true,
                 ffi::IB_WC_SUCCESS
@@ -156,7 +156,7 @@ impl Drop for CqReservation {
         self.sweep();
         let mut state = poller.state.lock();
         if let Some(slot) = state.slots.get_mut(self.slot) {
-            // INVARIANT: Its completions were just drained.
+            // INVARIANT: The slot's completions were just polled.
             *slot = CqSlot::Free;
         }
         state.unreserved += self.entries;
