@@ -207,10 +207,10 @@ static inline u64 kapi_counter_sum(unsigned int index)
 	return sum;
 }
 
+static DEFINE_PER_CPU(int, forward_alloc);
+
 static inline unsigned long kapi_proto_percpu(void)
 {
-	static DEFINE_PER_CPU(int, forward_alloc);
-
 	return (__force unsigned long)&forward_alloc;
 }
 
