@@ -148,10 +148,6 @@ impl Mapping {
         }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.len
-    }
-
     #[inline]
     fn clip(&self, range: Range<usize>) -> (u64, usize) {
         let end = range.end.min(self.len);

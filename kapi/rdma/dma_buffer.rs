@@ -6,7 +6,8 @@ use super::dma::Mapping;
 use super::pd::Pd;
 use crate::kapi::buffers::ByteBuf;
 use crate::kapi::{buffers, ffi, mem};
-use core::slice;
+use core::ops::Range;
+use core::{ptr, slice};
 use kernel::alloc::Flags;
 use kernel::dma::DataDirection;
 use kernel::prelude::*;
@@ -39,14 +40,29 @@ impl DmaBuffer {
         Ok(Self { mapping, bytes })
     }
 
-    /// The whole of it.
-    pub(super) fn span(&mut self) -> DmaSpan<'_> {
-        let len = self.mapping.len();
-        DmaSpan {
-            buffer: self,
-            offset: 0,
-            len,
+    /// Hands `range` of the mapping to the device, and returns its SGE.
+    pub(super) fn give(&self, range: Range<usize>, lkey: u32) -> ffi::ib_sge {
+        self.mapping.sync_for_device(range.clone());
+        ffi::ib_sge {
+            addr: self.mapping.sge(lkey).addr + range.start as u64,
+            length: (range.end - range.start) as u32,
+            lkey,
         }
+    }
+
+    /// Takes `len` bytes at `offset` from the device, and returns them.
+    ///
+    /// # Safety
+    ///
+    /// The device must have written all those bytes, and must not use them while they are borrowed.
+    pub(super) unsafe fn read(&self, offset: usize, len: usize) -> &[u8] {
+        if len == 0 {
+            return &[];
+        }
+        self.mapping.sync_for_cpu(offset..offset + len);
+        // SAFETY: Bytes that the device has written are in the buffer and initialised, and the
+        // caller guarantees that they do not change.
+        unsafe { slice::from_raw_parts(self.bytes.as_ptr().add(offset), len) }
     }
 
     /// Unmaps the buffer, and returns its first `len` bytes.
@@ -61,81 +77,6 @@ impl DmaBuffer {
         // capacity.
         unsafe { bytes.inc_len(len) };
         bytes
-    }
-}
-
-/// Part of a [`DmaBuffer`].
-///
-/// # Invariants
-///
-/// It lies within the buffer's mapping.
-pub(super) struct DmaSpan<'a> {
-    buffer: &'a mut DmaBuffer,
-    offset: usize,
-    len: usize,
-}
-
-impl<'a> DmaSpan<'a> {
-    /// Cuts it to at most `len` bytes.
-    pub(super) fn first(mut self, len: usize) -> Self {
-        self.len = self.len.min(len);
-        self
-    }
-
-    /// Cuts off up to `len` bytes at its start.
-    pub(super) fn skip(mut self, len: usize) -> Self {
-        let len = len.min(self.len);
-        (self.offset, self.len) = (self.offset + len, self.len - len);
-        self
-    }
-
-    /// Describes it to the device.
-    pub(super) fn sge(&self, lkey: u32) -> ffi::ib_sge {
-        ffi::ib_sge {
-            addr: self.buffer.mapping.sge(lkey).addr + self.offset as u64,
-            length: self.len as u32,
-            lkey,
-        }
-    }
-
-    /// Hands it to the device.
-    pub(super) fn sync_for_device(&self) {
-        (self.buffer.mapping).sync_for_device(self.offset..self.offset + self.len);
-    }
-
-    /// Takes it from the device, and returns what that wrote.
-    ///
-    /// # Safety
-    ///
-    /// The device must have written all of it, and must not use it during `'a`.
-    pub(super) unsafe fn read(self) -> &'a [u8] {
-        if self.len == 0 {
-            return &[];
-        }
-        self.sync_for_cpu();
-        // SAFETY: By the invariant it is in the buffer; the rest is the safety requirement.
-        unsafe { slice::from_raw_parts(self.buffer.bytes.as_ptr().add(self.offset), self.len) }
-    }
-
-    /// Fills it with `first` and then `second`, and hands it to the device.
-    ///
-    /// # Safety
-    ///
-    /// The device must not be using it, and it must be as long as both together.
-    pub(super) unsafe fn write(&mut self, first: &[u8], second: &[u8]) {
-        self.sync_for_cpu();
-        // SAFETY: By the invariant it is in the buffer; the rest is the safety requirement.
-        unsafe {
-            let to = self.buffer.bytes.as_mut_ptr().add(self.offset);
-            to.copy_from_nonoverlapping(first.as_ptr(), first.len());
-            to.add(first.len())
-                .copy_from_nonoverlapping(second.as_ptr(), second.len());
-        }
-        self.sync_for_device();
-    }
-
-    fn sync_for_cpu(&self) {
-        (self.buffer.mapping).sync_for_cpu(self.offset..self.offset + self.len);
     }
 }
 
@@ -191,18 +132,39 @@ impl DmaPool {
         core::mem::forget(core::mem::take(&mut self.chunks));
     }
 
-    /// How long each cell is.
-    pub(super) fn cell_len(&self) -> usize {
+    pub(super) fn buffer_len(&self) -> usize {
         self.len
     }
 
-    pub(super) fn cell(&mut self, index: usize) -> Result<DmaSpan<'_>> {
+    /// The chunk that holds buffer `index`, and the buffer's offset in that chunk.
+    pub(super) fn locate(&mut self, index: usize) -> Result<(&mut DmaBuffer, usize)> {
         let start = index << self.shift;
-        // INVARIANT: By ours, a cell does not cross the end of its chunk.
-        Ok(DmaSpan {
-            buffer: self.chunks.get_mut(start / CHUNK_LEN).ok_or(EINVAL)?,
-            offset: start % CHUNK_LEN,
-            len: self.len,
-        })
+        let chunk = self.chunks.get_mut(start / CHUNK_LEN).ok_or(EINVAL)?;
+        Ok((chunk, start % CHUNK_LEN))
+    }
+
+    /// Copies `head` and `body` to buffer `index`, hands the copy to the device, and returns its SGE.
+    ///
+    /// # Safety
+    ///
+    /// The device must not be using the buffer, which must be at least as long as both slices.
+    pub(super) unsafe fn write(
+        &mut self,
+        index: usize,
+        head: &[u8],
+        body: &[u8],
+        lkey: u32,
+    ) -> Result<ffi::ib_sge> {
+        let (chunk, offset) = self.locate(index)?;
+        let range = offset..offset + head.len() + body.len();
+        chunk.mapping.sync_for_cpu(range.clone());
+        // SAFETY: A buffer does not cross the end of its chunk. The caller guarantees that both
+        // slices fit the buffer, and that the device is not using it.
+        unsafe {
+            let to = chunk.bytes.as_mut_ptr().add(offset);
+            ptr::copy_nonoverlapping(head.as_ptr(), to, head.len());
+            ptr::copy_nonoverlapping(body.as_ptr(), to.add(head.len()), body.len());
+        }
+        Ok(chunk.give(range, lkey))
     }
 }

@@ -9,7 +9,7 @@
 
 use super::caps::QpCaps;
 use super::cq::completion::WrTag;
-use super::dma_buffer::{DmaBuffer, DmaPool, DmaSpan};
+use super::dma_buffer::{DmaBuffer, DmaPool};
 use super::pd::Pd;
 use crate::kapi::buffers::ByteBuf;
 use crate::kapi::{ffi, hooks, mem};
@@ -128,13 +128,11 @@ impl RecvRing {
                 .bodies
                 .get_mut(first..first + touched.min(self.per_slot));
             let (head, rest) = list.split_first_mut().ok_or(EIO)?;
-            let give = |span: DmaSpan<'_>| {
-                span.sync_for_device();
-                span.sge(key)
-            };
-            *head = give(self.heads.cell(index)?);
+            let head_len = self.heads.buffer_len();
+            let (chunk, offset) = self.heads.locate(index)?;
+            *head = chunk.give(offset..offset + head_len, key);
             for (sge, body) in rest.iter_mut().zip(bodies.ok_or(EIO)?) {
-                *sge = give(body.span());
+                *sge = body.give(0..self.body_len, key);
             }
             request.__bindgen_anon_1.wr_id = self.tag.receive(index);
             (request.num_sge, request.sg_list) = (list.len() as c_int, list.as_mut_ptr());
@@ -158,7 +156,7 @@ impl RecvRing {
     ///
     /// The request in slot `index` must have just completed, with `len` bytes written.
     pub(super) unsafe fn completed(&mut self, index: usize, len: usize) -> Result<Received<'_>> {
-        let head_len = len.min(self.heads.cell_len());
+        let head_len = len.min(self.heads.buffer_len());
         if self.posted == 0
             || index != self.oldest
             || len - head_len > self.per_slot * self.body_len
@@ -172,12 +170,13 @@ impl RecvRing {
         let bodies = self
             .bodies
             .get_mut(index * self.per_slot..index * self.per_slot + used);
+        let (chunk, offset) = self.heads.locate(index)?;
         // INVARIANT: The device wrote the rest of the frame to the bodies, and the slot is now
         // spent.
         Ok(Received {
             // SAFETY: The device wrote these bytes, and the slot is not posted again while `self`
             // is borrowed.
-            head: unsafe { self.heads.cell(index)?.first(head_len).read() },
+            head: unsafe { chunk.read(offset, head_len) },
             bodies: bodies.ok_or(EIO)?,
             len: len - head_len,
             taken: 0,
@@ -238,9 +237,9 @@ impl Received<'_> {
         let end = end.ok_or(EINVAL)?;
         while start < end {
             let (index, offset) = self.locate(start).ok_or(EINVAL)?;
-            let span = self.bodies.get_mut(index).ok_or(EINVAL)?.span();
+            let body = self.bodies.get(index).ok_or(EINVAL)?;
             // SAFETY: By the invariant the device wrote these bytes, and is done with them.
-            let bytes = unsafe { span.skip(offset).first(end - start).read() };
+            let bytes = unsafe { body.read(offset, (end - start).min(self.capacity - offset)) };
             start += bytes.len();
             each(bytes)?;
         }

@@ -111,7 +111,7 @@ impl SendSlot {
 /// says.
 pub(super) struct SendRing {
     slots: KVVec<SendSlot>,
-    cells: DmaPool,
+    buffers: DmaPool,
     oldest: usize,
     used: usize,
     staged: usize,
@@ -164,7 +164,7 @@ impl SendRing {
         Ok(Self {
             slots,
             // SAFETY: The `pd` field is dropped after this one.
-            cells: unsafe { DmaPool::new(pd, count, caps.copy_len, DataDirection::ToDevice) }?,
+            buffers: unsafe { DmaPool::new(pd, count, caps.copy_len, DataDirection::ToDevice) }?,
             oldest: 0,
             used: 0,
             staged: 0,
@@ -211,7 +211,7 @@ impl SendRing {
 
     /// Stages a copy of `head` and `body`.
     pub(super) fn stage_copy(&mut self, head: &[u8], body: &[u8]) -> Result {
-        self.fill_cell(head, body)?;
+        self.fill_buffer(head, body)?;
         self.commit(ffi::IB_WR_SEND, 1, WrResources::Nothing)
     }
 
@@ -231,12 +231,12 @@ impl SendRing {
         }
         match only {
             None if buffers.len() == 1 => return self.stage_copy(head, &[]),
-            Some(Bytes::Kernel(body)) if head.len() + body.len() <= self.cells.cell_len() => {
+            Some(Bytes::Kernel(body)) if head.len() + body.len() <= self.buffers.buffer_len() => {
                 return self.stage_copy(head, &body);
             }
             _ => {}
         }
-        self.fill_cell(head, &[])?;
+        self.fill_buffer(head, &[])?;
         let (index, pd) = (self.nth(self.used), &self.pd);
         let slot = self.slots.get_mut(index).ok_or(EINVAL)?;
         slot.release();
@@ -398,19 +398,17 @@ impl SendRing {
         self.slots.get_mut(index).filter(|_| is_free).ok_or(EINVAL)
     }
 
-    /// Copies `head` and `body` to the cell of the first free slot, and makes that its first SGE.
-    fn fill_cell(&mut self, head: &[u8], body: &[u8]) -> Result<&mut SendSlot> {
+    /// Copies `head` and `body` to the buffer of the first free slot, and makes that its first SGE.
+    fn fill_buffer(&mut self, head: &[u8], body: &[u8]) -> Result {
         let len = head.len() + body.len();
-        if self.free_slots() == 0 || len == 0 || len > self.cells.cell_len() {
+        if self.free_slots() == 0 || len == 0 || len > self.buffers.buffer_len() {
             return Err(EINVAL);
         }
-        let mut cell = self.cells.cell(self.nth(self.used))?.first(len);
-        // SAFETY: The slot is free, and the cell was cut to `len`, which fits.
-        unsafe { cell.write(head, body) };
-        let sge = cell.sge(self.pd.dma_key());
-        let slot = self.next_slot()?;
-        slot.sges[0] = sge;
-        Ok(slot)
+        let (index, key) = (self.nth(self.used), self.pd.dma_key());
+        // SAFETY: The slot is free, and `len` fits its buffer.
+        let sge = unsafe { self.buffers.write(index, head, body, key) }?;
+        self.next_slot()?.sges[0] = sge;
+        Ok(())
     }
 
     /// Stages the first free slot, whose request and first `sges` SGEs are filled in for `opcode`.
@@ -524,7 +522,7 @@ impl SendRing {
 
     /// Leaks all that the device could write to. The ring must then only be dropped.
     pub(super) fn leak(&mut self) {
-        self.cells.leak();
+        self.buffers.leak();
         for slot in self.slots.iter_mut() {
             core::mem::forget(core::mem::take(&mut slot.mappings));
             if let WrResources::Step {
