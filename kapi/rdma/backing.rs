@@ -4,13 +4,16 @@
 
 use super::device::Device;
 use super::dma::Mapping;
-use super::shadow::Shadow;
 use crate::kapi::errno::EOPNOTSUPP;
-use crate::kapi::pages::UserPages;
+use crate::kapi::pages::{Piece, UserPages};
 use crate::kapi::{ffi, mem};
+use core::ops::Range;
+use core::slice;
+use kernel::alloc::flags::__GFP_ZERO;
 use kernel::dma::DataDirection;
+use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
-use kernel::sync::Arc;
+use kernel::sync::{new_mutex, Arc, Mutex};
 
 /// The memory of a region.
 pub(super) enum Backing {
@@ -18,7 +21,7 @@ pub(super) enum Backing {
     User(Arc<UserPages>),
     /// User memory on a device that needs a copy of its own.
     Shadow(Shadow),
-    /// The spare capacity of an empty vector, which the remote side may only write.
+    /// A zeroed page, as the spare capacity of a vector, which the remote side may only write.
     Bounce(KVec<u8>),
 }
 
@@ -29,7 +32,7 @@ impl Backing {
     pub(super) unsafe fn map(&mut self, device: &Device) -> Result<KVec<Mapping>> {
         // The caller may hold the device, so nothing here may wait for a cgroup.
         let (mut mappings, both) = (KVec::new(), DataDirection::Bidirectional);
-        match self {
+        let (pages, direction) = match self {
             // Writing a cache line back would undo remote writes to the rest of that line.
             Self::User(_) if !device.is_coherent() => return Err(EOPNOTSUPP),
             Self::User(pages) if pages.is_writable() => {
@@ -46,20 +49,21 @@ impl Backing {
                     }
                     mappings.push_within_capacity(mapping)?;
                 }
+                return Ok(mappings);
             }
             Self::User(_) => return Err(EINVAL),
-            Self::Shadow(shadow) => {
-                // SAFETY: The caller keeps `self` and the device for as long as the result.
-                mappings = unsafe { shadow.map(device) }?;
-                shadow.sync(&mappings);
-            }
-            Self::Bounce(bytes) => {
-                let (start, len) = (bytes.as_mut_ptr(), bytes.capacity());
-                let direction = DataDirection::FromDevice;
-                // SAFETY: A `KVec` is from a slab. The caller keeps it and the device.
-                let mapping = unsafe { Mapping::new(device, start, len, direction) }?;
-                mappings.push(mapping, mem::sleeping()?)?;
-            }
+            Self::Shadow(shadow) => (shadow.copies.as_slice(), both),
+            Self::Bounce(page) => (slice::from_ref(&*page), DataDirection::FromDevice),
+        };
+        // Each page is mapped whole, as only that keeps its alignment in a bounce buffer.
+        mappings.reserve(pages.len(), mem::sleeping()?)?;
+        for page in pages {
+            // SAFETY: A `KVec` is from a slab. The caller keeps the page and the device.
+            let mapping = unsafe { Mapping::new(device, page.as_ptr(), page.capacity(), direction) }?;
+            mappings.push_within_capacity(mapping)?;
+        }
+        if let Self::Shadow(shadow) = self {
+            shadow.sync(&mappings);
         }
         Ok(mappings)
     }
@@ -80,8 +84,126 @@ impl Backing {
     pub(super) fn leak(&mut self) {
         match self {
             Self::User(pages) => pages.leak(),
-            Self::Shadow(shadow) => shadow.leak(),
+            Self::Shadow(shadow) => core::mem::forget(core::mem::take(&mut shadow.copies)),
             Self::Bounce(bytes) => core::mem::forget(core::mem::take(bytes)),
         }
     }
+}
+
+/// The copy of a region for a device that does not see the CPU's memory, as behind bounce buffers.
+///
+/// A DMA sync on such a device copies in one direction, and would overwrite the changes of the
+/// process or of the remote side. Nothing says which of them wrote. So the device gets pages of its
+/// own, and each sync compares both copies with their contents at the last sync, and copies only
+/// the bytes that have changed.
+///
+/// # Invariants
+///
+/// `pages` are pinned for writing. `copies` has a zeroed or written page for each of their pieces,
+/// as spare capacity, to which no reference is ever made. The piece has its own offset in that
+/// page.
+pub(super) struct Shadow {
+    pages: Arc<UserPages>,
+    copies: KVec<KVec<u8>>,
+    state: Pin<KBox<Mutex<ShadowState>>>,
+}
+
+struct ShadowState {
+    /// The region's bytes at the last sync.
+    last: KVVec<u8>,
+    /// Space for one piece as the process has it, and for the same piece as the device has it.
+    scratch: KVec<u8>,
+}
+
+impl Shadow {
+    /// The device sees zeroes until the first [`Self::sync`]. May sleep.
+    fn new(pages: Arc<UserPages>) -> Result<Self> {
+        if !pages.is_writable() {
+            return Err(EINVAL);
+        }
+        // The caller holds the device, so nothing here may wait for a cgroup. The limit on pinned
+        // pages bounds these allocations.
+        let mut copies = KVec::with_capacity(pages.pieces().len(), mem::sleeping()?)?;
+        for _ in pages.pieces() {
+            let page = KVec::with_capacity(PAGE_SIZE, mem::sleeping()? | __GFP_ZERO)?;
+            copies.push_within_capacity(page)?;
+        }
+        let state = ShadowState {
+            last: KVVec::from_elem(0, pages.len(), mem::sleeping()?)?,
+            scratch: KVec::from_elem(0, 2 * PAGE_SIZE, mem::sleeping()?)?,
+        };
+        // INVARIANT: The pages were found to be writable, and each piece got a zeroed page.
+        Ok(Self {
+            pages,
+            copies,
+            state: KBox::pin_init(new_mutex!(state, "kapi::Shadow"), mem::sleeping()?)?,
+        })
+    }
+
+    /// Gives each side what the other has changed since the last call. May sleep.
+    ///
+    /// If both sides have changed a byte, the device's value stays. `mappings` come from
+    /// [`Backing::map`].
+    pub(super) fn sync(&self, mappings: &[Mapping]) {
+        let mut state = self.state.lock();
+        let ShadowState { last, scratch } = state.as_mut().get_mut();
+        let pieces = self.pages.pieces().iter();
+        for ((piece, copy), mapping) in pieces.zip(&self.copies).zip(mappings) {
+            let last = last.get_mut(piece.position()..piece.position() + piece.len());
+            if let Some((last, scratch)) = last.zip(scratch.get_mut(..2 * piece.len())) {
+                // SAFETY: The piece is pinned for writing, `copy` is an initialised page that
+                // nothing refers to, and both slices were just cut to their lengths.
+                unsafe { merge(piece, copy.as_ptr().cast_mut(), mapping, last, scratch) };
+            }
+        }
+    }
+}
+
+/// # Safety
+///
+/// `piece` must be pinned for writing, and `page` must be an initialised page that nothing refers
+/// to. `last` must be as long as the piece, and `scratch` twice as long.
+unsafe fn merge(
+    piece: &Piece,
+    page: *mut u8,
+    mapping: &Mapping,
+    last: &mut [u8],
+    scratch: &mut [u8],
+) {
+    let (offset, len) = (piece.offset(), piece.len());
+    let (ours, theirs) = scratch.split_at_mut(len);
+    mapping.sync_for_cpu(offset..offset + len);
+    // SAFETY: The pinned page and `page` both hold the piece, and both halves have its length.
+    unsafe {
+        ffi::memcpy_from_page(ours.as_mut_ptr().cast(), piece.page(), offset, len);
+        (theirs.as_mut_ptr()).copy_from_nonoverlapping(page.add(offset), len);
+    }
+
+    let mut from = 0;
+    while let Some(run) = next_change(theirs, last, from) {
+        let (bytes, at) = (&theirs[run.clone()], offset + run.start);
+        // SAFETY: The run lies within the piece, which by the safety requirement may be written.
+        unsafe { ffi::memcpy_to_page(piece.page(), at, bytes.as_ptr().cast(), bytes.len()) };
+        ours[run.clone()].copy_from_slice(bytes);
+        from = run.end;
+    }
+    from = 0;
+    while let Some(run) = next_change(ours, theirs, from) {
+        let (bytes, at) = (&ours[run.clone()], offset + run.start);
+        // SAFETY: The run lies within the piece, and so within `page`.
+        unsafe { (page.add(at)).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        mapping.sync_for_device(at..at + bytes.len());
+        from = run.end;
+    }
+    last.copy_from_slice(ours);
+}
+
+/// The first run of bytes, at or after `from`, in which two slices differ.
+fn next_change(one: &[u8], other: &[u8], from: usize) -> Option<Range<usize>> {
+    if from == 0 && one == other {
+        return None;
+    }
+    let mut differences = one.iter().zip(other).skip(from).map(|(a, b)| a != b);
+    let start = from + differences.position(|differs| differs)?;
+    Some(start..start + 1 + differences.take_while(|&differs| differs).count())
 }

@@ -16,7 +16,6 @@
 //! [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
 mod backing;
-mod bounce_mr;
 mod caps;
 mod client;
 mod connection;
@@ -36,7 +35,6 @@ mod raw_id;
 mod recv_ring;
 mod send_ring;
 mod send_wr;
-mod shadow;
 mod state;
 mod transfer;
 

@@ -10,10 +10,11 @@ use super::observer;
 use super::pd::Pd;
 use crate::kapi::deferred_arc::{DeferredArc, UninitDeferredArc};
 use crate::kapi::errno::EOPNOTSUPP;
-use crate::kapi::pages::UserPages;
+use crate::kapi::pages::{Piece, UserPages};
 use crate::kapi::{ffi, hooks, log, mem, random};
 use core::ptr;
 use core::ptr::NonNull;
+use kernel::alloc::flags::__GFP_ZERO;
 use kernel::error::{from_err_ptr, to_result};
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
@@ -108,7 +109,31 @@ impl Mr {
         Self::over(pd, Backing::User(pages))
     }
 
-    pub(super) fn over(pd: &Pd, mut backing: Backing) -> Result<Self> {
+    /// Makes a connection's bounce MR of one page, in which its RDMA reads land on iWARP. May sleep.
+    ///
+    /// On iWARP the answer to a read is a write, to a key and an address that the remote side is
+    /// told. So the answer must go to an MR, and never to the DMA key.
+    pub(super) fn bounce(pd: &Pd) -> Result<Self> {
+        let page = KVec::with_capacity(PAGE_SIZE, mem::charged()? | __GFP_ZERO)?;
+        Self::over(pd, Backing::Bounce(page))
+    }
+
+    /// Copies what a read has left in a bounce MR to `piece`.
+    ///
+    /// # Safety
+    ///
+    /// `piece` must be pinned for writing.
+    pub(super) unsafe fn copy_bounced(&self, piece: &Piece) {
+        if let Backing::Bounce(page) = &self.0.backing {
+            self.sync();
+            let from = page.as_ptr().cast();
+            // SAFETY: `bounce` has zeroed a whole page, and no piece is longer. The caller
+            // guarantees that `piece` may be written. No Rust reference to either page exists.
+            unsafe { ffi::memcpy_to_page(piece.page(), piece.offset(), from, piece.len()) }
+        }
+    }
+
+    fn over(pd: &Pd, mut backing: Backing) -> Result<Self> {
         let memory = UninitDeferredArc::new()?;
         let next_period = pd.grace().map(|_| Period::new()).transpose()?;
         // SAFETY: The backing and the PD, which holds the device, outlive the mappings, here and in

@@ -12,7 +12,6 @@
 //! the other side's reads. So on iWARP nothing is staged behind a read until the read has
 //! completed.
 
-use super::bounce_mr::BounceMr;
 use super::caps::QpCaps;
 use super::cq::completion::{Fault, WrTag};
 use super::device::RequestKind;
@@ -125,7 +124,7 @@ pub(super) struct SendRing {
     /// `IB_SEND_FENCE` if the next frame is to be fenced, and else 0.
     fence: c_int,
     /// Only an iWARP connection has a bounce MR.
-    bounce_mr: Option<BounceMr>,
+    bounce_mr: Option<Mr>,
     /// Whether the last request reads into `bounce_mr`.
     is_reading: bool,
     /// Only on siw: the oldest grace period in which the QP may have begun what it is sending.
@@ -140,7 +139,7 @@ pub(super) struct SendRing {
 }
 
 // SAFETY: The pointers in `slots` point into `slots` or to what a `WrResources` keeps, and only the
-// driver follows them. The pointer in `bounce_mr` points to memory that the MR owns.
+// driver follows them.
 unsafe impl Send for SendRing {}
 
 impl SendRing {
@@ -160,6 +159,7 @@ impl SendRing {
                 resources: WrResources::Nothing,
             })?;
         }
+        let is_iwarp = pd.device().is_iwarp();
         // INVARIANT: Every slot is free.
         Ok(Self {
             slots,
@@ -174,11 +174,7 @@ impl SendRing {
             must_signal: false,
             awaited: None,
             fence: 0,
-            bounce_mr: pd
-                .device()
-                .is_iwarp()
-                .then(|| BounceMr::new(pd))
-                .transpose()?,
+            bounce_mr: is_iwarp.then(|| Mr::bounce(pd)).transpose()?,
             is_reading: false,
             period: pd.grace().map(Grace::current),
             is_flushing: false,
@@ -294,10 +290,10 @@ impl SendRing {
         };
         let (mapping, sge) = match self.bounce_mr.as_ref().filter(|_| !is_write) {
             Some(bounce_mr) => {
-                let (sge, registration) = (bounce_mr.sge(piece), bounce_mr.mr.registration());
+                let sge = ffi::ib_sge { addr: bounce_mr.address(), length: piece.len() as u32, lkey: bounce_mr.key() };
                 // A registration that is staged here completes before the read does.
-                if !bounce_mr.mr.is_registered() {
-                    self.commit_registration(registration)?;
+                if !bounce_mr.is_registered() {
+                    self.commit_registration(bounce_mr.registration())?;
                 }
                 (None, sge)
             }
@@ -562,7 +558,7 @@ impl SendRing {
                             let piece = pages.pieces().get(*index).filter(|_| pages.is_writable());
                             // SAFETY: The piece is borrowed from `pages`, which are pinned for
                             // writing.
-                            unsafe { bounce_mr.empty_into(piece.ok_or(EIO)?) };
+                            unsafe { bounce_mr.copy_bounced(piece.ok_or(EIO)?) };
                             self.is_reading = false;
                         }
                         self.pd
