@@ -34,7 +34,6 @@ mod qp;
 mod raw_id;
 mod recv_ring;
 mod send_ring;
-mod send_wr;
 mod state;
 mod transfer;
 
