@@ -36,8 +36,13 @@ pub(crate) trait Watcher: Send + Sync + 'static {
     fn device_event(&self, device: &Device, event: DeviceEvent);
 }
 
-/// The module's one client, while [`WATCHER`] is set.
-static CLIENT: Atomic<*mut ffi::ib_client> = Atomic::new(ptr::null_mut());
+/// The [`ClientData`] of the module's one client. `add` gets no argument that leads to it.
+static CLIENT: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
+
+struct ClientData<W> {
+    client: Opaque<ffi::ib_client>,
+    watcher: Arc<W>,
+}
 
 /// The client's data for one device.
 struct Subscription {
@@ -45,23 +50,19 @@ struct Subscription {
     state: Arc<DeviceState>,
 }
 
-/// The watcher of the module's one client. The callbacks get no argument that leads to it.
-static WATCHER: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
-
-/// A registered `ib_client`. Dropping it sleeps.
+/// A registered `ib_client`. The drop sleeps.
 ///
 /// # Invariants
 ///
-/// `client` is registered, and [`WATCHER`] points to `watcher`.
+/// The client in `data` is registered, and [`CLIENT`] points to `data`.
 pub(crate) struct Client<W: Watcher> {
-    client: Pin<KBox<Opaque<ffi::ib_client>>>,
-    _watcher: Arc<W>,
+    data: Pin<KBox<ClientData<W>>>,
     _unload_guard: UnloadGuard,
 }
 
 // SAFETY: A client may be unregistered by any thread, and `W` is `Send` and `Sync`.
 unsafe impl<W: Watcher> Send for Client<W> {}
-// SAFETY: It has no method that takes `&self`.
+// SAFETY: `Client` has no method that takes `&self`.
 unsafe impl<W: Watcher> Sync for Client<W> {}
 
 impl<W: Watcher> Client<W> {
@@ -75,24 +76,17 @@ impl<W: Watcher> Client<W> {
             rename: Some(Self::rename),
             ..pin_init::zeroed()
         });
-        let client = KBox::pin(client, mem::sleeping()?)?;
+        let data = KBox::pin(ClientData { client, watcher }, mem::sleeping()?)?;
         hooks::fallible()?;
 
-        WATCHER
-            .cmpxchg(
-                ptr::null_mut(),
-                Arc::as_ptr(&watcher).cast_mut().cast(),
-                Full,
-            )
-            .map_err(|_| EBUSY)?;
-        CLIENT.store(client.get(), Release);
-        // SAFETY: `client` is pinned until it is unregistered.
-        to_result(unsafe { ffi::ib_register_client(client.get()) })
-            .inspect_err(|_| WATCHER.store(ptr::null_mut(), Release))?;
-        // INVARIANT: Both were just done.
+        let raw = ptr::from_ref::<ClientData<W>>(&data).cast_mut().cast();
+        (CLIENT.cmpxchg(ptr::null_mut(), raw, Full)).map_err(|_| EBUSY)?;
+        // SAFETY: The client is pinned until it is unregistered.
+        to_result(unsafe { ffi::ib_register_client(data.client.get()) })
+            .inspect_err(|_| CLIENT.store(ptr::null_mut(), Release))?;
+        // INVARIANT: The client was just registered, and `CLIENT` was set.
         Ok(Self {
-            client,
-            _watcher: watcher,
+            data,
             _unload_guard: guard,
         })
     }
@@ -100,9 +94,9 @@ impl<W: Watcher> Client<W> {
     /// # Safety
     ///
     /// The caller must be a callback of the registered client, and the result must not outlive it.
-    unsafe fn watcher<'a>() -> &'a W {
-        // SAFETY: While this client is registered, `WATCHER` points to its watcher.
-        unsafe { &*WATCHER.load(Acquire).cast::<W>() }
+    unsafe fn data<'a>() -> &'a ClientData<W> {
+        // SAFETY: While this client is registered, `CLIENT` points to its data.
+        unsafe { &*CLIENT.load(Acquire).cast() }
     }
 
     /// # Safety
@@ -110,7 +104,7 @@ impl<W: Watcher> Client<W> {
     /// Only the RDMA core may call this function, for a registered client.
     unsafe extern "C" fn add(raw: *mut ffi::ib_device) -> c_int {
         // SAFETY: The client is registered, and a removal of the device waits for this callback.
-        let (watcher, device) = unsafe { (Self::watcher(), Device::from_raw(raw)) };
+        let (ClientData { client, watcher }, device) = unsafe { (Self::data(), Device::from_raw(raw)) };
         // The core carries on without a client whose `add` fails, so no test fails these
         // allocations.
         let subscribe = || -> Result<KBox<Subscription>> {
@@ -129,12 +123,9 @@ impl<W: Watcher> Client<W> {
         // SAFETY: The device and the client are valid. The subscription stays in place until
         // `remove`, which gets it as its data, has unregistered the handler.
         unsafe {
-            ffi::ib_set_client_data(raw, CLIENT.load(Acquire), subscription.cast());
-            ffi::kapi_ib_register_event_handler(
-                (*subscription).handler.get(),
-                raw,
-                Some(Self::event),
-            );
+            ffi::ib_set_client_data(raw, client.get(), subscription.cast());
+            let handler = (*subscription).handler.get();
+            ffi::kapi_ib_register_event_handler(handler, raw, Some(Self::event));
         }
         0
     }
@@ -148,7 +139,7 @@ impl<W: Watcher> Client<W> {
         unsafe {
             ffi::ib_unregister_event_handler((*data.cast::<Subscription>()).handler.get());
             KBox::from_raw(data.cast::<Subscription>()).state.leave();
-            Self::watcher().device_event(Device::from_raw(device), DeviceEvent::Leaving);
+            (Self::data().watcher).device_event(Device::from_raw(device), DeviceEvent::Leaving);
         }
     }
 
@@ -157,7 +148,7 @@ impl<W: Watcher> Client<W> {
     /// Only the RDMA core may call this function, for a registered client.
     unsafe extern "C" fn rename(device: *mut ffi::ib_device, _data: *mut c_void) {
         // SAFETY: The client is registered, and a removal of the device waits for this callback.
-        unsafe { Self::watcher().device_event(Device::from_raw(device), DeviceEvent::Renamed) };
+        unsafe { (Self::data().watcher).device_event(Device::from_raw(device), DeviceEvent::Renamed) };
     }
 
     /// # Safety
@@ -177,15 +168,15 @@ impl<W: Watcher> Client<W> {
                 }
                 _ => return,
             };
-            Self::watcher().device_event(Device::from_raw((*event).device), what);
+            (Self::data().watcher).device_event(Device::from_raw((*event).device), what);
         }
     }
 }
 
 impl<W: Watcher> Drop for Client<W> {
     fn drop(&mut self) {
-        // SAFETY: By the invariant it is registered. This waits for running callbacks.
-        unsafe { ffi::ib_unregister_client(self.client.get()) };
-        WATCHER.store(ptr::null_mut(), Release);
+        // SAFETY: The client is registered. The call waits for running callbacks.
+        unsafe { ffi::ib_unregister_client(self.data.client.get()) };
+        CLIENT.store(ptr::null_mut(), Release);
     }
 }
