@@ -5,7 +5,6 @@
 //! C headers: [`include/linux/net.h`](srctree/include/linux/net.h),
 //! [`include/net/sock.h`](srctree/include/net/sock.h)
 
-mod calls;
 mod family;
 mod message;
 mod sock;
