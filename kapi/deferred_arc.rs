@@ -3,9 +3,8 @@
 //! Shared ownership of things that must sleep to be destroyed.
 
 use super::mem;
-use super::runtime::UnloadGuard;
+use super::runtime::{UnloadGuard, WorkQueue};
 use core::cell::UnsafeCell;
-use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ops::Deref;
 use kernel::prelude::*;
@@ -27,10 +26,7 @@ pub(crate) struct DeferredArc<T: Send + Sync + 'static>(Arc<DeferredInner<T>>);
 pub(crate) struct DeferredWeak<T: Send + Sync + 'static>(Arc<DeferredInner<T>>);
 
 /// Memory for a [`DeferredArc`], so that a value can be shared without a step that may fail.
-pub(super) struct UninitDeferredArc<T: Send + Sync + 'static>(
-    Arc<DeferredInner<T>>,
-    PhantomData<T>,
-);
+pub(super) struct UninitDeferredArc<T: Send + Sync + 'static>(Arc<DeferredInner<T>>);
 
 /// # Invariants
 ///
@@ -73,7 +69,7 @@ impl<T: Send + Sync + 'static> UninitDeferredArc<T> {
             reap <- new_work!("kapi::DeferredArc"),
             guard: UnloadGuard::new()?,
         });
-        Ok(Self(Arc::try_pin_init(inner, flags)?, PhantomData))
+        Ok(Self(Arc::try_pin_init(inner, flags)?))
     }
 
     pub(super) fn fill(self, value: T) -> DeferredArc<T> {
@@ -131,7 +127,8 @@ impl<T: Send + Sync + 'static> Drop for DeferredArc<T> {
     fn drop(&mut self) {
         if self.0.owners.fetch_sub(1, Full) == 1 {
             // `owners` reaches 0 once, so the work cannot be pending.
-            let _ = self.0.guard.reaper().enqueue(self.0.clone());
+            let reaper = self.0.guard.queue(WorkQueue::Reaper);
+            let _ = reaper.enqueue(self.0.clone());
         }
     }
 }

@@ -18,6 +18,7 @@ use kernel::sync::Arc;
 /// # Invariants
 ///
 /// The `len` bytes at `start` lie within the capacity of `buffer`, which nothing else reads.
+#[derive(Clone)]
 struct BufferPart {
     buffer: Arc<ByteBuf>,
     start: NonNull<u8>,
@@ -98,6 +99,7 @@ impl PageFrag {
 /// # Invariants
 ///
 /// The bytes are initialised, and no [`PageFrag`] has any of them.
+#[derive(Clone)]
 pub(crate) struct FragRef(BufferPart);
 
 impl FragRef {
@@ -136,15 +138,6 @@ impl FragRef {
     /// The size of the whole buffer, which `self` keeps allocated.
     pub(crate) fn capacity(&self) -> usize {
         self.0.buffer.capacity()
-    }
-}
-
-impl Clone for FragRef {
-    fn clone(&self) -> Self {
-        Self(BufferPart {
-            buffer: self.0.buffer.clone(),
-            ..self.0
-        })
     }
 }
 

@@ -81,6 +81,10 @@ impl Piece {
     pub(super) fn position(&self) -> usize {
         self.position
     }
+
+    pub(super) fn end(&self) -> usize {
+        self.position + self.len()
+    }
 }
 
 /// The pins on some pages. Dropping the pins sleeps.
@@ -101,11 +105,12 @@ unsafe impl Send for Pins {}
 unsafe impl Sync for Pins {}
 
 impl Pins {
+    fn len(&self) -> usize {
+        self.pieces.last().map_or(0, Piece::end)
+    }
+
     fn add(&mut self, range: UserRange, flags: u32) -> Result {
-        let mut position = self
-            .pieces
-            .last()
-            .map_or(0, |last| last.position + last.len());
+        let mut position = self.len();
         let (mut address, end) = (range.start, range.start + range.len());
         let mut left = range.pages();
         if left > self.pieces.capacity() - self.pieces.len() {
@@ -230,9 +235,7 @@ impl UserPages {
 
     /// The total length in bytes.
     pub(crate) fn len(&self) -> usize {
-        self.pieces()
-            .last()
-            .map_or(0, |last| last.position + last.len())
+        self.pins.len()
     }
 
     /// Fills the spare capacity of `out` with the bytes from `start` on, as far as there are any.
@@ -265,10 +268,10 @@ impl UserPages {
     /// The pieces that hold `len` bytes from `start` on, trimmed to that range.
     pub(super) fn slice(&self, start: usize, len: usize) -> impl Iterator<Item = Piece> + '_ {
         let (pieces, end) = (self.pieces(), start.saturating_add(len));
-        let first = pieces.partition_point(|piece| piece.position + piece.len() <= start);
+        let first = pieces.partition_point(|piece| piece.end() <= start);
         pieces.iter().skip(first).map_while(move |piece| {
             let from = start.max(piece.position);
-            let to = end.min(piece.position + piece.len());
+            let to = end.min(piece.end());
             // INVARIANT: The new piece is not empty, and lies within `piece`.
             (from < to).then(|| Piece {
                 page: piece.page,

@@ -26,14 +26,14 @@ pub(crate) enum WorkQueue {
     Device,
     /// Work here waits for the network, which can take minutes.
     Network,
+    /// Work here drops the value of a `DeferredArc`.
+    Reaper,
 }
 
 #[pin_data]
 struct Queues {
-    timers: OwnedQueue,
-    device: OwnedQueue,
-    network: OwnedQueue,
-    reaper: OwnedQueue,
+    /// The index is a [`WorkQueue`].
+    all: [OwnedQueue; 4],
     #[pin]
     unguarded: Completion,
 }
@@ -49,10 +49,12 @@ impl Runtime {
     pub(super) fn start() -> Result<Self> {
         let queues = KBox::try_pin_init(
             try_pin_init!(Queues {
-                timers: OwnedQueue::new(c"timers")?,
-                device: OwnedQueue::new(c"device")?,
-                network: OwnedQueue::new(c"network")?,
-                reaper: OwnedQueue::new(c"reap")?,
+                all: [
+                    OwnedQueue::new(c"timers")?,
+                    OwnedQueue::new(c"device")?,
+                    OwnedQueue::new(c"network")?,
+                    OwnedQueue::new(c"reap")?,
+                ],
                 unguarded <- Completion::new(),
             }),
             mem::sleeping()?,
@@ -104,17 +106,9 @@ impl UnloadGuard {
     }
 
     pub(super) fn queue(&self, which: WorkQueue) -> &workqueue::Queue {
-        let queues = self.queues();
-        match which {
-            WorkQueue::Timers => queues.timers.get(),
-            WorkQueue::Device => queues.device.get(),
-            WorkQueue::Network => queues.network.get(),
-        }
-    }
-
-    /// The queue on which things are destroyed.
-    pub(super) fn reaper(&self) -> &workqueue::Queue {
-        self.queues().reaper.get()
+        let queue = &self.queues().all[which as usize];
+        // SAFETY: `OwnedQueue` owns a valid workqueue, which `self` keeps from being destroyed.
+        unsafe { workqueue::Queue::from_raw(queue.0.as_ptr().cast()) }
     }
 
     fn queues(&self) -> &Queues {
@@ -149,11 +143,6 @@ impl OwnedQueue {
         let raw = unsafe { ffi::kapi_alloc_unbound_workqueue(name.as_char_ptr()) };
         // INVARIANT: The queue is new.
         NonNull::new(raw).map(Self).ok_or(ENOMEM)
-    }
-
-    fn get(&self) -> &workqueue::Queue {
-        // SAFETY: By the invariant the queue lives as long as `self`.
-        unsafe { workqueue::Queue::from_raw(self.0.as_ptr().cast()) }
     }
 }
 

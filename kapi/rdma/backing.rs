@@ -58,8 +58,9 @@ impl Backing {
         // Each page is mapped whole, as only that keeps its alignment in a bounce buffer.
         mappings.reserve(pages.len(), mem::sleeping()?)?;
         for page in pages {
+            let (start, len) = (page.as_ptr(), page.capacity());
             // SAFETY: A `KVec` is from a slab. The caller keeps the page and the device.
-            let mapping = unsafe { Mapping::new(device, page.as_ptr(), page.capacity(), direction) }?;
+            let mapping = unsafe { Mapping::new(device, start, len, direction) }?;
             mappings.push_within_capacity(mapping)?;
         }
         if let Self::Shadow(shadow) = self {
@@ -149,7 +150,7 @@ impl Shadow {
         let ShadowState { last, scratch } = state.as_mut().get_mut();
         let pieces = self.pages.pieces().iter();
         for ((piece, copy), mapping) in pieces.zip(&self.copies).zip(mappings) {
-            let last = last.get_mut(piece.position()..piece.position() + piece.len());
+            let last = last.get_mut(piece.position()..piece.end());
             if let Some((last, scratch)) = last.zip(scratch.get_mut(..2 * piece.len())) {
                 // SAFETY: The piece is pinned for writing, `copy` is an initialised page that
                 // nothing refers to, and both slices were just cut to their lengths.

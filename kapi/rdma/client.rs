@@ -104,7 +104,8 @@ impl<W: Watcher> Client<W> {
     /// Only the RDMA core may call this function, for a registered client.
     unsafe extern "C" fn add(raw: *mut ffi::ib_device) -> c_int {
         // SAFETY: The client is registered, and a removal of the device waits for this callback.
-        let (ClientData { client, watcher }, device) = unsafe { (Self::data(), Device::from_raw(raw)) };
+        let (ClientData { client, watcher }, device) =
+            unsafe { (Self::data(), Device::from_raw(raw)) };
         // The core carries on without a client whose `add` fails, so no test fails these
         // allocations.
         let subscribe = || -> Result<KBox<Subscription>> {
@@ -148,7 +149,9 @@ impl<W: Watcher> Client<W> {
     /// Only the RDMA core may call this function, for a registered client.
     unsafe extern "C" fn rename(device: *mut ffi::ib_device, _data: *mut c_void) {
         // SAFETY: The client is registered, and a removal of the device waits for this callback.
-        unsafe { (Self::data().watcher).device_event(Device::from_raw(device), DeviceEvent::Renamed) };
+        unsafe {
+            (Self::data().watcher).device_event(Device::from_raw(device), DeviceEvent::Renamed)
+        };
     }
 
     /// # Safety

@@ -6,10 +6,10 @@ use super::caps::{QpCaps, RetryParams};
 use super::cq::completion::{Completion, Fault, Outcome, QueueSet};
 use super::cq::reservation::CqReservation;
 use super::cq::Consumer;
-use super::device::Device;
+use super::device::{Device, ReadDepths};
 use super::event::{Handler, Removal};
 use super::grace::Period;
-use super::id::{Id, ReadDepths, Resolved};
+use super::id::{Id, Resolved};
 use super::mr::Mr;
 use super::observer;
 use super::qp::Qp;
@@ -338,18 +338,13 @@ impl<H: Handler> Connection<H> {
     /// so that destroying the QP would wait for an event that waits for this handler.
     pub(crate) fn destroy_qp(self, removal: &Removal<'_>) -> Result<(Id<H>, H::Context), Self> {
         let parts = &*self.0;
-        let would_deadlock =
-            parts.resources.reservation.pd().device().is_iwarp() && !parts.id.is_established();
+        let would_deadlock = self.device().is_iwarp() && !parts.id.is_established();
         if !removal.is_for(parts.id.as_raw()) || would_deadlock {
             return Err(self);
         }
-        let ConnectionParts {
-            resources,
-            context,
-            id,
-        } = DeferredArc::try_unwrap(self.0).map_err(Self)?;
-        drop(resources);
-        Ok((id, context))
+        let parts = DeferredArc::try_unwrap(self.0).map_err(Self)?;
+        drop(parts.resources);
+        Ok((parts.id, parts.context))
     }
 }
 
@@ -393,16 +388,14 @@ impl<H: Handler> Handshake<H> {
     ///
     /// A CM handler must not call this. On iWARP, a request blocks until TCP has connected.
     pub(crate) fn send(self, private_data: &[u8]) -> Result {
-        let limits = self.parts.resources.reservation.pd().device().limits();
-        let depths = self.depths.unwrap_or(ReadDepths {
-            responder_resources: u8::MAX,
-            initiator_depth: u8::MAX,
-        });
+        let device = self.parts.resources.reservation.pd().device();
+        let ours = device.limits().read_depths;
+        let depths = self.depths.unwrap_or(ours);
         let mut param = ffi::rdma_conn_param {
             private_data: private_data.as_ptr().cast(),
             private_data_len: private_data.len().try_into()?,
-            responder_resources: limits.responder_resources.min(depths.responder_resources),
-            initiator_depth: limits.initiator_depth.min(depths.initiator_depth),
+            responder_resources: ours.responder_resources.min(depths.responder_resources),
+            initiator_depth: ours.initiator_depth.min(depths.initiator_depth),
             retry_count: self.retry.retry_count,
             rnr_retry_count: self.retry.rnr_retry_count,
             ..pin_init::zeroed()

@@ -40,6 +40,7 @@ pub(crate) trait Consumer: Send + Sync + 'static {
 }
 
 /// The state of one connection's slot on a CQ.
+#[derive(Clone)]
 enum CqSlot {
     Free,
     /// The slot is taken, but its completions are discarded. These queues' drain markers have come.
@@ -107,16 +108,13 @@ impl Cq {
         if depth == 0 || depth > limits.cq_depth || vector >= limits.vectors {
             return Err(EINVAL);
         }
-        let mut state = PollState {
+        let state = PollState {
             cq: None,
             has_failed: false,
-            slots: KVec::with_capacity(SLOTS, mem::sleeping()?)?,
+            slots: KVec::from_elem(CqSlot::Free, SLOTS, mem::sleeping()?)?,
             unreserved: depth,
             batch: KVec::from_elem(pin_init::zeroed(), BATCH, mem::sleeping()?)?,
         };
-        for _ in 0..SLOTS {
-            state.slots.push_within_capacity(CqSlot::Free)?;
-        }
         let poller = KBox::pin_init(
             pin_init!(Poller {
                 tasklet <- Opaque::ffi_init(|slot| {

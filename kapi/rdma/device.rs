@@ -60,6 +60,12 @@ pub(crate) struct DeviceLimits {
     /// The most SGEs in one send, and in one receive.
     pub(crate) send_sges: u32,
     pub(crate) recv_sges: u32,
+    pub(super) read_depths: ReadDepths,
+}
+
+/// How many RDMA reads and atomics may be in flight each way.
+#[derive(Clone, Copy)]
+pub(super) struct ReadDepths {
     pub(super) responder_resources: u8,
     pub(super) initiator_depth: u8,
 }
@@ -154,8 +160,10 @@ impl Device {
             vectors: count(vectors).clamp(1, local_cpus),
             send_sges: count(attrs.max_send_sge),
             recv_sges: count(attrs.max_recv_sge),
-            responder_resources: byte(attrs.max_qp_rd_atom),
-            initiator_depth: byte(attrs.max_qp_init_rd_atom),
+            read_depths: ReadDepths {
+                responder_resources: byte(attrs.max_qp_rd_atom),
+                initiator_depth: byte(attrs.max_qp_init_rd_atom),
+            },
         }
     }
 }

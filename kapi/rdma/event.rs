@@ -11,7 +11,7 @@ use core::marker::PhantomData;
 use core::{ptr, slice};
 use kernel::error::to_result;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Acquire, AtomicFlag, Release};
+use kernel::sync::atomic::{AtomicFlag, Release};
 use kernel::sync::{Arc, Completion};
 
 /// The receiver of an id's events. Both methods run in process context, one at a time.
@@ -248,10 +248,6 @@ impl<H: Handler> IdContext<H> {
             this.sentinel_done.complete_all();
         }
         0
-    }
-
-    pub(super) fn is_established(&self) -> bool {
-        self.established.load(Acquire)
     }
 }
 

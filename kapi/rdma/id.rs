@@ -2,7 +2,7 @@
 
 //! CM ids: who owns one, and when it has a device.
 
-use super::device::Device;
+use super::device::{Device, ReadDepths};
 use super::event::{Handler, IdContext, Removal, Verdict};
 use super::listener::{ConnectRequest, Listener};
 use super::observer;
@@ -128,15 +128,10 @@ impl<H: Handler> Id<H> {
         // A sentinel that cannot be bound proves nothing. The sentinel is kept all the same, as the
         // caller may be a CM handler, where no id may be destroyed.
         let node_type = id.device().map(Device::node_type);
-        let is_bound = sentinel
-            .as_mut()
-            .is_some_and(|sentinel| sentinel.bind(any_port(local), node_type).is_ok());
-        let devices = sentinel
-            .as_ref()
-            .filter(|_| is_bound)
-            .and_then(RawId::device)
-            .zip(id.device());
-        let has_sentinel = devices.is_some_and(|(its, ours)| its.is(ours));
+        let has_sentinel = sentinel.as_mut().is_some_and(|sentinel| {
+            sentinel.bind(any_port(local), node_type).is_ok()
+                && sentinel.device().map(Device::key) == id.device().map(Device::key)
+        });
         // INVARIANT: The caller guarantees that `id` has a device and no QP, and that `context` is
         // its context.
         Self(memory.fill(OwnedId {
@@ -166,7 +161,7 @@ impl<H: Handler> Id<H> {
     }
 
     pub(super) fn is_established(&self) -> bool {
-        self.0.context.is_established()
+        self.0.context.established.load(Acquire)
     }
 
     /// Keeps `user_context` until the id is freed.
@@ -229,23 +224,9 @@ impl ConnectRequest<'_> {
         let id = unsafe {
             (*raw.as_ptr()).context = context.as_raw();
             (*raw.as_ptr()).event_handler = Some(IdContext::<H>::on_event);
-            let id = RawId::from_raw(raw);
-            Id::new(
-                memory,
-                id,
-                context,
-                self.net,
-                self.local,
-                Some(self.listener),
-            )
+            let (id, listener) = (RawId::from_raw(raw), Some(self.listener));
+            Id::new(memory, id, context, self.net, self.local, listener)
         };
         Ok(Resolved { id, depths })
     }
-}
-
-/// How many RDMA reads and atomics a request offers to have in flight each way.
-#[derive(Clone, Copy)]
-pub(super) struct ReadDepths {
-    pub(super) responder_resources: u8,
-    pub(super) initiator_depth: u8,
 }

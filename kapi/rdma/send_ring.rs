@@ -289,7 +289,11 @@ impl SendRing {
         };
         let (mapping, sge) = match self.bounce_mr.as_ref().filter(|_| !is_write) {
             Some(bounce_mr) => {
-                let sge = ffi::ib_sge { addr: bounce_mr.address(), length: piece.len() as u32, lkey: bounce_mr.key() };
+                let sge = ffi::ib_sge {
+                    addr: bounce_mr.address(),
+                    length: piece.len() as u32,
+                    lkey: bounce_mr.key(),
+                };
                 // A registration that is staged here completes before the read does.
                 if !bounce_mr.is_registered() {
                     self.commit_registration(bounce_mr.registration())?;

@@ -6,7 +6,7 @@
 use super::device::{Device, DeviceKey, RequestKind};
 use crate::kapi::runtime::UnloadGuard;
 use crate::kapi::{ffi, log};
-use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
+use kernel::sync::atomic::{Atomic, Full, Relaxed};
 use kernel::time::{ClockSource, Monotonic};
 
 /// How long all the QPs of a device that is being removed may take to drain, together.
@@ -26,7 +26,6 @@ pub(crate) struct DeviceState {
     /// The monotonic time at which drains give up: 0 after a fatal error, and `i64::MAX` until then
     /// or until a removal.
     drain_deadline: Atomic<i64>,
-    has_failed: AtomicFlag,
     /// Whether the module is pinned, for a CQ that could not be destroyed and may still interrupt.
     module_pin: Atomic<u32>,
 }
@@ -38,7 +37,6 @@ impl DeviceState {
             refused: Atomic::new(device.limits().lacks),
             accepted: Atomic::new(0),
             drain_deadline: Atomic::new(i64::MAX),
-            has_failed: AtomicFlag::new(false),
             module_pin: Atomic::new(UNPINNED),
         }
     }
@@ -54,7 +52,7 @@ impl DeviceState {
 
     /// Whether the device has had a fatal error.
     pub(crate) fn has_failed(&self) -> bool {
-        self.has_failed.load(Relaxed)
+        self.drain_deadline() == 0
     }
 
     /// Whether the device has neither failed nor begun to be removed.
@@ -87,7 +85,6 @@ impl DeviceState {
 
     /// The device has had a fatal error, so no completion is worth waiting for.
     pub(super) fn fail(&self) {
-        self.has_failed.store(true, Relaxed);
         self.drain_deadline.store(0, Relaxed);
     }
 
