@@ -10,48 +10,51 @@ use kernel::sync::atomic::{Acquire, Atomic, Full, Relaxed, Release};
 use kernel::sync::Completion;
 use kernel::{prelude::*, workqueue};
 
-/// How many [`UnloadGuard`]s exist. Once it is back at 0, no more can be made.
+/// How many [`UnloadGuard`]s exist. Once the count is back at 0, no more can be made.
 static GUARDS: Atomic<usize> = Atomic::new(0);
 
-/// Valid while a [`UnloadGuard`] exists.
+/// The pointer is valid while an [`UnloadGuard`] exists.
 static QUEUES: Atomic<*mut Queues> = Atomic::new(ptr::null_mut());
 
-/// The module's workqueues. Slow work has its own, so that it cannot fill the queue of quicker work.
+/// The module's workqueues. Slow work has its own, so that it cannot fill the queue of quicker
+/// work.
 #[derive(Clone, Copy)]
 pub(crate) enum WorkQueue {
-    /// For work that waits for nothing but locks.
+    /// Work here waits for nothing but locks.
     Timers,
-    /// For work that waits for a device.
+    /// Work here waits for a device.
     Device,
-    /// For work that waits for the network, which can take minutes.
+    /// Work here waits for the network, which can take minutes.
     Network,
+    /// Work here drops the value of a `DeferredArc`.
+    Reaper,
 }
 
 #[pin_data]
 struct Queues {
-    timers: OwnedQueue,
-    device: OwnedQueue,
-    network: OwnedQueue,
-    reaper: OwnedQueue,
+    /// The index is a [`WorkQueue`].
+    all: [OwnedQueue; 4],
     #[pin]
     unguarded: Completion,
 }
 
-/// Owns the workqueues. Its drop waits for every [`UnloadGuard`], and then for the workers.
+/// Owns the workqueues. The drop waits for every [`UnloadGuard`], and then for the workers.
 pub(super) struct Runtime {
     own: Option<UnloadGuard>,
     queues: Pin<KBox<Queues>>,
 }
 
 impl Runtime {
-    /// It is called at most once.
+    /// The module calls this function at most once.
     pub(super) fn start() -> Result<Self> {
         let queues = KBox::try_pin_init(
             try_pin_init!(Queues {
-                timers: OwnedQueue::new(c"timers")?,
-                device: OwnedQueue::new(c"device")?,
-                network: OwnedQueue::new(c"network")?,
-                reaper: OwnedQueue::new(c"reap")?,
+                all: [
+                    OwnedQueue::new(c"timers")?,
+                    OwnedQueue::new(c"device")?,
+                    OwnedQueue::new(c"network")?,
+                    OwnedQueue::new(c"reap")?,
+                ],
                 unguarded <- Completion::new(),
             }),
             mem::sleeping()?,
@@ -79,11 +82,11 @@ impl Drop for Runtime {
 
 /// Keeps the module's exit from returning, and its workqueues alive.
 ///
-/// Unlike a module reference, it does not keep the exit from starting.
+/// Unlike a module reference, a guard does not keep the exit from starting.
 ///
 /// # Invariants
 ///
-/// It is counted in [`GUARDS`].
+/// Each guard is counted in [`GUARDS`].
 pub(crate) struct UnloadGuard(());
 
 impl UnloadGuard {
@@ -94,7 +97,7 @@ impl UnloadGuard {
         let mut count = GUARDS.load(Relaxed);
         while count != 0 {
             match GUARDS.cmpxchg(count, count + 1, Acquire) {
-                // INVARIANT: It was just counted.
+                // INVARIANT: `GUARDS` was just raised for the result.
                 Ok(_) => return Ok(Self(())),
                 Err(current) => count = current,
             }
@@ -103,22 +106,14 @@ impl UnloadGuard {
     }
 
     pub(super) fn queue(&self, which: WorkQueue) -> &workqueue::Queue {
-        let queues = self.queues();
-        match which {
-            WorkQueue::Timers => queues.timers.get(),
-            WorkQueue::Device => queues.device.get(),
-            WorkQueue::Network => queues.network.get(),
-        }
-    }
-
-    /// The queue on which things are destroyed.
-    pub(super) fn reaper(&self) -> &workqueue::Queue {
-        self.queues().reaper.get()
+        let queue = &self.queues().all[which as usize];
+        // SAFETY: `OwnedQueue` owns a valid workqueue, which `self` keeps from being destroyed.
+        unsafe { workqueue::Queue::from_raw(queue.0.as_ptr().cast()) }
     }
 
     fn queues(&self) -> &Queues {
-        // SAFETY: The runtime frees the queues only once the drop of the last guard has signalled it,
-        // and that drop does nothing after signalling.
+        // SAFETY: The runtime frees the queues only once the drop of the last guard has signalled
+        // it, and that drop does nothing after signalling.
         unsafe { &*QUEUES.load(Relaxed) }
     }
 }
@@ -133,12 +128,12 @@ impl Drop for UnloadGuard {
 
 /// # Invariants
 ///
-/// It owns the workqueue that it points to.
+/// An `OwnedQueue` owns the workqueue that it points to.
 struct OwnedQueue(NonNull<ffi::workqueue_struct>);
 
-// SAFETY: A workqueue may be used and destroyed by any thread.
+// SAFETY: A workqueue may be destroyed by any thread.
 unsafe impl Send for OwnedQueue {}
-// SAFETY: As above.
+// SAFETY: Any thread may queue work concurrently.
 unsafe impl Sync for OwnedQueue {}
 
 impl OwnedQueue {
@@ -149,17 +144,12 @@ impl OwnedQueue {
         // INVARIANT: The queue is new.
         NonNull::new(raw).map(Self).ok_or(ENOMEM)
     }
-
-    fn get(&self) -> &workqueue::Queue {
-        // SAFETY: By the invariant the queue lives as long as `self`.
-        unsafe { workqueue::Queue::from_raw(self.0.as_ptr().cast()) }
-    }
 }
 
 impl Drop for OwnedQueue {
     fn drop(&mut self) {
-        // SAFETY: By the invariant the queue is ours. Work that is pending on it, even on a timer,
-        // owns a `UnloadGuard`, and there is none when a queue is dropped.
+        // SAFETY: `self` owns the queue. Work that is pending on it, even on a timer, owns an
+        // `UnloadGuard`, and no guard exists when a queue is dropped.
         unsafe { ffi::destroy_workqueue(self.0.as_ptr()) }
     }
 }

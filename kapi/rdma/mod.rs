@@ -7,7 +7,7 @@
 //! ```text
 //! Connection -> Id -> Cq -> Pd -> DeviceRef
 //!  (QP, rings)   '--> Listener, if it accepted the id
-//!       '--> Mr, as its bounce_mr or while it is being registered -> Pd
+//!       '--> Mr, as its bounce MR or while it is being registered -> Pd
 //! ```
 //!
 //! `docs/teardown.md` gives the reason for each step.
@@ -16,7 +16,6 @@
 //! [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
 mod backing;
-mod bounce_mr;
 mod caps;
 mod client;
 mod connection;
@@ -35,8 +34,6 @@ mod qp;
 mod raw_id;
 mod recv_ring;
 mod send_ring;
-mod send_wr;
-mod shadow;
 mod state;
 mod transfer;
 

@@ -9,7 +9,7 @@
 
 use super::caps::QpCaps;
 use super::cq::completion::WrTag;
-use super::dma_buffer::{DmaBuffer, DmaPool, DmaSpan};
+use super::dma_buffer::{DmaBuffer, DmaPool};
 use super::pd::Pd;
 use crate::kapi::buffers::ByteBuf;
 use crate::kapi::{ffi, hooks, mem};
@@ -20,12 +20,12 @@ use kernel::prelude::*;
 
 /// # Invariants
 ///
-/// The first `count` of `requests` are the slots. `posted <= count`, and `oldest < count` unless
-/// that is 0; the module's table holds. Slot `n` has head `n`, and `per_slot` of `bodies` from `n * per_slot`.
-/// Each body is `body_len` long.
+/// The first `count` of `requests` are the slots, which are owned as the table above says. `posted
+/// <= count`, and `oldest < count` unless `count` is 0. Slot `n` has head `n`, and `per_slot` of
+/// `bodies` from `n * per_slot`. Each body is `body_len` long.
 pub(super) struct RecvRing {
     requests: KVVec<ffi::ib_recv_wr>,
-    /// `per_slot + 1` for each slot.
+    /// Each slot has `per_slot + 1` SGEs.
     sges: KVVec<ffi::ib_sge>,
     heads: DmaPool,
     bodies: KVVec<DmaBuffer>,
@@ -37,7 +37,7 @@ pub(super) struct RecvRing {
     oldest: usize,
     posted: usize,
     tag: WrTag,
-    /// Dropped after the mappings.
+    /// The PD is dropped after the mappings.
     pd: Pd,
 }
 
@@ -60,7 +60,7 @@ impl RecvRing {
         }
         let (request, sge) = pin_init::zeroed();
         let flags = mem::charged()?;
-        // INVARIANT: It has no slots.
+        // INVARIANT: The ring has no slots.
         Ok(Self {
             requests: KVVec::from_elem(request, count, flags)?,
             sges: KVVec::from_elem(sge, 2 * count, flags)?,
@@ -78,7 +78,7 @@ impl RecvRing {
         })
     }
 
-    /// Divides the buffers among slots that each have `per_slot`. That can be done once.
+    /// Divides the buffers among slots that each have `per_slot`. A second call fails.
     pub(super) fn open(&mut self, per_slot: usize) -> Result {
         let count = self.bodies.len().checked_div(per_slot);
         // INVARIANT: There were no slots, so every new one is spent.
@@ -94,7 +94,7 @@ impl RecvRing {
         self.count != 0
     }
 
-    /// Leaves its buffers to the device for ever. The ring is then only dropped.
+    /// Leaks the buffers, which the device may still write. The ring must then only be dropped.
     pub(super) fn leak(&mut self) {
         self.heads.leak();
         core::mem::forget(core::mem::take(&mut self.bodies));
@@ -115,7 +115,7 @@ impl RecvRing {
         for n in (self.posted..self.count).rev() {
             let index = self.nth(n);
             // SAFETY: By the invariant there are that many requests, and at most twice as many SGEs
-            // as bodies are needed. Nothing else refers to this slot's.
+            // as bodies are needed. Nothing else refers to this slot's request and SGEs.
             let (request, list) = unsafe {
                 let list = slice::from_raw_parts_mut(
                     sges.add(index * (self.per_slot + 1)),
@@ -128,13 +128,11 @@ impl RecvRing {
                 .bodies
                 .get_mut(first..first + touched.min(self.per_slot));
             let (head, rest) = list.split_first_mut().ok_or(EIO)?;
-            let give = |span: DmaSpan<'_>| {
-                span.sync_for_device();
-                span.sge(key)
-            };
-            *head = give(self.heads.cell(index)?);
+            let head_len = self.heads.buffer_len();
+            let (chunk, offset) = self.heads.locate(index)?;
+            *head = chunk.give(offset..offset + head_len, key);
             for (sge, body) in rest.iter_mut().zip(bodies.ok_or(EIO)?) {
-                *sge = give(body.span());
+                *sge = body.give(0..self.body_len, key);
             }
             request.__bindgen_anon_1.wr_id = self.tag.receive(index);
             (request.num_sge, request.sg_list) = (list.len() as c_int, list.as_mut_ptr());
@@ -144,7 +142,7 @@ impl RecvRing {
         if chain.is_null() {
             return Ok(());
         }
-        // If posting fails half-way, the device may have any of them.
+        // If posting fails half-way, the device may have any of the slots.
         self.posted = self.count;
         hooks::fallible()?;
         // SAFETY: The QP is valid, and the chain names memory that stays mapped and untouched until
@@ -158,7 +156,7 @@ impl RecvRing {
     ///
     /// The request in slot `index` must have just completed, with `len` bytes written.
     pub(super) unsafe fn completed(&mut self, index: usize, len: usize) -> Result<Received<'_>> {
-        let head_len = len.min(self.heads.cell_len());
+        let head_len = len.min(self.heads.buffer_len());
         if self.posted == 0
             || index != self.oldest
             || len - head_len > self.per_slot * self.body_len
@@ -172,11 +170,13 @@ impl RecvRing {
         let bodies = self
             .bodies
             .get_mut(index * self.per_slot..index * self.per_slot + used);
-        // INVARIANT: The device wrote the rest of the frame to the bodies, and the slot is now spent.
+        let (chunk, offset) = self.heads.locate(index)?;
+        // INVARIANT: The device wrote the rest of the frame to the bodies, and the slot is now
+        // spent.
         Ok(Received {
             // SAFETY: The device wrote these bytes, and the slot is not posted again while `self`
             // is borrowed.
-            head: unsafe { self.heads.cell(index)?.first(head_len).read() },
+            head: unsafe { chunk.read(offset, head_len) },
             bodies: bodies.ok_or(EIO)?,
             len: len - head_len,
             taken: 0,
@@ -192,12 +192,13 @@ impl RecvRing {
     }
 }
 
-/// A frame that has arrived. It borrows its connection, which cannot post it again meanwhile.
+/// A frame that has arrived. The frame borrows its connection, which cannot repost the slot
+/// meanwhile.
 ///
 /// # Invariants
 ///
-/// `bodies` are each `capacity` long, and belong to a spent slot. The device wrote their first `len`
-/// bytes, taken as one run; but those of them before `taken` may have been replaced.
+/// `bodies` are each `capacity` long, and belong to a spent slot. The device wrote their first
+/// `len` bytes, taken as one run; but the bytes before `taken` may have been replaced.
 pub(crate) struct Received<'a> {
     head: &'a [u8],
     bodies: &'a mut [DmaBuffer],
@@ -208,7 +209,7 @@ pub(crate) struct Received<'a> {
 }
 
 impl Received<'_> {
-    /// Its start: [`super::QpCaps::head_len`] bytes, or all of it if it is shorter.
+    /// The first [`super::QpCaps::head_len`] bytes of the frame, or the whole of a shorter frame.
     pub(crate) fn head(&self) -> &[u8] {
         self.head
     }
@@ -218,17 +219,17 @@ impl Received<'_> {
         self.len
     }
 
-    /// Passes `len` bytes of the body from `start` on to `sink`, in one piece or several.
+    /// Passes `len` bytes of the body from `start` on to `each`, in one piece or several.
     ///
     /// # Errors
     ///
-    /// `EINVAL` if they are not all there, or a buffer at or after them has been taken.
+    /// `EINVAL` if the bytes are not all there, or a buffer at or after them has been detached.
     #[inline]
     pub(crate) fn read(
         &mut self,
         mut start: usize,
         len: usize,
-        mut sink: impl FnMut(&[u8]) -> Result,
+        mut each: impl FnMut(&[u8]) -> Result,
     ) -> Result {
         let end = start
             .checked_add(len)
@@ -236,16 +237,17 @@ impl Received<'_> {
         let end = end.ok_or(EINVAL)?;
         while start < end {
             let (index, offset) = self.locate(start).ok_or(EINVAL)?;
-            let span = self.bodies.get_mut(index).ok_or(EINVAL)?.span();
+            let body = self.bodies.get(index).ok_or(EINVAL)?;
             // SAFETY: By the invariant the device wrote these bytes, and is done with them.
-            let bytes = unsafe { span.skip(offset).first(end - start).read() };
+            let bytes = unsafe { body.read(offset, (end - start).min(self.capacity - offset)) };
             start += bytes.len();
-            sink(bytes)?;
+            each(bytes)?;
         }
         Ok(())
     }
 
-    /// Takes the buffer that holds exactly the `len` bytes of the body from `start` on, if one does.
+    /// Takes the buffer that holds exactly the `len` bytes of the body from `start` on, if one
+    /// does.
     ///
     /// The slot gets a new buffer in its place. Does not sleep.
     #[inline]

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is learned about a device while it is registered. It outlives links, and keeps nothing of
-//! the device alive.
+//! What is learned about a device while it is registered. The state outlives connections, and keeps
+//! nothing of the device alive.
 
 use super::device::{Device, DeviceKey, RequestKind};
 use crate::kapi::runtime::UnloadGuard;
 use crate::kapi::{ffi, log};
-use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
+use kernel::sync::atomic::{Atomic, Full, Relaxed};
 use kernel::time::{ClockSource, Monotonic};
 
 /// How long all the QPs of a device that is being removed may take to drain, together.
@@ -20,13 +20,13 @@ const TOO_LATE: u32 = 2;
 /// The state of one registration of a device.
 pub(crate) struct DeviceState {
     key: DeviceKey,
-    /// The kinds of request that it lacks or has refused, and those that it has carried out.
+    /// The kinds of request that the device lacks or has refused, and the kinds it has carried out.
     refused: Atomic<u32>,
     accepted: Atomic<u32>,
-    /// When to stop waiting for its QPs, by the steady clock. It is set once the device is going.
+    /// The monotonic time at which drains give up: 0 after a fatal error, and `i64::MAX` until then
+    /// or until a removal.
     drain_deadline: Atomic<i64>,
-    has_failed: AtomicFlag,
-    /// Whether it pins the module, for a CQ that could not be destroyed and may still interrupt.
+    /// Whether the module is pinned, for a CQ that could not be destroyed and may still interrupt.
     module_pin: Atomic<u32>,
 }
 
@@ -37,7 +37,6 @@ impl DeviceState {
             refused: Atomic::new(device.limits().lacks),
             accepted: Atomic::new(0),
             drain_deadline: Atomic::new(i64::MAX),
-            has_failed: AtomicFlag::new(false),
             module_pin: Atomic::new(UNPINNED),
         }
     }
@@ -51,12 +50,12 @@ impl DeviceState {
         self.refused.load(Relaxed) & kind.bit() == 0
     }
 
-    /// Whether it has had a fatal error.
+    /// Whether the device has had a fatal error.
     pub(crate) fn has_failed(&self) -> bool {
-        self.has_failed.load(Relaxed)
+        self.drain_deadline() == 0
     }
 
-    /// Whether it has neither failed nor begun to be removed.
+    /// Whether the device has neither failed nor begun to be removed.
     pub(crate) fn is_present(&self) -> bool {
         self.drain_deadline() == i64::MAX
     }
@@ -86,7 +85,6 @@ impl DeviceState {
 
     /// The device has had a fatal error, so no completion is worth waiting for.
     pub(super) fn fail(&self) {
-        self.has_failed.store(true, Relaxed);
         self.drain_deadline.store(0, Relaxed);
     }
 
@@ -100,7 +98,7 @@ impl DeviceState {
         }
     }
 
-    /// Keeps the module's code until the device is removed, unless that has begun.
+    /// Keeps the module's code until the device is removed, unless the removal has begun.
     ///
     /// If the module is being unloaded, no removal would be heard of, so the unload never ends.
     pub(super) fn pin_module(&self) {

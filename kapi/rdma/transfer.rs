@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reads, writes and atomics on the other side's memory.
+//! Reads, writes and atomics on remote memory, and the work requests of a send queue.
 
 use super::cq::completion::Fault;
 use super::device::RequestKind;
+use crate::kapi::ffi;
 use crate::kapi::pages::UserPages;
 use kernel::prelude::*;
 
@@ -12,12 +13,13 @@ use kernel::prelude::*;
 pub(crate) enum Verb {
     Read,
     Write,
-    /// No carry leaves a bit that is set in `no_carry`.
+    /// An atomic addition, in which no carry leaves a bit that is set in `no_carry`.
     FetchAdd {
         add: u64,
         no_carry: u64,
     },
-    /// Only the bits of each mask are compared, and swapped.
+    /// An atomic that compares only the bits of `compare_mask`, and swaps only those of
+    /// `swap_mask`.
     CompareSwap {
         compare: u64,
         swap: u64,
@@ -27,7 +29,7 @@ pub(crate) enum Verb {
 }
 
 impl Verb {
-    /// The kind of request that carries it out.
+    /// The kind of request that carries the verb out.
     pub(crate) fn kind(&self) -> RequestKind {
         match self {
             Self::Read => RequestKind::Read,
@@ -46,26 +48,89 @@ impl Verb {
 /// An access to the other side's memory.
 pub(crate) struct Transfer {
     pub(crate) verb: Verb,
-    /// What is written, or where the result goes. For an atomic, 8 bytes of one page.
+    /// The source of a write, or else the destination. An atomic has 8 bytes of one page.
     pub(crate) pages: UserPages,
     pub(crate) key: u32,
     pub(crate) address: u64,
 }
 
 impl Transfer {
-    /// How many work requests it takes.
+    /// How many work requests the transfer takes.
     pub(crate) fn steps(&self) -> usize {
         self.pages.pieces().len()
     }
 }
 
-/// Owns a [`Transfer`]. A connection keeps it for as long as the device may touch the pages.
+/// Owns a [`Transfer`]. A connection keeps the owner for as long as the device may touch the pages.
 pub(crate) trait TransferOwner: Send + Sync + 'static {
     fn transfer(&self) -> &Transfer;
 
-    /// Its last step has been carried out, or any has failed. Runs with bottom halves disabled.
+    /// The last step was carried out, or any step has failed. Runs with bottom halves disabled.
     ///
-    /// It is not called if the connection is dropped first. Nor is it for a write on iWARP, which
-    /// completes before the other side has seen it.
+    /// No call comes if the connection is dropped first, or for a write on iWARP, which completes
+    /// before the remote side has seen it.
     fn ended(&self, result: Result<(), Fault>);
+}
+
+/// A work request. Each field starts with an `ib_send_wr`, whose opcode says which field is in use.
+#[derive(Zeroable)]
+#[repr(C)]
+pub(super) union SendWr {
+    send: ffi::ib_send_wr,
+    rdma: ffi::ib_rdma_wr,
+    atomic: ffi::ib_atomic_wr,
+    pub(super) region: ffi::ib_reg_wr,
+}
+
+impl SendWr {
+    pub(super) fn common(&mut self) -> &mut ffi::ib_send_wr {
+        // SAFETY: Every field of the union starts with an `ib_send_wr`.
+        unsafe { &mut self.send }
+    }
+
+    /// The request for the part of `transfer` that starts at `position`, and its opcode.
+    pub(super) fn for_step(transfer: &Transfer, position: usize) -> (Self, ffi::ib_wr_opcode) {
+        let wr = pin_init::zeroed();
+        let (rkey, remote_addr) = (transfer.key, transfer.address.wrapping_add(position as u64));
+        let rdma = ffi::ib_rdma_wr {
+            wr,
+            remote_addr,
+            rkey,
+        };
+        let atomic = |compare_add, swap, compare_add_mask, swap_mask| Self {
+            atomic: ffi::ib_atomic_wr {
+                wr,
+                remote_addr,
+                compare_add,
+                swap,
+                compare_add_mask,
+                swap_mask,
+                rkey,
+            },
+        };
+        let is_masked = transfer.verb.kind() == RequestKind::MaskedAtomic;
+        match transfer.verb {
+            Verb::Read => (Self { rdma }, ffi::IB_WR_RDMA_READ),
+            Verb::Write => (Self { rdma }, ffi::IB_WR_RDMA_WRITE),
+            Verb::FetchAdd { add, no_carry } => (
+                atomic(add, 0, no_carry, 0),
+                match is_masked {
+                    true => ffi::IB_WR_MASKED_ATOMIC_FETCH_AND_ADD,
+                    false => ffi::IB_WR_ATOMIC_FETCH_AND_ADD,
+                },
+            ),
+            Verb::CompareSwap {
+                compare,
+                swap,
+                compare_mask,
+                swap_mask,
+            } => (
+                atomic(compare, swap, compare_mask, swap_mask),
+                match is_masked {
+                    true => ffi::IB_WR_MASKED_ATOMIC_CMP_AND_SWP,
+                    false => ffi::IB_WR_ATOMIC_CMP_AND_SWP,
+                },
+            ),
+        }
+    }
 }
