@@ -4,8 +4,8 @@
 //!
 //! A [`Link`] lives under its owner's lock, and **dropping it is the only way to close it**. The
 //! steps that sleep are taken by its [`ConnectWork`], which takes the id out of the link, works on
-//! it with no lock held, and puts it back. Whoever has the id owns it, so the work, a CM handler and
-//! the owner never wait for each other.
+//! it with no lock held, and puts it back. Whoever has the id owns it, so the work, a CM handler
+//! and the owner never wait for each other.
 //!
 //! The DEVICE_REMOVAL handler is at the end of this file.
 
@@ -20,7 +20,7 @@ use crate::kapi::rdma::{
     Completions, ConnectRequest, Connection, Consumer, Device, Event, Fault, Handler, Handshake,
     Id, QpCaps, Removal, Resolved, Route, Verdict,
 };
-use crate::kapi::{hooks, impl_task, mem, Net, Point, Task, UnloadGuard, WorkQueue};
+use crate::kapi::{hooks, impl_task, mem, work, Net, Point, Task, UnloadGuard, WorkQueue};
 use crate::proto::{
     cm_port, service_level, Agreement, Cause, ConnectData, LinkEnd, Offer, PathHistory,
     PrivateData, Reason,
@@ -36,8 +36,8 @@ use kernel::sync::atomic::{Atomic, AtomicFlag, Relaxed};
 use kernel::sync::Arc;
 use kernel::workqueue::{new_delayed_work, DelayedWork};
 
-/// The most links of one owner, counting those that are being torn down. Without this limit, a flood
-/// of requests could make links faster than they are freed.
+/// The most links of one owner, counting those that are being torn down. Without this limit, a
+/// flood of requests could make links faster than they are freed.
 const MAX_LINKS: u32 = 5;
 
 /// Our own attempts stop sooner. Those that are stuck in TCP then leave room for the remote host's
@@ -130,16 +130,14 @@ pub(crate) struct Link<O: LinkOwner> {
 }
 
 impl<O: LinkOwner> Link<O> {
-    /// Starts connecting. The owner calls this under its lock, and stores the link before unlocking.
+    /// Starts connecting. The owner holds its lock until it has stored the link.
     pub(crate) fn connect(owner: &Arc<O>, is_prompted: bool) -> Result<Self> {
         if is_prompted {
             owner.link_group().is_unanswered.store(false, Relaxed);
         }
         let most = MAX_LINKS_TO_CONNECT + u32::from(is_prompted);
-        let (work, stage) = (
-            ConnectWork::new(owner, most, mem::atomic()?)?,
-            Stage::Starting,
-        );
+        let work = ConnectWork::new(owner, most, mem::atomic()?)?;
+        let stage = Stage::Starting;
         work.schedule();
         Ok(Self { work, stage })
     }
@@ -239,7 +237,7 @@ impl<O: LinkOwner> Drop for CountedOwner<O> {
     }
 }
 
-/// Takes the steps of a link that sleep, and gets its events. It lives until the link's id is freed.
+/// Takes the steps of a link that sleep, and gets its events until the link's id is freed.
 #[pin_data]
 pub(crate) struct ConnectWork<O: LinkOwner> {
     owner: CountedOwner<O>,
@@ -277,7 +275,7 @@ impl<O: LinkOwner> ConnectWork<O> {
         }
     }
 
-    /// Puts the id back into the link. If that was closed meanwhile, drops the id and returns false.
+    /// Puts the id back into the link. If the link is closed, drops the id and returns false.
     fn put_back(&self, stage: Stage<O>) -> bool {
         let put = self.owner.with_link(self, |link| link.stage = stage);
         put.is_some()
@@ -351,7 +349,9 @@ impl<O: LinkOwner> ConnectWork<O> {
     fn request_on_iwarp(self: &Arc<Self>, handshake: Handshake<Self>, data: PrivateData) -> Result {
         let (this, max_peers) = (self.clone(), self.owner.parameters().max_peers);
         let was_unanswered = self.owner.link_group().is_unanswered.load(Relaxed);
-        iwarp::spawn(ConnectPermit::take(max_peers, was_unanswered)?, move || {
+        let permit = ConnectPermit::take(max_peers, was_unanswered)?;
+        work::spawn(WorkQueue::Network, mem::sleeping()?, move || {
+            let _permit = permit;
             let is_unanswered = &this.owner.link_group().is_unanswered;
             is_unanswered.store(true, Relaxed);
             let result = this.send(handshake, &data, "requested");
@@ -391,7 +391,7 @@ impl<O: LinkOwner> Handler for ConnectWork<O> {
         }
     }
 
-    /// Destroys the QP, drops the device reference and returns nonzero, so that the CM frees the id.
+    /// Destroys the QP, drops the device reference and returns nonzero for the CM to free the id.
     fn removal<'e>(work: &Arc<Self>, removal: Removal<'e>) -> Verdict<'e> {
         let link = O::detach(&work.owner, work, Reason::DeviceRemoved.into());
         match link.map(|link| link.stage) {

@@ -17,8 +17,7 @@ use crate::kapi::{mem, DeferredArc, DeferredWeak};
 use kernel::prelude::*;
 use kernel::sync::{new_mutex, Arc, Mutex};
 
-/// The entries of a CQ, if the device allows as many. A CQ cannot grow, so more CQs are
-/// made when one is full.
+/// The entries of a CQ, if the device allows as many. When a CQ is full, another is made.
 const CQ_DEPTH: u32 = 4095;
 
 /// A counted reference to a device's context, which is destroyed with the last one.

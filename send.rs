@@ -4,8 +4,8 @@
 //!
 //! `sendmsg` puts a [`message::Message`] on the peer's [`queue::SendQueue`]. The protocol decides
 //! which frame is next and when it is posted, and a [`Transmitter`] posts it. The message stays on
-//! the queue until the remote host's RDS acknowledges it, as the adapter's own ack does not mean that
-//! the message was delivered.
+//! the queue until the remote host's RDS acknowledges it, as the adapter's own ack does not mean
+//! that the message was delivered.
 
 pub(crate) mod coalescer;
 pub(crate) mod message;

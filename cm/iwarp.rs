@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sending a request on iWARP, where that blocks until TCP has connected or has given up.
+//! The limit on connection requests on iWARP, which block until TCP has connected or has given up.
 //!
 //! These calls have a workqueue of their own, so that hosts which do not answer delay nothing else.
 //! A call cannot be interrupted, so their number is limited for the whole module.
 
-use crate::kapi::{mem, work, WorkQueue};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
 
@@ -36,12 +35,4 @@ impl Drop for ConnectPermit {
     fn drop(&mut self) {
         CALLS.fetch_sub(1, Relaxed);
     }
-}
-
-/// Runs `connect`, which may block for minutes, on the workqueue for such calls. May sleep.
-pub(super) fn spawn(permit: ConnectPermit, connect: impl FnOnce() + Send + 'static) -> Result {
-    work::spawn(WorkQueue::Network, mem::sleeping()?, move || {
-        connect();
-        drop(permit);
-    })
 }

@@ -30,7 +30,7 @@ impl AddressDevice {
         Arc::pin_init(this, mem::charged()?)
     }
 
-    /// May sleep.
+    /// Whether the links of the address were last made on `device`. May sleep.
     pub(crate) fn is(&self, device: &Device) -> bool {
         *self.key.lock() == Some(device.key())
     }
@@ -40,7 +40,7 @@ impl AddressDevice {
 pub(crate) struct Registered {
     pub(crate) mr: Mr,
     pub(crate) address: Arc<AddressDevice>,
-    /// So that the next link on the device gets the same PD.
+    /// The context is kept so that the next link on the device gets the same PD.
     pub(crate) _context: ContextRef,
 }
 
@@ -73,9 +73,7 @@ impl Regions {
         Arc::pin_init(regions, mem::sleeping()?)
     }
 
-    /// # Errors
-    ///
-    /// `ENOSPC` if there are too many regions.
+    /// Counts a new region, or fails with `ENOSPC` if there are too many.
     pub(crate) fn reserve(self: &Arc<Self>) -> Result<RegionPermit> {
         let earlier = self.count.fetch_add(1, Relaxed);
         let permit = RegionPermit(self.clone());
@@ -89,7 +87,7 @@ impl Regions {
         Ok(permit)
     }
 
-    /// Revokes the regions of `device`, which has failed or is going. Waits for nothing but the driver.
+    /// Revokes the regions of `device`, which has failed or is going. Waits only for the driver.
     pub(crate) fn revoke_all(&self, device: &Device) {
         (self.table.lock()).revoke(|region| region.mr.pd().device().is(device));
     }
@@ -110,7 +108,7 @@ impl RegionMap {
         let mut cursor = self.live.cursor_front_mut();
         while let Some(at) = cursor {
             cursor = if is_chosen(at.current().1) {
-                // That goes on with the next, or at the end with the one before.
+                // The cursor moves to the next region, or at the end to the one before.
                 let (next, node) = at.remove_current();
                 let _ = node.to_key_value().1.mr.revoke();
                 Counter::RegionRevoked.count();
@@ -130,7 +128,7 @@ impl RegionPermit {
     ///
     /// # Errors
     ///
-    /// `ENODEV` if its device has failed or is being removed, and `EAGAIN` if its address has left that device.
+    /// `ENODEV` if the device has failed or is going, and `EAGAIN` if the address has left it.
     pub(crate) fn fill(self, registered: Registered, pages: usize) -> Result<Region> {
         let node = RBTreeNodeReservation::new(mem::charged()?)?;
         let cookie = Cookie::new(registered.mr.key(), registered.mr.address());
@@ -175,18 +173,18 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    /// Whether its device has been removed, or its address has left that.
+    /// Whether the region's device has been removed, or its address has left that device.
     pub(crate) fn is_revoked(&self) -> bool {
         self.permit.0.table.lock().live.get(&self.serial).is_none()
     }
 
-    /// Closes it, unless it is closed or revoked already. Sleeps.
+    /// Closes the region, unless it is closed or revoked already. Sleeps.
     pub(crate) fn close(&self) -> Result {
         let registered = self.permit.0.table.lock().live.remove(&self.serial);
         registered.map_or(Ok(()), |registered| registered.mr.revoke())
     }
 
-    /// Shows the process and the other side each other's writes, if the device needs that. Sleeps.
+    /// Shows the process and other hosts each other's writes, if the device needs that. Sleeps.
     pub(crate) fn sync(&self) {
         if let Some(registered) = self.permit.0.table.lock().live.get(&self.serial) {
             registered.mr.sync();

@@ -5,51 +5,46 @@
 use super::stats::Counter;
 use crate::kapi::tracepoints;
 use crate::types::Name;
+use core::ffi::CStr;
 use core::fmt;
 
-/// Why a message was dropped. `docs/monitoring.md` lists them.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum DropReason {
-    NoSocket,
-    ClosingSocket,
-    Unread,
-    Duplicate,
-    SocketFull,
-    MemoryFull,
-    BehindRefused,
-    TooLong,
-    PingUnanswered,
-    Cancelled,
-    OperationFailed,
-    PeerRestarted,
-    OrphanExpired,
-    OrphanLimit,
-    OrphanOperation,
-    OrphanUnloaded,
+macro_rules! drop_reasons {
+    ($($variant:ident = $name:literal, $counter:ident;)*) => {
+        /// Why a message was dropped. `docs/monitoring.md` lists the reasons.
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum DropReason {
+            $($variant,)*
+        }
+
+        /// The name in a trace, and the counter, of each reason.
+        const REPORTS: &[(&CStr, Counter)] = &[$(($name, Counter::$counter),)*];
+    };
+}
+
+drop_reasons! {
+    NoSocket = c"no_socket", NoSocket;
+    ClosingSocket = c"closing_socket", ClosingSocket;
+    Unread = c"unread", Unread;
+    Duplicate = c"duplicate", Duplicate;
+    SocketFull = c"socket_full", Refused;
+    MemoryFull = c"memory_full", ReceiveMemoryRefused;
+    BehindRefused = c"behind_refused", BehindRefused;
+    TooLong = c"too_long", TooLong;
+    PingUnanswered = c"ping_unanswered", PingUnanswered;
+    Cancelled = c"cancelled", Cancelled;
+    OperationFailed = c"operation_failed", DroppedWithOperation;
+    PeerRestarted = c"peer_restarted", DroppedForRestart;
+    OrphanExpired = c"orphan_expired", OrphanDropped;
+    OrphanLimit = c"orphan_limit", OrphanDropped;
+    OrphanOperation = c"orphan_operation", OrphanDropped;
+    OrphanUnloaded = c"orphan_unloaded", OrphanDropped;
 }
 
 impl DropReason {
     /// Counts and traces a message of `len` bytes.
     #[cold]
     pub(crate) fn note(self, source: Name, dest: Name, len: usize) {
-        let (name, counter) = match self {
-            Self::NoSocket => (c"no_socket", Counter::NoSocket),
-            Self::ClosingSocket => (c"closing_socket", Counter::ClosingSocket),
-            Self::Unread => (c"unread", Counter::Unread),
-            Self::Duplicate => (c"duplicate", Counter::Duplicate),
-            Self::SocketFull => (c"socket_full", Counter::Refused),
-            Self::MemoryFull => (c"memory_full", Counter::ReceiveMemoryRefused),
-            Self::BehindRefused => (c"behind_refused", Counter::BehindRefused),
-            Self::TooLong => (c"too_long", Counter::TooLong),
-            Self::PingUnanswered => (c"ping_unanswered", Counter::PingUnanswered),
-            Self::Cancelled => (c"cancelled", Counter::Cancelled),
-            Self::OperationFailed => (c"operation_failed", Counter::DroppedWithOperation),
-            Self::PeerRestarted => (c"peer_restarted", Counter::DroppedForRestart),
-            Self::OrphanExpired => (c"orphan_expired", Counter::OrphanDropped),
-            Self::OrphanLimit => (c"orphan_limit", Counter::OrphanDropped),
-            Self::OrphanOperation => (c"orphan_operation", Counter::OrphanDropped),
-            Self::OrphanUnloaded => (c"orphan_unloaded", Counter::OrphanDropped),
-        };
+        let (name, counter) = REPORTS[self as usize];
         counter.count();
         tracepoints::dropped(source.into(), dest.into(), len, name);
     }

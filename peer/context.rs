@@ -77,7 +77,7 @@ impl Globals {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct PeerKey {
     pub(super) ends: Ends,
-    /// A link from an address to itself has a peer at each end. The *mirror* is the one that accepts.
+    /// A link from an address to itself has a peer at each end. The *mirror* accepts.
     pub(super) is_mirror: bool,
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a peer gets a link, what it does with the link's events and completions, and how it loses it.
+//! How a peer gets a link, handles the link's events and completions, and loses the link.
 
 use super::{Peer, PeerInner, PeerLink};
 use crate::cm::{ConnectWork, Link, LinkGroup, LinkOwner};

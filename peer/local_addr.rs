@@ -141,11 +141,7 @@ impl LocalAddr {
         let (index, bit) = cong_map::locate(port);
         let mut pending = self.pending.lock();
         if let Some(byte) = pending.congested.get_mut(index) {
-            *byte = if is_congested {
-                *byte | bit
-            } else {
-                *byte & !bit
-            };
+            *byte = (*byte & !bit) | (bit * u8::from(is_congested));
             pending.map_changed = true;
             self.schedule();
         }
@@ -182,15 +178,11 @@ impl LocalAddr {
     }
 
     /// The peer that sends to `remote`, which is made now if need be. May sleep.
-    pub(crate) fn peer_for_sending(
-        self: &Arc<Self>,
-        remote: Address,
-        tos: u8,
-    ) -> Result<Arc<Peer>> {
+    pub(crate) fn find_or_make(self: &Arc<Self>, remote: Address, tos: u8) -> Result<Arc<Peer>> {
         self.peer(self.key_for_sending(remote, tos))
     }
 
-    /// Finds or makes a peer. A new peer does nothing until it gets a message, a request or a review.
+    /// Finds or makes a peer. A new peer is idle until it gets a message, a request or a review.
     pub(super) fn peer(self: &Arc<Self>, key: PeerKey) -> Result<Arc<Peer>> {
         if let Some(peer) = self.table.lock().peers.get(&key) {
             return Ok(peer.clone());
@@ -215,7 +207,7 @@ impl LocalAddr {
         self.table.lock().peers.values().for_each(f);
     }
 
-    /// Numbers a loopback message to `dest`, or returns 0. The number is only ever shown. May sleep.
+    /// Numbers a loopback message to `dest`, or returns 0. Only lists show the number. May sleep.
     pub(crate) fn number_loopback(&self, dest: Address) -> u64 {
         let dests = &mut self.table.lock().loopback_dests;
         if let Some((_, count)) = dests.iter_mut().find(|(to, _)| *to == dest) {

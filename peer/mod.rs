@@ -2,8 +2,8 @@
 
 //! Peers, local addresses and network namespaces, which carry out what the protocol decides.
 //!
-//! A [`Peer`] is what is kept for one pair of addresses and one type of service, whatever happens to
-//! its link. It passes each event to its [`PeerState`] under its lock, and takes the action that
+//! A [`Peer`] is what is kept for one pair of addresses and one type of service, whatever happens
+//! to its link. It passes each event to its [`PeerState`] under its lock, and takes the action that
 //! comes back. A [`local_addr::LocalAddr`] owns peers, and a [`pernet::PerNet`] owns addresses.
 
 pub(crate) mod context;

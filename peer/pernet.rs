@@ -90,10 +90,8 @@ impl PerNet {
             }
             drop(guard);
             let node = RBTreeNodeReservation::new(mem::charged()?)?;
-            new = Some((
-                LocalAddr::new(address, self.context.clone(), self.clone())?,
-                node,
-            ));
+            let local = LocalAddr::new(address, self.context.clone(), self.clone())?;
+            new = Some((local, node));
         }
     }
 

@@ -32,7 +32,7 @@ impl LocalAddr {
         let now = || net.globals.now().millis();
         let (deadline, mut patience) = (now() + LIMIT, 0);
         while now() < deadline {
-            let peer = self.peer_for_sending(self.address(), 0)?;
+            let peer = self.find_or_make(self.address(), 0)?;
             let Some(waiter) = LinkWaiter::new(&peer) else {
                 continue;
             };

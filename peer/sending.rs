@@ -14,7 +14,7 @@ use kernel::sync::{Arc, ArcBorrow};
 impl Peer {
     /// Queues a message and sends what is due. May sleep.
     ///
-    /// Gives `init` back if the peer has been forgotten, and fails with `ENOSPC` if its queue is full.
+    /// Gives `init` back if the peer has been forgotten. Fails with `ENOSPC` if its queue is full.
     pub(crate) fn send(self: &Arc<Self>, init: MessageInit) -> Result<Option<MessageInit>> {
         let mut inner = self.inner.lock();
         let memory = if let Some(spare) = inner.state.session.queue.spare.take() {
@@ -73,17 +73,14 @@ impl Peer {
     /// Asks the remote host again for the messages that we have refused, if there are any.
     pub(super) fn request_resend(self: &Arc<Self>) {
         let inner = &mut *self.inner.lock();
-        match inner
-            .state
-            .active_link()
-            .map(|mut link| link.request_resend())
-        {
+        let link = inner.state.active_link();
+        match link.map(|mut link| link.request_resend()) {
             Some(Err(reason)) => drop(self.lose_link(inner, reason.into())),
             _ => self.xmit(inner),
         }
     }
 
-    /// Discards the messages of `owner`, or those that it has for `port`. Returns how many that was.
+    /// Discards the messages of `owner`, or those that it has for `port`. Returns their number.
     pub(super) fn cancel(
         self: &Arc<Self>,
         owner: &Arc<dyn SockOwner>,

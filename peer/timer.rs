@@ -89,10 +89,8 @@ impl Peer {
             inner.icmp = None;
             return;
         }
-        let (demand, most) = (
-            self.demand(inner),
-            max_probes(inner.state.path.history.links != 0),
-        );
+        let demand = self.demand(inner);
+        let most = max_probes(inner.state.path.history.links != 0);
         let Some(probe) = inner.state.probe_path(now, demand, config) else {
             return;
         };

@@ -112,8 +112,9 @@ impl<L> ConnectFsm<L> {
     /// Decides on a request. If the request is accepted, returns the phase that it replaces.
     ///
     /// A request beats a link that is up, as its sender has evidently lost that link. A leader
-    /// defends its own request only once, and only while that is fresh. A follower that had seen the
-    /// leader's request would not ask, so it was lost, and the CM would take seconds to repeat it.
+    /// defends its own request only once, and only while that is fresh. A follower that had seen
+    /// the leader's request would not ask, so it was lost, and the CM would take seconds to repeat
+    /// it.
     pub(super) fn request_arrived(&mut self, now: Millis) -> Option<Phase<L>> {
         if self.role == Role::Leader && matches!(self.phase, Phase::Requested { crossed: false }) {
             if self.handshake_age(now) < FRESH_FOR + self.patience {

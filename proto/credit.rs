@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Credits, which keep a sender from overrunning the receives that the other side has posted.
+//! Credits, which keep a sender from overrunning the receives that the remote host has posted.
 //!
 //! InfiniBand and RoCE make such a sender wait; iWARP closes the connection.
 

@@ -23,8 +23,8 @@ use core::ops::Range;
 
 /// How often a new iWARP link repeats its first frame, until the remote host answers.
 ///
-/// siw sends its reply to a request before it listens for frames. A frame that comes in between lies
-/// unread until another follows, and the side that accepted may not send first.
+/// siw sends its reply to a request before it listens for frames. A frame that comes in between
+/// lies unread until another follows, and the side that accepted may not send first.
 const FIRST_FRAME_RETRY: Millis = 100;
 
 /// The bits of [`LinkState::control_due`], in the order in which those frames are sent.
@@ -261,8 +261,9 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
             self.probe_for_ack();
         }
         if timeout != 0 && self.link.is_iwarp {
-            // A host that is refusing messages acknowledges none, so each keepalive is sent whatever
-            // became of the last. The ack reaches the remote host even if an operation is in the way.
+            // A host that is refusing messages acknowledges none, so each keepalive is sent
+            // whatever became of the last. The ack reaches the remote host even if an operation is
+            // in the way.
             (self.link.sender.must_ask, self.link.receiver.ack_is_due) = (true, true);
             self.keepalive_posted(now);
         }
@@ -400,12 +401,8 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         if header.flags & CONTROL != 0 && link.framing.control {
             return self.control_arrived(head).map(|()| Arrival::Nothing);
         }
-        (link.receiver).frame(
-            &header,
-            body_len,
-            link.framing,
-            &mut self.session.last_taken,
-        )
+        let taken = &mut self.session.last_taken;
+        link.receiver.frame(&header, body_len, link.framing, taken)
     }
 
     /// A later version may add types of control frames, and a payload. Both are skipped.

@@ -111,8 +111,9 @@ fn interval(timeout: Millis) -> Millis {
 
 /// The ack timeout of a QP, which resends a packet after 4.096 µs times 2 to this power.
 ///
-/// An adapter may take four times as long, and has to try within the four intervals that a link with
-/// the peer `timeout` may stay silent. The least is 67 ms, as switches may hold a packet for long.
+/// An adapter may take four times as long, and has to try within the four intervals that a link
+/// with the peer `timeout` may stay silent. The least is 67 ms, as switches may hold a packet for
+/// long.
 pub(crate) fn ack_timeout(timeout: Millis) -> u8 {
     (interval(timeout) * 1_000_000 / 4096).ilog2().max(14) as u8
 }

@@ -6,8 +6,8 @@
 //! the kernel, so the same files run in the module and in the simulation on the host.
 //!
 //! [`peer::PeerState`] is the place to start: events go in, and actions come out. Its state has
-//! three parts: the durable [`session`], the [`path`] to the remote address, and the [`link`], which
-//! is made and dropped whole. [`wire`] has the formats that `docs/protocol.md` describes.
+//! three parts: the durable [`session`], the [`path`] to the remote address, and the [`link`],
+//! which is made and dropped whole. [`wire`] has the formats that `docs/protocol.md` describes.
 
 pub(crate) mod backlog;
 pub(crate) mod cause;

@@ -10,8 +10,8 @@ use core::net::IpAddr;
 
 /// How long to wait for the remote address to answer ARP or neighbour discovery.
 ///
-/// The RDMA core misses a reply that comes before it has queued its query, and looks again only when
-/// the time is up. So the time is short, until the address has failed to answer.
+/// The RDMA core misses a reply that comes before it has queued its query, and looks again only
+/// when the time is up. So the time is short, until the address has failed to answer.
 const QUICK_RESOLVE: Millis = 400;
 const PATIENT_RESOLVE: Millis = 5000;
 
@@ -80,7 +80,7 @@ impl PathHistory {
         }
     }
 
-    /// Whether the remote host rejected the last attempt, so that the next proposes an older version.
+    /// Whether the remote host rejected the last attempt. The next proposes an older version.
     pub(crate) fn was_rejected(&self) -> bool {
         self.failed_attempts != 0 && self.last_reason() == Some(Reason::Rejected)
     }

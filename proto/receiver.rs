@@ -34,7 +34,7 @@ pub(crate) enum Arrival {
     Pack(Unpacker),
     /// The frame ends a message that had arrived before. Drop the payload.
     Duplicate(DropInfo),
-    /// The frame ends a message that follows a refused one, and so will come again. Drop the payload.
+    /// The frame ends a message that follows a refused one, and will come again. Drop the payload.
     Refused(DropInfo),
     /// The frame ends a message that is too long to deliver. Drop the payload.
     ///

@@ -3,8 +3,9 @@
 //! What keeps a message from being delivered twice when its receiver restarts or forgets a peer.
 //!
 //! A receiver recognises a resent message by the last sequence number that it took. It keeps that
-//! number in a [`Tombstone`] when it forgets the peer. If it loses the number all the same, it names
-//! another [`Incarnation`] on the next link, and the sender discards what it had wholly sent before.
+//! number in a [`Tombstone`] when it forgets the peer. If it loses the number all the same, it
+//! names another [`Incarnation`] on the next link, and the sender discards what it had wholly sent
+//! before.
 
 use super::wire::control::Incarnation;
 use core::ops::DerefMut;
@@ -26,7 +27,7 @@ pub(crate) struct Tombstone {
 /// One entry of [`Tombstones`].
 pub(crate) type TombstoneSlot<K> = Option<(K, Tombstone)>;
 
-/// The tombstones of the peers that were forgotten last, in a ring of slots that the caller provides.
+/// The tombstones of the peers that were forgotten last, in a ring of the caller's slots.
 pub(crate) struct Tombstones<S> {
     slots: S,
     next: usize,

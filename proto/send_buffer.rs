@@ -32,8 +32,8 @@ impl SendCharge {
 
     /// Whether another message may be queued.
     ///
-    /// Any room admits a message of any length. If a long message had to fit, it could wait for ever
-    /// behind short messages that asked for no ack.
+    /// Any room admits a message of any length. If a long message had to fit, it could wait for
+    /// ever behind short messages that asked for no ack.
     #[inline]
     pub(crate) fn has_room(self, limit: usize) -> bool {
         self.bytes < limit && self.messages < MAX_MESSAGES

@@ -16,12 +16,12 @@ const FIRST_PORT: u16 = 2;
 
 /// The socket that is bound to a port. Neither method sleeps.
 pub(crate) trait Port: Send + Sync {
-    /// Takes the payload out of `message` if that is queued, and else counts the message as dropped.
+    /// Takes the payload out of `message` if it is queued, and else counts it as dropped.
     fn deliver(&self, message: &mut Incoming, local: Address) -> Result<Delivery>;
 
     /// Some port of each bit in the [`monitor_mask`] may take messages again.
     ///
-    /// The news is for senders with the type of service `tos`, or else for all.
+    /// The call is meant for senders with the type of service `tos`, or else for all.
     fn uncongested(&self, mask: u64, tos: Option<u8>);
 }
 
@@ -92,7 +92,7 @@ impl PortTable {
     }
 
     /// Offers `message` to the socket at its port.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn deliver(&self, message: &mut Incoming, last: &mut LastPort) -> Result<Delivery> {
         let number = message.dest_port;
         if last.as_ref().is_none_or(|(known, _)| *known != number) {

@@ -37,7 +37,7 @@ pub(crate) struct Datagram {
     pub(crate) message: Incoming,
     /// When the message was queued, by [`LatencyTrace::now`].
     pub(crate) queued: i64,
-    /// When the message was queued, in nanoseconds since the epoch; 0 unless the socket wanted that.
+    /// When the message was queued, in nanoseconds since the epoch; 0 unless the socket asked.
     pub(crate) timestamp: i64,
     /// About how much memory the message holds.
     memory: usize,
@@ -121,7 +121,7 @@ impl RecvQueue {
             // If compacting fails, the message is charged for the buffer that it keeps.
             let _ = message.payload.compact();
         }
-        // A shared buffer is charged to the first of its messages, so a queue may keep one for free.
+        // A shared buffer is charged to its first message, so a queue may keep one for free.
         let mut end = self.unread.cursor_back();
         let previous = end.peek_prev();
         let previous = previous.as_ref().map(|it| &it.message.payload);
@@ -178,7 +178,7 @@ impl RecvQueue {
         sock.uncharge(self.backlog.memory());
     }
 
-    /// Drops the unread messages of a socket at `local` that is closing, and lets its senders go on.
+    /// Drops the unread messages of a closing socket at `local`, and lets its senders go on.
     pub(crate) fn close(self, local: Address, senders: &impl Backpressure) {
         for datagram in &self.unread {
             Counter::BytesFreed.add(datagram.len());

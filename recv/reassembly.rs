@@ -17,11 +17,11 @@ const MIN_KEPT_LEN: usize = FRAGMENT_LEN / 4;
 /// What follows the header of a frame that has arrived. Its parts are taken in order.
 pub(crate) struct ReceivedBody<'a> {
     frame: Received<'a>,
-    /// By [`LatencyTrace::now`].
+    /// When the frame was seen, by [`LatencyTrace::now`].
     seen: i64,
     /// The buffers that end by here hold nothing but the payloads of a pack, which can share them.
     shareable: usize,
-    /// The last of those that has left the frame, and where it starts.
+    /// The last shareable buffer that has left the frame, and where it starts.
     shared: Option<(usize, FragRef)>,
 }
 
@@ -108,7 +108,7 @@ impl Reassembly {
 
     /// Adds `part` of `body` to what will be `total` bytes, or else ends with it. Does not sleep.
     ///
-    /// Returns the message so far, whose ports, number and extension headers are for the caller to fill in.
+    /// Returns the message so far. The caller fills in its ports, number and extension headers.
     #[inline]
     pub(crate) fn add(
         &mut self,

@@ -7,14 +7,15 @@ use crate::proto::{FRAGMENT_LEN, MAX_COPIED_LEN};
 use crate::types::Address;
 use kernel::prelude::*;
 
-/// With this many messages queued, a socket starts no sheet. Failed and cancelled sends can leave a
-/// single byte in each, so this is what bounds their memory.
+/// With this many messages queued, a socket starts no shared buffer. Failed and cancelled sends can
+/// leave a single byte in each buffer, so this limit is what bounds their memory.
 const MAX_QUEUED: usize = 4096;
 
 /// A socket's latest messages, as far back as they all went to one address.
 ///
-/// One message keeps its whole sheet, so a sheet serves one streak, and one that has already had as
-/// many bytes. Then a peer that stops answering does not hold the room of messages to others.
+/// A single message keeps a whole shared buffer alive. A buffer therefore serves one destination,
+/// and only after the socket has sent a buffer's worth of bytes there in a row. A peer that stops
+/// answering then holds no memory of messages to other peers.
 #[derive(Default)]
 pub(crate) struct TxCoalescer {
     dest: Option<Address>,
@@ -24,15 +25,15 @@ pub(crate) struct TxCoalescer {
 
 /// Where a payload is to go.
 pub(crate) enum Placement {
-    /// Into buffers of its own.
+    /// The payload gets buffers of its own.
     Apart,
     Here(PageFrag),
-    /// At the start of a [new sheet](Streak::new_sheet).
+    /// The payload starts a shared buffer, from [`TxCoalescer::new_frag`].
     NewFrag,
 }
 
 impl TxCoalescer {
-    /// Counts a message of `len` bytes to `dest`, which makes `queued` unacknowledged ones.
+    /// Counts a message of `len` bytes to `dest`, from a socket with `queued` messages.
     #[inline]
     pub(crate) fn place(&mut self, dest: Address, len: usize, queued: usize) -> Placement {
         if self.dest != Some(dest) {
@@ -52,7 +53,7 @@ impl TxCoalescer {
         }
     }
 
-    /// Returns the first `len` bytes of a new sheet, and the rest of it. May sleep.
+    /// Returns the first `len` bytes of a new shared buffer, and the rest of it. May sleep.
     pub(crate) fn new_frag(len: usize) -> Result<(PageFrag, PageFrag)> {
         let mut frag = PageFrag::new(FRAGMENT_LEN, mem::charged()?)?;
         Ok((frag.cut(len).ok_or(EINVAL)?, frag))

@@ -15,17 +15,17 @@ use kernel::list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks};
 use kernel::prelude::*;
 use kernel::sync::{Arc, ArcBorrow, UniqueArc};
 
-/// What only few messages have.
+/// The parts of a message that only control messages of `sendmsg` add.
 #[derive(Default)]
 pub(crate) struct MessageExtras {
     pub(crate) ext_headers: ExtHeaders,
     /// A read or write, and then an atomic, which go before the message.
     pub(crate) operations: [Option<Arc<Operation>>; 2],
-    /// Only the operations matter. The message goes as a probe, to be acknowledged but not delivered.
+    /// Whether only the operations matter. The message is then acknowledged, but not delivered.
     pub(crate) is_silent: bool,
     /// The payload, if it is sent from the process's own pages.
     pub(crate) pages: Option<UserPages>,
-    /// Tells the process, when this is dropped, that it may change those.
+    /// Dropping this token tells the process that it may change `pages` again.
     pub(crate) zero_copy: Option<CompletionToken>,
 }
 
@@ -49,9 +49,9 @@ pub(crate) struct MessageInit {
     pub(crate) dest_port: u16,
     pub(crate) payload: Payload,
     pub(crate) extras: Option<KBox<MessageExtras>>,
-    /// `None` unless a socket is sending it.
+    /// The sending socket. A pong and a congestion map have none.
     pub(crate) owner: Option<Arc<dyn SockOwner>>,
-    /// Whether it also counts against that socket's limit for its destination.
+    /// Whether the message also counts against its socket's limit for one destination.
     pub(crate) has_dest_quota: bool,
     /// Whether the sender's buffer is so full that it needs the ack soon.
     pub(crate) is_urgent: bool,
@@ -135,33 +135,33 @@ impl Message {
         self.sequence
     }
 
-    /// How many bytes its receiver gets.
+    /// How many bytes the receiver of the message gets.
     pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    /// Whether both count against the send buffer of one socket, and against nothing else.
+    /// Whether both messages count against the send buffer of one socket, and against nothing else.
     pub(crate) fn is_uncharged_with(&self, other: &Self) -> bool {
         let is_same = (other.owner.as_ref()).is_some_and(|owner| self.is_from(owner));
         is_same && !self.has_dest_quota && !other.has_dest_quota
     }
 
-    /// Whether the socket of `owner` has sent it.
+    /// Whether the socket of `owner` has sent the message.
     pub(crate) fn is_from(&self, owner: &Arc<dyn SockOwner>) -> bool {
         (self.owner.as_ref()).is_some_and(|own| Arc::ptr_eq(own, owner))
     }
 
-    /// The user who has sent it, unless it is a pong.
+    /// The user who has sent the message, unless it is a pong.
     pub(crate) fn user(&self) -> Option<u32> {
         self.owner.as_ref().map(|owner| owner.user())
     }
 
-    /// The pages of the process that its payload is sent from, if any.
+    /// The pages of the process that the payload is sent from, if any.
     pub(crate) fn pages(&self) -> Option<&UserPages> {
         self.extras.as_ref()?.pages.as_ref()
     }
 
-    /// Whether the device reads or writes the pages of its process for it.
+    /// Whether the message has the device read or write the pages of its process.
     pub(crate) fn lends_pages(&self) -> bool {
         self.pages().is_some() || self.operations().next().is_some()
     }
@@ -170,7 +170,7 @@ impl Message {
         (self.extras.as_ref()).is_some_and(|extras| extras.ext_headers.cookie != Cookie::NONE)
     }
 
-    /// About how much memory it adds to that of `previous`, the message before it from its socket.
+    /// About how much memory the message adds to that of its socket's `previous` message.
     pub(crate) fn footprint(&self, previous: Option<&Self>) -> usize {
         let payload = self.payload.footprint(previous.map(|it| &it.payload));
         size_of::<Self>().next_power_of_two() + payload
@@ -224,12 +224,12 @@ impl Message {
 pub(crate) struct OrphanCopies {
     /// Each message and its copy, in the order of the queues.
     pairs: KVVec<(Arc<Message>, Option<ListArc<Message>>)>,
-    /// How many of them [`Self::take`] has passed.
+    /// How many of the pairs [`Self::take`] has passed.
     passed: usize,
 }
 
 impl OrphanCopies {
-    /// May sleep.
+    /// Makes room for `count` copies. May sleep.
     pub(crate) fn with_capacity(count: usize) -> Result<Self> {
         Ok(Self {
             pairs: KVVec::with_capacity(count, mem::sleeping()?)?,
@@ -240,7 +240,7 @@ impl OrphanCopies {
     /// Notes `message`, if it needs a copy. Does not sleep.
     pub(crate) fn add(&mut self, message: ArcBorrow<'_, Message>) {
         if message.pages().is_some() && !message.offers_region() {
-            // One that gets no copy, here or for want of memory, is discarded.
+            // A message that gets no copy, here or for want of memory, is discarded.
             let _ = self.pairs.push_within_capacity((message.into(), None));
         }
     }

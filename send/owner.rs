@@ -12,13 +12,13 @@ use kernel::sync::{Arc, UniqueArc};
 
 /// The socket that a message is from. Each method may run with bottom halves disabled.
 pub(crate) trait SockOwner: Send + Sync {
-    /// Messages have left the queue. `quota_dest` is their destination, if they count for that too.
+    /// Messages have left the queue. They also count against `quota_dest`, if that is given.
     fn uncharge(&self, charge: SendCharge, quota_dest: Option<Address>);
 
     /// The user who opened the socket.
     fn user(&self) -> u32;
 
-    /// The other side has refused an operation.
+    /// The remote host has refused an operation.
     fn operation_refused(&self);
 
     /// The one try of a user who is slowed has succeeded.
@@ -44,7 +44,7 @@ pub(crate) enum TokenKind {
     Copied,
 }
 
-/// Which ends of an operation its process is told of.
+/// Which results of an operation are reported to its process.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reporting {
     Nothing,
@@ -54,7 +54,7 @@ pub(crate) enum Reporting {
     All,
 }
 
-/// News for a process. It is allocated with its message, so that telling it cannot fail.
+/// A notification for a process. It is allocated with its message, so that queueing it cannot fail.
 #[pin_data]
 pub(crate) struct Notifier {
     #[pin]
@@ -84,7 +84,7 @@ pub(crate) struct CompletionToken {
     pub(super) owner: Arc<dyn SockOwner>,
     kind: TokenKind,
     pub(super) notifier: Option<Pin<UniqueArc<Notifier>>>,
-    /// Whether `sendmsg` has accepted its message. If not, the process has had an error instead.
+    /// Whether `sendmsg` has accepted the message. If not, the process has had an error instead.
     pub(super) is_armed: AtomicFlag,
     pub(super) was_cancelled: AtomicFlag,
 }
@@ -125,10 +125,8 @@ impl CompletionToken {
 impl Drop for CompletionToken {
     fn drop(&mut self) {
         let notifier = self.notifier.take().filter(|_| self.is_armed.load(Relaxed));
-        let (notifier, cancelled) = (
-            notifier.map(ListArc::from),
-            self.was_cancelled.load(Relaxed),
-        );
+        let notifier = notifier.map(ListArc::from);
+        let cancelled = self.was_cancelled.load(Relaxed);
         self.owner.token_dropped(self.kind, notifier, cancelled);
     }
 }

@@ -17,9 +17,9 @@ use kernel::sync::Arc;
 pub(crate) struct Pack {
     /// Long messages, which are sent from where they are.
     gathered: KVec<Arc<Message>>,
-    /// Or runs of short ones that lie side by side, likewise.
+    /// Runs of short messages that lie side by side, which are also sent from where they are.
     runs: KVec<FragRef>,
-    /// The payloads of the others, and then all the records.
+    /// The payloads of all other messages, and then all the records.
     copied: Payload,
 }
 

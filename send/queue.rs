@@ -36,7 +36,7 @@ impl QueueLoad {
 /// What became of a closing socket's messages to one peer.
 #[derive(Default)]
 pub(crate) struct Orphaned {
-    /// The memory of those that stay.
+    /// The memory of the messages that stay.
     pub(crate) bytes: usize,
     pub(crate) discarded: usize,
 }
@@ -64,12 +64,12 @@ pub(crate) struct SendQueue {
     ends: Ends,
     started: List<Message>,
     waiting: List<Message>,
-    /// Those that are waiting, and those that are started.
+    /// The load of the waiting messages, and that of the started messages.
     loads: [QueueLoad; 2],
-    /// How many of all are pongs, which no socket accounts for.
+    /// How many of the messages are pongs, which no socket accounts for.
     pongs: usize,
     link: LinkLoans,
-    /// Left by an acknowledged message, to spare the next an allocation.
+    /// The memory of an acknowledged message, which spares the next message an allocation.
     pub(crate) spare: Option<UninitMessage>,
     /// Our congestion map.
     pub(crate) map: Arc<Message>,
@@ -89,7 +89,7 @@ impl SendQueue {
         }
     }
 
-    /// Of the messages that are waiting, and of those that are started.
+    /// The load of the waiting messages, and that of the started messages.
     pub(crate) fn loads(&self) -> [QueueLoad; 2] {
         self.loads
     }
@@ -98,7 +98,7 @@ impl SendQueue {
         self.len() >= MAX_MESSAGES
     }
 
-    /// Those that have been started on the current link, or the others.
+    /// The messages that have been `started` on the current link, or else those that are waiting.
     pub(crate) fn messages(&self, started: bool) -> &List<Message> {
         match started {
             true => &self.started,
@@ -129,7 +129,7 @@ impl SendQueue {
     }
 
     /// Applies `fate` to each message numbered up to `last`, oldest first, and moves those that
-    /// leave to `removed`. One that is half sent is still finished. Returns how many are discarded.
+    /// leave to `removed`. Returns how many are discarded. A half-sent message is still finished.
     fn sift(
         &mut self,
         last: u64,
@@ -287,6 +287,7 @@ impl MessageQueue for SendQueue {
         self.loads[WAITING].messages != 0
     }
 
+    #[inline(always)]
     fn start_next(&mut self) -> Option<(Envelope, Arc<Message>)> {
         loop {
             let message = self.waiting.pop_front()?;

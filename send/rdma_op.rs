@@ -20,12 +20,12 @@ const UNDECIDED: u32 = u32::MAX;
 
 /// One read, write or atomic. It changes only under its peer's lock.
 pub(crate) struct Operation {
-    // Dropped in this order, so that the pages no longer count when the process is told.
+    // The fields are dropped in this order, so the pages are unpinned before the process is told.
     transfer: Transfer,
     pub(super) completion: CompletionToken,
-    /// Whether its message must wait until it has completed.
+    /// Whether the message must wait until the operation has completed.
     pub(crate) is_fenced: bool,
-    /// Whether it is the one try of a user who is slowed.
+    /// Whether the operation is the one try of a user who is slowed.
     pub(crate) is_try: bool,
     is_started: AtomicFlag,
     status: Atomic<u32>,
@@ -49,7 +49,7 @@ impl Operation {
         Ok(Arc::new(operation, mem::charged()?)?)
     }
 
-    /// Its first request is about to be posted.
+    /// The first request of the operation is about to be posted.
     pub(crate) fn start(&self) {
         self.is_started.store(true, Relaxed);
         let len = self.transfer.pages.len();
@@ -70,12 +70,12 @@ impl Operation {
         }
     }
 
-    /// Sets its status, unless it has one.
+    /// Sets the status of the operation, unless it has one.
     pub(crate) fn decide(&self, status: u32) {
         let _ = self.status.cmpxchg(UNDECIDED, status, Relaxed);
     }
 
-    /// The other side has its message, and so all that was written before that.
+    /// The remote host has the operation's message, and so all that was written before it.
     pub(crate) fn acknowledged(&self) {
         if self.transfer.verb == Verb::Write {
             self.decide(uapi::RDS_RDMA_SUCCESS);

@@ -167,8 +167,8 @@ impl Socket {
         Ok(bytes)
     }
 
-    /// Waits until the device has finished with the buffers of zero-copy sends and operations, which
-    /// the process may now change. A link that keeps them for too long is dropped.
+    /// Waits until the device has finished with the buffers of zero-copy sends and operations,
+    /// which the process may now change. A link that keeps them for too long is dropped.
     fn take_pages_back(&self, call: &Call<'_>, bound: &Binding) {
         let are_back = || !self.state.lock().notifications.lends_pages();
         if !call.wait_uninterruptible(GRACE_MILLIS, are_back) {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! SendCall from a loopback address, which needs no device, peer or queue.
+//! Sending from a loopback address, which needs no device, peer or queue.
 //!
-//! The message goes straight to its socket. That holds the sender back only at its hard limit, as
+//! The message goes straight to its socket. The sender waits only at the socket's hard limit, as
 //! one thread may well send more than `SO_RCVBUF` to itself before it reads.
 
 use super::cmsg::{RegionOffer, SendControl};

@@ -38,12 +38,12 @@ use send_buffer::SendBuffer;
 pub(crate) struct Socket {
     pernet: Arc<PerNet>,
     orphans: Arc<Orphans>,
-    /// The user who opened it.
+    /// The user who opened the socket.
     user: u32,
     bound: SetOnce<Binding>,
-    /// Whether it has had a region that [needs a sync](crate::kapi::rdma::Mr::needs_sync).
+    /// Whether the socket has had a region that [needs a sync](crate::kapi::rdma::Mr::needs_sync).
     syncs_regions: AtomicFlag,
-    /// Also held while binding.
+    /// This lock is also held while binding.
     #[pin]
     sleepable: Mutex<SleepableState>,
     #[pin]
@@ -66,13 +66,13 @@ struct SleepableState {
 
 #[derive(Default)]
 struct SocketState {
-    /// `None` once closed: it pins the module, which messages in flight must not.
+    /// The kernel's socket, until `close`. It pins the module, which messages in flight must not.
     sock: Option<Sock>,
-    /// `close` has begun, so nothing more is received.
+    /// Whether `close` has begun, so that nothing more is received.
     is_closing: bool,
-    /// Whether it has ever sent the cookie of a region.
+    /// Whether the socket has ever sent the cookie of a region.
     has_offered: bool,
-    /// Set while it is closed and its messages are still being delivered.
+    /// The orphan of a closed socket whose messages are still being delivered.
     orphan: Option<Arc<Orphan>>,
     /// Whether the socket does not poll writable, for want of something other than room.
     has_obstacle: bool,

@@ -74,7 +74,7 @@ impl Socket {
         Err(ENOSPC)
     }
 
-    /// Once this returns, nobody can use the region. Sleeps.
+    /// Frees a region, which nobody can use once this returns. Sleeps.
     pub(super) fn free_region(&self, cookie: Cookie) -> Result {
         let mut sleepable = self.sleepable.lock();
         sleepable.regions.get(cookie).ok_or(EINVAL)?;
@@ -92,8 +92,8 @@ impl Socket {
 
     /// Behind bounce buffers, shows the process and other hosts each other's writes. May sleep.
     ///
-    /// Any message may tell its receiver that a region is ready, without naming it. So each send and
-    /// each receive syncs them all.
+    /// Any message may tell its receiver that a region is ready, without naming it. So each send
+    /// and each receive syncs them all.
     #[inline]
     pub(super) fn sync_regions(&self) {
         #[cold]
@@ -121,8 +121,6 @@ fn store_cookie(address: u64, cookie: Cookie) -> Result {
     if address == 0 {
         return Ok(());
     }
-    put(
-        UserPtr::from_addr(address.try_into().map_err(|_| EFAULT)?),
-        cookie.0,
-    )
+    let address = address.try_into().map_err(|_| EFAULT)?;
+    put(UserPtr::from_addr(address), cookie.0)
 }

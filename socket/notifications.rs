@@ -14,14 +14,14 @@ use kernel::prelude::*;
 /// The most operations and zero-copy sends that are in flight or unread.
 const MAX_TOKENS: usize = 65536;
 
-/// The most unread statuses that the process has not asked for. One `EIO` stands for all further ones.
+/// The most unread statuses that the process has not asked for. One `EIO` stands for the rest.
 const MAX_UNASKED: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Notifications {
     statuses: List<Notifier>,
     completions: List<Notifier>,
-    /// How many receipts exist or are on those lists.
+    /// How many completion tokens exist, or have left a notifier on one of the lists.
     tokens: usize,
     /// How many operations exist, and how many of them were cancelled.
     pub(super) operations: usize,
@@ -31,15 +31,15 @@ pub(super) struct Notifications {
     /// How many of `statuses` the process has not asked for, and whether any was left out.
     unasked: usize,
     has_overflowed: bool,
-    /// `RDS_CONG_MONITOR`. Without it `poll` is the only way to tell of `uncongested`, and as that cannot
-    /// name a port, the socket just polls readable until its next send or receive.
+    /// Whether `RDS_CONG_MONITOR` is on. Without the option, a socket whose destination is no
+    /// longer congested just polls readable until its next send or receive.
     is_monitoring: bool,
-    /// The classes of the ports that gave `ENOBUFS`, and of those that have cleared since.
+    /// The monitor masks of the ports that gave `ENOBUFS`, and of those that have cleared since.
     refused: u64,
     uncongested: u64,
 }
 
-/// Notices that are off their list, on their way to the process.
+/// Notifications that are off their list, on their way to the process.
 pub(super) enum Notification {
     Statuses(List<Notifier>),
     Completions(List<Notifier>),
@@ -54,7 +54,7 @@ impl Notifications {
         self.operations + self.zero_copies != 0
     }
 
-    /// Takes out the notices that a closed socket will never give.
+    /// Takes out the notifications that a closed socket will never give.
     pub(super) fn take_unread(&mut self) -> [List<Notifier>; 2] {
         [take(&mut self.statuses), take(&mut self.completions)]
     }
@@ -78,7 +78,7 @@ impl Notifications {
         }
     }
 
-    /// The `poll` events that it causes.
+    /// The `poll` events that the notifications cause.
     pub(super) fn events(&self) -> u32 {
         if self.uncongested != 0 && !self.is_monitoring {
             abi::POLL_READ | abi::POLL_WRITE_BAND

@@ -25,7 +25,7 @@ impl SocketState {
 }
 
 impl Socket {
-    /// Gives `notification` to the process. If that fails, the call fails, and all is kept for the next.
+    /// Gives `notification` to the process. If that fails, it is kept for the next call.
     pub(super) fn notify(&self, notification: Notification, reply: &mut RecvMsg<'_>) -> Result {
         let mut put = |kind, bytes: &[u8]| reply.put_control(uapi::SOL_RDS, kind, bytes);
         let result = match &notification {

@@ -2,8 +2,8 @@
 
 //! Waiting for what holds a send back, when no event marks its end.
 //!
-//! While a socket has met such an obstacle it does not poll writable, and a timer looks at intervals
-//! whether the obstacle has gone.
+//! While a socket has met such an obstacle it does not poll writable, and a timer looks at
+//! intervals whether the obstacle has gone.
 
 use super::Socket;
 use crate::kapi::socket::{Call, Timeout};

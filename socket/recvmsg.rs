@@ -70,12 +70,8 @@ impl Socket {
             true => (unread.iter().next()).map(|it| RecvItem::Peeked(it.into(), steps)),
             false => unread.pop_front().map(|it| RecvItem::Taken(it, steps)),
         };
-        let notifications = &mut state.notifications;
-        message.or_else(|| {
-            Some(RecvItem::Notification(
-                notifications.take_completions(reply)?,
-            ))
-        })
+        let mut completions = || state.notifications.take_completions(reply);
+        message.or_else(|| completions().map(RecvItem::Notification))
     }
 
     fn put_back(&self, datagram: ListArc<Datagram>) {
@@ -118,11 +114,8 @@ impl Socket {
         }
         if let Some(steps) = steps {
             let trace = latencies(datagram, steps);
-            reply.put_control(
-                uapi::SOL_RDS,
-                uapi::RDS_CMSG_RXPATH_LATENCY,
-                trace.as_bytes(),
-            )?;
+            let kind = uapi::RDS_CMSG_RXPATH_LATENCY;
+            reply.put_control(uapi::SOL_RDS, kind, trace.as_bytes())?;
         }
         if let Some(key) = message.ext_headers.used_key {
             self.region_was_used(key);

@@ -19,7 +19,7 @@ use crate::types::{Name, Payload};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 
-/// Most of these mean nothing here, but the kernel adds them on the caller's behalf.
+/// The flags of `sendmsg`. Most mean nothing here, but the kernel adds them on the caller's behalf.
 const FLAGS: u32 = abi::MSG_DONTWAIT
     | abi::MSG_ZEROCOPY
     | abi::MSG_NOSIGNAL
@@ -38,7 +38,7 @@ pub(super) struct SendCall<'a, 'm> {
     pub(super) tos: u8,
     /// Whether the message counts against `RDS_DEST_SNDBUF`.
     has_dest_quota: bool,
-    /// `None` if it may not wait.
+    /// How long the call may wait; `None` if it may not.
     timeout: Option<Timeout>,
 }
 
@@ -101,7 +101,7 @@ impl Socket {
     }
 }
 
-/// Returns `None` if it asks for nothing.
+/// Parses the control messages. Returns `None` if they ask for nothing.
 fn read_control(call: &Call<'_>, request: &SendMsg<'_>) -> Result<Option<KBox<SendControl>>> {
     let control = SendControl::parse(request.control())?;
     let is_zero_copy = request.flags() & abi::MSG_ZEROCOPY != 0;
@@ -124,7 +124,7 @@ impl SendCall<'_, '_> {
             Counter::CongestionWaited.count();
             return self.call.wait(timeout, attempt);
         }
-        // Ask for the notice first and look again, or a change that comes in between is missed.
+        // Ask for the notification and then look again, or a change in between is missed.
         self.socket.state.lock().notifications.watch(self.dest.port);
         attempt()
             .ok_or(ENOBUFS)
@@ -160,8 +160,8 @@ impl SendCall<'_, '_> {
         .inspect_err(|_| socket.uncharge(charge, self.has_dest_quota.then_some(address)))
     }
 
-    /// Counts a message of `len` bytes against the send buffer. Returns whether the message needs an
-    /// ack soon, and where its `plain_len` bytes are to go.
+    /// Counts a message of `len` bytes against the send buffer. Returns whether the message needs
+    /// an ack soon, and where its `plain_len` bytes are to go.
     fn reserve(&mut self, len: usize, plain_len: usize) -> Result<(bool, Placement)> {
         let mut quota = match self.has_dest_quota {
             true => Some(DestQuota::new(mem::charged()?)?),
@@ -319,10 +319,7 @@ impl SendCall<'_, '_> {
                     Some(returned) => init = returned,
                 }
             }
-            let peer = self
-                .bound
-                .local
-                .peer_for_sending(self.dest.address, self.tos)?;
+            let peer = self.bound.local.find_or_make(self.dest.address, self.tos)?;
             known = self.socket.remember(Some(peer));
         }
     }

@@ -18,7 +18,7 @@ impl Address {
         self.ip
     }
 
-    /// The index of its netdev, if it is link-local and has one; or else 0.
+    /// The index of the netdev of a link-local address, or else 0.
     pub(crate) fn scope(self) -> u32 {
         self.scope
     }
@@ -27,13 +27,13 @@ impl Address {
         matches!(self.ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
     }
 
-    /// Whether it can name one host.
+    /// Whether the address can name one host.
     pub(crate) fn is_unicast(self) -> bool {
         let is_broadcast = matches!(self.ip, IpAddr::V4(ip) if ip.is_broadcast());
         !(self.ip.is_unspecified() || self.ip.is_multicast() || is_broadcast)
     }
 
-    /// Its 16 bytes, with IPv4 mapped into IPv6.
+    /// The 16 bytes of the address, with IPv4 mapped into IPv6.
     pub(crate) fn octets(self) -> [u8; 16] {
         match self.ip {
             IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),

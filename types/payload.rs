@@ -22,7 +22,7 @@ pub(crate) enum Payload {
     Single(ByteBuf),
     /// One fragment, in a buffer that it shares with the messages around it.
     Frag(FragRef),
-    /// All but the last are whole.
+    /// Several fragments, of which all but the last are whole.
     Fragments(KVec<ByteBuf>),
 }
 
@@ -67,7 +67,7 @@ impl Payload {
         Ok(())
     }
 
-    /// Appends a copy of `bytes` to one that only this has filled, and that will have `total` bytes.
+    /// Appends a copy of `bytes`. Only this method has filled the payload, which will have `total`.
     #[inline]
     pub(crate) fn append(&mut self, mut bytes: &[u8], total: usize, flags: Flags) -> Result {
         while !bytes.is_empty() {
@@ -118,7 +118,7 @@ impl Payload {
         (0..).map_while(|index| self.fragment(index))
     }
 
-    /// About how much memory it adds to that of `previous`, the payload before it on a queue.
+    /// About how much memory the payload adds to that of the `previous` payload on its queue.
     #[inline]
     pub(crate) fn footprint(&self, previous: Option<&Self>) -> usize {
         // The allocator rounds up.
@@ -134,7 +134,7 @@ impl Payload {
         }
     }
 
-    /// Moves it to a buffer that fits, if it keeps one of at least twice its size. Does not sleep.
+    /// Moves the payload out of a buffer that has at least twice its size. Does not sleep.
     pub(crate) fn compact(&mut self) -> Result {
         let is_loose = |bytes: &SlabBytes<'_>| 2 * bytes.len().max(64) <= self.footprint(None);
         if let (Some(bytes), None) = (self.fragment(0).filter(is_loose), self.fragment(1)) {

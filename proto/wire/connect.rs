@@ -45,7 +45,7 @@ pub(crate) struct ConnectData {
     minor_mask: u16,
     /// The type of service. Each type has a link of its own.
     pub(crate) tos: u8,
-    /// How many frames the other side may send at first; 0 if credits are not used.
+    /// How many frames the receiver of this data may send at first; 0 if credits are not used.
     pub(crate) credit: u32,
     pub(crate) offer: Option<Offer>,
 }

@@ -14,7 +14,7 @@ const HELLO: u8 = 1;
 const RESEND: u8 = 2;
 const REWOUND: u8 = 3;
 
-/// Names what a host remembers of a session. While it stays the same, the host knows each duplicate.
+/// Names a host's memory of a session. While it stays the same, the host knows each duplicate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Incarnation {
     /// A random number, which changes with a reboot, a reload, or a namespace that is opened anew.

@@ -16,7 +16,7 @@ test_there_are_no_hooks() {
 	parameters=$(modinfo --field parm "$RDS_KO")
 	expect_match "the parameters" "$parameters" 'max_peers'
 	[[ ! $parameters =~ hold|fail_ ]] || fail "a hook is among: $parameters"
-	grep -q 'kapi_ib_post_send.*\[rds_ib_rs\]' /proc/kallsyms
+	grep -q 'ib_post_send__extern.*\[rds_ib_rs\]' /proc/kallsyms
 	expect_status 1 grep -aoE 'kapi_hook|5hooks7enabled|injected a failure|held at ' "$RDS_KO"
 }
 

@@ -45,7 +45,7 @@ t3_flushed_sends_outlive_the_rings() {
 	ip address delete 192.0.2.5/24 dev eth0
 	start_trace "p:rds/completion rxe_cq_post index=+0(\$arg2):x32 status=+8(\$arg2):u32" \
 		"r:rds/polled rxe_poll_cq count=\$retval:s32" \
-		"p:rds/unmap rds_ib_rs:kapi_ib_dma_unmap_single direction=\$arg4:u32" \
+		"p:rds/unmap rds_ib_rs:ib_dma_unmap_single__extern direction=\$arg4:u32" \
 		"p:rds/send rxe_post_send flags=+32(\$arg2):x32"
 	hold Poll
 	channel send a 1 100000
