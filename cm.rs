@@ -117,7 +117,8 @@ enum Stage<O: LinkOwner> {
     /// There is no id yet.
     Starting,
     Resolving(Id<ConnectWork<O>>),
-    Requested(Resolved<ConnectWork<O>>, ConnectData),
+    /// The id needs a QP. It then accepts this request, or else sends one.
+    Resolved(Resolved<ConnectWork<O>>, Option<ConnectData>),
     /// The work, or the listener's handler, owns the id.
     Lent,
     QpReady(Connection<ConnectWork<O>>, ConnParams),
@@ -159,7 +160,8 @@ impl<O: LinkOwner> Link<O> {
         }
         match request.adopt(work.clone()) {
             Ok(id) => {
-                if work.put_back(Stage::Requested(id, data)) && !hooks::is_held(Point::Accept) {
+                let stage = Stage::Resolved(id, Some(data));
+                if work.put_back(stage) && !hooks::is_held(Point::Accept) {
                     work.schedule();
                 }
             }
@@ -198,26 +200,18 @@ impl<O: LinkOwner> Link<O> {
         Ok(agreement)
     }
 
-    /// Takes the id out, if the work has something to do with it.
-    fn next_step(&mut self) -> Option<Step<O>> {
-        let (stage, step) = match replace(&mut self.stage, Stage::Lent) {
-            Stage::Starting => (Stage::Lent, Some(Step::Resolve)),
-            Stage::Requested(id, data) => (Stage::Lent, Some(Step::CreateQp(id, Some(data)))),
+    /// Takes the stage out, if the work has something to do with it.
+    fn lend_stage(&mut self) -> Option<Stage<O>> {
+        self.stage = match replace(&mut self.stage, Stage::Lent) {
             Stage::Resolving(id) => match id.into_resolved() {
-                Ok(id) => (Stage::Lent, Some(Step::CreateQp(id, None))),
-                Err(id) => (Stage::Resolving(id), None),
+                Ok(id) => return Some(Stage::Resolved(id, None)),
+                Err(id) => Stage::Resolving(id),
             },
-            other => (other, None),
+            due @ (Stage::Starting | Stage::Resolved(..)) => return Some(due),
+            other => other,
         };
-        self.stage = stage;
-        step
+        None
     }
-}
-
-enum Step<O: LinkOwner> {
-    Resolve,
-    /// Create the QP. Then accept this request, or else send one.
-    CreateQp(Resolved<ConnectWork<O>>, Option<ConnectData>),
 }
 
 /// The owner of a link, whose [`LinkGroup`] counts the link for as long as this exists.
@@ -265,10 +259,10 @@ impl<O: LinkOwner> ConnectWork<O> {
     }
 
     fn run(self: &Arc<Self>) {
-        let result = match self.owner.with_link(self, Link::next_step).flatten() {
-            Some(Step::Resolve) => self.resolve(),
-            Some(Step::CreateQp(id, request)) => self.create_qp(id, request),
-            None => Ok(()),
+        let result = match self.owner.with_link(self, Link::lend_stage).flatten() {
+            Some(Stage::Starting) => self.resolve(),
+            Some(Stage::Resolved(id, request)) => self.create_qp(id, request),
+            _ => Ok(()),
         };
         if let Err(error) = result {
             self.close(error.into());
@@ -403,7 +397,7 @@ impl<O: LinkOwner> Handler for ConnectWork<O> {
                 Err(_connection) => removal.leave_to_owner(),
             },
             Some(Stage::Resolving(id)) => removal.release_to_cm(id),
-            Some(Stage::Requested(id, _)) => removal.release_to_cm(id.into_id()),
+            Some(Stage::Resolved(id, _)) => removal.release_to_cm(id.into_id()),
             // Another thread owns the id, and drops it on finding the link gone.
             Some(Stage::Starting | Stage::Lent) | None => removal.leave_to_owner(),
         }

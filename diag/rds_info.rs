@@ -85,7 +85,6 @@ fn connections(net: &impl NetInfo, mut f: impl FnMut(uapi::rds6_info_connection,
         f(record, ends.tos);
     };
     let connected = uapi::RDS_INFO_CONNECTION_FLAG_CONNECTED;
-    net.for_each_loopback(|ends, last| put(ends, (last + 1, last + 1), "loopback", connected));
     net.for_each_peer(|peer| {
         let flags = match peer.link {
             Some(_) => connected,
@@ -93,6 +92,7 @@ fn connections(net: &impl NetInfo, mut f: impl FnMut(uapi::rds6_info_connection,
         };
         put(peer.record.log.ends, peer.next_numbers, "infiniband", flags);
     });
+    net.for_each_loopback(|ends, last| put(ends, (last + 1, last + 1), "loopback", connected));
 }
 
 fn narrow_connections(net: &impl NetInfo, out: &mut InfoWriter<uapi::rds_info_connection>) {

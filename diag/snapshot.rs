@@ -3,7 +3,7 @@
 //! Typed snapshots of peers, sockets and messages, from which the lists are made.
 
 use super::event::LinkLog;
-use crate::kapi::rdma::{DeviceName, QpCaps};
+use crate::kapi::rdma::{DeviceKey, DeviceName, QpCaps};
 use crate::kapi::uapi;
 use crate::proto::{Framing, Millis, PathHistory};
 use crate::types::{Ends, Name};
@@ -20,9 +20,11 @@ pub(crate) struct QueueLoad {
 pub(crate) struct PeerRecord {
     pub(crate) log: LinkLog,
     pub(crate) history: PathHistory,
-    /// The device of the last link or attempt.
-    pub(crate) device: DeviceName,
+    pub(crate) device: LastDevice,
 }
+
+/// The name of the device of a peer's last link or attempt, and its key and port number.
+pub(crate) type LastDevice = (DeviceName, Option<(DeviceKey, u32)>);
 
 /// The state of a peer at one moment.
 pub(crate) struct PeerSnapshot {

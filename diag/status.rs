@@ -49,7 +49,7 @@ fn idle_peer(record: &PeerRecord, now: Millis) -> uapi::rds_peer_status {
         failure_age_ms: failed_at.map_or(u64::MAX, |time| now.saturating_sub(time)),
         next_attempt_ms: u64::MAX,
         reconnects: history.links.saturating_sub(1),
-        device: record.device,
+        device: record.device.0,
         ..FromZeros::new_zeroed()
     }
 }

@@ -19,7 +19,7 @@ impl Peer {
         let qp = inner.link.as_mut().and_then(|link| link.cm.qp());
         let link = qp.zip(state.link()).map(|((connection, params), link)| {
             // The device may have been renamed since the link was made.
-            record.device = connection.device().name();
+            record.device.0 = connection.device().name();
             LinkSnapshot {
                 gids: connection.gids(),
                 caps: params.caps,

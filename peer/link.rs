@@ -60,7 +60,7 @@ impl LinkOwner for Peer {
             return false;
         };
         let (device, now) = (connection.device(), this.now().millis());
-        (inner.device, inner.port) = (device.name(), Some((device.key(), connection.port())));
+        inner.device = (device.name(), Some((device.key(), connection.port())));
         inner.state.handshake_sent(now);
         this.set_timer(inner, now);
         true
@@ -230,7 +230,7 @@ impl Peer {
         queue.link_lost();
         // The device may have been renamed since the link was made.
         if let Some(connection) = inner.connection() {
-            inner.device = connection.device().name();
+            inner.device.0 = connection.device().name();
         }
         self.tell_waiters(inner);
         inner.link.take().map(|link| link.cm)
@@ -258,7 +258,7 @@ impl Peer {
     pub(super) fn note_outage(self: &Arc<Self>, outage: Outage) {
         let inner = &mut *self.inner.lock();
         let is_ours = |(key, port)| key == outage.device && outage.port.is_none_or(|it| it == port);
-        if !inner.port.is_some_and(is_ours) {
+        if !inner.device.1.is_some_and(is_ours) {
             return;
         }
         inner.state.path.history.outage = Some(outage.reason);

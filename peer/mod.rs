@@ -25,8 +25,8 @@ pub(crate) use pernet::PerNet;
 
 use crate::cm::{ConnectWork, Link, LinkGroup};
 use crate::device::AddressDevice;
-use crate::diag::{sysctl, LinkLog, PeerRecord};
-use crate::kapi::rdma::{Connection, DeviceKey, DeviceName};
+use crate::diag::{sysctl, LastDevice, LinkLog, PeerRecord};
+use crate::kapi::rdma::{Connection, DeviceName};
 use crate::kapi::{impl_task, mem, new_bh_lock, random, BhLock, Task, UnloadGuard, WorkQueue};
 use crate::proto::{Demand, LinkEvent, Path, PeerState, Reason, Role, Timestamp};
 use crate::recv::{PortTable, Reassembly};
@@ -81,9 +81,7 @@ struct PeerInner {
     state: PeerState<SendQueue>,
     link: Option<PeerLink>,
     log: LinkLog,
-    /// The device of the last link or attempt: its name, and its key with the number of the port.
-    device: DeviceName,
-    port: Option<(DeviceKey, u32)>,
+    device: LastDevice,
     /// The socket of the path probe, while the peer is down.
     icmp: Option<IcmpProbe>,
     /// How many processes are registering a region.
@@ -113,8 +111,7 @@ impl Peer {
             state: PeerState::new(role, path, SendQueue::new(ends, globals.empty_map.clone())),
             link: None,
             log: LinkLog::new(ends, key.is_mirror),
-            device: [0; size_of::<DeviceName>()],
-            port: None,
+            device: ([0; size_of::<DeviceName>()], None),
             icmp: None,
             waiters: 0,
             is_forgotten: false,

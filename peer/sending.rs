@@ -73,10 +73,12 @@ impl Peer {
     /// Asks the remote host again for the messages that we have refused, if there are any.
     pub(super) fn request_resend(self: &Arc<Self>) {
         let inner = &mut *self.inner.lock();
-        let link = inner.state.active_link();
+        let is_refusing = inner.state.link().is_some_and(|link| link.is_refusing());
+        let link = inner.state.active_link().filter(|_| is_refusing);
         match link.map(|mut link| link.request_resend()) {
             Some(Err(reason)) => drop(self.lose_link(inner, reason.into())),
-            _ => self.xmit(inner),
+            Some(Ok(())) => self.xmit(inner),
+            None => {}
         }
     }
 

@@ -249,7 +249,7 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         let is_stuck = self.session.queue.len() != 0 && self.link.sender.acked <= FIRST_PROBE;
         let outstanding = Outstanding {
             needs_answer: self.session.is_waiting(),
-            owes_ack: self.link.receiver.ack_is_due,
+            owes_ack: self.link.receiver.ack_is_due && !self.link.credits.may_send(),
         };
         let timeout = backoff.apply(timeout, is_stuck);
         let health = (self.link.liveness).expire(now.millis(), timeout, outstanding);

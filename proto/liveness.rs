@@ -49,7 +49,7 @@ pub(crate) enum Health {
 pub(crate) struct Outstanding {
     /// Whether we need an ack, or a map that clears a congested port.
     pub(crate) needs_answer: bool,
-    /// Whether an ack of ours is due, and has not been sent.
+    /// Whether an ack of ours is due, and is waiting for a credit.
     pub(crate) owes_ack: bool,
 }
 

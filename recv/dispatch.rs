@@ -64,7 +64,7 @@ impl Dispatcher<'_, '_> {
             Arrival::Nothing | Arrival::Pack(_) => {}
             Arrival::Duplicate(info) => self.note_dropped(DropReason::Duplicate, info),
             Arrival::Refused(info) => self.note_dropped(DropReason::BehindRefused, info),
-            Arrival::TooLong(info) => self.note_too_long(info),
+            Arrival::TooLong(info) => self.note_dropped(DropReason::TooLong, info),
             Arrival::Part { total } => drop(self.reassembly.add(body, part, Some(total))?),
             Arrival::Map => {
                 self.reassembly.add(body, part, None)?;
@@ -132,14 +132,11 @@ impl Dispatcher<'_, '_> {
         let source = self.ends.remote.name(info.source_port);
         let dest = self.ends.local.name(info.dest_port);
         why.note(source, dest, info.len as usize);
-    }
-
-    #[cold]
-    fn note_too_long(&self, info: DropInfo) {
-        self.note_dropped(DropReason::TooLong, info);
-        let (len, remote) = (info.len, self.ends.remote);
-        log::warn_limited(format_args!(
-            "discarding a message of {len} bytes from {remote}: it is too long"
-        ));
+        if why == DropReason::TooLong {
+            let (len, remote) = (info.len, self.ends.remote);
+            log::warn_limited(format_args!(
+                "discarding a message of {len} bytes from {remote}: it is too long"
+            ));
+        }
     }
 }

@@ -13,7 +13,7 @@ def main(argv: Sequence[str]) -> int:
     argparse.ArgumentParser(
         prog="scripts/link-memory",
         description="Measure the kernel memory of a peer that is down, and of one end of an idle "
-        "link, with rds_ib_rs and with the C modules. See docs/architecture.md.",
+        "link, with rds_ib_rs and with the C modules. See docs/limits.md.",
     ).parse_args(argv)
     rows = []
     for pairs in (10, 100):

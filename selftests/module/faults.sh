@@ -81,7 +81,7 @@ test_load() {
 	done
 	! has_fired || fail "the load ignored a failure at site $site"
 	fail_site 0
-	expect_sites module.rs:2 listener.rs:3 client.rs:2 family.rs:3
+	expect_sites runtime.rs:2 listener.rs:3 client.rs:2 family.rs:3
 	# No failed load kept the port, the family or the protocol's name.
 	connect a "$HERE" "$THERE"
 	unload
@@ -113,8 +113,8 @@ test_connect() {
 	done
 	unload
 	_log_start=0
-	expect_sites id.rs:4 event.rs:2 device.rs:4 cq.rs:5 connection.rs:1 qp.rs:1 send_ring.rs:1 \
-		recv_ring.rs:3 dma.rs:2
+	expect_sites id.rs:2 raw_id.rs:2 event.rs:2 device.rs:2 pd.rs:2 cq.rs:5 connection.rs:1 qp.rs:1 send_ring.rs:1 \
+		recv_ring.rs:3 dma.rs:1 dma_buffer.rs:1
 	expect_balance
 }
 
@@ -144,7 +144,7 @@ test_accept() {
 	done
 	unload
 	_log_start=0
-	expect_sites peer.rs:1 cm.rs:1 id.rs:3 connection.rs:2 qp.rs:1 send_ring.rs:2 recv_ring.rs:3
+	expect_sites mod.rs:1 cm.rs:1 id.rs:2 raw_id.rs:1 connection.rs:2 qp.rs:1 send_ring.rs:2 recv_ring.rs:3
 	expect_balance
 }
 
@@ -171,7 +171,7 @@ test_refill() {
 		done
 	done
 	unload
-	expect_sites recv_ring.rs:3 send_ring.rs:1 dma.rs:1 receiving.rs:1
+	expect_sites recv_ring.rs:2 reassembly.rs:1 send_ring.rs:1 dma.rs:1 queue.rs:1
 	expect_balance
 }
 
