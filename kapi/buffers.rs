@@ -39,7 +39,7 @@ impl Caches {
         extern "C" fn construct(_: *mut c_void) {}
 
         // SAFETY: The function only returns a constant of the architecture.
-        let line = unsafe { ffi::dma_get_cache_alignment() } as c_uint;
+        let line = unsafe { ffi::kapi_dma_get_cache_alignment() } as c_uint;
         // SAFETY: The function may be called at any time.
         let wipes = unsafe { ffi::want_init_on_free() };
         // A constructor would also keep freed payloads from being wiped.

@@ -93,6 +93,18 @@ static inline void *kapi_kmem_cache_alloc(struct kmem_cache *cache, gfp_t flags,
 	return kmem_cache_alloc_node(cache, flags, node);
 }
 
+/* The wrapped name is a macro on arm64. */
+static inline int kapi_dma_get_cache_alignment(void)
+{
+	return dma_get_cache_alignment();
+}
+
+/* The wrapped name is a macro with CONFIG_PREEMPT_RT. */
+static inline bool kapi_spin_trylock_bh(spinlock_t *lock)
+{
+	return spin_trylock_bh(lock);
+}
+
 static inline struct workqueue_struct *kapi_alloc_unbound_workqueue(const char *name)
 {
 	return alloc_workqueue("%s-%s", WQ_UNBOUND, 0, KBUILD_MODNAME, name);

@@ -40,7 +40,7 @@ unsafe impl Backend for BhBackend {
 
     unsafe fn try_lock(ptr: *mut Self::State) -> Option<()> {
         // SAFETY: The caller guarantees that the lock is initialised.
-        (unsafe { ffi::spin_trylock_bh(ptr.cast()) } != 0).then_some(())
+        unsafe { ffi::kapi_spin_trylock_bh(ptr.cast()) }.then_some(())
     }
 
     unsafe fn unlock(ptr: *mut Self::State, (): &()) {

@@ -107,7 +107,7 @@ impl DmaPool {
         direction: DataDirection,
     ) -> Result<Self> {
         // SAFETY: The function only returns a constant of the architecture.
-        let line = unsafe { ffi::dma_get_cache_alignment() } as usize;
+        let line = unsafe { ffi::kapi_dma_get_cache_alignment() } as usize;
         let stride = len.max(line).checked_next_power_of_two();
         let stride = stride.filter(|&stride| stride <= CHUNK_LEN).ok_or(EINVAL)?;
 
