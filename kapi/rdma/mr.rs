@@ -83,7 +83,7 @@ impl Drop for RawMr {
 
 /// A memory region. Once one connection has registered it, every connection of its PD can reach it.
 ///
-/// A region may be dropped in any context. The device's removal waits for the drop.
+/// A region may be dropped in any context. The device's removal waits for the last clone.
 ///
 /// # Examples
 ///
@@ -99,6 +99,7 @@ impl Drop for RawMr {
 ///     connection.post().map(|()| mr)
 /// }
 /// ```
+#[derive(Clone)]
 pub(crate) struct Mr(DeferredArc<RawMr>);
 
 impl Mr {
@@ -232,14 +233,16 @@ impl Mr {
     ///
     /// # Errors
     ///
-    /// `EBUSY` if a connection has the registration in flight; the region is then deregistered
-    /// later. Any other error is the driver's: the key stays live, and its memory is never freed.
+    /// `EBUSY` if a clone exists, as one does while the registration is in flight; the region is
+    /// then deregistered later. Any other error is the driver's: the key stays live, and its memory
+    /// is never freed.
     pub(crate) fn revoke(self) -> Result {
         DeferredArc::try_unwrap(self.0).map_err(|_| EBUSY)?.close()
     }
 
-    /// Returns the REG_MR request, which is valid while the [`Registration`] exists.
-    pub(super) fn registration(&self) -> (ffi::ib_reg_wr, Registration) {
+    /// Returns the REG_MR request, which is valid while a clone of `self` exists, and what the
+    /// device lacks if it refuses the request.
+    pub(super) fn registration(&self) -> (ffi::ib_reg_wr, RequestKind) {
         let (kind, more) = match self.0.backing {
             Backing::Bounce(_) => (RequestKind::Read, 0),
             _ if self.pd().state().takes(RequestKind::AtomicRegistration) => (
@@ -255,26 +258,11 @@ impl Mr {
             key: self.key(),
             access: access as c_int,
         };
-        (
-            request,
-            Registration {
-                mr: self.0.clone(),
-                kind,
-            },
-        )
+        (request, kind)
     }
-}
 
-/// Keeps an [`Mr`] while a work request points to it.
-pub(super) struct Registration {
-    mr: DeferredArc<RawMr>,
-    /// What the device lacks if it refuses the request. A bounce MR serves reads.
-    pub(super) kind: RequestKind,
-}
-
-impl Registration {
-    /// The request has completed.
-    pub(super) fn complete(&self) {
-        self.mr.is_registered.store(true, Release);
+    /// The REG_MR request has completed.
+    pub(super) fn note_registered(&self) {
+        self.0.is_registered.store(true, Release);
     }
 }

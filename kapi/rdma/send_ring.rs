@@ -18,7 +18,7 @@ use super::device::RequestKind;
 use super::dma::Mapping;
 use super::dma_buffer::DmaPool;
 use super::grace::{Grace, Period};
-use super::mr::{Mr, Registration};
+use super::mr::Mr;
 use super::pd::Pd;
 use super::transfer::{SendWr, TransferOwner, Verb};
 use crate::kapi::errno::EOPNOTSUPP;
@@ -70,7 +70,7 @@ enum WrResources {
         /// Whether the step's completion shows that the whole transfer was carried out.
         is_conclusive: bool,
     },
-    Region(Registration),
+    Region(Mr, RequestKind),
     /// The grace period in which the request was staged.
     Flush(Period),
 }
@@ -80,7 +80,7 @@ impl WrResources {
     fn kind(&self) -> Option<RequestKind> {
         match self {
             Self::Step { operation, .. } => Some(operation.transfer().verb.kind()),
-            Self::Region(registration) => Some(registration.kind),
+            Self::Region(_, kind) => Some(*kind),
             _ => None,
         }
     }
@@ -296,7 +296,7 @@ impl SendRing {
                 };
                 // A registration that is staged here completes before the read does.
                 if !bounce_mr.is_registered() {
-                    self.commit_registration(bounce_mr.registration())?;
+                    self.stage_registration(&bounce_mr.clone())?;
                 }
                 (None, sge)
             }
@@ -380,15 +380,9 @@ impl SendRing {
         if mr.pd().as_raw() != self.pd.as_raw() {
             return Err(EINVAL);
         }
-        self.commit_registration(mr.registration())
-    }
-
-    fn commit_registration(
-        &mut self,
-        (region, resources): (ffi::ib_reg_wr, Registration),
-    ) -> Result {
+        let (region, kind) = mr.registration();
         self.next_slot()?.request = SendWr { region };
-        self.commit(ffi::IB_WR_REG_MR, 0, WrResources::Region(resources))
+        self.commit(ffi::IB_WR_REG_MR, 0, WrResources::Region(mr.clone(), kind))
     }
 
     /// The first free slot.
@@ -499,18 +493,14 @@ impl SendRing {
     /// A post has stopped at `request`. If its kind is to blame, no more of that kind are posted.
     #[cold]
     fn note_refusal(&self, request: *const ffi::ib_send_wr, error: Error) {
-        let is_it = |slot: &&SendSlot| ptr::addr_eq(&raw const slot.request, request);
-        let Some(slot) = self.slots.iter().find(is_it) else {
+        let is_it = |slot: &SendSlot| ptr::addr_eq(&raw const slot.request, request);
+        let Some(index) = self.slots.iter().position(is_it) else {
             return;
         };
-        let kind = slot
-            .resources
-            .kind()
-            .filter(|_| error == EINVAL || error == EOPNOTSUPP);
+        let kind = self.slots.get(index).and_then(|slot| slot.resources.kind());
+        let kind = kind.filter(|_| error == EINVAL || error == EOPNOTSUPP);
         if kind.is_some_and(|kind| self.pd.state().note_refused(kind, self.pd.device())) {
-            if let WrResources::Step { operation, .. } = &slot.resources {
-                operation.ended(Err(Fault::Other));
-            }
+            self.failed(index, Fault::Other);
         }
     }
 
@@ -549,6 +539,9 @@ impl SendRing {
         let mut has_empty_write = false;
         for _ in 0..done {
             if let Some(slot) = self.slots.get_mut(self.oldest) {
+                if let Some(kind) = slot.resources.kind() {
+                    self.pd.state().note_accepted(kind);
+                }
                 match &slot.resources {
                     WrResources::Step {
                         mapping,
@@ -564,17 +557,11 @@ impl SendRing {
                             unsafe { bounce_mr.copy_bounced(piece.ok_or(EIO)?) };
                             self.is_reading = false;
                         }
-                        self.pd
-                            .state()
-                            .note_accepted(operation.transfer().verb.kind());
                         if *is_conclusive {
                             operation.ended(Ok(()));
                         }
                     }
-                    WrResources::Region(registration) => {
-                        self.pd.state().note_accepted(registration.kind);
-                        registration.complete();
-                    }
+                    WrResources::Region(mr, _) => mr.note_registered(),
                     WrResources::Flush(period) => {
                         (self.period, self.is_flushing) = (Some(period.clone()), false);
                     }
