@@ -67,7 +67,7 @@ impl Drop for QpResources {
             return;
         }
         self.reservation.abandon_cq();
-        if !self.qp.destroy_undrained() {
+        if !self.qp.destroy() {
             rings.send.leak();
             rings.recv.leak();
             let device = self.reservation.pd().device();

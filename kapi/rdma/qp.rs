@@ -78,7 +78,7 @@ impl Qp {
         })
     }
 
-    /// The pointer is valid until [`Self::destroy_undrained`] or the drop.
+    /// The pointer is valid until [`Self::destroy`] or the drop.
     pub(super) fn as_raw(&self) -> *mut ffi::ib_qp {
         self.raw.as_ptr()
     }
@@ -150,7 +150,7 @@ impl Qp {
 
     /// Destroys the QP now. Returns false if the driver could not, so that the QP may still use its
     /// memory.
-    pub(super) fn destroy_undrained(&mut self) -> bool {
+    pub(super) fn destroy(&mut self) -> bool {
         if core::mem::replace(&mut self.is_destroyed, true) {
             return true;
         }
@@ -162,12 +162,8 @@ impl Qp {
 
 impl Drop for Qp {
     fn drop(&mut self) {
-        if !self.is_destroyed {
-            observer::teardown(c"qp", self.id);
-            // SAFETY: The id is valid and has a QP. If the driver fails to destroy the QP, the
-            // device has none of its requests left to carry out, and the QP keeps its CQ from being
-            // destroyed.
-            unsafe { ffi::rdma_destroy_qp(self.id) };
-        }
+        // If the driver fails to destroy a drained QP, the device has none of its requests left to
+        // carry out, and the QP keeps its CQ from being destroyed.
+        self.destroy();
     }
 }
