@@ -53,8 +53,8 @@ impl<S: Startup> kernel::Module for Module<S> {
         let buffers = unsafe { Caches::new(S::NAME) }?;
         let runtime = Runtime::start()?;
         let service = S::start().inspect_err(|&error| S::explain(error))?;
-        // SAFETY: Nothing fails after this call, so the family is dropped only by the module's
-        // exit.
+        // SAFETY: Only the first call gets here. Nothing fails after this, so the family is dropped
+        // only by the module's exit.
         let family = unsafe { Family::register(module, service) };
         let family = family.inspect_err(|&error| S::explain(error))?;
         Ok(Self {

@@ -117,11 +117,8 @@ struct ShadowState {
 }
 
 impl Shadow {
-    /// The device sees zeroes until the first [`Self::sync`]. May sleep.
+    /// `pages` are writable. The device sees zeroes until the first [`Self::sync`]. May sleep.
     fn new(pages: Arc<UserPages>) -> Result<Self> {
-        if !pages.is_writable() {
-            return Err(EINVAL);
-        }
         // The caller holds the device, so nothing here may wait for a cgroup. The limit on pinned
         // pages bounds these allocations.
         let mut copies = KVec::with_capacity(pages.pieces().len(), mem::sleeping()?)?;
@@ -133,7 +130,7 @@ impl Shadow {
             last: KVVec::from_elem(0, pages.len(), mem::sleeping()?)?,
             scratch: KVec::from_elem(0, 2 * PAGE_SIZE, mem::sleeping()?)?,
         };
-        // INVARIANT: The pages were found to be writable, and each piece got a zeroed page.
+        // INVARIANT: `Backing::map` found the pages to be writable, and each piece got a zeroed page.
         Ok(Self {
             pages,
             copies,

@@ -300,9 +300,7 @@ impl<H: Handler> Connection<H> {
         let rings = self.rings();
         // SAFETY: The rings were made for this QP, and `QpResources` drops the QP before them.
         unsafe {
-            if rings.recv.has_spent() {
-                rings.recv.post(qp)?;
-            }
+            rings.recv.post(qp)?;
             rings.send.post(qp)
         }
     }

@@ -13,7 +13,7 @@ use core::ptr;
 use core::ptr::NonNull;
 use kernel::error::{from_result, to_result};
 use kernel::prelude::*;
-use kernel::sync::atomic::{Acquire, Atomic, Full};
+use kernel::sync::atomic::{Acquire, Atomic, Release};
 use kernel::sync::Arc;
 use kernel::types::Opaque;
 
@@ -60,8 +60,8 @@ unsafe impl<P: Protocol> Sync for Family<P> {}
 impl<P: Protocol> Family<P> {
     /// # Safety
     ///
-    /// The result must be dropped by the exit of `module`, and not before: only the exit waits for
-    /// sockets to be closed.
+    /// Only one call is allowed. The result must be dropped by the exit of `module`, and not
+    /// before: only the exit waits for sockets to be closed.
     pub(in crate::kapi) unsafe fn register(
         module: &'static ThisModule,
         service: P::Service,
@@ -81,9 +81,7 @@ impl<P: Protocol> Family<P> {
             mem::sleeping()?,
         )?;
         let raw = ptr::from_ref::<Tables<P>>(&tables).cast_mut().cast();
-        REGISTERED
-            .cmpxchg(ptr::null_mut(), raw, Full)
-            .map_err(|_| EBUSY)?;
+        REGISTERED.store(raw, Release);
 
         hooks::fallible()?;
         let proto = tables.proto.get();
@@ -167,8 +165,8 @@ impl<P: Protocol> Family<P> {
         protocol: c_int,
         kern: c_int,
     ) -> c_int {
-        // SAFETY: Only the registration that set `REGISTERED` gets as far as offering this
-        // function, and the socket layer holds a reference to the module, which keeps the tables.
+        // SAFETY: The one registration set `REGISTERED` before it offered this function, and the
+        // socket layer holds a reference to the module, which keeps the tables.
         let tables = unsafe { &*REGISTERED.load(Acquire).cast::<Tables<P>>() };
         from_result(|| {
             hooks::fallible()?;
