@@ -5,7 +5,7 @@
 use super::device::Device;
 use super::dma::Mapping;
 use crate::kapi::errno::EOPNOTSUPP;
-use crate::kapi::pages::{Piece, UserPages};
+use crate::kapi::pages::UserPages;
 use crate::kapi::{ffi, mem};
 use core::ops::Range;
 use core::slice;
@@ -147,53 +147,42 @@ impl Shadow {
         let ShadowState { last, scratch } = state.as_mut().get_mut();
         let pieces = self.pages.pieces().iter();
         for ((piece, copy), mapping) in pieces.zip(&self.copies).zip(mappings) {
+            let (page, offset, len) = (copy.as_ptr().cast_mut(), piece.offset(), piece.len());
             let last = last.get_mut(piece.position()..piece.end());
-            if let Some((last, scratch)) = last.zip(scratch.get_mut(..2 * piece.len())) {
-                // SAFETY: The piece is pinned for writing, `copy` is an initialised page that
-                // nothing refers to, and both slices were just cut to their lengths.
-                unsafe { merge(piece, copy.as_ptr().cast_mut(), mapping, last, scratch) };
+            let Some((last, scratch)) = last.zip(scratch.get_mut(..2 * len)) else {
+                continue;
+            };
+            let (ours, theirs) = scratch.split_at_mut(len);
+            mapping.sync_for_cpu(offset..offset + len);
+            // SAFETY: By the invariant the pinned page and `page` both hold the piece, and `page`
+            // is initialised. Both halves have the length of the piece.
+            unsafe {
+                ffi::memcpy_from_page(ours.as_mut_ptr().cast(), piece.page(), offset, len);
+                (theirs.as_mut_ptr()).copy_from_nonoverlapping(page.add(offset), len);
             }
+
+            let mut from = 0;
+            while let Some(run) = next_change(theirs, last, from) {
+                let (bytes, at) = (&theirs[run.clone()], offset + run.start);
+                // SAFETY: The run lies within the piece, which is pinned for writing.
+                unsafe {
+                    ffi::memcpy_to_page(piece.page(), at, bytes.as_ptr().cast(), bytes.len())
+                };
+                ours[run.clone()].copy_from_slice(bytes);
+                from = run.end;
+            }
+            from = 0;
+            while let Some(run) = next_change(ours, theirs, from) {
+                let (bytes, at) = (&ours[run.clone()], offset + run.start);
+                // SAFETY: The run lies within the piece, and so within `page`, which nothing
+                // refers to.
+                unsafe { (page.add(at)).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+                mapping.sync_for_device(at..at + bytes.len());
+                from = run.end;
+            }
+            last.copy_from_slice(ours);
         }
     }
-}
-
-/// # Safety
-///
-/// `piece` must be pinned for writing, and `page` must be an initialised page that nothing refers
-/// to. `last` must be as long as the piece, and `scratch` twice as long.
-unsafe fn merge(
-    piece: &Piece,
-    page: *mut u8,
-    mapping: &Mapping,
-    last: &mut [u8],
-    scratch: &mut [u8],
-) {
-    let (offset, len) = (piece.offset(), piece.len());
-    let (ours, theirs) = scratch.split_at_mut(len);
-    mapping.sync_for_cpu(offset..offset + len);
-    // SAFETY: The pinned page and `page` both hold the piece, and both halves have its length.
-    unsafe {
-        ffi::memcpy_from_page(ours.as_mut_ptr().cast(), piece.page(), offset, len);
-        (theirs.as_mut_ptr()).copy_from_nonoverlapping(page.add(offset), len);
-    }
-
-    let mut from = 0;
-    while let Some(run) = next_change(theirs, last, from) {
-        let (bytes, at) = (&theirs[run.clone()], offset + run.start);
-        // SAFETY: The run lies within the piece, which by the safety requirement may be written.
-        unsafe { ffi::memcpy_to_page(piece.page(), at, bytes.as_ptr().cast(), bytes.len()) };
-        ours[run.clone()].copy_from_slice(bytes);
-        from = run.end;
-    }
-    from = 0;
-    while let Some(run) = next_change(ours, theirs, from) {
-        let (bytes, at) = (&ours[run.clone()], offset + run.start);
-        // SAFETY: The run lies within the piece, and so within `page`.
-        unsafe { (page.add(at)).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        mapping.sync_for_device(at..at + bytes.len());
-        from = run.end;
-    }
-    last.copy_from_slice(ours);
 }
 
 /// The first run of bytes, at or after `from`, in which two slices differ.
