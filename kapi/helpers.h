@@ -231,11 +231,6 @@ static inline unsigned long kapi_sock_lingertime(const struct sock *sk)
 	return READ_ONCE(sk->sk_lingertime);
 }
 
-static inline int kapi_copy_from_sockptr(void *to, const sockptr_t *from, size_t len)
-{
-	return copy_from_sockptr(to, *from, len);
-}
-
 static inline unsigned long kapi_iter_iov_addr(const struct iov_iter *iter)
 {
 	return (unsigned long)iter_iov_addr(iter);
@@ -294,11 +289,6 @@ kapi_ib_create_cq(struct ib_device *device, ib_comp_handler handler,
 		  const struct ib_cq_init_attr *attr)
 {
 	return ib_create_cq(device, handler, on_event, context, attr);
-}
-
-static inline void *kapi_ib_cq_context(const struct ib_cq *cq)
-{
-	return READ_ONCE(cq->cq_context);
 }
 
 static inline void kapi_ib_cq_clear_context(struct ib_cq *cq)

@@ -250,11 +250,14 @@ impl Poller {
     ///
     /// A `Poller` must have made `cq`, and the caller must be a callback of `cq` or of one of its
     /// QPs.
-    unsafe fn with_owner(cq: *const ffi::ib_cq, f: impl FnOnce(&Self)) {
+    unsafe fn with_owner(cq: *mut ffi::ib_cq, f: impl FnOnce(&Self)) {
         let _guard = rcu::read_lock();
+        // SAFETY: The CQ is valid during its callbacks, and its context is changed only with
+        // `WRITE_ONCE`.
+        let context = unsafe { Atomic::from_ptr(&raw mut (*cq).cq_context) }.load(Relaxed);
         // SAFETY: The context is the poller, whose destruction of the CQ waits for callbacks. If
         // that fails, the poller clears the context and waits for RCU's readers.
-        if let Some(this) = unsafe { ffi::kapi_ib_cq_context(cq).cast::<Self>().as_ref() } {
+        if let Some(this) = unsafe { context.cast::<Self>().as_ref() } {
             f(this);
         }
     }

@@ -192,7 +192,7 @@ impl OptionValue {
         }
         // SAFETY: `to` is valid for `len` bytes, and any bytes are a valid `T`. By the invariant
         // the source is valid, or is a user pointer and is checked.
-        match unsafe { ffi::kapi_copy_from_sockptr(to.cast(), &self.pointer, len) } {
+        match unsafe { ffi::copy_from_sockptr(to.cast(), self.pointer, len) } {
             0 => Ok(value),
             _ => Err(EFAULT),
         }
