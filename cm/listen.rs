@@ -67,7 +67,7 @@ fn listen(net: &Net, any: IpAddr, acceptor: &Arc<dyn Acceptor>) -> Result<Listen
 
 /// Reads and checks the private data of `request`. A request that is malformed is logged.
 pub(crate) fn read_request(request: &ConnectRequest<'_>) -> Option<(Ends, ConnectData)> {
-    let [local, remote] = [request.local(), request.remote()].map(Address::from);
+    let [local, remote] = [request.local, request.remote].map(Address::from);
     match ConnectData::read_request(request.data(), local.ip(), remote.ip()) {
         Ok(data @ ConnectData { tos, .. }) => Some((Ends { local, remote, tos }, data)),
         Err(violation) => {

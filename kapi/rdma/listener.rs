@@ -157,23 +157,14 @@ pub(crate) struct ConnectRequest<'e> {
     pub(super) id: NonNull<ffi::rdma_cm_id>,
     pub(super) event: &'e ffi::rdma_cm_event,
     pub(super) net: &'e Net,
-    pub(super) local: SocketAddr,
-    remote: SocketAddr,
+    /// The address that the request was sent to, and the one that it claims to come from.
+    pub(crate) local: SocketAddr,
+    pub(crate) remote: SocketAddr,
     pub(super) listener: Listener,
     pub(super) adopted: &'e mut bool,
 }
 
 impl ConnectRequest<'_> {
-    /// The address that the request was sent to.
-    pub(crate) fn local(&self) -> SocketAddr {
-        self.local
-    }
-
-    /// The address that the request claims to come from.
-    pub(crate) fn remote(&self) -> SocketAddr {
-        self.remote
-    }
-
     /// The request's private data, which InfiniBand and RoCE pad with zeroes.
     pub(crate) fn data(&self) -> &[u8] {
         // SAFETY: The CM is delivering `event`, which is a CONNECT_REQUEST.

@@ -97,7 +97,7 @@ impl Qp {
         let (qp, device) = (self.as_raw(), reservation.pd().device());
         // SAFETY: The caller guarantees that the QP is not destroyed.
         let set_error = || unsafe { ffi::kapi_ib_qp_set_error(qp) } == 0;
-        let is_busy = busy != QueueSet::NONE;
+        let is_busy = busy.send || busy.receive;
         // SAFETY: The caller guarantees that the QP is not destroyed.
         let is_unconnected = || unsafe { ffi::kapi_ib_qp_is_unconnected(qp) };
         // On RoCE, qedr never flushes a QP that its firmware has not been told to connect. Nothing

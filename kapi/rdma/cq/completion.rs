@@ -69,18 +69,13 @@ impl WrTag {
 }
 
 /// Some of the two queues of a QP.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(in crate::kapi::rdma) struct QueueSet {
     pub(in crate::kapi::rdma) send: bool,
     pub(in crate::kapi::rdma) receive: bool,
 }
 
 impl QueueSet {
-    pub(in crate::kapi::rdma) const NONE: Self = Self {
-        send: false,
-        receive: false,
-    };
-
     /// Adds the queue that `wc` ends, if `wc` is a drain marker.
     pub(super) fn note_marker(&mut self, wc: &ffi::ib_wc) {
         let [send, receive] = WrTag(0).markers();

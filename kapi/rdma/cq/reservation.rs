@@ -35,7 +35,7 @@ impl Cq {
             .filter(|_| !state.has_failed)?;
         let mut slots = state.slots.iter_mut().enumerate();
         let (index, slot) = slots.find(|(_, slot)| matches!(slot, CqSlot::Free))?;
-        *slot = CqSlot::Muted(QueueSet::NONE);
+        *slot = CqSlot::Muted(QueueSet::default());
         state.unreserved = unreserved;
         // INVARIANT: The slot and the entries were just taken.
         Some(CqReservation {
@@ -60,12 +60,8 @@ impl CqReservation {
     }
 
     pub(in crate::kapi::rdma) fn raw_cq(&self) -> *mut ffi::ib_cq {
-        self.cq
-            .0
-            .state
-            .lock()
-            .cq
-            .map_or(ptr::null_mut(), NonNull::as_ptr)
+        let cq = self.cq.0.state.lock().cq;
+        cq.map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
     pub(in crate::kapi::rdma) fn tag(&self) -> WrTag {
@@ -74,7 +70,7 @@ impl CqReservation {
 
     /// Hands completions to `consumer`, or to nobody. Waits for a poll that is running.
     pub(in crate::kapi::rdma) fn set_consumer(&self, consumer: Option<Arc<dyn Consumer>>) {
-        let new = consumer.map_or(CqSlot::Muted(QueueSet::NONE), CqSlot::Live);
+        let new = consumer.map_or(CqSlot::Muted(QueueSet::default()), CqSlot::Live);
         let mut state = self.cq.0.state.lock();
         let old = state.slots.get_mut(self.slot);
         let old = old.map(|slot| core::mem::replace(slot, new));
