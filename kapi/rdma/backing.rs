@@ -130,7 +130,7 @@ impl Shadow {
             last: KVVec::from_elem(0, pages.len(), mem::sleeping()?)?,
             scratch: KVec::from_elem(0, 2 * PAGE_SIZE, mem::sleeping()?)?,
         };
-        // INVARIANT: `Backing::map` found the pages to be writable, and each piece got a zeroed page.
+        // INVARIANT: `Backing::map` found the pages writable, and each piece got a zeroed page.
         Ok(Self {
             pages,
             copies,

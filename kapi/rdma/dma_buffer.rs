@@ -143,7 +143,7 @@ impl DmaPool {
         Ok((chunk, start % CHUNK_LEN))
     }
 
-    /// Copies `head` and `body` to buffer `index`, hands the copy to the device, and returns its SGE.
+    /// Copies `head` and `body` to buffer `index`, hands that to the device, and returns its SGE.
     ///
     /// # Safety
     ///

@@ -110,7 +110,7 @@ impl Mr {
         Self::over(pd, Backing::User(pages))
     }
 
-    /// Makes a connection's bounce MR of one page, in which its RDMA reads land on iWARP. May sleep.
+    /// Makes a connection's one-page bounce MR, in which its RDMA reads land on iWARP. May sleep.
     ///
     /// On iWARP the answer to a read is a write, to a key and an address that the remote side is
     /// told. So the answer must go to an MR, and never to the DMA key.
