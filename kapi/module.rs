@@ -34,6 +34,8 @@ pub(crate) trait Startup {
 ///
 /// Safe code never owns the module, and so cannot forget it. Forgetting anything else leaks an
 /// [`UnloadGuard`], which blocks the unload rather than leave the kernel a pointer into freed text.
+///
+/// [`UnloadGuard`]: super::UnloadGuard
 pub(crate) struct Module<S: Startup> {
     // The fields are dropped in this order.
     _family: Family<S::Socket>,
