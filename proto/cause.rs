@@ -67,6 +67,7 @@ pub(crate) enum Reason {
     Recalled,
     PortDown,
     DeviceFailed,
+    Unused,
 }
 
 /// A reason, with the detail that the layer which saw the failure knows.

@@ -7,6 +7,7 @@
 
 use super::cause::{Reason, Violation};
 use super::credit::Credits;
+use super::idle::IdleTimer;
 use super::liveness::{Evidence, Health, LivenessTimer, Outstanding, TimeoutBackoff};
 use super::queue::{Abandonment, MessageQueue};
 use super::receiver::{Arrival, Delivery, Receiver};
@@ -27,10 +28,17 @@ use core::ops::Range;
 /// lies unread until another follows, and the side that accepted may not send first.
 const FIRST_FRAME_RETRY: Millis = 100;
 
+/// How long messages for other ports wait behind a refused one, before a plain link is renewed.
+///
+/// The sender may have discarded the refused message meanwhile, and has no other way to say so.
+const RENEW_AFTER: Millis = 2000;
+
 /// The bits of [`LinkState::control_due`], in the order in which those frames are sent.
 const HELLO_DUE: u8 = 1;
 const RESEND_DUE: u8 = 2;
 const REWOUND_DUE: u8 = 4;
+const KEEP_DUE: u8 = 8;
+const CLOSE_DUE: u8 = 16;
 
 /// One frame to send.
 #[derive(Debug)]
@@ -79,6 +87,9 @@ pub(crate) struct LinkState<Q: MessageQueue> {
     pub(super) sender: Sender<Q>,
     receiver: Receiver,
     liveness: LivenessTimer,
+    pub(super) idle: IdleTimer,
+    /// Since when a refusal has held up messages for other ports.
+    blocking_since: Option<Millis>,
     /// The control frames that are to be sent.
     control_due: u8,
     /// Whether we have asked for refused messages, and the remote host has yet to rewind.
@@ -98,6 +109,7 @@ impl<Q: MessageQueue> LinkState<Q> {
         agreement: Agreement,
         we_connected: bool,
         liveness: LivenessTimer,
+        now: Millis,
         session: &mut Session<Q>,
     ) -> Self {
         let mut link = Self {
@@ -107,6 +119,8 @@ impl<Q: MessageQueue> LinkState<Q> {
             sender: Sender::new(),
             receiver: Receiver::default(),
             liveness,
+            idle: IdleTimer::new(now),
+            blocking_since: None,
             control_due: HELLO_DUE * u8::from(agreement.framing.control),
             awaits_rewind: false,
             awaits_first_frame: agreement.is_iwarp && we_connected,
@@ -140,7 +154,7 @@ impl<Q: MessageQueue> LinkState<Q> {
 
     /// Whether the messages of the remote host are being refused.
     pub(crate) fn is_refusing(&self) -> bool {
-        self.receiver.is_refusing
+        self.receiver.refusing.is_some()
     }
 
     pub(crate) fn awaits_first_frame(&self) -> bool {
@@ -164,6 +178,13 @@ pub(crate) struct ActiveLink<'a, Q: MessageQueue> {
 
 /// When to send.
 impl<Q: MessageQueue> ActiveLink<'_, Q> {
+    /// Numbers a message that is about to be queued, unless it has to go into its flow first.
+    #[inline]
+    pub(crate) fn number_at_once(&mut self, dest_port: u16, cost: usize) -> Option<u64> {
+        self.link.idle.was_used = true;
+        (self.session.can_skip_flows(dest_port, cost)).then(|| self.session.number())
+    }
+
     /// Decides whether a message that was just queued is posted now. It has `len` bytes if plain.
     ///
     /// A message is held back only while the link `is_busy`, and only while another like it would
@@ -212,20 +233,35 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         self.link.sender.map_is_due = true;
     }
 
-    /// Asks again for the messages that were refused, if any were.
+    /// Our map now has the ports that have refused messages, so the other ports can go on.
+    ///
+    /// The remote host is asked to send again all that the map allows. On a link without control
+    /// frames it cannot be asked, and would not hold the refused messages back.
+    pub(crate) fn refusal_announced(&mut self) {
+        let link = &mut *self.link;
+        if link.is_refusing() && link.framing.control && !replace(&mut link.awaits_rewind, true) {
+            link.control_due |= RESEND_DUE;
+        }
+    }
+
+    /// A socket that has refused messages has room again.
     ///
     /// # Errors
     ///
-    /// A link without control frames cannot ask, so the caller drops it: only a new link brings the
-    /// messages again.
+    /// The caller drops a link without control frames, as only a new link brings the messages.
     pub(crate) fn request_resend(&mut self) -> Result<(), Reason> {
         if self.link.is_refusing() && !self.link.framing.control {
             return Err(Reason::Renewed);
         }
-        if self.link.is_refusing() && !replace(&mut self.link.awaits_rewind, true) {
-            self.link.control_due |= RESEND_DUE;
-        }
+        self.refusal_announced();
         Ok(())
+    }
+
+    /// Proposes to close the link if it has been unused for `timeout`. It `is_needed` now, or not.
+    pub(super) fn check_use(&mut self, now: Millis, is_needed: bool, timeout: Millis) {
+        if self.link.framing.control && self.link.idle.expire(now, is_needed, timeout) {
+            self.link.control_due |= CLOSE_DUE;
+        }
     }
 }
 
@@ -246,6 +282,12 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
             return Ok(false);
         }
         self.link.awaits_first_frame = false;
+        if self.link.receiver.is_blocking_others
+            && !self.link.framing.control
+            && now.millis() >= *self.link.blocking_since.get_or_insert(now.millis()) + RENEW_AFTER
+        {
+            return Err(Reason::Renewed);
+        }
         let is_stuck = self.session.queue.len() != 0 && self.link.sender.acked <= FIRST_PROBE;
         let outstanding = Outstanding {
             needs_answer: self.session.is_waiting(),
@@ -326,16 +368,22 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
 
     /// The next frame to send, if any. Every receive that was handled must be posted again first.
     ///
-    /// While the link `is_busy`, a mere ack waits so that it covers more.
+    /// While the link `is_busy`, a mere ack waits so that it covers more. The send queue has
+    /// `posted` buffers that have not completed.
     #[inline]
-    pub(crate) fn next_frame(&mut self, is_busy: bool) -> Option<Frame<Q::Payload>> {
+    pub(crate) fn next_frame(&mut self, is_busy: bool, posted: usize) -> Option<Frame<Q::Payload>> {
         if !self.link.credits.may_send() {
             return None;
         }
         if self.link.control_due != 0 && !self.is_mid_message() {
-            return Some(self.next_control());
+            // A request to resend follows the map that says what to hold back.
+            let follows_map = self.link.control_due.trailing_zeros() == RESEND_DUE.ilog2();
+            if !(follows_map && self.link.sender.map_is_due) {
+                return Some(self.next_control());
+            }
         }
-        let next = self.link.sender.next(self.session, self.link.framing);
+        let may_begin = !(self.link.idle.is_closing || self.link.sender.is_paced(posted));
+        let next = (self.link.sender).next(self.session, self.link.framing, may_begin);
         let (header, body) = next.or_else(|| {
             (self.is_ack_due() && !is_busy).then(|| (Header::default(), FrameBody::Fixed(&[])))
         })?;
@@ -350,10 +398,12 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         let control = match first {
             HELLO_DUE => ControlFrame::Hello(self.session.local_incarnation),
             RESEND_DUE => ControlFrame::Resend,
-            _ => {
-                self.link.sender.rewind(self.session);
+            REWOUND_DUE => {
+                self.link.sender.requeue(self.session);
                 ControlFrame::Rewound
             }
+            KEEP_DUE => ControlFrame::Keep,
+            _ => ControlFrame::Close,
         };
         Frame {
             header: self.seal(Header::default()).encode_control(control),
@@ -399,7 +449,7 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         link.sender.ack_arrived(header.ack, self.session)?;
         link.credits.received(header.credit);
         if header.flags & CONTROL != 0 && link.framing.control {
-            return self.control_arrived(head).map(|()| Arrival::Nothing);
+            return self.control_arrived(head);
         }
         let taken = &mut self.session.last_taken;
         link.receiver.frame(&header, body_len, link.framing, taken)
@@ -407,7 +457,7 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
 
     /// A later version may add types of control frames, and a payload. Both are skipped.
     #[cold]
-    fn control_arrived(&mut self, head: &[u8]) -> Result<(), Violation> {
+    fn control_arrived(&mut self, head: &[u8]) -> Result<Arrival, Violation> {
         let link = &mut *self.link;
         match Header::decode_control(head) {
             Some(ControlFrame::Hello(theirs)) => link.sender.greeted(Some(theirs), self.session)?,
@@ -416,9 +466,12 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
                 link.receiver.rewound()?;
             }
             Some(ControlFrame::Rewound) => return Err(Violation::BadControl),
+            Some(ControlFrame::Close) if link.idle.agrees() => return Ok(Arrival::Close),
+            Some(ControlFrame::Close) => link.control_due |= KEEP_DUE,
+            Some(ControlFrame::Keep) => link.idle.is_closing = false,
             None => {}
         }
-        Ok(())
+        Ok(Arrival::Nothing)
     }
 
     /// Takes the record at [`Unpacker::next_record`]. Returns what to do, and where the payload is.
@@ -436,9 +489,10 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
     /// Says what became of an [`Arrival::Message`]. A ping, which no socket gets, is `Closed`.
     ///
     /// The next frame that we send acknowledges the message, unless its socket was full. That
-    /// message and all later ones then go unacknowledged, until [`Self::request_resend`].
+    /// message and all later ones then go unacknowledged, until they are sent again.
     #[inline]
     pub(crate) fn commit(&mut self, delivery: Delivery) {
+        self.link.idle.was_used = true;
         self.link.receiver.commit(delivery, self.session);
     }
 }

@@ -55,3 +55,40 @@ pub(super) fn suspected(reason: Reason, is_iwarp: bool) -> usize {
         _ => 0,
     }
 }
+
+/// One socket's use of one key of the remote host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct CookieUse {
+    pub(crate) socket: usize,
+    pub(crate) key: u32,
+}
+
+/// Finds a cookie that is stale, so that the operations queued with it need not each break a link.
+#[derive(Debug, Default)]
+pub(crate) struct StaleCookie {
+    suspect: Option<CookieUse>,
+    is_certain: bool,
+}
+
+impl StaleCookie {
+    /// The remote adapter has denied an operation of `cookie`.
+    pub(crate) fn denied(&mut self, cookie: CookieUse) {
+        (self.suspect, self.is_certain) = (Some(cookie), true);
+    }
+
+    /// A link has broken with no error to show why, while only `cookie` had operations in doubt.
+    ///
+    /// That can have other causes, so it must happen twice with no success in between.
+    pub(crate) fn suspected(&mut self, cookie: CookieUse) {
+        self.is_certain = self.suspect.replace(cookie) == Some(cookie);
+    }
+
+    pub(crate) fn succeeded(&mut self, cookie: CookieUse) {
+        self.suspect.take_if(|it| *it == cookie);
+    }
+
+    /// The next link has come up. Returns the cookie whose queued operations are to fail.
+    pub(crate) fn take(&mut self) -> Option<CookieUse> {
+        self.suspect.take_if(|_| self.is_certain)
+    }
+}

@@ -9,42 +9,13 @@ use super::wire::cong_map::MAP_LEN;
 /// How long the messages of a closed socket are tried, by default.
 pub(crate) const DEFAULT_ORPHAN_TIMEOUT: Millis = 60_000;
 
+/// How much longer they are tried, if a congested port has held them back until then.
+///
+/// They are then sent in spite of the congestion, as the receiver has room beyond its limit.
+pub(crate) const ORPHAN_EXTENSION: Millis = 10_000;
+
 /// The most closed sockets that have orphans, on the whole host.
-const MAX_SOCKETS: usize = 16384;
-
-/// One user may have this fraction of what the host allows.
-const USER_SHARE: usize = 4;
-
-/// What the orphans of some closed sockets hold.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct OrphanUsage {
-    sockets: usize,
-    bytes: usize,
-}
-
-impl OrphanUsage {
-    /// Counts one more socket, whose orphans hold `bytes`, for its `user` and for the `host`.
-    ///
-    /// Returns false, and counts nothing, if either would have more than its share of `max_bytes`.
-    pub(crate) fn charge(user: &mut Self, host: &mut Self, bytes: usize, max_bytes: usize) -> bool {
-        let fits = |usage: &Self, share: usize| {
-            usage.sockets < MAX_SOCKETS / share
-                && usage.bytes.saturating_add(bytes) <= max_bytes / share
-        };
-        let is_allowed = fits(user, USER_SHARE) && fits(host, 1);
-        for usage in [user, host].into_iter().filter(|_| is_allowed) {
-            usage.sockets += 1;
-            usage.bytes += bytes;
-        }
-        is_allowed
-    }
-
-    /// Takes back what [`Self::charge`] counted for one socket.
-    pub(crate) fn uncharge(&mut self, bytes: usize) {
-        self.sockets = self.sockets.saturating_sub(1);
-        self.bytes = self.bytes.saturating_sub(bytes);
-    }
-}
+pub(crate) const MAX_ORPHANS: usize = 16384;
 
 /// Decides which of a closing socket's messages to one host become orphans.
 ///

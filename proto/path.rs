@@ -15,6 +15,14 @@ use core::net::IpAddr;
 const QUICK_RESOLVE: Millis = 400;
 const PATIENT_RESOLVE: Millis = 5000;
 
+/// A user may have this many peers that fail to connect, before they try less often.
+const PROMPT_PEERS: usize = 100;
+
+/// How much longer those peers then wait for each further one, which bounds the work of them all.
+/// A peer that has had a link is more likely to return.
+const STRETCH_UNTRIED: Millis = 40;
+const STRETCH_KNOWN: Millis = 10;
+
 /// The bounds of the longest wait between attempts to connect, which doubles with each failure.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BackoffBounds {
@@ -38,12 +46,12 @@ pub(super) struct Backoff {
 }
 
 impl Backoff {
-    /// Plans the next attempt after a failure.
-    pub(super) fn failed(&mut self, now: Millis, bounds: BackoffBounds) {
+    /// Plans the next attempt after a failure. The wait is longer by about `stretch`.
+    pub(super) fn failed(&mut self, now: Millis, bounds: BackoffBounds, stretch: Millis) {
         self.jitter ^= self.jitter << 13;
         self.jitter ^= self.jitter >> 17;
         self.jitter ^= self.jitter << 5;
-        let half = self.delay / 2;
+        let half = self.delay / 2 + stretch * 2 / 3;
         let wait = half + (Millis::from(self.jitter).saturating_mul(half + 1) >> 32);
         self.retry_at = now.saturating_add(wait);
         self.delay = self.delay.saturating_mul(2).min(bounds.max).max(bounds.min);
@@ -83,6 +91,16 @@ impl PathHistory {
     /// Whether the remote host rejected the last attempt. The next proposes an older version.
     pub(crate) fn was_rejected(&self) -> bool {
         self.failed_attempts != 0 && self.last_reason() == Some(Reason::Rejected)
+    }
+
+    /// How much longer than usual the peer waits, if it is one of so many `failing_peers`.
+    pub(super) fn stretch(&self, failing_peers: usize) -> Millis {
+        let step = match (self.failed_attempts, self.links) {
+            (0, _) => 0,
+            (_, 0) => STRETCH_UNTRIED,
+            _ => STRETCH_KNOWN,
+        };
+        step * failing_peers.saturating_sub(PROMPT_PEERS) as Millis
     }
 
     /// Whether a cut in the path, or an address that is missing, can be behind the last failure.

@@ -42,6 +42,8 @@ pub(crate) struct PathProbe {
     next: u16,
     awaited: u16,
     due: Millis,
+    /// What is added to each wait, as many peers are down.
+    pub(super) stretch: Millis,
 }
 
 impl PathProbe {
@@ -52,6 +54,7 @@ impl PathProbe {
             next: 0,
             awaited: 0,
             due: 0,
+            stretch: 0,
         }
     }
 
@@ -63,7 +66,7 @@ impl PathProbe {
 
     /// Waits for longer, as too many peers are probing.
     pub(crate) fn postpone(&mut self, now: Millis) {
-        self.due = now.saturating_add(10 * INTERVAL);
+        self.due = now.saturating_add(10 * INTERVAL + self.stretch);
     }
 
     /// When the next request is due.
@@ -75,7 +78,7 @@ impl PathProbe {
     pub(crate) fn request(&mut self, now: Millis) -> [u8; ECHO_LEN] {
         let ([id_high, id_low], [high, low]) = (self.id.to_be_bytes(), self.next.to_be_bytes());
         self.next = self.next.wrapping_add(1);
-        self.due = now.saturating_add(INTERVAL);
+        self.due = now.saturating_add(INTERVAL + self.stretch);
         let kind = if self.is_ipv4 { 8 } else { 128 };
         let mut echo = [kind, 0, 0, 0, id_high, id_low, high, low];
         // For IPv6 the kernel replaces the checksum.

@@ -7,12 +7,14 @@
 
 use super::cause::{Cause, LinkEvent, Reason};
 use super::connect_fsm::{ConnectFsm, Phase, Role};
+use super::idle::MIN_IDLE;
 use super::link::{ActiveLink, LinkState};
 use super::liveness::LivenessTimer;
 use super::operation::suspected;
 use super::path::{BackoffBounds, Path};
 use super::path_probe::PathProbe;
 use super::queue::MessageQueue;
+use super::send_buffer::Reachability;
 use super::session::{Demand, Session};
 use super::time::{Millis, Timestamp};
 use super::wire::connect::Agreement;
@@ -21,7 +23,7 @@ use core::mem::replace;
 /// How long a link that moves no message must last to count as having worked.
 const PROVEN_AFTER: Millis = 1000;
 
-/// The administrator's settings, which may change at any time.
+/// The administrator's settings and the load of the host, which may change at any time.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PeerConfig {
     /// How long a link may be silent; 0 for ever.
@@ -29,6 +31,12 @@ pub(crate) struct PeerConfig {
     pub(crate) backoff: BackoffBounds,
     /// Whether a path that may be cut is probed with ICMP echoes.
     pub(crate) probes_paths: bool,
+    /// How long a link that is unused, or a peer that has neither a link nor a message, is kept.
+    pub(crate) idle_timeout: Millis,
+    /// Whether the host is short of peers, or of memory for links.
+    pub(crate) is_crowded: bool,
+    /// How many peers of the same user have failed in their last attempt to connect.
+    pub(crate) failing_peers: usize,
 }
 
 /// What the caller of [`PeerState::on_timer`] must do, before it sets the timer again.
@@ -106,9 +114,31 @@ impl<Q: MessageQueue> PeerState<Q> {
         matches!(self.connect.phase, Phase::Down)
     }
 
+    pub(crate) fn reachability(&self) -> Reachability {
+        match self.link() {
+            Some(_) => Reachability::Up,
+            None if self.session.has_messages() => Reachability::Down,
+            None => Reachability::Unknown,
+        }
+    }
+
+    /// A socket has no room for a message until the link is up, so the peer is to connect.
+    pub(crate) fn link_awaited(&mut self, now: Millis) {
+        self.session.awaited_at = Some(now);
+    }
+
     /// Whether the peer has no link, and nothing depends on it.
-    pub(crate) fn can_be_forgotten(&self, demand: Demand) -> bool {
-        self.is_down() && !self.session.is_needed(demand)
+    ///
+    /// A peer without messages is given up in the end, as its host may have left for good. Its
+    /// tombstone still recognises a duplicate.
+    pub(crate) fn can_be_forgotten(&self, now: Millis, demand: Demand, config: PeerConfig) -> bool {
+        let is_recent = |time: Option<Millis>| time.is_some_and(|it| now < it + config.idle_timeout);
+        let session = &self.session;
+        let is_needed = session.has_messages()
+            || demand.has_waiters
+            || (demand.has_sockets && is_recent(session.awaited_at))
+            || (session.is_missed(demand) && is_recent(session.lost_at) && !config.is_crowded);
+        self.is_down() && !is_needed
     }
 
     /// Says what is to be done at `now`. The caller may ask at any time.
@@ -120,12 +150,19 @@ impl<Q: MessageQueue> PeerState<Q> {
     ) -> TimerAction {
         if let Phase::Up(link) = &mut self.connect.phase {
             let (session, backoff) = (&mut self.session, &mut self.path.timeout_backoff);
-            return match (ActiveLink { session, link }).on_timer(now, config.timeout, backoff) {
+            let is_needed = demand.has_sockets || demand.has_waiters || session.queue.len() != 0;
+            let idle_timeout = match config.is_crowded {
+                true => MIN_IDLE,
+                false => config.idle_timeout,
+            };
+            let mut link = ActiveLink { session, link };
+            link.check_use(now.millis(), is_needed, idle_timeout);
+            return match link.on_timer(now, config.timeout, backoff) {
                 Ok(keepalive) => TimerAction::Transmit { keepalive },
                 Err(reason) => TimerAction::Disconnect(reason),
             };
         }
-        if self.can_be_forgotten(demand) {
+        if self.can_be_forgotten(now.millis(), demand, config) {
             TimerAction::Forget
         } else if self.next_attempt().is_none_or(|time| now.millis() < time) {
             TimerAction::Wait
@@ -150,11 +187,12 @@ impl<Q: MessageQueue> PeerState<Q> {
     }
 
     /// When to call [`Self::probe_path`] and [`Self::on_timer`], if no other event comes first.
-    pub(crate) fn deadline(&self, now: Millis, config: PeerConfig) -> Option<Millis> {
+    pub(crate) fn deadline(&self, now: Millis, config: PeerConfig) -> Millis {
         let probe = self.path.probe.as_ref().filter(|_| self.is_probing(config));
         let link = self.link().map(|link| link.deadline(now));
-        let deadlines = [self.next_attempt(), link, probe.map(PathProbe::deadline)];
-        deadlines.into_iter().flatten().min()
+        // A passive peer makes no attempts, but has to find out when it can be forgotten.
+        let next = link.or(self.next_attempt()).unwrap_or(now + MIN_IDLE);
+        probe.map_or(next, |probe| next.min(probe.deadline()))
     }
 
     /// Our request, or our reply to a request, is about to be sent.
@@ -173,6 +211,7 @@ impl<Q: MessageQueue> PeerState<Q> {
             return RequestAnswer::Accept(None);
         };
         link.close(&mut self.session);
+        self.session.lost_at = Some(now);
         let cause = Reason::Disconnected.into();
         RequestAnswer::Accept(Some(self.path.history.failed(now, cause, true)))
     }
@@ -196,7 +235,8 @@ impl<Q: MessageQueue> PeerState<Q> {
             Phase::Resolving | Phase::Requested { .. } => true,
         };
         let liveness = LivenessTimer::new(now, config.timeout, self.connect.handshake_age(now));
-        let link = LinkState::new(agreement, we_connected, liveness, &mut self.session);
+        let link = LinkState::new(agreement, we_connected, liveness, now, &mut self.session);
+        self.session.awaited_at = None;
         self.connect.established(link);
         Some(self.path.history.came_up(now))
     }
@@ -214,13 +254,20 @@ impl<Q: MessageQueue> PeerState<Q> {
     /// would otherwise be connected again without pause.
     pub(crate) fn link_lost(&mut self, now: Millis, cause: Cause, config: PeerConfig) -> LinkEvent {
         let was_up = self.link().is_some();
+        // The remote host agrees to our proposal by closing the link.
+        let is_agreed = self.link().is_some_and(|link| link.idle.is_closing)
+            && matches!(cause.reason(), Reason::Disconnected | Reason::Broken);
+        let cause = if is_agreed { Reason::Unused.into() } else { cause };
         if let Phase::Up(link) = replace(&mut self.connect.phase, Phase::Down) {
             if link.close(&mut self.session) || now >= self.path.history.since + PROVEN_AFTER {
                 self.path.backoff.delay = 0;
             }
+            self.session.lost_at = (cause.reason() != Reason::Unused).then_some(now);
             self.path.restart_probe(now);
         }
-        self.path.backoff.failed(now, config.backoff);
+        // This failure is not counted yet, so a peer's second attempt is always prompt.
+        let stretch = self.path.history.stretch(config.failing_peers);
+        self.path.backoff.failed(now, config.backoff, stretch);
         self.path.history.failed(now, cause, was_up)
     }
 
@@ -245,8 +292,10 @@ impl<Q: MessageQueue> PeerState<Q> {
         demand: Demand,
         config: PeerConfig,
     ) -> Option<&mut PathProbe> {
-        let is_wanted = self.is_probing(config) && !self.can_be_forgotten(demand);
-        (self.path.probe.as_mut()).filter(|probe| is_wanted && now >= probe.deadline())
+        let is_wanted = self.is_probing(config) && !self.can_be_forgotten(now, demand, config);
+        let probe = self.path.probe.as_mut()?;
+        probe.stretch = self.path.history.stretch(config.failing_peers);
+        (is_wanted && now >= probe.deadline()).then_some(probe)
     }
 
     /// Takes an ICMP packet from the remote host. If it ends a cut, the peer connects at once.

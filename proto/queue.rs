@@ -23,7 +23,6 @@ impl AckPace {
 /// What the protocol needs to know of a queued message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Envelope {
-    pub(crate) sequence: u64,
     pub(crate) len: u32,
     pub(crate) source_port: u16,
     pub(crate) dest_port: u16,
@@ -59,9 +58,29 @@ pub(crate) enum Abandonment {
     PeerRestarted,
 }
 
-/// A peer's unacknowledged messages: those that are *started* on this link, and then those waiting.
+/// When a [flow](crate::proto::fair_queue) is served. Flows are ordered by this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Turn {
+    /// The flow is *active*, and has this tag.
+    At(u64),
+    /// The flow is not served while this port is congested.
+    Held(u16),
+}
+
+/// What the protocol needs to know of the active flow with the lowest tag.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FlowHead {
+    pub(crate) tag: u64,
+    pub(crate) dest_port: u16,
+    pub(crate) is_empty: bool,
+    /// Whether the flow has orphans whose time is up, and which wait for no congested port.
+    pub(crate) ignores_map: bool,
+}
+
+/// A peer's unacknowledged messages.
 ///
-/// The owner of the queue may remove any message at any time, to cancel it.
+/// A message is first in a flow. Once it has a number it is *waiting*, until it is *started* on the
+/// current link. The owner of the queue may remove any message at any time, to cancel it.
 pub(crate) trait MessageQueue {
     /// A handle that keeps a payload alive, even if its message is cancelled.
     type Payload: Clone;
@@ -75,13 +94,35 @@ pub(crate) trait MessageQueue {
     /// How many of the messages are pongs, which come from port 0 and not from a socket.
     fn pongs(&self) -> usize;
 
-    fn has_waiting(&self) -> bool;
+    /// How many of the messages are waiting or started.
+    fn numbered(&self) -> usize;
+
+    /// The sum of the [costs](crate::proto::fair_queue::message_cost) of the waiting messages.
+    fn waiting_cost(&self) -> usize;
+
+    fn has_active_flows(&self) -> bool;
+
+    fn first_flow(&self) -> Option<FlowHead>;
+
+    /// Makes the first flow's messages wait, for as long as `number` gives one for the next cost.
+    fn dequeue(&mut self, number: impl FnMut(usize) -> Option<u64>);
+
+    /// Gives the first flow its `next` turn, or else removes it.
+    fn end_turn(&mut self, next: Option<Turn>);
+
+    /// Gives `tag` to the held flows whose ports are no longer congested. Returns whether any was.
+    fn release_flows(&mut self, tag: u64, is_congested: impl Fn(u16) -> bool) -> bool;
+
+    /// Puts the waiting messages back at the heads of their flows. A new flow gets `tag`.
+    ///
+    /// The oldest messages may stay, if there is no memory for their flows.
+    fn requeue(&mut self, tag: u64);
 
     /// The waiting messages, oldest first.
     fn waiting(&self) -> impl Iterator<Item = Envelope>;
 
-    /// Marks the oldest waiting message as started, and returns it.
-    fn start_next(&mut self) -> Option<(Envelope, Self::Payload)>;
+    /// Marks the oldest waiting message as started, and returns it with its number.
+    fn start_next(&mut self) -> Option<(u64, Envelope, Self::Payload)>;
 
     /// Frees the started messages numbered up to `sequence`.
     fn acknowledge(&mut self, sequence: u64);
@@ -90,6 +131,8 @@ pub(crate) trait MessageQueue {
     fn rewind(&mut self);
 
     /// Discards the messages numbered up to `last` that `is_chosen` picks.
+    ///
+    /// A message that was [requeued](Self::requeue) counts as having the highest number there is.
     fn abandon(&mut self, last: u64, why: Abandonment, is_chosen: impl Fn(&Envelope) -> bool);
 
     /// The congestion map of our own address.

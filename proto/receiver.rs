@@ -43,6 +43,8 @@ pub(crate) enum Arrival {
     TooLong(DropInfo),
     /// The frame ends a ping. Do as [`Session::answer_ping`] says, and then call `commit`.
     Ping { source_port: u16 },
+    /// Neither host has a use for the link. Drop it, with the reason `Unused`.
+    Close,
 }
 
 /// What is known of a message that is dropped.
@@ -92,8 +94,10 @@ pub(super) struct Receiver {
     /// What we acknowledge. It starts at 0 on each link, as the remote host may have restarted.
     ack: u64,
     pub(super) ack_is_due: bool,
-    /// Whether a message was refused. Acks are cumulative, so no later message is taken either.
-    pub(super) is_refusing: bool,
+    /// The port that has refused a message. Acks are cumulative, so no later one is taken either.
+    pub(super) refusing: Option<u16>,
+    /// Whether a message for another port has followed the one that was refused.
+    pub(super) is_blocking_others: bool,
     pub(super) has_taken_any: bool,
 }
 
@@ -103,7 +107,7 @@ impl Receiver {
         if self.partial.is_some() {
             return Err(Violation::BadControl);
         }
-        (self.is_refusing, self.last_begun) = (false, self.ack);
+        (self.refusing, self.is_blocking_others, self.last_begun) = (None, false, self.ack);
         Ok(())
     }
 
@@ -179,7 +183,7 @@ impl Receiver {
             session.delivered_to |= monitor_mask(header.dest_port);
         }
         match delivery {
-            Delivery::Full => self.is_refusing = true,
+            Delivery::Full => self.refusing = Some(header.dest_port),
             _ => self.take(&header, &mut session.last_taken),
         }
     }
@@ -195,7 +199,8 @@ impl Receiver {
         }
         self.last_begun = header.sequence;
 
-        Ok(if self.is_refusing {
+        Ok(if let Some(port) = self.refusing {
+            self.is_blocking_others |= header.dest_port != port && !header.has_no_ports();
             MessageKind::Refused
         } else if header.flags & RETRANSMITTED != 0 && Some(header.sequence) <= taken {
             MessageKind::Duplicate

@@ -2,8 +2,11 @@
 
 //! When a socket may queue another message, and when that message asks for an ack.
 
-/// The most messages that one socket has queued, so that it cannot fill a peer's queue by itself.
+/// The most messages under one send limit, so that a socket cannot fill a peer's queue by itself.
 const MAX_MESSAGES: usize = 65536;
+
+/// A socket has at most this many times its limit queued, however many of its peers have stalled.
+const MAX_LIMITS: usize = 16;
 
 /// What unacknowledged messages count against a send limit.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,6 +22,13 @@ impl SendCharge {
         Self {
             bytes: self.bytes + len.max(1),
             messages: self.messages + 1,
+        }
+    }
+
+    pub(crate) fn with(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes + other.bytes,
+            messages: self.messages + other.messages,
         }
     }
 
@@ -43,5 +53,40 @@ impl SendCharge {
     #[inline]
     pub(crate) fn needs_ack(self, limit: usize) -> bool {
         self.bytes >= limit / 2 || self.messages >= MAX_MESSAGES / 2
+    }
+}
+
+/// Whether a message to a peer could be sent now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reachability {
+    Up,
+    Down,
+    /// The peer has neither a link nor a message, so it may well be reached at the first try.
+    Unknown,
+}
+
+/// A socket's unacknowledged messages.
+///
+/// Those that wait for a link or for a congested port are *stalled*. They have a send limit of
+/// their own, so that they leave the room for healthy destinations free.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct SendPools {
+    pub(crate) total: SendCharge,
+    pub(crate) stalled: SendCharge,
+}
+
+impl SendPools {
+    /// Whether another message may be queued for `peer`.
+    #[inline]
+    pub(crate) fn has_room(&self, limit: usize, peer: Reachability) -> bool {
+        if self.total.has_room(limit) {
+            return true;
+        }
+        let has_room = match peer {
+            Reachability::Up => self.total.without(self.stalled).has_room(limit),
+            Reachability::Down => self.stalled.has_room(limit),
+            Reachability::Unknown => self.stalled.has_room(2 * limit),
+        };
+        has_room && self.total.bytes / MAX_LIMITS < limit && self.total.messages < 2 * MAX_MESSAGES
     }
 }

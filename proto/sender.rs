@@ -3,6 +3,7 @@
 //! The sending half of a link: fragmenting, packing and resending messages, and taking their acks.
 
 use super::cause::Violation;
+use super::fair_queue::WINDOW;
 use super::queue::{Abandonment, AckPace, Envelope, MessageQueue};
 use super::restart;
 use super::send_buffer::SendCharge;
@@ -14,6 +15,15 @@ use super::wire::header::{Header, ACK_REQUIRED, CONG_BITMAP, HEARTBEAT_PONG, PAC
 use super::wire::pack::{PackRoom, RECORD_LEN};
 use super::wire::{pack, FRAGMENT_LEN};
 use core::mem::{replace, take};
+
+/// On a link that sockets share, no message is begun while more buffers than this are posted.
+///
+/// A QP is first in, first out, so a message that is queued later waits for all of them. A buffer
+/// has at most a page. The number is above what the ring posts without asking for a completion.
+pub(crate) const MAX_POSTED: usize = 96;
+
+/// A link counts as shared until this many messages in a row have been of one flow.
+const SHARED_FOR: u64 = 256;
 
 /// What follows the header of a frame that is to be sent.
 #[derive(Debug)]
@@ -50,6 +60,9 @@ pub(super) struct Sender<Q: MessageQueue> {
     pub(super) acked: u64,
     /// The last message with an operation that was started on this link, or 0.
     pub(super) last_operation: u64,
+    /// The ports of the last message, and the number up to which the link counts as shared.
+    last_ports: (u16, u16),
+    shared_until: u64,
     /// What was sent since the last message that asked for an ack.
     unasked: SendCharge,
     /// How much that may be. The setting is read once for each frame.
@@ -68,6 +81,8 @@ impl<Q: MessageQueue> Sender<Q> {
             asked: 0,
             acked: 0,
             last_operation: 0,
+            last_ports: (0, 0),
+            shared_until: 0,
             unasked: SendCharge::default(),
             pace: AckPace::DEFAULT,
         }
@@ -81,7 +96,8 @@ impl<Q: MessageQueue> Sender<Q> {
     #[inline]
     pub(super) fn is_idle(&self, session: &Session<Q>) -> bool {
         let is_due = self.map_is_due || self.must_ask || session.wants_ack;
-        !(session.queue.has_waiting() || is_due || self.is_mid_message()) && session.is_synchronised
+        let has_messages = session.queue.waiting_cost() != 0 || session.queue.has_active_flows();
+        !(has_messages || is_due || self.is_mid_message()) && session.is_synchronised
     }
 
     /// Starts again at the oldest unacknowledged message.
@@ -89,6 +105,25 @@ impl<Q: MessageQueue> Sender<Q> {
         session.last_finished = session.last_finished.max(self.finished);
         self.finished = self.acked;
         session.queue.rewind();
+    }
+
+    /// Takes the unacknowledged messages back into their flows, as the remote host has had none.
+    ///
+    /// They get new numbers, so messages to other ports can pass those that were refused.
+    pub(super) fn requeue(&mut self, session: &mut Session<Q>) {
+        if self.last_operation > self.acked {
+            self.last_operation = u64::MAX;
+        }
+        self.finished = self.acked;
+        session.queue.rewind();
+        session.queue.requeue(session.virtual_time);
+        session.ask_for_ack();
+    }
+
+    /// Whether a new message waits for a completion, as the link is shared and has enough `posted`.
+    #[inline]
+    pub(super) fn is_paced(&self, posted: usize) -> bool {
+        posted > MAX_POSTED && self.finished < self.shared_until
     }
 
     /// Learns the remote incarnation. A host that gains or loses control frames has restarted too.
@@ -130,12 +165,16 @@ impl<Q: MessageQueue> Sender<Q> {
     }
 
     /// The next frame to send. Its header lacks the ack and the credit.
+    ///
+    /// A message is begun only if the caller `may_begin` one.
     pub(super) fn next(
         &mut self,
         session: &mut Session<Q>,
         framing: Framing,
+        may_begin: bool,
     ) -> Option<(Header, FrameBody<Q::Payload>)> {
         self.pace = session.queue.ack_pace();
+        self.pace.messages = self.pace.messages.min(WINDOW / 4);
         let (header, payload, index) = if let Some(unfinished) = self.unfinished.take() {
             unfinished
         } else if take(&mut self.map_is_due) {
@@ -147,24 +186,28 @@ impl<Q: MessageQueue> Sender<Q> {
             (header, session.queue.local_map(), 0)
         } else if !session.is_synchronised {
             return (self.finished != FIRST_PROBE).then(|| self.probe(FIRST_PROBE));
-        } else if !self.is_greeted {
+        } else if !(self.is_greeted && may_begin) {
             return None;
-        } else if let count @ 2.. = packable(&session.queue, framing) {
-            let header = Header {
-                len: count as u32,
-                flags: PACK,
-                ..Header::default()
-            };
-            return Some((header, FrameBody::Pack { count }));
-        } else if let Some((header, payload)) = self.start_message(session) {
-            (header, payload, 0)
-        } else if (take(&mut session.wants_ack) && self.finished > self.acked.max(self.asked))
-            || self.must_ask
-        {
-            // A probe is not queued, so it is never resent, and it follows every lower number.
-            return Some(self.probe(session.number()));
         } else {
-            return None;
+            // The queue may discard messages instead of starting them, and then others are next.
+            loop {
+                let needs_more = framing.packs || session.queue.waiting_cost() == 0;
+                if session.queue.has_active_flows() && needs_more {
+                    session.serve_flows();
+                }
+                if session.queue.waiting_cost() == 0 {
+                    return self.next_probe(session);
+                } else if let count @ 2.. = packable(&session.queue, framing) {
+                    let header = Header {
+                        len: count as u32,
+                        flags: PACK,
+                        ..Header::default()
+                    };
+                    return Some((header, FrameBody::Pack { count }));
+                } else if let Some((header, payload)) = self.start_message(session) {
+                    break (header, payload, 0);
+                }
+            }
         };
 
         let left = (header.len as usize).div_ceil(FRAGMENT_LEN).max(1) - index;
@@ -191,6 +234,13 @@ impl<Q: MessageQueue> Sender<Q> {
         Some((pack::encode_record(&header), payload))
     }
 
+    /// The probe that asks for an ack, if one is wanted. No message is waiting.
+    fn next_probe(&mut self, session: &mut Session<Q>) -> Option<(Header, FrameBody<Q::Payload>)> {
+        let is_unasked = take(&mut session.wants_ack) && self.finished > self.acked.max(self.asked);
+        // A probe is not queued, so it is never resent, and it follows every lower number.
+        (is_unasked || self.must_ask).then(|| self.probe(session.number()))
+    }
+
     /// Makes a probe: a numbered message without ports, which only asks for an ack.
     fn probe(&mut self, sequence: u64) -> (Header, FrameBody<Q::Payload>) {
         (self.finished, self.asked, self.must_ask) = (sequence, sequence, false);
@@ -207,14 +257,18 @@ impl<Q: MessageQueue> Sender<Q> {
     /// Starts the oldest waiting message, and decides whether it asks for an ack.
     #[inline(always)]
     fn start_message(&mut self, session: &mut Session<Q>) -> Option<(Header, Q::Payload)> {
-        let (envelope, payload) = session.queue.start_next()?;
+        let (sequence, envelope, payload) = session.queue.start_next()?;
         let mut header = Header {
-            sequence: envelope.sequence,
+            sequence,
             len: envelope.len,
             source_port: envelope.source_port,
             dest_port: envelope.dest_port,
             ..Header::default()
         };
+        let ports = (envelope.source_port, envelope.dest_port);
+        if replace(&mut self.last_ports, ports) != ports {
+            self.shared_until = sequence.saturating_add(SHARED_FOR);
+        }
         let mut asks = envelope.is_urgent || self.must_ask;
         if let Some(attachments) = envelope.attachments {
             asks |= attachments.has_notification;

@@ -4,9 +4,9 @@
 
 use super::queue::MessageQueue;
 use super::restart::Tombstone;
+use super::time::Millis;
 use super::wire::cong_map::CongMap;
 use super::wire::control::Incarnation;
-use core::mem::replace;
 
 /// The sequence number of the probe that precedes the messages of a new session.
 ///
@@ -36,12 +36,16 @@ pub(crate) struct Demand {
     pub(crate) bound_ports: u64,
     /// Whether a process is waiting for the link, to register a region.
     pub(crate) has_waiters: bool,
+    /// Whether an open socket has sent to the peer, or has tried to.
+    pub(crate) has_sockets: bool,
 }
 
 /// The queue and the sequence numbers of one peer, in both directions.
 pub(crate) struct Session<Q: MessageQueue> {
     pub(crate) queue: Q,
-    last_number: u64,
+    pub(super) last_number: u64,
+    /// The tag of the flow that was served last.
+    pub(super) virtual_time: u64,
     /// The last message that was started on any link.
     pub(super) last_started: u64,
     /// The last message that was wholly sent, before the current link or the last rewind.
@@ -61,6 +65,10 @@ pub(crate) struct Session<Q: MessageQueue> {
     pub(super) delivered_to: u64,
     /// The congestion map of the remote host, if any port is congested in it.
     remote_map: Option<Q::Map>,
+    /// When the last link was lost, unless it was closed for lack of use.
+    pub(super) lost_at: Option<Millis>,
+    /// When a socket last had no room for a message, and so began to wait for the link.
+    pub(super) awaited_at: Option<Millis>,
 }
 
 impl<Q: MessageQueue> Session<Q> {
@@ -68,6 +76,7 @@ impl<Q: MessageQueue> Session<Q> {
         Self {
             queue,
             last_number: FIRST_PROBE,
+            virtual_time: 0,
             last_started: 0,
             last_finished: 0,
             is_synchronised: false,
@@ -77,6 +86,8 @@ impl<Q: MessageQueue> Session<Q> {
             last_taken: None,
             delivered_to: 0,
             remote_map: None,
+            lost_at: None,
+            awaited_at: None,
         }
     }
 
@@ -93,8 +104,7 @@ impl<Q: MessageQueue> Session<Q> {
         })
     }
 
-    /// Numbers the message that the caller is about to queue.
-    pub(crate) fn number(&mut self) -> u64 {
+    pub(super) fn number(&mut self) -> u64 {
         self.last_number = self.last_number.wrapping_add(1);
         self.last_number
     }
@@ -120,11 +130,12 @@ impl<Q: MessageQueue> Session<Q> {
         self.remote_map.is_some()
     }
 
-    /// Takes the remote host's new map. Returns the [`monitor_mask`] of the ports that it clears.
-    pub(crate) fn map_arrived(&mut self, map: Q::Map) -> u64 {
-        let new = (map.uncongested_in(None) != 0).then_some(map);
-        let old = replace(&mut self.remote_map, new);
-        old.map_or(0, |old| old.uncongested_in(self.remote_map.as_ref()))
+    /// Takes the remote host's new map, and lets the flows to the ports that it clears go on.
+    pub(crate) fn map_arrived(&mut self, map: Q::Map) {
+        let is_congested = |port| map.is_congested(port);
+        // A socket that asked for an ack while its flow was held has not had one for that flow.
+        self.wants_ack |= self.queue.release_flows(self.virtual_time, is_congested);
+        self.remote_map = (!map.is_empty()).then_some(map);
     }
 
     /// Decides on a ping from `port`. Port 0 is Oracle's heartbeat, which is always answered.
@@ -148,14 +159,11 @@ impl<Q: MessageQueue> Session<Q> {
         self.queue.len() != 0 || self.has_congested_ports()
     }
 
-    /// Whether a peer without a link must be kept, and connected.
+    /// Whether a bound socket has a reason to want the peer back after its link is lost.
     ///
-    /// A bound socket needs the peer if it could meet a congested port there. It also needs a peer
-    /// that has delivered to it, which alone recognises a duplicate.
-    pub(super) fn is_needed(&self, demand: Demand) -> bool {
-        self.has_messages()
-            || demand.has_waiters
-            || (self.has_congested_ports() && demand.bound_ports != 0)
+    /// The socket could meet a congested port there, or has had messages from there.
+    pub(super) fn is_missed(&self, demand: Demand) -> bool {
+        (self.has_congested_ports() && demand.bound_ports != 0)
             || demand.bound_ports & self.delivered_to != 0
     }
 }

@@ -30,13 +30,11 @@ pub(crate) trait CongMap {
         byte.is_some_and(|byte| byte & bit != 0)
     }
 
-    /// The [`monitor_mask`] of the ports that are congested in this map and not in `new`.
-    fn uncongested_in(&self, new: Option<&Self>) -> u64 {
-        let word = |bytes, offset| u64::from_le_bytes(field(bytes, offset));
-        (0..MAP_LEN / FRAGMENT_LEN).fold(0, |mask, index| {
-            let (old, new) = (self.bytes(index), new.map_or(&[][..], |it| it.bytes(index)));
-            let offsets = (0..old.len()).step_by(8);
-            offsets.fold(mask, |mask, at| mask | word(old, at) & !word(new, at))
+    /// Whether no port is congested.
+    fn is_empty(&self) -> bool {
+        (0..MAP_LEN / FRAGMENT_LEN).all(|index| {
+            let mut words = self.bytes(index).chunks_exact(8);
+            words.all(|word| u64::from_ne_bytes(field(word, 0)) == 0)
         })
     }
 }

@@ -13,6 +13,8 @@ pub(super) const FIELDS_LEN: usize = 16;
 const HELLO: u8 = 1;
 const RESEND: u8 = 2;
 const REWOUND: u8 = 3;
+const CLOSE: u8 = 4;
+const KEEP: u8 = 5;
 
 /// Names a host's memory of a session. While it stays the same, the host knows each duplicate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,10 +30,14 @@ pub(crate) struct Incarnation {
 pub(crate) enum ControlFrame {
     /// The first frame on a link, which names the incarnation of its sender.
     Hello(Incarnation),
-    /// The sender of this frame has refused messages, and now wants them again.
+    /// The sender of this frame has refused messages, and wants them again as its map allows.
     Resend,
-    /// The answer to [`Self::Resend`]. The oldest unacknowledged message follows it.
+    /// The answer to [`Self::Resend`]. The unacknowledged messages follow, with new numbers.
     Rewound,
+    /// The sender of this frame has no use for the link, and proposes that it be closed.
+    Close,
+    /// The answer to [`Self::Close`] from a host that does not close the link.
+    Keep,
 }
 
 impl ControlFrame {
@@ -46,6 +52,8 @@ impl ControlFrame {
             }
             Self::Resend => RESEND,
             Self::Rewound => REWOUND,
+            Self::Close => CLOSE,
+            Self::Keep => KEEP,
         };
         (kind, fields)
     }
@@ -59,6 +67,8 @@ impl ControlFrame {
             })),
             RESEND => Some(Self::Resend),
             REWOUND => Some(Self::Rewound),
+            CLOSE => Some(Self::Close),
+            KEEP => Some(Self::Keep),
             _ => None,
         }
     }

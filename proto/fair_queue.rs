@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sharing a link between sockets, by start-time fair queueing.
+//!
+//! Order is promised only between two sockets. So the messages of one socket to one port form a
+//! *flow*, and a message gets its sequence number only when it leaves its flow. The flow with the
+//! lowest tag is served next, and its tag then grows by the bytes that it was served. A flow that
+//! has just become active starts at the tag that was served last, and so goes first.
+
+use super::queue::{MessageQueue, Turn};
+use super::session::Session;
+use super::wire::header::HEADER_LEN;
+
+/// The most numbered messages that are unacknowledged, which bounds each walk over them.
+pub(super) const WINDOW: usize = 8192;
+
+/// How many bytes may be numbered ahead of being sent. That is enough to fill any frame.
+const MAX_WAITING: usize = 64 << 10;
+
+/// A flow's turn ends with the message that brings it to this many bytes.
+const QUANTUM: usize = 16 << 10;
+
+/// What a message of `len` bytes costs its flow, if its operations move `transferred` bytes.
+#[inline]
+pub(crate) fn message_cost(len: usize, transferred: usize) -> usize {
+    HEADER_LEN + len + transferred
+}
+
+impl<Q: MessageQueue> Session<Q> {
+    /// The turn of a new flow to `port`.
+    pub(crate) fn first_turn(&self, port: u16) -> Turn {
+        match self.is_congested(port) {
+            true => Turn::Held(port),
+            false => Turn::At(self.virtual_time),
+        }
+    }
+
+    /// Whether a new message can be numbered at once, as it would overtake and delay no flow.
+    #[inline]
+    pub(super) fn can_skip_flows(&self, port: u16, cost: usize) -> bool {
+        !self.queue.has_active_flows()
+            && self.queue.waiting_cost() + cost <= MAX_WAITING
+            && self.queue.numbered() < WINDOW
+            && !self.is_congested(port)
+    }
+
+    /// Numbers the messages whose turn it is. A long message is numbered only if it is next.
+    pub(super) fn serve_flows(&mut self) {
+        while let Some(flow) = self.queue.first_flow() {
+            self.virtual_time = flow.tag;
+            let turn = if flow.is_empty {
+                // The flow has stayed until now, so that it could not return as a new one.
+                None
+            } else if self.is_congested(flow.dest_port) && !flow.ignores_map {
+                Some(Turn::Held(flow.dest_port))
+            } else {
+                match self.serve_first_flow() {
+                    0 => return,
+                    cost => Some(Turn::At(flow.tag.saturating_add(cost as u64))),
+                }
+            };
+            self.queue.end_turn(turn);
+        }
+    }
+
+    /// Returns the cost of the messages that were numbered.
+    fn serve_first_flow(&mut self) -> usize {
+        let (waiting, mut numbered) = (self.queue.waiting_cost(), self.queue.numbered());
+        let (mut served, last_number) = (0, &mut self.last_number);
+        self.queue.dequeue(|cost| {
+            let fits = waiting + served == 0 || waiting + served + cost <= MAX_WAITING;
+            (fits && served < QUANTUM && numbered < WINDOW).then(|| {
+                (served, numbered) = (served + cost, numbered + 1);
+                *last_number = last_number.wrapping_add(1);
+                *last_number
+            })
+        });
+        served
+    }
+}
