@@ -20,6 +20,8 @@
 
 // Only `kapi` may lift this. `forbid` on each other module keeps that one from doing so itself.
 #![deny(unsafe_code)]
+// A module has no public items, so its documentation is that of the private ones.
+#![allow(rustdoc::private_intra_doc_links)]
 
 #[forbid(unsafe_code)]
 mod cm;

@@ -16,7 +16,7 @@ use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNode, RBTreeNodeReservation};
 use kernel::sync::{new_mutex, Arc, LockedBy, Mutex};
 
-/// The namespaces that are in use, by [`Net::key`].
+/// The namespaces that are in use, by [`Net::key`](crate::kapi::Net::key).
 pub(super) type NetMap = RBTree<usize, Arc<PerNet>>;
 
 /// What is kept for a namespace, from its first socket until the last is closed and has no orphans.

@@ -32,7 +32,7 @@ pub(crate) enum PingAnswer {
 /// What on the local host may depend on a peer, beside the peer's own queue.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Demand {
-    /// The [`monitor_mask`] of the ports that are bound on the local address.
+    /// The monitor mask of the ports that are bound on the local address.
     pub(crate) bound_ports: u64,
     /// Whether a process is waiting for the link, to register a region.
     pub(crate) has_waiters: bool,
@@ -57,7 +57,7 @@ pub(crate) struct Session<Q: MessageQueue> {
     ///
     /// A resent message with a number up to this one is a duplicate.
     pub(super) last_taken: Option<u64>,
-    /// The [`monitor_mask`] of the ports that have had a message from this peer.
+    /// The monitor mask of the ports that have had a message from this peer.
     pub(super) delivered_to: u64,
     /// The congestion map of the remote host, if any port is congested in it.
     remote_map: Option<Q::Map>,
@@ -80,7 +80,7 @@ impl<Q: MessageQueue> Session<Q> {
         }
     }
 
-    /// Continues from what [`Tombstones::take`] has for the peer. There has been no link yet.
+    /// Continues from what an earlier session with the peer has left. There has been no link yet.
     pub(crate) fn resume(&mut self, earlier: Tombstone) {
         (self.local_incarnation, self.last_taken) = (earlier.incarnation, earlier.last_taken);
     }
@@ -120,7 +120,7 @@ impl<Q: MessageQueue> Session<Q> {
         self.remote_map.is_some()
     }
 
-    /// Takes the remote host's new map. Returns the [`monitor_mask`] of the ports that it clears.
+    /// Takes the remote host's new map. Returns the monitor mask of the ports that it clears.
     pub(crate) fn map_arrived(&mut self, map: Q::Map) -> u64 {
         let new = (map.uncongested_in(None) != 0).then_some(map);
         let old = replace(&mut self.remote_map, new);
