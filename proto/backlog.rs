@@ -32,7 +32,11 @@ impl Pressure {
     /// A user gets only a part of what the others have left, so some is always left for the next.
     pub(crate) fn of(usage: Usage, limit: usize, excess: usize) -> Self {
         let eighth = limit.saturating_sub(usage.host.saturating_sub(usage.user)) / 8;
-        let steps = [(Self::Critical, 6, 5), (Self::High, 5, 3), (Self::Low, 4, 1)];
+        let steps = [
+            (Self::Critical, 6, 5),
+            (Self::High, 5, 3),
+            (Self::Low, 4, 1),
+        ];
         for (pressure, eighths, mebibytes) in steps {
             if usage.user >= eighth * eighths || excess >= mebibytes << 20 {
                 return pressure;

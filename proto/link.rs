@@ -257,6 +257,11 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         Ok(())
     }
 
+    /// The link has served to register a region.
+    pub(crate) fn mark_used(&mut self) {
+        self.link.idle.was_used = true;
+    }
+
     /// Proposes to close the link if it has been unused for `timeout`. It `is_needed` now, or not.
     pub(super) fn check_use(&mut self, now: Millis, is_needed: bool, timeout: Millis) {
         if self.link.framing.control && self.link.idle.expire(now, is_needed, timeout) {

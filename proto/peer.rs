@@ -132,7 +132,8 @@ impl<Q: MessageQueue> PeerState<Q> {
     /// A peer without messages is given up in the end, as its host may have left for good. Its
     /// tombstone still recognises a duplicate.
     pub(crate) fn can_be_forgotten(&self, now: Millis, demand: Demand, config: PeerConfig) -> bool {
-        let is_recent = |time: Option<Millis>| time.is_some_and(|it| now < it + config.idle_timeout);
+        let is_recent =
+            |time: Option<Millis>| time.is_some_and(|it| now < it + config.idle_timeout);
         let session = &self.session;
         let is_needed = session.has_messages()
             || demand.has_waiters
@@ -257,7 +258,11 @@ impl<Q: MessageQueue> PeerState<Q> {
         // The remote host agrees to our proposal by closing the link.
         let is_agreed = self.link().is_some_and(|link| link.idle.is_closing)
             && matches!(cause.reason(), Reason::Disconnected | Reason::Broken);
-        let cause = if is_agreed { Reason::Unused.into() } else { cause };
+        let cause = if is_agreed {
+            Reason::Unused.into()
+        } else {
+            cause
+        };
         if let Phase::Up(link) = replace(&mut self.connect.phase, Phase::Down) {
             if link.close(&mut self.session) || now >= self.path.history.since + PROVEN_AFTER {
                 self.path.backoff.delay = 0;
