@@ -2,6 +2,7 @@
 """scripts/bench: the cases, their order in a guest, and the ratios that come of them."""
 
 import argparse
+import fnmatch
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +12,11 @@ from typing import Any, NamedTuple
 from lab.cache import checkout_dir
 from lab.report import LabError, say
 
-from . import events, guests, plot
+from . import events, guests, plot, sharing
 
 
 class Case(NamedTuple):
+    name: str
     title: str
     # Of rds-bench, and of the same with raw verbs.
     arguments: str
@@ -24,38 +26,50 @@ class Case(NamedTuple):
 
 
 _CASES = (
-    Case("64 B stream", "stream 20000 64", "bw 64 5000", 3.0),
-    Case("1 KiB stream", "stream 10000 1024", "bw 1024 5000", 1.8),
-    Case("8 KiB stream", "stream 2000 8192", "bw 8192 1000", 1.35),
-    Case("64 KiB stream", "stream 300 65536", "bw 65536 200", 1.25),
-    Case("1 MiB stream", "stream 20 1048576", "bw 1048576 20", 1.25),
-    Case("64 B round trip", "requests 2000 64 64 1 1", "lat 64 1000", 1.1),
-    Case("256 B, 8 KiB replies", "requests 200 256 8192 8 16", "", 1.4),
+    Case("stream-64", "64 B stream", "stream 20000 64", "bw 64 5000", 3.0),
+    Case("stream-1k", "1 KiB stream", "stream 10000 1024", "bw 1024 5000", 1.8),
+    Case("stream-8k", "8 KiB stream", "stream 2000 8192", "bw 8192 1000", 1.35),
+    Case("stream-64k", "64 KiB stream", "stream 300 65536", "bw 65536 200", 1.25),
+    Case("stream-1m", "1 MiB stream", "stream 20 1048576", "bw 1048576 20", 1.25),
+    Case("round-trip", "64 B round trip", "requests 2000 64 64 1 1", "lat 64 1000", 1.1),
+    Case("replies", "256 B, 8 KiB replies", "requests 200 256 8192 8 16", "", 1.4),
 )
 _CROWDS = {"1,000 sockets": "1000 1", "100 peers": "1 100"}
 _MODULES = ("c", "rust", "plain")
-_TAIL = "tail 100"
+_NAMES = (*(case.name for case in _CASES), *sharing.CASES, "crowds")
 
 # For each label, what each round gave.
 Samples = dict[str, list[int]]
 
 
-def _rounds(count: int) -> list[tuple[str, str]]:
+def _rounds(
+    count: int, cases: Sequence[Case] = _CASES, modules: Sequence[str] = _MODULES
+) -> list[tuple[str, str]]:
     """Steps of bench.sh, each with a label if it measures. The modules take turns to go first."""
     steps = []
-    for number in range(count):
-        for module in _MODULES[number % 3 :] + _MODULES[: number % 3]:
+    for number in range(count if cases else 0):
+        first = number % len(modules)
+        for module in (*modules[first:], *modules[:first]):
             steps.append(("", f"load {module}"))
-            steps += [(f"{module}: {case.title}", f"run {case.arguments}") for case in _CASES]
+            steps += [(f"{module}: {case.title}", f"run {case.arguments}") for case in cases]
     return steps
 
 
-def _extras() -> list[tuple[str, str]]:
-    steps = [(f"raw: {case.title}", f"raw {case.raw}") for case in _CASES if case.raw]
-    for module in ("c", "rust"):
-        steps += [("", f"load {module}"), (f"{module}: tail", f"run {_TAIL}")]
-    for title, crowd in {"alone": "1 1", **_CROWDS}.items():
-        steps += [("", "load rust"), (f"crowd: {title}", f"run {_CASES[0].arguments} {crowd}")]
+def _raw() -> list[tuple[str, str]]:
+    return [(f"raw: {case.title}", f"raw {case.raw}") for case in _CASES if case.raw]
+
+
+def _extras(
+    names: Sequence[str] = _NAMES, modules: Sequence[str] = _MODULES
+) -> list[tuple[str, str]]:
+    steps = []
+    for name, arguments in sharing.CASES.items():
+        for module in modules:
+            if name in names and module in guests.NAMES:
+                steps += [("", f"load {module}"), (f"{module}: {name}", f"run {arguments}")]
+    if "crowds" in names:
+        for title, crowd in {"alone": "1 1", **_CROWDS}.items():
+            steps += [("", "load rust"), (f"crowd: {title}", f"run {_CASES[0].arguments} {crowd}")]
     return steps
 
 
@@ -113,13 +127,33 @@ def _print(rows: Sequence[dict[str, Any]], instructions: Samples) -> None:
     for row in rows:
         cells = [spread(row["ratios"][it], 1) for it in ("wall", "wall_plain")]
         print("|", " | ".join([row["case"], *cells]), "|")
-    print("\n| 64 B round trip beside a 1 MiB stream, instructions | p50 | p99 |\n|---|---|---|")
-    for module, name in guests.NAMES.items():
-        print("| {} | {:,} | {:,} |".format(name, *instructions[f"{module}: tail"]))
+    _print_extras(instructions)
+
+
+def _print_extras(instructions: Samples) -> None:
+    sharing.print_tables(instructions)
+    if "crowd: alone" not in instructions:
+        return
     print()
     for title in _CROWDS:
         growth = instructions[f"crowd: {title}"][0] / instructions["crowd: alone"][0] - 1
         print(f"With {title}, a 64 B message costs {growth:+.1%}.")
+
+
+def _count(names: Sequence[str], modules: Sequence[str]) -> None:
+    """Count the instructions of one round of those cases, and print them."""
+    cases = [case for case in _CASES if case.name in names]
+    counts = _measure("--icount", _rounds(1, cases, modules) + _extras(names, modules))
+    if cases:
+        print("| Instructions | C modules | Ours | Target | C / ours |\n" + "|---" * 5 + "|")
+    for case in cases:
+        ours, theirs, ratio = counts[f"rust: {case.title}"][0], "", ""
+        if "c" in modules:
+            theirs = f"{counts[f'c: {case.title}'][0]:,}"
+            value = _ratio(counts, "rust", case)["median"]
+            ratio = f"{value:.3f}" + " short" * (value < case.target)
+        print(f"| {case.title} | {theirs} | {ours:,} | {case.target} | {ratio} |")
+    _print_extras(counts)
 
 
 def main(argv: Sequence[str]) -> int:
@@ -133,7 +167,25 @@ def main(argv: Sequence[str]) -> int:
     add("--rounds", type=int, default=5, metavar="N", help="of wall time; default: 5")
     add("--samples", type=int, default=3, metavar="N", help="of each recovery; default: 3")
     add("--out", type=Path, metavar="DIR", help="for bench.json and bench.svg; default: the cache")
+    add(
+        "--instructions",
+        nargs="*",
+        metavar="CASE",
+        help="only count instructions, in one round, and write no files; a CASE is a glob for: "
+        f"{' '.join(_NAMES)}; default: all",
+    )
+    add("--ours", action="store_true", help="with --instructions, leave out the C modules")
     given = parser.parse_args(argv)
+    if given.instructions is not None:
+        names: list[str] = []
+        for glob in given.instructions or ["*"]:
+            if not (matches := fnmatch.filter(_NAMES, glob)):
+                parser.error(f"no case matches {glob}; there are: {' '.join(_NAMES)}")
+            names += matches
+        _count(names, ("rust",) if given.ours else ("c", "rust"))
+        return 0
+    if given.ours:
+        parser.error("--ours needs --instructions")
     if given.rounds < 1:
         parser.error("--rounds needs a positive number")
     if given.samples < 1:
@@ -142,7 +194,7 @@ def main(argv: Sequence[str]) -> int:
     out.mkdir(parents=True, exist_ok=True)
 
     say("counting instructions")
-    instructions = _measure("--icount", _rounds(2) + _extras())
+    instructions = _measure("--icount", _rounds(2) + _raw() + _extras())
     say("measuring wall time")
     wall = _measure("--cpus=2", _rounds(given.rounds))
     rows = _summary(instructions, wall)

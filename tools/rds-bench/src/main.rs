@@ -4,11 +4,13 @@
 //! The program also times recoveries between two hosts.
 
 mod recovery;
+mod sharing;
 mod worker;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
 use rds::{PING_PORT, Socket};
+use sharing::Bulk;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -47,11 +49,21 @@ enum Case {
         #[arg(value_parser = value_parser!(u64).range(1..=1000))]
         window: u64,
     },
-    /// Print the median and the 99th percentile of 64 B round trips beside a 1 MiB stream, in
-    /// nanoseconds
+    /// Print the median and the 99th percentile of 64 B round trips beside a stream, and the time
+    /// of each MiB of the stream alone and beside the round trips, all in nanoseconds
     Tail {
+        /// The fewest round trips
         #[arg(value_parser = value_parser!(u64).range(1..))]
         count: u64,
+        /// What the stream consists of, in pieces of 1 MiB
+        #[arg(value_enum, default_value = "messages")]
+        bulk: Bulk,
+    },
+    /// Print the bytes that each of sixteen busy sockets gets through one link
+    Shares {
+        /// The MiB of all sockets together
+        #[arg(value_parser = value_parser!(u64).range(1..=4096))]
+        mib: u64,
     },
     /// Send each message back, as the far end of scripts/compare/recovery.sh
     Echo { address: Ipv4Addr },
@@ -181,34 +193,11 @@ fn requests(count: u64, size: u64, reply: u64, pairs: u64, window: u64) -> Resul
     Ok(())
 }
 
-fn tail(count: u64) -> Result<()> {
+fn tail(count: u64, bulk: Bulk) -> Result<()> {
     let mut server = Worker::start("server", [4001, 64, 64, 0])?;
-    let (mut end, mut bulk) = (
-        End::new([NEAR, FAR], 4001, 64, 64)?,
-        stream_workers(1 << 20)?,
-    );
     server.order(u64::MAX)?;
-    worker::round_trip(&mut end)?;
-    bulk.iter_mut()
-        .try_for_each(|worker| worker.order(u64::MAX))?;
-    // Round trips are not timed until the stream is under way.
-    let before = packets_received()?;
-    while packets_received()? < before + 1024 {
-        worker::round_trip(&mut end)?;
-    }
-    let mut times = (0..count)
-        .map(|_| worker::round_trip(&mut end))
-        .collect::<Result<Vec<_>>>()?;
-    for worker in &mut bulk {
-        ensure!(worker.child.try_wait()?.is_none(), "the stream has failed");
-    }
-    times.sort();
-    println!(
-        "{} {}",
-        times[times.len() / 2],
-        times[times.len() * 99 / 100]
-    );
-    Ok(())
+    let mut end = End::new([NEAR, FAR], 4001, 64, 64)?;
+    sharing::tail(&mut end, bulk, count as usize)
 }
 
 fn main() -> Result<()> {
@@ -234,7 +223,8 @@ fn main() -> Result<()> {
             pairs,
             window,
         } => requests(count, size, reply, pairs, window),
-        Case::Tail { count } => tail(count),
+        Case::Tail { count, bulk } => tail(count, bulk),
+        Case::Shares { mib } => sharing::shares(mib as usize),
         Case::Echo { address } => recovery::echo(address),
         Case::Stopwatch { echo, local } => recovery::stopwatch(echo, &local),
         Case::Worker(args) => worker::run(&args),

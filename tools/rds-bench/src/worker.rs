@@ -11,6 +11,26 @@ use std::time::{Duration, Instant};
 pub const NEAR: [u8; 4] = [192, 0, 2, 1];
 pub const FAR: [u8; 4] = [192, 0, 2, 3];
 
+/// Opens a socket whose send buffer holds at least two messages of `sends` bytes.
+pub fn open(local: SocketAddr, sends: usize) -> Result<Socket> {
+    let socket = Socket::new()?;
+    socket.bind(local)?;
+    socket
+        .generic()
+        .set_read_timeout(Some(Duration::from_secs(120)))?;
+    // Within one host, the C modules never wake a sender whose port was congested.
+    socket.set_buffer(Buffer::Receive, 256 << 20)?;
+    if socket.generic().send_buffer_size()? / 2 < 2 * sends {
+        socket.set_buffer(Buffer::Send, 2 * sends)?;
+    }
+    Ok(socket)
+}
+
+/// Returns the bytes of a message, whose first eight are replaced by its number.
+pub fn pattern(len: usize) -> Vec<u8> {
+    (0..len).map(|index| (index % 251) as u8).collect()
+}
+
 /// A socket, and the numbered messages that it sends and expects.
 pub struct End {
     socket: Socket,
@@ -26,19 +46,8 @@ impl End {
     /// Binds to `ends[0]`, to talk to `ends[1]`. The message sizes `sends` and `receives` must be
     /// at least 8.
     pub fn new(ends: [[u8; 4]; 2], port: u16, sends: usize, receives: usize) -> Result<Self> {
-        let socket = Socket::new()?;
-        socket.bind(SocketAddr::from((ends[0], port)))?;
-        socket
-            .generic()
-            .set_read_timeout(Some(Duration::from_secs(120)))?;
-        // Within one host, the C modules never wake a sender whose port was congested.
-        socket.set_buffer(Buffer::Receive, 256 << 20)?;
-        if socket.generic().send_buffer_size()? / 2 < 2 * sends {
-            socket.set_buffer(Buffer::Send, 2 * sends)?;
-        }
-        let pattern = |len| (0..len).map(|index| (index % 251) as u8).collect();
         Ok(Self {
-            socket,
+            socket: open((ends[0], port).into(), sends)?,
             to: SocketAddr::from((ends[1], port)).into(),
             outgoing: pattern(sends),
             expected: pattern(receives),
