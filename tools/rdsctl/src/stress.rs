@@ -10,6 +10,7 @@ mod args;
 mod checker;
 mod end;
 mod faults;
+mod hopeless;
 mod lane;
 mod mix;
 mod monitor;
@@ -30,18 +31,18 @@ use end::End;
 pub fn run(args: StressArgs) -> Result<bool> {
     let route = Route::find(args.source.as_deref(), &args.peer)?;
     let same_address = route.local == route.peer;
-    let beside = (args.both_ends && same_address).then(|| args.port.saturating_add(args.sockets));
+    let has_hopeless = args.stopped_reader || args.dead_host.is_some();
+    let ports = args
+        .sockets
+        .saturating_add(if has_hopeless { hopeless::PORTS } else { 0 });
+    let beside = (args.both_ends && same_address).then(|| args.port.saturating_add(ports));
     let peer_port = args.peer_port.or(beside).unwrap_or(args.port);
     ensure!(
-        args.port
-            .max(peer_port)
-            .checked_add(args.sockets - 1)
-            .is_some(),
-        "{} sockets would need ports above 65535",
-        args.sockets
+        args.port.max(peer_port).checked_add(ports - 1).is_some(),
+        "{ports} sockets would need ports above 65535"
     );
     ensure!(
-        !same_address || args.port.abs_diff(peer_port) >= args.sockets,
+        !same_address || args.port.abs_diff(peer_port) >= ports,
         "both ends would use the same ports of {}: give --source, --peer-port or --both-ends",
         route.peer.ip()
     );

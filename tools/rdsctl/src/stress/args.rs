@@ -85,6 +85,12 @@ pub struct StressArgs {
     /// Receive buffer of each socket [default: enough never to congest]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub rcvbuf: Option<usize>,
+    /// Add a socket that is never read, and keep sending to the partner's
+    #[arg(long)]
+    pub stopped_reader: bool,
+    /// Also keep sending to ADDRESS, which no host may have
+    #[arg(long, value_name = "ADDRESS")]
+    pub dead_host: Option<String>,
     /// Fail when nothing has arrived for this long
     #[arg(short = 'W', long, value_name = "TIME", default_value = "60", value_parser = parse_limit)]
     pub timeout: Duration,

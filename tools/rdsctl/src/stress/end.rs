@@ -3,7 +3,8 @@
 //! One end of a test: opening the sockets of its lanes, and starting their threads.
 
 use super::args::StressArgs;
-use super::lane::{Common, Counter, Lane, Status, lock};
+use super::hopeless::Hopeless;
+use super::lane::{Common, Counter, Lane, Refusals, Status, lock};
 use super::{receiver, sender};
 use crate::net::{self, with_port};
 use anyhow::{Context, Result, ensure};
@@ -45,6 +46,7 @@ impl End {
             sends,
             ticks: Counter::default(),
             latency: Mutex::new(Histogram::new(3)?),
+            refusals: Refusals::default(),
             error: OnceLock::new(),
         });
         // All sockets are bound before any thread starts, so that no partner meets an end that then
@@ -52,6 +54,7 @@ impl End {
         let sockets: Vec<_> = (0..args.sockets)
             .map(|index| open(&common, with_port(local, local.port() + index)))
             .collect::<Result<_>>()?;
+        let hopeless = Hopeless::open(args, local, peer)?;
         let mut lanes = Vec::new();
         for (index, (socket, room)) in (0..args.sockets).zip(sockets) {
             let (events, inbox) = mpsc::channel();
@@ -76,6 +79,9 @@ impl End {
             spawn(&lane, receiver::run)?;
             spawn(&lane, move |lane| sender::run(lane, &inbox))?;
             lanes.push(lane);
+        }
+        if let Some(hopeless) = hopeless {
+            spawn(&lanes[0], move |lane| hopeless.run(lane))?;
         }
         Ok(Self {
             common,

@@ -56,6 +56,13 @@ pub struct Status {
     pub last_settled: Option<Instant>,
 }
 
+/// The refused sends to the stopped reader and to the dead host, which show that messages piled up.
+#[derive(Default)]
+pub struct Refusals {
+    pub stopped: Counter,
+    pub dead: Counter,
+}
+
 /// The state that the lanes of an end share.
 pub struct Common {
     pub args: StressArgs,
@@ -68,6 +75,7 @@ pub struct Common {
     pub ticks: Counter,
     /// The round-trip times, in nanoseconds.
     pub latency: Mutex<Histogram<u64>>,
+    pub refusals: Refusals,
     /// The first error that ended a thread.
     pub error: OnceLock<String>,
 }
