@@ -82,6 +82,7 @@ announce() {
 		[[ $is_dummy ]] || say "will reset what its driver holds, such as ethtool and PFC settings"
 	done
 	[[ ! $spare ]] || say "will add $spare to $netdev, and withdraw it"
+	[[ ${opt[dead-host]} == none ]] || say "will keep trying to reach ${opt[dead-host]}, as a dead host"
 	! uses_netem || say "will drop any packet that leaves by $netdev, a login's too, for seconds at a time"
 }
 

@@ -8,7 +8,7 @@ run_in_lab() {
 	local vm=(--kernel "${opt[kernel]:-debug}" --rdma "${opt[rdma]:-rxe}" --cpus "${opt[cpus]:-2}")
 	local command=(bash /src/scripts/stress/main.sh "$kind" --in-guest --json --device rdma0)
 
-	for name in count time seed means disturb sockets rate window patience tolerance netdev; do
+	for name in count time seed means disturb sockets rate window size dead-host patience tolerance netdev; do
 		[[ ! ${opt[$name]} ]] || command+=("--$name=${opt[$name]}")
 	done
 	if [[ ${opt[guests]} == 2 ]]; then
@@ -39,7 +39,7 @@ prepare_guest() {
 	[[ -d /sys/module/dummy ]] || modprobe dummy
 	rdma link delete rdma0 && ip -batch - <<-END && rdma link add rdma0 type "$LAB_RDMA" netdev soft0
 		address flush dev eth0
-		link add soft0 mtu 4200 up type dummy
+		link add soft0 mtu 4200 arp on up type dummy
 		address add 192.0.2.1/24 dev soft0
 		address add 192.0.2.3/24 dev soft0
 	END

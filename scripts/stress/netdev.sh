@@ -57,11 +57,17 @@ rehearse_settings() {
 		has_settings' - "$netdev" "$settings"
 }
 
+uses_arp() {
+	# The flag is IFF_NOARP.
+	! (($(<"/sys/class/net/$netdev/flags") & 0x80))
+}
+
 save_netdev() {
 	local path=/sys/class/net/$netdev file value default
 
 	settings=$(print_settings)
 	link_settings="link set dev $netdev mtu $(<"$path/mtu") txqueuelen $(<"$path/tx_queue_len")"
+	if uses_arp; then link_settings+=' arp on'; else link_settings+=' arp off'; fi
 	# Only a permanent hardware address returns by itself.
 	(($(<"$path/addr_assign_type") == 0)) || link_settings+=" address $(<"$path/address")"
 	netdev_sysctls=

@@ -7,10 +7,13 @@ readonly ALL_MEANS=(link netdev driver pci)
 # PCI removal resets a whole NIC, so it has to be named.
 readonly DEFAULT_MEANS=(link netdev driver)
 readonly ALL_DISTURBANCES=(address kill rdma loss blackout reload)
+# Each is used equally often.
+readonly MIXED_SIZES=0,64,1-256,1-1k,1-4k,1-4k,4k-20k,20k-128k
 
 declare -A opt=(
 	[count]=20 [time]=3600 [seed]=$((SRANDOM % 1000000000)) [means]='' [disturb]='' [json]=''
-	[sockets]='' [rate]='' [window]='' [patience]=180 [tolerance]=''
+	[sockets]='' [rate]='' [window]='' [size]=$MIXED_SIZES [dead-host]=''
+	[patience]=180 [tolerance]=''
 	[kernel]='' [rdma]='' [guests]='' [cpus]='' [netdev]='' [model]='' [in-guest]=''
 	[device]='' [driver]='' [module]='' [peer]='' [peer-shell]='' [spare]='' [dry-run]=''
 )
@@ -24,7 +27,7 @@ usage() {
 		       scripts/stress-$kind --device NAME [OPTION...]   on this machine, as root
 
 		Each cycle $cycle,
-		with checked two-way traffic. See docs/stress.md.
+		with checked two-way traffic beside a stopped reader and a dead host. See docs/stress.md.
 
 		  --count N         cycles (20)
 		  --time SECONDS    start no cycle after this long (3600)
@@ -32,8 +35,10 @@ usage() {
 		  --means LIST      of removal: link,netdev,driver,pci (all that apply, but for pci)
 		  --disturb LIST    address,kill,rdma,loss,blackout,reload, or none (all that apply)
 		  --sockets N       at each end (64; in the lab 4)
-		  --rate N          messages a second from each end (20000; in the lab 4)
-		  --window N        unconfirmed messages on a socket (16; in the lab 1)
+		  --rate N          messages a second from each end (no limit)
+		  --window N        unconfirmed messages on a socket (16; in the lab 4)
+		  --size LIST       of messages, as for rdsctl stress ($MIXED_SIZES)
+		  --dead-host ADDR  an unused address of the subnet, or none (none; in the lab 192.0.2.99)
 		  --patience S      fail if a step takes longer (180)
 		  --tolerance KIB   fail if more memory than this is missing at the end
 		  --json            print the result as one line of JSON
@@ -96,6 +101,8 @@ check_value() {
 	means) check_list "$1" "$2" "${ALL_MEANS[@]}" ;;
 	disturb) [[ $2 == none ]] || check_list "$1" "$2" "${ALL_DISTURBANCES[@]}" ;;
 	device | driver) [[ $2 =~ ^[[:alnum:]_][[:alnum:]_.:-]*$ ]] || refuse "--$1: '$2' is no name" ;;
+	size) [[ $2, =~ ^([0-9]+[kM]?(-[0-9]+[kM]?)?,)+$ ]] || refuse "--$1 needs sizes and ranges, not '$2'" ;;
+	dead-host) [[ $2 != none ]] || return 0 ;&
 	peer | spare)
 		[[ $2. =~ ^((25[0-5]|(2[0-4]|1[0-9]|[1-9])?[0-9])\.){4}$ ]] ||
 			refuse "--$1 needs an IPv4 address, not '$2'"
@@ -156,9 +163,9 @@ parse_options() {
 	done
 	check_combination
 	if [[ ${opt[device]} ]]; then
-		: "${opt[sockets]:=64}" "${opt[rate]:=20000}" "${opt[window]:=16}"
+		: "${opt[sockets]:=64}" "${opt[window]:=16}" "${opt[dead-host]:=none}"
 	else
-		# A message costs an emulated KASAN guest 15 ms.
-		: "${opt[sockets]:=4}" "${opt[rate]:=4}" "${opt[window]:=1}"
+		# A message costs an emulated KASAN guest 15 ms, and each cycle waits for a whole window.
+		: "${opt[sockets]:=4}" "${opt[window]:=4}" "${opt[dead-host]:=192.0.2.99}"
 	fi
 }

@@ -4,8 +4,9 @@
 # What a run has counted, and its verdict.
 
 readonly FAULTS=(lost repeated reordered damaged)
+readonly REFUSALS=(refused_stopped refused_dead)
 readonly TOTALS=(cycles removals removals_live removals_early unloads unloads_linked unloads_racing
-	messages "${FAULTS[@]}" kernel_reports leaked_objects)
+	messages "${FAULTS[@]}" "${REFUSALS[@]}" kernel_reports leaked_objects)
 
 declare -A count=()
 error=

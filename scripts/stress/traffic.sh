@@ -4,7 +4,8 @@
 # The traffic. Every message of the *stream* is guaranteed, and checked. The *victim* shares its
 # link, and is there to be killed with messages queued. Their far ends are in this host too, or
 # on the peer, where peer.sh runs them. The *transfers* are checked RDMA operations on regions,
-# with both ends on this host's device.
+# with both ends on this host's device. Each end of the stream also keeps sending to a stopped
+# reader at the other end, and to a dead host.
 
 far_running=
 stream=
@@ -13,6 +14,19 @@ transfers=
 
 # Reserved for documentation, and used only within this host.
 readonly DEFAULT_SPARE=192.0.2.213
+
+choose_dead_host() {
+	local address=${opt[dead-host]} route
+
+	route=$(ip route get "$address")
+	! is_among "$address" "$near_address" "$far_address" && [[ $route != local* ]] ||
+		refuse "$address is in use: name another address with --dead-host"
+	# Otherwise the address resolves, and a connect runs into the drivers' known limits.
+	if [[ $route != "$address dev $netdev "* ]] || ! uses_arp; then
+		refuse "--dead-host needs an address that $netdev looks up by ARP"
+	fi
+	stream_options+=(--dead-host "$address")
+}
 
 choose_addresses() {
 	((${#addresses[@]})) || refuse "$netdev has no IPv4 address"
@@ -24,9 +38,14 @@ choose_addresses() {
 	fi
 	near_address=${spare:-${addresses[0]}}
 	far_address=${opt[peer]:-${addresses[-1]}}
-	stream_options=(--sockets "${opt[sockets]}" --rate "${opt[rate]}" --window "${opt[window]}"
-		--size '0,64,1-4k,4k-20k' --port 20000 --json)
-	victim_options=(--sockets 1 --rate $((2 * opt[rate])) --window 4 --size 1k-40k --port 19000 --json)
+	stream_options=(--sockets "${opt[sockets]}" --window "${opt[window]}" --size "${opt[size]}"
+		--stopped-reader --port 20000 --json)
+	victim_options=(--sockets 1 --window 4 --size 1k-40k --port 19000 --json)
+	if [[ ${opt[rate]} ]]; then
+		stream_options+=(--rate "${opt[rate]}")
+		victim_options+=(--rate $((2 * opt[rate])))
+	fi
+	[[ ${opt[dead-host]} == none ]] || choose_dead_host
 	if [[ ${opt[peer]} ]]; then
 		[[ $(ip route get "$far_address") == *" dev $netdev "* ]] ||
 			refuse "$far_address is not reached through $netdev"
@@ -44,12 +63,14 @@ far() {
 
 # start_end NAME OPTION...: start rdsctl as a job, with the files NAME.progress and NAME.json.
 start_end() {
-	local ends=(--both-ends)
+	local ends=(--both-ends) rdsctl=(rdsctl)
 
+	# At full rate, its many threads would leave the steps of a cycle little of the CPUs.
+	[[ ${opt[rate]} ]] || rdsctl=(nice -n 19 rdsctl)
 	[[ ! ${opt[peer]} ]] || ends=()
 	: >"$scratch/$1.progress"
 	: >"$scratch/$1.json"
-	rdsctl stress "${@:2}" "${ends[@]}" --timeout $((2 * opt[patience])) \
+	"${rdsctl[@]}" stress "${@:2}" "${ends[@]}" --timeout $((2 * opt[patience])) \
 		--seed $((opt[seed] + ${count[cycles]-0})) --progress-file "$scratch/$1.progress" \
 		--source "$near_address" "$far_address" >"$scratch/$1.json" &
 }
@@ -69,7 +90,7 @@ finish_tallied_stream() {
 	wait "$stream" || status=$?
 	stream=
 	read -r report <"$scratch/stream.json"
-	for name in "${FAULTS[@]}"; do
+	for name in "${FAULTS[@]}" "${REFUSALS[@]}"; do
 		[[ ! $report =~ \"$name\":([0-9]+) ]] || tally "$name" "${BASH_REMATCH[1]}"
 	done
 	[[ ! $report =~ \"delivered\":([0-9]+) ]] || tally messages "${BASH_REMATCH[1]}"

@@ -10,7 +10,7 @@
 source "${BASH_SOURCE%/*}/../lib/status-lib.sh"
 
 readonly STRESS=(timeout 120 scripts/stress-hotplug --device rdma0 --count 1 --seed 1
-	--sockets 1 --rate 20 --window 1 --patience 30 --tolerance 100000)
+	--sockets 1 --rate 20 --window 1 --size '0,64,1-4k,4k-20k' --patience 30 --tolerance 100000)
 
 # refuses REGEX OPTION...
 refuses() {
@@ -136,6 +136,10 @@ test_pci_spares_a_login() {
 	wait_for 30 "a connection" log_in 2>/dev/null
 	refuses 'TCP connection with 192.0.2.130' --means pci
 	exec {login}>&-
+}
+
+test_dead_host_must_be_unused() {
+	refuses 'is in use' --means link --disturb none --dead-host "$B"
 }
 
 test_no_loss_on_an_adapter() {

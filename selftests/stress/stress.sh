@@ -9,7 +9,8 @@
 
 source "${BASH_SOURCE%/*}/../lib/traffic-lib.sh"
 
-readonly LIGHT=(--device rdma0 --sockets 4 --rate 4 --window 1 --seed 1 --json)
+readonly LIGHT=(--device rdma0 --sockets 2 --rate 4 --window 1 --size '0,64,1-4k,4k-20k'
+	--dead-host 192.0.2.99 --seed 1 --json)
 
 # expect_counts KEY[.INNER_KEY]=VALUE...: in the last result.
 expect_counts() {
@@ -31,6 +32,9 @@ test_hotplug() {
 		>"$CASE_TMP/result"
 	expect_counts ok=true removals_live=2 means.link=1 means.pci=1 \
 		disturbances.address=1 disturbances.rdma=1
+	# Messages did pile up beside the stream.
+	[[ $(<"$CASE_TMP/result") == *'"refused_stopped":'[1-9]*'"refused_dead":'[1-9]* ]] ||
+		fail "no send was refused: $(<"$CASE_TMP/result")"
 	expect_put_back
 }
 
