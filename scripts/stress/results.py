@@ -11,7 +11,7 @@ from lab import kernels, sources
 from lab.cache import CHECKOUT, STORE, digest
 from lab.report import duration
 
-from .shards import GOALS, Shard
+from .shards import Shard
 
 Result = Mapping[str, Any]
 
@@ -19,14 +19,20 @@ _ROWS = (
     *("removals", "removals_live", "removals_early"),
     *("unloads", "unloads_linked", "unloads_racing"),
     *("messages", "lost", "repeated", "reordered", "damaged", "kernel_reports", "leaked_objects"),
+    *("refused_stopped", "refused_dead"),
 )
 
 
-def directory() -> Path:
-    """The home of the results for this kernel and this module, in whichever checkout."""
+def fingerprint() -> str:
+    """A name for this kernel and this module, in whichever checkout."""
     files = [file for file in sources.module() if file.name != "Makefile"]
     texts = (f"{file.relative_to(CHECKOUT)}\0{file.read_bytes().hex()}" for file in files)
-    return STORE / "soak" / digest(kernels.locate("debug").path.name, *texts)
+    return digest(kernels.locate("debug").path.name, *texts)
+
+
+def directory(soak: str) -> Path:
+    """The home of the results of the "whole" or the "short" soak."""
+    return STORE / "soak" / soak / fingerprint()
 
 
 def save(home: Path, shard: Shard, result: Result) -> None:
@@ -45,7 +51,7 @@ def _print_table(results: Sequence[Result]) -> None:
         counts = {name.replace("_", " "): result[name] for name in _ROWS}
         counts |= {f"removed by {name}": n for name, n in result["means"].items()}
         counts |= {f"disturbed by {name}": n for name, n in result["disturbances"].items()}
-        for column in ("stock",) if result["extra"] else (result["driver"], "debug"):
+        for column in ("stock",) if result["stock"] else (result["driver"], "debug"):
             by_driver.setdefault(column, Counter()).update(counts)
     columns = [column for column in ("siw", "rxe", "debug", "stock") if column in by_driver]
     print(" " * 22, *(f"{column:>8}" for column in columns))
@@ -55,7 +61,7 @@ def _print_table(results: Sequence[Result]) -> None:
         print(f"memory missing after a shard: {min(missing)} to {max(missing)} KiB")
 
 
-def summarise(home: Path, shards: Sequence[Shard]) -> int:
+def summarise(home: Path, shards: Sequence[Shard], goals: Mapping[str, int]) -> int:
     """Print the totals. The status is 0 for a pass, 1 for a failure, 3 while incomplete."""
     results = load(home)
     print(f"results in {home}")
@@ -71,8 +77,8 @@ def summarise(home: Path, shards: Sequence[Shard]) -> int:
     if waiting:
         print("still to run:", *waiting)
     counted = [result for result in results.values() if result["ok"] and not result["extra"]]
-    totals = {key: sum(result.get(key, 0) for result in counted) for key in GOALS}
-    complete = not waiting and all(totals[key] >= goal for key, goal in GOALS.items())
+    totals = {key: sum(result.get(key, 0) for result in counted) for key in goals}
+    complete = not waiting and all(totals[key] >= goal for key, goal in goals.items())
     verdict, status = ("FAIL", 1) if failed else ("PASS", 0) if complete else ("INCOMPLETE", 3)
-    print(f"{verdict}:", ", ".join(f"{totals[k]:,} {k} (goal {n:,})" for k, n in GOALS.items()))
+    print(f"{verdict}:", ", ".join(f"{totals[k]:,} {k} (goal {n:,})" for k, n in goals.items()))
     return status

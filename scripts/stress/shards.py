@@ -10,8 +10,16 @@ from lab.cache import CHECKOUT, checkout_dir, inside
 
 # The least that a whole soak adds up to.
 GOALS = {"removals": 1000, "unloads": 200, "seeds": 1_000_000}
+SHORT_GOALS = {"removals": 250}
+
+# Of each guest.
+CPUS = 2
 
 _SIMULATIONS = 4
+# The time after which a shard starts no more cycles: in the whole soak, where that is a failure,
+# and on the debug kernel in the short soak.
+_SECONDS = 4 * 3600
+_SHORT_SECONDS = 90
 
 
 class Kind(NamedTuple):
@@ -19,33 +27,33 @@ class Kind(NamedTuple):
     driver: str
     # One guest with that netdev, or "peer" for two guests.
     wiring: str
-    cpus: int
     cycles: int
     shards: int
     kernel: str = "debug"
     # The profile of the adapter model, if the device follows one.
     model: str | None = None
+    means: str | None = None
+    # If it is set, a shard passes with the cycles that fit in this time.
+    seconds: int | None = None
 
 
 # Every shard draws from all the means and disturbances that its wiring allows. Under emulation
-# rxe, a second guest and a second CPU each double the cost, so siw on one CPU supplies the numbers.
+# rxe and a second guest each double the cost, so siw in one guest supplies the numbers.
 _KINDS = (
-    Kind("hotplug", "rxe", "peer", 1, 12, 1),
-    Kind("hotplug", "siw", "dummy", 1, 120, 3),
-    Kind("hotplug", "siw", "nic", 1, 120, 3),
-    Kind("unload", "siw", "nic", 1, 85, 1),
-    Kind("hotplug", "siw", "peer", 1, 16, 1),
-    Kind("unload", "rxe", "peer", 1, 6, 1),
-    Kind("hotplug", "rxe", "dummy", 1, 40, 1),
-    Kind("unload", "siw", "dummy", 1, 85, 1),
-    Kind("hotplug", "rxe", "nic", 2, 14, 1),
-    Kind("unload", "rxe", "dummy", 1, 12, 1),
-    Kind("unload", "siw", "nic", 2, 12, 1),
-    Kind("hotplug", "siw", "dummy", 2, 50, 1),
-    Kind("hotplug", "rxe", "dummy", 1, 50, 2, model="strict"),
+    Kind("hotplug", "rxe", "peer", 12, 1),
+    Kind("hotplug", "siw", "dummy", 137, 3),
+    Kind("hotplug", "siw", "nic", 120, 3),
+    Kind("unload", "siw", "nic", 97, 1),
+    Kind("hotplug", "siw", "peer", 16, 1),
+    Kind("unload", "rxe", "peer", 6, 1),
+    Kind("hotplug", "rxe", "dummy", 40, 1),
+    Kind("unload", "siw", "dummy", 85, 1),
+    Kind("hotplug", "rxe", "nic", 14, 1),
+    Kind("unload", "rxe", "dummy", 12, 1),
+    Kind("hotplug", "rxe", "dummy", 50, 2, model="strict"),
     # Beyond the goals: only a kernel without lockdep lets a driver be unloaded while in use.
-    Kind("hotplug", "rxe", "dummy", 2, 20, 1, kernel="stock"),
-    Kind("unload", "rxe", "dummy", 2, 16, 1, kernel="stock"),
+    Kind("hotplug", "rxe", "dummy", 20, 1, kernel="stock"),
+    Kind("unload", "rxe", "dummy", 16, 1, kernel="stock"),
 )
 
 
@@ -58,6 +66,7 @@ class Shard:
     is_simulation: bool = False
     # It must pass, but adds nothing towards the goals.
     is_extra: bool = False
+    is_stock: bool = False
 
 
 def _simulation(index: int) -> Shard:
@@ -82,28 +91,30 @@ def _means(kind: Kind) -> str:
     return "link" if (kind.driver, kind.wiring) == ("rxe", "peer") else "link,pci"
 
 
-def _stress(kind: Kind, index: int) -> Shard:
+def _stress(kind: Kind, index: int, is_short: bool = False) -> Shard:
     stock = kind.kernel == "stock"
-    variant = "stock" if stock else kind.model or kind.wiring + "-smp" * (kind.cpus > 1)
+    variant = "stock" if stock else kind.model or kind.wiring
     name = f"{kind.script}-{kind.driver}-{variant}-{index + 1}"
     options = {
         "kernel": kind.kernel,
         "rdma": kind.driver,
         "guests": 2 if kind.wiring == "peer" else 1,
         "netdev": "dummy" if kind.wiring == "dummy" else "nic",
-        "cpus": kind.cpus,
-        "means": _means(kind),
+        "cpus": CPUS,
+        "means": kind.means or _means(kind),
+        "time": kind.seconds or _SECONDS,
         "count": kind.cycles,
         "seed": zlib.crc32(name.encode()) % 1_000_000,
     }
     if kind.model:
         options["model"] = kind.model
-    if kind.script == "hotplug":
+    if kind.script == "hotplug" and not is_short:
         # An unload has to open and close them all in each cycle.
         options["sockets"] = 16
     command = [str(CHECKOUT / f"scripts/stress-{kind.script}"), "--json"]
     command += [f"--{key}={value}" for key, value in options.items()]
-    return Shard(name, command, kind.cycles, is_extra=stock)
+    size = 1 if kind.seconds else kind.cycles
+    return Shard(name, command, size, is_extra=stock and not is_short, is_stock=stock)
 
 
 def plan() -> list[Shard]:
@@ -116,3 +127,15 @@ def plan() -> list[Shard]:
     ]
     # The short ones go last, where they fill the gaps.
     return shards + [_simulation(index) for index in range(_SIMULATIONS)]
+
+
+def short_plan(debug_removals: int) -> list[Shard]:
+    """The debug kernel has a fixed time. The last shard makes up the rest of the goal."""
+    goal = SHORT_GOALS["removals"]
+    rest = max(1, goal - debug_removals)
+    kinds = (
+        Kind("hotplug", "siw", "dummy", goal // 2, 1, seconds=_SHORT_SECONDS),
+        Kind("hotplug", "rxe", "dummy", goal // 2, 1, seconds=_SHORT_SECONDS),
+        Kind("hotplug", "rxe", "dummy", rest, 1, kernel="stock", means="link,netdev,driver"),
+    )
+    return [_stress(kind, 0, is_short=True) for kind in kinds]

@@ -75,13 +75,13 @@ def _judge(job: Job, status: int) -> dict[str, Any]:
     report: dict[str, Any] = json.loads(reports[-1])
     if report["ok"] and status:
         return report | failure
-    if report["ok"] and report["cycles"] != shard.size:
+    if report["ok"] and report["cycles"] < shard.size:
         return report | {"ok": False, "error": f"time ran out after {report['cycles']} cycles"}
     return report
 
 
 def _check_sources(home: Path) -> None:
-    if results.directory() != home:
+    if results.fingerprint() != home.name:
         raise LabError("the module's sources have changed; run the soak again, to start anew")
 
 
@@ -95,7 +95,8 @@ def _collect(home: Path, job: Job) -> bool:
         if status == _NOT_RUN:
             raise LabError(f"{job.shard.name} could not be run; see {job.log.name}")
         seconds = time.monotonic() - job.began
-        result = _judge(job, status) | {"wall_seconds": round(seconds), "extra": job.shard.is_extra}
+        result = _judge(job, status) | {"wall_seconds": round(seconds)}
+        result |= {"extra": job.shard.is_extra, "stock": job.shard.is_stock}
         results.save(home, job.shard, result)
     verdict = "passed" if result["ok"] else f"FAILED ({result['error']})"
     say(f"{job.shard.name} {verdict} in {duration(seconds)}")
@@ -124,6 +125,34 @@ def _run(home: Path, waiting: list[Shard], capacity: int) -> None:
                 os.killpg(job.process.pid, signal.SIGKILL)
 
 
+def _prepare(home: Path) -> None:
+    # A failed build is not a failed shard.
+    for kernel in kernels.NAMES:
+        module.ensure(kernels.ensure(kernel))
+    tools.ensure()
+    home.mkdir(parents=True, exist_ok=True)
+
+
+def _waiting(home: Path, plan: Sequence[Shard], only: str) -> list[Shard]:
+    done = results.load(home)
+    return [shard for shard in plan if fnmatch.fnmatch(shard.name, only) and shard.name not in done]
+
+
+def _short_plan(home: Path) -> list[Shard]:
+    debug = [result for result in results.load(home).values() if not result["stock"]]
+    return shards.short_plan(sum(result["removals"] for result in debug if result["ok"]))
+
+
+def _short(only: str, jobs: int, runs: bool) -> int:
+    home = results.directory("short")
+    if runs:
+        _prepare(home)
+        # The last shard's size depends on the results of the others.
+        for part in (slice(-1), slice(-1, None)):
+            _run(home, _waiting(home, _short_plan(home)[part], only), jobs)
+    return results.summarise(home, _short_plan(home), shards.SHORT_GOALS)
+
+
 def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="scripts/soak",
@@ -131,26 +160,22 @@ def main(argv: Sequence[str]) -> int:
         epilog="Exit status: 0 the whole soak has passed, 1 a shard has failed, 3 incomplete.",
     )
     add = parser.add_argument
-    add("-j", "--jobs", type=int, metavar="N", help="shards at once; default: one for each core")
+    add("-j", "--jobs", type=int, metavar="N", help="shards at once; default: one for two cores")
+    add("--short", action="store_true", help="run 250 removals, partly on the stock kernel")
     add("--status", action="store_true", help="print the totals so far, and run nothing")
     add("--only", default="*", metavar="GLOB", help="run only such shards, as in 'unload-*'")
     given = parser.parse_args(argv)
     if given.jobs is not None and given.jobs < 1:
         parser.error("--jobs needs a positive number")
     host.become_root()
-    plan = shards.plan()
-    chosen = [shard for shard in plan if fnmatch.fnmatch(shard.name, given.only)]
-    if not chosen:
+    plan = shards.short_plan(0) if given.short else shards.plan()
+    if not any(fnmatch.fnmatch(shard.name, given.only) for shard in plan):
         parser.error(f"no such shard; there are: {' '.join(shard.name for shard in plan)}")
-    home = results.directory()
+    jobs = given.jobs or max(1, host.cores() // shards.CPUS)
+    if given.short:
+        return _short(given.only, jobs, runs=not given.status)
+    home = results.directory("whole")
     if not given.status:
-        # A failed build is not a failed shard.
-        for kernel in kernels.NAMES:
-            module.ensure(kernels.ensure(kernel))
-        tools.ensure()
-        home.mkdir(parents=True, exist_ok=True)
-        done = results.load(home)
-        _run(
-            home, [shard for shard in chosen if shard.name not in done], given.jobs or host.cores()
-        )
-    return results.summarise(home, plan)
+        _prepare(home)
+        _run(home, _waiting(home, plan, given.only), jobs)
+    return results.summarise(home, plan, shards.GOALS)
