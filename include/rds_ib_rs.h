@@ -56,6 +56,7 @@
 #define RDS_REASON_RECALLED		17
 #define RDS_REASON_PORT_DOWN		18
 #define RDS_REASON_DEVICE_FAILED	19
+#define RDS_REASON_UNUSED		20
 
 /* A time in milliseconds has all bits set if there is none. */
 struct rds_peer_status {

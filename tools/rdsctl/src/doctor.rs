@@ -8,6 +8,7 @@ mod limits;
 mod loading;
 mod network;
 mod peers;
+mod receiving;
 mod service;
 
 use crate::net;

@@ -185,7 +185,7 @@ pub fn bind(local: SocketAddr) -> Result<Socket> {
 /// Says why a message to `to` was not accepted.
 pub fn send_error(error: io::Error, to: SocketAddr) -> anyhow::Error {
     let hint = match error.raw_os_error() {
-        Some(libc::ENOSPC) => ", as the module's max_peers may be reached",
+        Some(libc::ENOSPC) => ", as max_peers or max_link_bytes may be reached (see: dmesg)",
         _ => "",
     };
     anyhow!(error).context(format!("cannot send to {}{hint}", Host::from(to)))

@@ -162,7 +162,9 @@ pub fn why_no_answer(route: Route, if_up: &str) -> Option<String> {
     })?;
     Some(match (peer.state, &peer.last_error) {
         (State::Up, _) if peer.has_flag("silent") => "the link is up, but silent".into(),
-        (State::Up, _) if peer.has_flag("refusing") => "a socket here is full".into(),
+        (State::Up, _) if peer.has_flag("refusing") => {
+            "a socket or receive memory here is full".into()
+        }
         (State::Up, _) if peer.has_flag("congested") => {
             "the link is up, but a port there is congested".into()
         }

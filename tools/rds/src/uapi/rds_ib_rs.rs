@@ -54,6 +54,7 @@ constants! {
         RDS_REASON_RECALLED = 17,
         RDS_REASON_PORT_DOWN = 18,
         RDS_REASON_DEVICE_FAILED = 19,
+        RDS_REASON_UNUSED = 20,
     }
     u8 {
         RDS_SOCKET_CONGESTED = 0x01,

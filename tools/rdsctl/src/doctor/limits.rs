@@ -3,46 +3,56 @@
 //! Checks for limits that are too low for some programs, or that have been reached.
 
 use super::findings::{Findings, Level};
+use super::receiving;
 use crate::devices::read;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Snapshot, Socket};
 use crate::units::format_size;
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{SysconfVar, sysconf};
 
+const PEER_LIMIT_FIX: &str = "the kernel log names the limit (see: dmesg), of which a user other \
+    than root gets a third; raise the sysctl net.rds.ib.max_link_bytes, or put 'options rds_ib_rs \
+    max_peers=N' in /etc/modprobe.d, which applies from the next boot; a lower \
+    net.rds.idle_timeout_ms frees unused peers sooner";
+
+const SENDER_FIX: &str = "the kernel log names the sender (see: dmesg)";
+
 /// Counters that should stay 0: the finding's id, the counter, what it counts, and the fix.
-const COUNTERS: [(&str, &str, &str, &str); 5] = [
-    (
-        "max_peers_reached",
-        "conn_peer_limit",
-        "peers were refused for the module's max_peers",
-        "put 'options rds_ib_rs max_peers=N' in /etc/modprobe.d; it applies from the next boot",
-    ),
-    (
-        "receive_memory_reached",
-        "ib_rx_alloc_limit",
-        "messages were refused for lack of receive memory",
-        "raise the sysctl net.rds.ib.max_recv_allocation, or have programs read sooner",
-    ),
-    (
-        "socket_overflowed",
-        "recv_refused",
-        "messages were refused for a full socket, which holds up their link",
-        "find the socket with rdsctl status; have its program read sooner, or raise SO_RCVBUF",
-    ),
-    (
-        "bad_frames",
-        "recv_bad_frame",
-        "frames broke the protocol",
-        "the kernel log names the sender (see: dmesg)",
-    ),
-    (
-        "bad_requests",
-        "conn_bad_request",
-        "requests to connect broke the protocol",
-        "the kernel log names the sender (see: dmesg)",
-    ),
-];
+fn alarms(sockets: &[Socket]) -> [(&'static str, &'static str, &'static str, String); 5] {
+    [
+        (
+            "max_peers_reached",
+            "conn_peer_limit",
+            "peers were refused for the limit on peers or on the memory of links",
+            PEER_LIMIT_FIX.into(),
+        ),
+        (
+            "receive_memory_reached",
+            "ib_rx_alloc_limit",
+            "messages were refused for lack of receive memory",
+            receiving::memory_fix(sockets),
+        ),
+        (
+            "socket_overflowed",
+            "recv_refused",
+            "messages were refused for a full socket",
+            receiving::overflow_fix(sockets),
+        ),
+        (
+            "bad_frames",
+            "recv_bad_frame",
+            "frames broke the protocol",
+            SENDER_FIX.into(),
+        ),
+        (
+            "bad_requests",
+            "conn_bad_request",
+            "requests to connect broke the protocol",
+            SENDER_FIX.into(),
+        ),
+    ]
+}
 
 pub fn check(snapshot: &Snapshot, findings: &mut Findings) -> Result<()> {
     let before = findings.0.len();
@@ -84,6 +94,14 @@ pub fn check(snapshot: &Snapshot, findings: &mut Findings) -> Result<()> {
             "sysctl net.rds.peer_timeout_ms=3000",
         );
     }
+    if sysctl("rds/path_probes") == Some(0) {
+        findings.add(
+            Level::Note,
+            "path_probes_off",
+            "net.rds.path_probes is 0, so a path that returns may be noticed later",
+            "sysctl net.rds.path_probes=1",
+        );
+    }
     if sysctl("rds/ping_enable") == Some(0) {
         findings.add(
             Level::Note,
@@ -94,7 +112,7 @@ pub fn check(snapshot: &Snapshot, findings: &mut Findings) -> Result<()> {
     }
     if snapshot.module.is_some() {
         let counters = crate::counters::read()?;
-        for (id, name, what, fix) in COUNTERS {
+        for (id, name, what, fix) in alarms(&snapshot.sockets) {
             if let Some(count @ 1..) = counters.get(name) {
                 let text = format!("since the module was loaded, {what} ({name} is {count})");
                 findings.add(Level::Warning, id, text, fix);

@@ -3,6 +3,7 @@
 //! Checks for peers that are needed, and are down or in trouble.
 
 use super::findings::{Findings, Level};
+use super::receiving;
 use crate::snapshot::{Peer, Snapshot, State};
 use crate::units::{counted, format_time};
 
@@ -11,6 +12,7 @@ const GRACE: f64 = 3.0;
 
 pub fn check(snapshot: &Snapshot, findings: &mut Findings) {
     let mut up = 0u64;
+    let refusal_fix = receiving::memory_fix(&snapshot.sockets);
     for peer in &snapshot.peers {
         let title = peer.title();
         match peer.state {
@@ -24,8 +26,8 @@ pub fn check(snapshot: &Snapshot, findings: &mut Findings) {
             State::Up if peer.has_flag("refusing") => findings.add(
                 Level::Warning,
                 "peer_refused",
-                format!("{title} is held up, as a socket here is full"),
-                "find the socket with rdsctl status, and have its program read it",
+                format!("{title} has messages refused, as a socket or receive memory here is full"),
+                &refusal_fix,
             ),
             State::Up => up += 1,
             _ => down(peer, findings),

@@ -6,7 +6,7 @@ use rds::uapi;
 use serde::Serialize;
 
 /// The code, the name, the words and the advice of each reason.
-const KNOWN: [(u16, &str, &str, &str); 19] = [
+const KNOWN: [(u16, &str, &str, &str); 20] = [
     (
         uapi::RDS_REASON_NO_ROUTE,
         "no_route",
@@ -29,8 +29,8 @@ const KNOWN: [(u16, &str, &str, &str); 19] = [
         uapi::RDS_REASON_REJECTED,
         "rejected",
         "rejected by the other side",
-        "run rdsctl doctor on that host: it may have reached max_peers, or the address may be in a \
-         network namespace that has no bound RDS socket",
+        "run rdsctl doctor on that host: it may have reached max_peers or max_link_bytes, or the \
+         address may be in a network namespace that has no bound RDS socket",
     ),
     (
         uapi::RDS_REASON_TIMED_OUT,
@@ -92,7 +92,8 @@ const KNOWN: [(u16, &str, &str, &str); 19] = [
         uapi::RDS_REASON_RENEWED,
         "renewed",
         "renewed, to have refused messages sent again",
-        "find the program that does not read its socket (see: rdsctl status)",
+        "look for a socket with unread messages (see: rdsctl status); if there is none, receive \
+         memory was short",
     ),
     (
         uapi::RDS_REASON_RESET,
@@ -124,6 +125,12 @@ const KNOWN: [(u16, &str, &str, &str); 19] = [
         "the local device reported a fatal error",
         "read the kernel log (see: dmesg); if the driver does not recover the adapter by itself, \
          reload the driver, which cuts off all that use its adapters, logins too",
+    ),
+    (
+        uapi::RDS_REASON_UNUSED,
+        "unused",
+        "closed for lack of use",
+        "the next message connects again; to keep links longer, raise net.rds.idle_timeout_ms",
     ),
 ];
 

@@ -146,7 +146,9 @@ fn peer(peer: &Peer) -> String {
     for flag in peer.flags.iter().flatten() {
         let words = match flag.as_str() {
             "congested" => "a port of theirs is congested".into(),
-            "refusing" => "its messages are refused, as a socket here is full".into(),
+            "refusing" => {
+                "its messages are refused, as a socket or receive memory here is full".into()
+            }
             "silent" => "it has been silent for a while".into(),
             other => format!("unknown flag {other}"),
         };
