@@ -13,6 +13,7 @@
 //! | [`send`] | the send path, from the queue of a peer to work requests |
 //! | [`cm`] | links: connecting, listening, and the removal of their device |
 //! | [`device`] | what the links and regions on one device share |
+//! | [`quota`] | what each user holds of the host's peers, links and memory |
 //! | [`diag`] | events, counters, sysctls and lists |
 //! | [`types`] | addresses and payloads |
 //! | [`proto`] | the wire formats and every protocol decision, with no kernel, I/O or clock |
@@ -35,6 +36,8 @@ mod kapi;
 mod peer;
 #[forbid(unsafe_code)]
 mod proto;
+#[forbid(unsafe_code)]
+mod quota;
 #[forbid(unsafe_code)]
 mod recv;
 #[forbid(unsafe_code)]

@@ -22,7 +22,9 @@ pub(crate) mod reassembly;
 pub(crate) use dispatch::Dispatcher;
 pub(crate) use incoming::{Incoming, LatencyTrace};
 pub(crate) use ports::{Port, PortNode, PortTable};
-pub(crate) use queue::{receive_limit, Backpressure, Datagram, ReadDatagram, RecvQueue};
+pub(crate) use queue::{
+    receive_limit, uncharge_beyond, Backpressure, Datagram, ReadDatagram, RecvQueue,
+};
 pub(crate) use reassembly::Reassembly;
 
 use crate::diag::Counter;

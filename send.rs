@@ -8,6 +8,8 @@
 //! that the message was delivered.
 
 pub(crate) mod coalescer;
+mod discard;
+pub(crate) mod flows;
 pub(crate) mod message;
 pub(crate) mod owner;
 mod pack;
@@ -15,9 +17,11 @@ pub(crate) mod queue;
 pub(crate) mod rdma_op;
 
 pub(crate) use coalescer::{Placement, TxCoalescer};
+pub(crate) use discard::Orphaned;
+pub(crate) use flows::FlowNodes;
 pub(crate) use message::{Message, MessageExtras, MessageInit, OrphanCopies, UninitMessage};
-pub(crate) use owner::{CompletionToken, Notifier, Reporting, SockOwner, TokenKind};
-pub(crate) use queue::{Orphaned, SendQueue};
+pub(crate) use owner::{owner_id, CompletionToken, Notifier, Reporting, SockOwner, TokenKind};
+pub(crate) use queue::SendQueue;
 pub(crate) use rdma_op::Operation;
 
 use crate::diag::Counter;
@@ -138,7 +142,8 @@ impl<H: Handler> Transmitter<'_, H> {
             if self.link.is_mid_message() && hooks::is_held(Point::Fragment) {
                 break;
             }
-            let Some(frame) = self.link.next_frame(is_busy) else {
+            let posted = self.connection.posted_buffers();
+            let Some(frame) = self.link.next_frame(is_busy, posted) else {
                 break;
             };
             let is_signaled = frame.is_signaled();

@@ -6,9 +6,8 @@ use crate::diag::sysctl;
 use crate::kapi::rdma::{Device, QpCaps, RetryParams};
 use crate::proto::{liveness, FRAGMENT_LEN, HEADER_LEN, MAX_FRAGS};
 
-/// The fewest and the most slots in a ring, whatever the sysctls say.
+/// The fewest slots in a ring, whatever the sysctls say.
 const MIN_SLOTS: usize = 4;
-const MAX_SLOTS: usize = 4095;
 
 /// The longest frame that is copied to be sent.
 const COPY_LEN: usize = 512;
@@ -41,7 +40,7 @@ pub(crate) fn qp_caps(device: &Device) -> QpCaps {
     let (limits, frags) = (device.limits(), max_frags(device));
     // The two markers of a drain complete into the CQ too.
     let per_queue = limits.cq_depth.saturating_sub(2) / 2;
-    let most = MAX_SLOTS.min(limits.queue_depth.min(per_queue) as usize);
+    let most = sysctl::MAX_SLOTS.min(limits.queue_depth.min(per_queue) as usize);
     let slots = |wanted: usize| wanted.max(MIN_SLOTS).min(most) as u16;
     QpCaps {
         sends: slots(sysctl::SENDS.get()),

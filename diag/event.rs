@@ -5,7 +5,7 @@
 use super::stats::Counter;
 use crate::kapi::rdma::observer::{Observer, RawEvent};
 use crate::kapi::{hooks, log, tracepoints};
-use crate::proto::{Cause, LinkEvent, LogLimiter, Millis, Violation};
+use crate::proto::{Cause, LinkEvent, LogLimiter, Millis, Reason, Violation};
 use crate::types::Ends;
 use kernel::prelude::*;
 
@@ -75,6 +75,8 @@ impl LinkLog {
             if let Some(now) = went_down.filter(|_| is_logged) {
                 self.limiter.logged_down(now);
             }
+        } else if cause.reason() == Reason::Unused {
+            Counter::Unused.count();
         } else if let Some(now) = went_down.filter(|_| !self.is_mirror) {
             self.limiter.went_down(now);
             self.log_outage(cause, now);

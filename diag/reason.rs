@@ -41,6 +41,7 @@ reasons! {
     Recalled = RDS_REASON_RECALLED, c"recalled", "dropped to free the buffers of a closed socket";
     PortDown = RDS_REASON_PORT_DOWN, c"port_down", "the local port is down";
     DeviceFailed = RDS_REASON_DEVICE_FAILED, c"device_failed", "the device has had a fatal error";
+    Unused = RDS_REASON_UNUSED, c"unused", "closed for lack of use";
 }
 
 impl fmt::Display for Cause {

@@ -15,6 +15,26 @@ pub(crate) struct QueueLoad {
     pub(crate) bytes: usize,
 }
 
+impl QueueLoad {
+    /// Counts a message of `len` bytes.
+    pub(crate) fn add(&mut self, len: usize) {
+        self.messages += 1;
+        self.bytes += len;
+    }
+
+    pub(crate) fn remove(&mut self, len: usize) {
+        self.messages -= 1;
+        self.bytes -= len;
+    }
+
+    pub(crate) fn with(self, other: Self) -> Self {
+        Self {
+            messages: self.messages + other.messages,
+            bytes: self.bytes + other.bytes,
+        }
+    }
+}
+
 /// What is known of a peer even after it is forgotten, when it is listed as *idle*.
 #[derive(Clone, Copy)]
 pub(crate) struct PeerRecord {

@@ -121,6 +121,7 @@ counters! {
     "send_op_refused" => OperationRefused,
     "send_user_slowed" => UserSlowed,
     "conn_tombstone_lost" => TombstoneLost,
+    "conn_unused" => Unused,
 }
 
 kernel::static_assert!(ALL.len() <= counters::COUNT as usize);

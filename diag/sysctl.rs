@@ -6,7 +6,8 @@
 
 use crate::kapi::{hooks, mem, Bound, Sysctls, Tunable};
 use crate::proto::{
-    AckPace, BackoffBounds, Millis, PeerConfig, DEFAULT_ORPHAN_TIMEOUT, DEFAULT_PEER_TIMEOUT,
+    AckPace, BackoffBounds, Millis, PeerConfig, DEFAULT_IDLE_TIMEOUT, DEFAULT_ORPHAN_TIMEOUT,
+    DEFAULT_PEER_TIMEOUT,
 };
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
@@ -21,6 +22,16 @@ pub(crate) struct Parameters {
 }
 
 const INT_MAX: usize = i32::MAX as usize;
+
+/// The least limit on memory. It has room for the longest message, and for a user's first link.
+const MIN_MEMORY: usize = 16 << 20;
+
+/// The most slots in a ring, whatever the sysctls say.
+pub(crate) const MAX_SLOTS: usize = 4095;
+
+/// About how much memory a link needs for each slot of its rings, with the driver's share.
+const RECEIVE_SLOT_MEMORY: usize = 5 << 10;
+const SEND_SLOT_MEMORY: usize = 2 << 10;
 
 const fn ranged(name: &'static CStr, value: usize, min: usize, max: usize) -> Tunable {
     Tunable::new(name, value, Bound::Fixed(min), Bound::Fixed(max))
@@ -48,6 +59,13 @@ static UNACKED_BYTES: Tunable = int(c"max_unacked_bytes", AckPace::DEFAULT.bytes
 pub(crate) static PING_ENABLE: Tunable = int(c"ping_enable", 1);
 pub(crate) static DEST_SNDBUF: Tunable = int(c"dest_sndbuf", 0);
 static PEER_TIMEOUT: Tunable = int(c"peer_timeout_ms", DEFAULT_PEER_TIMEOUT as usize);
+static IDLE_TIMEOUT: Tunable = ranged(
+    c"idle_timeout_ms",
+    DEFAULT_IDLE_TIMEOUT as usize,
+    1000,
+    INT_MAX,
+);
+static PATH_PROBES: Tunable = ranged(c"path_probes", 1, 0, 1);
 pub(crate) static ORPHAN_TIMEOUT: Tunable = ranged(
     c"orphan_timeout_ms",
     DEFAULT_ORPHAN_TIMEOUT as usize,
@@ -60,10 +78,18 @@ pub(crate) static ORPHAN_BYTES: Tunable = ranged(c"max_orphan_bytes", 0, 0, usiz
 pub(crate) static SENDS: Tunable = ranged(c"max_send_wr", 127, 1, u32::MAX as usize);
 pub(crate) static RECEIVES: Tunable = ranged(c"max_recv_wr", 225, 1, u32::MAX as usize);
 pub(crate) static UNSIGNALED: Tunable = ranged(c"max_unsignaled_wr", 32, 1, 64);
-pub(crate) static RECEIVE_PAGES: Tunable = ranged(c"max_recv_allocation", 0, 0, usize::MAX);
+pub(crate) static RECEIVE_PAGES: Tunable = ranged(
+    c"max_recv_allocation",
+    0,
+    MIN_MEMORY / PAGE_SIZE,
+    usize::MAX,
+);
+pub(crate) static LINK_BYTES: Tunable = ranged(c"max_link_bytes", 0, MIN_MEMORY, usize::MAX);
 pub(crate) static FLOW_CONTROL: Tunable = int(c"flow_control", 0);
 
-/// The settings of a peer. No keepalive or path probe disturbs a selftest that is holding links.
+/// The settings of a peer on a host without load.
+///
+/// No keepalive or path probe disturbs a selftest that is holding links.
 pub(crate) fn peer_config() -> PeerConfig {
     PeerConfig {
         timeout: peer_timeout() * Millis::from(!hooks::are_in_use()),
@@ -71,8 +97,17 @@ pub(crate) fn peer_config() -> PeerConfig {
             min: RECONNECT_MIN.get() as u64,
             max: RECONNECT_MAX.get() as u64,
         },
-        probes_paths: !hooks::are_in_use(),
+        probes_paths: PATH_PROBES.get() != 0 && !hooks::are_in_use(),
+        idle_timeout: IDLE_TIMEOUT.get() as Millis,
+        is_crowded: false,
+        failing_peers: 0,
     }
+}
+
+/// How much a new link counts against [`LINK_BYTES`].
+pub(crate) fn link_memory() -> usize {
+    RECEIVES.get().min(MAX_SLOTS) * RECEIVE_SLOT_MEMORY
+        + SENDS.get().min(MAX_SLOTS) * SEND_SLOT_MEMORY
 }
 
 pub(crate) fn peer_timeout() -> Millis {
@@ -88,7 +123,8 @@ pub(crate) fn ack_pace() -> AckPace {
 
 /// Makes the files, which last as long as the result.
 pub(crate) fn register() -> Result<[Sysctls; 2]> {
-    RECEIVE_PAGES.set(mem::total_pages() / 3);
+    RECEIVE_PAGES.set((mem::total_pages() / 3).max(MIN_MEMORY / PAGE_SIZE));
+    LINK_BYTES.set((mem::total_pages() / 4 * PAGE_SIZE).max(MIN_MEMORY));
     ORPHAN_BYTES.set((mem::total_pages() / 16).min((1 << 30) / PAGE_SIZE) * PAGE_SIZE);
     let general = [
         &RECONNECT_MIN,
@@ -98,6 +134,8 @@ pub(crate) fn register() -> Result<[Sysctls; 2]> {
         &PING_ENABLE,
         &DEST_SNDBUF,
         &PEER_TIMEOUT,
+        &IDLE_TIMEOUT,
+        &PATH_PROBES,
         &ORPHAN_TIMEOUT,
         &ORPHAN_BYTES,
     ];
@@ -106,6 +144,7 @@ pub(crate) fn register() -> Result<[Sysctls; 2]> {
         &RECEIVES,
         &UNSIGNALED,
         &RECEIVE_PAGES,
+        &LINK_BYTES,
         &FLOW_CONTROL,
     ];
     Ok([

@@ -130,6 +130,25 @@ static inline int kapi_sock_rcvbuf(const struct sock *sk)
 	return READ_ONCE(sk->sk_rcvbuf);
 }
 
+/* By how many pages the socket's cgroup, or one above that, is over its memory.max. */
+static inline unsigned long kapi_sock_memcg_excess(const struct sock *sk)
+{
+	long excess = 0;
+#ifdef CONFIG_MEMCG
+	struct page_counter *counter = sk->sk_memcg ? &mem_cgroup_from_sk(sk)->memory : NULL;
+
+	for (; counter; counter = counter->parent)
+		excess = max_t(long, excess, page_counter_read(counter) - READ_ONCE(counter->max));
+#endif
+	return excess;
+}
+
+/* Has the options of SOL_SOCKET pass through the family's own setsockopt. */
+static inline void kapi_sock_use_custom_sockopt(struct socket *socket)
+{
+	set_bit(SOCK_CUSTOM_SOCKOPT, &socket->flags);
+}
+
 static inline void kapi_sk_data_ready(struct sock *sk)
 {
 	sk->sk_data_ready(sk);

@@ -47,8 +47,6 @@ impl UserRange {
 pub(crate) enum Access {
     Read,
     Write,
-    /// The device reads and writes, for as long as the process likes.
-    Region,
 }
 
 /// Part of one pinned page.
@@ -219,10 +217,10 @@ impl UserPages {
             is_writable: access != Access::Read,
             is_leaked: AtomicFlag::new(false),
         };
+        // Even the pages of one message stay pinned for as long as its peer is down.
         let flags = match access {
-            Access::Read => 0,
-            Access::Write => ffi::FOLL_WRITE,
-            Access::Region => ffi::FOLL_WRITE | ffi::FOLL_LONGTERM,
+            Access::Read => ffi::FOLL_LONGTERM,
+            Access::Write => ffi::FOLL_LONGTERM | ffi::FOLL_WRITE,
         };
         for &range in ranges {
             pins.add(range, flags)?;

@@ -6,12 +6,14 @@ use super::throttles::Throttles;
 use crate::device::{DeviceContexts, DeviceTable, Regions};
 use crate::diag::{Counter, Parameters, PeerRecord};
 use crate::kapi::rdma::device_of;
-use crate::kapi::{log, mem, random, Net};
-use crate::proto::{Timestamp, Tombstone, TombstoneSlot, Tombstones, MAP_LEN};
-use crate::send::Message;
+use crate::kapi::{mem, random, Net};
+use crate::proto::{Reason, Timestamp, Tombstone, TombstoneSlot, Tombstones, MAP_LEN};
+use crate::quota::{Account, Accounts};
+use crate::send::{owner_id, Message, SockOwner};
 use crate::types::{Address, Ends};
 use kernel::prelude::*;
-use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::rbtree::{RBTree, RBTreeNode};
+use kernel::sync::atomic::Atomic;
 use kernel::sync::{new_mutex, Arc, Mutex};
 use kernel::time::{Instant, Monotonic};
 
@@ -32,18 +34,23 @@ pub(crate) struct Globals {
     /// The congestion map in which no port is congested.
     pub(super) empty_map: Arc<Message>,
     loaded: Instant<Monotonic>,
-    peers: Atomic<u32>,
+    pub(crate) accounts: Arc<Accounts>,
+    /// Root's account, which has the peers that remote hosts ask for.
+    pub(super) root: Arc<Account>,
 }
 
 impl Globals {
     pub(crate) fn new(parameters: Parameters) -> Result<Arc<Self>> {
+        let accounts = Accounts::new()?;
+        let root = accounts.open(0)?;
         let globals = try_pin_init!(Self {
             throttles <- Throttles::new(),
             devices: DeviceTable::new()?,
             regions: Regions::new(parameters.max_regions)?,
             empty_map: Message::map(&[0; MAP_LEN])?,
             loaded: Instant::now(),
-            peers: Atomic::new(0),
+            accounts,
+            root,
             parameters,
         });
         Arc::try_pin_init(globals, mem::sleeping()?)
@@ -52,24 +59,6 @@ impl Globals {
     /// The time since the module was loaded.
     pub(crate) fn now(&self) -> Timestamp {
         Timestamp(self.loaded.elapsed().as_nanos().unsigned_abs())
-    }
-
-    /// Counts a new peer, or fails with `ENOSPC` if there are too many.
-    pub(super) fn count_peer(&self) -> Result {
-        let limit = self.parameters.max_peers;
-        if self.peers.fetch_add(1, Relaxed) >= limit {
-            self.uncount_peer();
-            Counter::PeerRefused.count();
-            log::warn_limited(format_args!(
-                "refusing a new peer: max_peers ({limit}) is reached"
-            ));
-            return Err(ENOSPC);
-        }
-        Ok(())
-    }
-
-    pub(super) fn uncount_peer(&self) {
-        self.peers.fetch_sub(1, Relaxed);
     }
 }
 
@@ -98,6 +87,9 @@ pub(crate) struct NetContext {
     pub(super) contexts: DeviceContexts,
     #[pin]
     forgotten: Mutex<ForgottenPeers>,
+    /// The sockets that wait for room at a loopback destination, by their ids.
+    #[pin]
+    loopback_waiters: Mutex<RBTree<usize, Arc<dyn SockOwner>>>,
     /// How many peers are probing their paths.
     pub(super) probes: Atomic<u32>,
 }
@@ -114,6 +106,7 @@ impl NetContext {
             net,
             contexts <- DeviceContexts::new(),
             forgotten <- new_mutex!(forgotten, "rds_ib_rs::NetContext::forgotten"),
+            loopback_waiters <- new_mutex!(RBTree::new(), "rds_ib_rs::NetContext::waiters"),
             probes: Atomic::new(0),
         });
         Arc::pin_init(context, mem::charged()?)
@@ -125,13 +118,31 @@ impl NetContext {
         Ok(device.is_some_and(|key| self.globals.devices.usable(key).is_some()))
     }
 
+    /// Has `owner` woken when a socket that has refused a message next has room. May sleep.
+    pub(crate) fn await_loopback(&self, owner: Arc<dyn SockOwner>) -> Result {
+        let node = RBTreeNode::new(owner_id(&owner), owner, mem::charged()?)?;
+        self.loopback_waiters.lock().insert(node);
+        Ok(())
+    }
+
+    /// Undoes [`Self::await_loopback`], for a socket that is being closed. May sleep.
+    pub(crate) fn forget_loopback(&self, owner: &Arc<dyn SockOwner>) {
+        self.loopback_waiters.lock().remove(&owner_id(owner));
+    }
+
+    pub(super) fn wake_loopback_senders(&self) {
+        let waiters = core::mem::take(&mut *self.loopback_waiters.lock());
+        waiters.values().for_each(|it| it.uncongested(u64::MAX));
+    }
+
     /// Keeps what is left of a peer that has been forgotten. May sleep.
     pub(super) fn remember(&self, key: PeerKey, tombstone: Option<Tombstone>, record: PeerRecord) {
         let mut forgotten = self.forgotten.lock();
         if tombstone.is_some_and(|it| forgotten.tombstones.insert(key, it)) {
             Counter::TombstoneLost.count();
         }
-        if record.history.failure.is_some() && !key.is_mirror {
+        let failure = record.history.failure.map(|(cause, _)| cause.reason());
+        if failure.is_some_and(|it| it != Reason::Unused) && !key.is_mirror {
             if forgotten.idle.len() == MAX_IDLE {
                 let _ = forgotten.idle.remove(0);
             }

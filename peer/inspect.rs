@@ -9,7 +9,10 @@ use crate::diag::{
 };
 use crate::kapi::rdma::DeviceName;
 use crate::proto::Millis;
+use crate::send::Message;
+use crate::types::tree::walk;
 use crate::types::Ends;
+use kernel::list::List;
 
 impl Peer {
     /// Returns `None` for the accepting end of a link from an address to itself.
@@ -68,16 +71,30 @@ impl NetInfo for PerNet {
             return self.each_socket(|socket| socket.for_each_unread(&mut f));
         }
         self.each_peer(|peer| {
-            let (ends, inner) = (peer.key.ends, peer.inner.lock());
-            for message in (inner.state.session.queue).messages(list == MessageList::Unacked) {
-                f(MessageSnapshot {
-                    sequence: message.sequence(),
-                    len: message.len(),
-                    local: ends.local.name(message.source_port),
-                    remote: ends.remote.name(message.dest_port),
-                    tos: ends.tos,
-                });
-            }
+            let (ends, is_started) = (peer.key.ends, list == MessageList::Unacked);
+            let mut put = |messages: &List<Message>, is_numbered: bool| {
+                for message in messages {
+                    f(MessageSnapshot {
+                        sequence: if is_numbered { message.sequence() } else { 0 },
+                        len: message.len(),
+                        local: ends.local.name(message.source_port),
+                        remote: ends.remote.name(message.dest_port),
+                        tos: ends.tos,
+                    });
+                }
+            };
+            put(
+                peer.inner.lock().state.session.queue.messages(is_started),
+                true,
+            );
+            // The lock is dropped between flows, so that a long queue holds nobody up.
+            let flows = walk(|after| {
+                let flows = &peer.inner.lock().state.session.queue.flows;
+                flows.visit_after(after, |messages| put(messages, false))
+            });
+            flows
+                .take(if is_started { 0 } else { usize::MAX })
+                .for_each(drop);
         });
     }
 

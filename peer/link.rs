@@ -5,7 +5,7 @@
 use super::{Peer, PeerInner, PeerLink};
 use crate::cm::{ConnectWork, Link, LinkGroup, LinkOwner};
 use crate::device::{ContextRef, Outage};
-use crate::diag::{sysctl, Counter, Parameters};
+use crate::diag::{Counter, Parameters};
 use crate::kapi::rdma::{Completions, ConnectRequest, Device};
 use crate::kapi::{Net, Task};
 use crate::proto::{
@@ -16,6 +16,7 @@ use crate::recv::{Dispatcher, Reassembly};
 use crate::send::Transmitter;
 use crate::types::Ends;
 use kernel::prelude::*;
+use kernel::sync::atomic::Relaxed;
 use kernel::sync::Arc;
 
 impl LinkOwner for Peer {
@@ -43,6 +44,7 @@ impl LinkOwner for Peer {
         let globals = &self.local.net.globals;
         globals.regions.address_resolved(&self.local.device, device);
         let state = globals.devices.usable(device.key()).ok_or(ENODEV)?;
+        self.inner.lock().charges.charge_link()?;
         self.local.net.contexts.get(device, state)
     }
 
@@ -147,12 +149,16 @@ impl Peer {
 
     #[cold]
     fn bring_up(self: &Arc<Self>, inner: &mut PeerInner, agreement: Agreement, has_frame: bool) {
-        let (now, config) = (self.now().millis(), sysctl::peer_config());
+        let (now, config) = (self.now().millis(), inner.charges.config());
         let Some(event) = inner.state.established(now, agreement, has_frame, config) else {
             return;
         };
         let device = (inner.connection()).map(|it| it.context().pd().state().clone());
         inner.state.session.queue.link_came_up(device);
+        (inner.link.iter_mut()).for_each(|it| it.reassembly.set_framing(agreement.framing));
+        (self.is_clear).store(!inner.state.session.has_congested_ports(), Relaxed);
+        inner.sockets.values().for_each(|it| it.uncongested(0));
+        inner.charges.set_failing(false);
         inner.icmp = None;
         inner.log.report(event, now);
         self.tell_waiters(inner);
@@ -179,8 +185,7 @@ impl Peer {
             reassembly: &mut link.reassembly,
             ports: &self.local.ports,
             ends: &self.key.ends,
-            has_congested_ports: &self.has_congested_ports,
-            is_mirror: self.key.is_mirror,
+            is_clear: &self.is_clear,
         };
         let sends = SendProgress {
             has_keepalive: recv::process_completions(connection, completions, &mut dispatcher)?,
@@ -204,13 +209,17 @@ impl Peer {
         inner: &mut PeerInner,
         cause: Cause,
     ) -> Option<Link<Self>> {
-        Counter::LinkLost.count();
-        let now = self.now().millis();
-        if let Some(suspects) = inner.state.suspects(cause) {
+        let (now, suspects) = (self.now().millis(), inner.state.suspects(cause));
+        if let Some(suspects) = suspects {
             let users = || inner.state.session.queue.users_in_doubt(suspects);
             self.local.net.globals.throttles.suspect(users, now);
         }
-        let event = inner.state.link_lost(now, cause, sysctl::peer_config());
+        inner.state.session.queue.blame_cookie(suspects.is_some());
+        let event = inner.state.link_lost(now, cause, inner.charges.config());
+        if !matches!(event, LinkEvent::Down(cause) if cause.reason() == Reason::Unused) {
+            Counter::LinkLost.count();
+        }
+        (inner.charges).set_failing(matches!(event, LinkEvent::Failed(_)));
         inner.log.report(event, now);
         self.schedule();
         self.release_link(inner, Some(event))
@@ -228,6 +237,7 @@ impl Peer {
             queue.fail_slowed(|user| throttles.is_slowed(user, now));
         }
         queue.link_lost();
+        self.is_clear.store(false, Relaxed);
         // The device may have been renamed since the link was made.
         if let Some(connection) = inner.connection() {
             inner.device.0 = connection.device().name();

@@ -5,32 +5,33 @@
 use super::context::{NetContext, PeerKey};
 use super::{AddrContext, Peer, PeerOwner};
 use crate::device::AddressDevice;
-use crate::diag::DropReason;
 use crate::kapi::{impl_task, mem, new_bh_lock, BhLock, Task, UnloadGuard, WorkQueue, ENETDOWN};
 use crate::proto::wire::cong_map;
-use crate::proto::MAP_LEN;
+use crate::proto::{Millis, MAP_LEN};
+use crate::quota::Account;
 use crate::recv::PortTable;
-use crate::send::{Message, SockOwner};
-use crate::types::{Address, Ends, Name};
-use core::mem::{replace, take};
+use crate::send::Message;
+use crate::types::tree::{entry_after, walk};
+use crate::types::{Address, Ends};
+use core::mem::take;
 use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNodeReservation};
 use kernel::sync::{new_mutex, Arc, Mutex};
 use kernel::workqueue::{new_delayed_work, DelayedWork};
 
 /// How long to wait for memory, in milliseconds.
-const RETRY_MILLIS: u32 = 50;
+const RETRY_MILLIS: Millis = 50;
+
+/// The wait is a millisecond longer for so many congested ports, which bounds the work for them.
+const PORTS_PER_MILLI: Millis = 10;
 
 /// The most destinations for which a loopback address numbers its messages.
 const MAX_LOOPBACK_DESTS: usize = 64;
 
-/// The namespace that a local address belongs to. Each method may sleep.
+/// The namespace that a local address belongs to.
 pub(super) trait AddrOwner: Send + Sync {
-    /// Forgets `local`, if it has neither a port nor a peer.
+    /// Forgets `local`, if it has neither a port nor a peer. May sleep.
     fn retire(&self, local: &LocalAddr);
-
-    /// Has the sockets of all loopback addresses try again to send.
-    fn wake_loopback_senders(&self);
 }
 
 /// A local address that has a bound port or a peer.
@@ -62,11 +63,16 @@ struct PeerTable {
 /// What the work has yet to tell the peers.
 #[derive(Default)]
 struct PendingWork {
-    /// The bits of our congestion map. A loopback address has none, as it has nobody to tell.
+    /// The bits of our congestion map.
     congested: KVec<u8>,
     map_changed: bool,
-    resend: bool,
-    resend_later: bool,
+    /// Whether a socket has refused a message, and whether one that had has room again.
+    has_refused: bool,
+    has_room: bool,
+    /// When to look again at the sockets that are waiting for memory.
+    recheck_at: Option<Millis>,
+    /// How many ports are congested.
+    congested_ports: Millis,
 }
 
 impl LocalAddr {
@@ -75,10 +81,7 @@ impl LocalAddr {
         net: Arc<NetContext>,
         owner: Arc<dyn AddrOwner>,
     ) -> Result<Arc<Self>> {
-        let (map_len, max_dests) = match address.ip().is_loopback() {
-            true => (0, MAX_LOOPBACK_DESTS),
-            false => (MAP_LEN, 0),
-        };
+        let max_dests = MAX_LOOPBACK_DESTS * usize::from(address.ip().is_loopback());
         let table = PeerTable {
             peers: RBTree::new(),
             map: net.globals.empty_map.clone(),
@@ -86,7 +89,7 @@ impl LocalAddr {
             is_closed: false,
         };
         let pending = PendingWork {
-            congested: KVec::from_elem(0, map_len, mem::charged()?)?,
+            congested: KVec::from_elem(0, MAP_LEN, mem::charged()?)?,
             ..PendingWork::default()
         };
         let context = AddrContext {
@@ -114,52 +117,47 @@ impl LocalAddr {
     /// Frees `port`. May sleep.
     pub(crate) fn unbind(&self, port: u16) {
         self.context.ports.unbind(port);
-        self.for_each_peer(Peer::review);
         self.owner.retire(self);
-    }
-
-    /// Discards the messages of `owner`, or those that it has for `dest`. May sleep.
-    ///
-    /// Returns how many messages that was.
-    pub(crate) fn cancel(
-        &self,
-        owner: &Arc<dyn SockOwner>,
-        dest: Option<Name>,
-        why: DropReason,
-    ) -> usize {
-        let mut count = 0;
-        self.for_each_peer(|peer| {
-            if dest.is_none_or(|dest| dest.address.ip() == peer.remote().ip()) {
-                count += peer.cancel(owner, dest.map(|dest| dest.port), why);
-            }
-        });
-        count
     }
 
     /// Changes the bit of `port` in our congestion map.
     pub(crate) fn set_congested(self: &Arc<Self>, port: u16, is_congested: bool) {
         let (index, bit) = cong_map::locate(port);
-        let mut pending = self.pending.lock();
+        let pending = &mut *self.pending.lock();
         if let Some(byte) = pending.congested.get_mut(index) {
+            pending.congested_ports -= Millis::from(*byte & bit != 0);
+            pending.congested_ports += Millis::from(is_congested);
             *byte = (*byte & !bit) | (bit * u8::from(is_congested));
+        }
+        // A loopback address has nobody to tell.
+        if !self.address().ip().is_loopback() {
             pending.map_changed = true;
             self.schedule();
         }
     }
 
-    /// Has every peer ask again for the messages that it has refused.
-    pub(crate) fn request_resend(self: &Arc<Self>) {
+    /// Has every peer ask again for the messages that it has refused, as a socket `has_room` again.
+    ///
+    /// Otherwise a socket has refused one, and only the links that can hold that back ask.
+    pub(crate) fn request_resend(self: &Arc<Self>, has_room: bool) {
         let mut pending = self.pending.lock();
-        pending.resend = true;
+        pending.has_refused = true;
+        pending.has_room |= has_room;
         self.schedule();
     }
 
-    /// Calls [`Self::request_resend`] after a while, for a socket that is waiting for memory.
-    pub(crate) fn request_resend_later(self: &Arc<Self>) {
+    /// Has the sockets of the congested ports look after a while whether there is memory again.
+    pub(crate) fn recheck_later(self: &Arc<Self>) {
         let mut pending = self.pending.lock();
-        if !pending.resend && !replace(&mut pending.resend_later, true) {
+        if pending.recheck_at.is_none() {
+            let delay = RETRY_MILLIS + pending.congested_ports / PORTS_PER_MILLI;
+            pending.recheck_at = Some(self.now() + delay);
             self.schedule();
         }
+    }
+
+    fn now(&self) -> Millis {
+        self.context.net.globals.now().millis()
     }
 
     /// The key of the peer that sends to `remote`.
@@ -171,24 +169,27 @@ impl LocalAddr {
         }
     }
 
-    /// The peer that sends to `remote`, if there is one. May sleep.
-    pub(crate) fn find(&self, remote: Address, tos: u8) -> Option<Arc<Peer>> {
-        let key = self.key_for_sending(remote, tos);
-        self.table.lock().peers.get(&key).cloned()
-    }
-
-    /// The peer that sends to `remote`, which is made now if need be. May sleep.
-    pub(crate) fn find_or_make(self: &Arc<Self>, remote: Address, tos: u8) -> Result<Arc<Peer>> {
-        self.peer(self.key_for_sending(remote, tos))
+    /// The peer that sends to `remote`, which is made for `account` if need be. May sleep.
+    pub(crate) fn find_or_make(
+        self: &Arc<Self>,
+        remote: Address,
+        tos: u8,
+        account: &Arc<Account>,
+    ) -> Result<Arc<Peer>> {
+        self.peer(self.key_for_sending(remote, tos), account)
     }
 
     /// Finds or makes a peer. A new peer is idle until it gets a message, a request or a review.
-    pub(super) fn peer(self: &Arc<Self>, key: PeerKey) -> Result<Arc<Peer>> {
+    pub(super) fn peer(
+        self: &Arc<Self>,
+        key: PeerKey,
+        account: &Arc<Account>,
+    ) -> Result<Arc<Peer>> {
         if let Some(peer) = self.table.lock().peers.get(&key) {
             return Ok(peer.clone());
         }
         let node = RBTreeNodeReservation::new(mem::charged()?)?;
-        let peer = Peer::new(key, self.context.clone(), self.clone())?;
+        let peer = Peer::new(key, self.context.clone(), self.clone(), account.clone())?;
         let mut table = self.table.lock();
         if let Some(peer) = table.peers.get(&key) {
             return Ok(peer.clone());
@@ -196,15 +197,15 @@ impl LocalAddr {
         if table.is_closed {
             return Err(ENETDOWN);
         }
-        self.context.net.globals.count_peer()?;
-        peer.resume(&table.map);
+        peer.resume(&table.map)?;
         table.peers.insert(node.into_node(key, peer.clone()));
         Ok(peer)
     }
 
-    /// Calls `f` on each peer. May sleep.
-    pub(crate) fn for_each_peer(&self, f: impl FnMut(&Arc<Peer>)) {
-        self.table.lock().peers.values().for_each(f);
+    /// Calls `f` on each peer, with no lock held. May sleep.
+    pub(super) fn for_each_peer(&self, mut f: impl FnMut(&Arc<Peer>)) {
+        let step = |after| entry_after(&self.table.lock().peers, after, Arc::clone);
+        walk(step).for_each(|peer| f(&peer));
     }
 
     /// Numbers a loopback message to `dest`, or returns 0. Only lists show the number. May sleep.
@@ -239,28 +240,44 @@ impl LocalAddr {
         table.is_closed = true;
         for peer in take(&mut table.peers).values() {
             peer.close(true);
-            self.context.net.globals.uncount_peer();
         }
     }
 
     /// Tells the peers what is pending. May sleep.
     fn run(self: &Arc<Self>) {
+        let now = self.now();
+        if (self.pending.lock().recheck_at.take_if(|time| *time <= now)).is_some() {
+            self.recheck_congested();
+        }
         let mut pending = self.pending.lock();
-        let (map_changed, resend) = (take(&mut pending.map_changed), take(&mut pending.resend));
-        if take(&mut pending.resend_later) {
-            pending.resend = true;
-            self.schedule_in(RETRY_MILLIS);
-        }
+        let (has_refused, has_room) = (take(&mut pending.has_refused), take(&mut pending.has_room));
+        let map_changed = take(&mut pending.map_changed);
         drop(pending);
-        if map_changed && self.announce_map().is_err() {
-            let mut pending = self.pending.lock();
-            pending.map_changed = true;
-            self.schedule_in(RETRY_MILLIS);
+        // The map goes first, as it says which messages are not to be sent again.
+        let has_failed = map_changed && self.announce_map().is_err();
+        if has_refused {
+            self.for_each_peer(|peer| peer.request_resend(has_room));
         }
-        if resend {
-            self.for_each_peer(Peer::request_resend);
-            self.owner.wake_loopback_senders();
+        if has_room {
+            self.context.net.wake_loopback_senders();
         }
+
+        let mut pending = self.pending.lock();
+        let is_scheduled = pending.map_changed || pending.has_refused;
+        pending.map_changed |= has_failed;
+        let delay = match has_failed {
+            true => Some(RETRY_MILLIS),
+            false => pending.recheck_at.map(|it| it.saturating_sub(self.now())),
+        };
+        if let Some(delay) = delay.filter(|_| !is_scheduled) {
+            self.schedule_in(delay as u32);
+        }
+    }
+
+    fn recheck_congested(&self) {
+        let next = |from: u16| cong_map::next_congested(&self.pending.lock().congested, from);
+        let ports = core::iter::successors(next(0), |port| next(port.checked_add(1)?));
+        ports.for_each(|port| self.context.ports.recheck(port));
     }
 
     fn announce_map(&self) -> Result {
@@ -282,7 +299,6 @@ impl PeerOwner for LocalAddr {
         if !table.is_closed && peer.close(false) {
             table.peers.remove(&peer.key);
             peer.save_remains();
-            self.context.net.globals.uncount_peer();
             drop(table);
             self.owner.retire(self);
         }

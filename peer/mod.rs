@@ -6,6 +6,7 @@
 //! to its link. It passes each event to its [`PeerState`] under its lock, and takes the action that
 //! comes back. A [`local_addr::LocalAddr`] owns peers, and a [`pernet::PerNet`] owns addresses.
 
+mod charges;
 pub(crate) mod context;
 mod icmp_probe;
 mod inspect;
@@ -15,6 +16,7 @@ pub(crate) mod namespaces;
 pub(crate) mod pernet;
 mod registration;
 mod sending;
+mod sockets;
 pub(crate) mod throttles;
 mod timer;
 
@@ -25,17 +27,20 @@ pub(crate) use pernet::PerNet;
 
 use crate::cm::{ConnectWork, Link, LinkGroup};
 use crate::device::AddressDevice;
-use crate::diag::{sysctl, LastDevice, LinkLog, PeerRecord};
+use crate::diag::{LastDevice, LinkLog, PeerRecord};
 use crate::kapi::rdma::{Connection, DeviceName};
 use crate::kapi::{impl_task, mem, new_bh_lock, random, BhLock, Task, UnloadGuard, WorkQueue};
 use crate::proto::{Demand, LinkEvent, Path, PeerState, Reason, Role, Timestamp};
+use crate::quota::Account;
 use crate::recv::{PortTable, Reassembly};
-use crate::send::{Message, PendingOps, SendQueue, Transmitter};
+use crate::send::{Message, PendingOps, SendQueue, SockOwner, Transmitter};
 use crate::types::Address;
+use charges::PeerCharges;
 use context::{NetContext, PeerKey};
 use icmp_probe::IcmpProbe;
 use kernel::prelude::*;
-use kernel::sync::atomic::{AtomicFlag, Relaxed};
+use kernel::rbtree::RBTree;
+use kernel::sync::atomic::AtomicFlag;
 use kernel::sync::{new_condvar, Arc, CondVar};
 use kernel::workqueue::{new_delayed_work, DelayedWork};
 
@@ -61,8 +66,8 @@ pub(crate) struct Peer {
     local: AddrContext,
     owner: Arc<dyn PeerOwner>,
     link_group: LinkGroup,
-    /// Whether the remote host has a congested port, which spares most senders the lock.
-    has_congested_ports: AtomicFlag,
+    /// Whether the link is up, and the remote host has no congested port.
+    is_clear: AtomicFlag,
     #[pin]
     inner: BhLock<PeerInner>,
     /// Tells [`PeerInner::waiters`] that the link has come, has gone or has completed something.
@@ -84,6 +89,9 @@ struct PeerInner {
     device: LastDevice,
     /// The socket of the path probe, while the peer is down.
     icmp: Option<IcmpProbe>,
+    /// The sockets that have sent to the peer or have tried to, by their ids.
+    sockets: RBTree<usize, Arc<dyn SockOwner>>,
+    charges: PeerCharges,
     /// How many processes are registering a region.
     waiters: usize,
     /// Whether the peer has left the table of its address, and takes no more messages.
@@ -99,7 +107,12 @@ struct PeerLink {
 
 impl Peer {
     /// Makes a peer, which needs [`Self::resume`] before it is used. May sleep.
-    fn new(key: PeerKey, local: AddrContext, owner: Arc<dyn PeerOwner>) -> Result<Arc<Self>> {
+    fn new(
+        key: PeerKey,
+        local: AddrContext,
+        owner: Arc<dyn PeerOwner>,
+        account: Arc<Account>,
+    ) -> Result<Arc<Self>> {
         let (ends, globals) = (key.ends, &local.net.globals);
         let (ours, theirs) = (ends.local.ip(), ends.remote.ip());
         let role = match key.is_mirror {
@@ -113,6 +126,8 @@ impl Peer {
             log: LinkLog::new(ends, key.is_mirror),
             device: ([0; size_of::<DeviceName>()], None),
             icmp: None,
+            sockets: RBTree::new(),
+            charges: PeerCharges::new(account, globals.parameters.max_peers),
             waiters: 0,
             is_forgotten: false,
         };
@@ -121,7 +136,7 @@ impl Peer {
             local,
             owner,
             link_group: LinkGroup::new(),
-            has_congested_ports: AtomicFlag::new(false),
+            is_clear: AtomicFlag::new(false),
             inner <- new_bh_lock!(inner, c"rds_ib_rs::Peer"),
             changed <- new_condvar!("rds_ib_rs::Peer::changed"),
             work <- new_delayed_work!("rds_ib_rs::Peer::work"),
@@ -138,11 +153,6 @@ impl Peer {
         self.key.ends.tos
     }
 
-    /// Whether the remote host has asked us not to send to `port`.
-    pub(crate) fn is_congested(&self, port: u16) -> bool {
-        self.has_congested_ports.load(Relaxed) && self.inner.lock().state.session.is_congested(port)
-    }
-
     fn now(&self) -> Timestamp {
         self.local.net.globals.now()
     }
@@ -151,11 +161,15 @@ impl Peer {
         Demand {
             bound_ports: self.local.ports.mask(),
             has_waiters: inner.waiters != 0,
+            has_sockets: !inner.sockets.is_empty(),
         }
     }
 
     /// Takes over what is left of a forgotten peer with the same key, and our congestion `map`.
-    fn resume(&self, map: &Arc<Message>) {
+    ///
+    /// Fails with `ENOSPC` if there are too many peers.
+    fn resume(&self, map: &Arc<Message>) -> Result {
+        self.inner.lock().charges.charge_peer()?;
         let (tombstone, record) = self.local.net.recall(self.key);
         let inner = &mut *self.inner.lock();
         inner.state.session.resume(tombstone);
@@ -164,6 +178,7 @@ impl Peer {
             (inner.log, inner.device) = (record.log, record.device);
             inner.state.path.history = record.history;
         }
+        Ok(())
     }
 
     /// Leaves what [`Self::resume`] takes over, now that the peer is forgotten. May sleep.
@@ -176,7 +191,10 @@ impl Peer {
 
     /// Has the peer look again at whether to connect, and at whether it is still needed.
     pub(crate) fn review(self: &Arc<Self>) {
-        let inner = self.inner.lock();
+        self.review_locked(&self.inner.lock());
+    }
+
+    fn review_locked(self: &Arc<Self>, inner: &PeerInner) {
         if inner.state.is_down() && !inner.is_forgotten {
             self.schedule();
         }
@@ -191,18 +209,22 @@ impl Peer {
     /// Closes the peer for good, if `always` or if nothing depends on it. Returns whether it did.
     fn close(self: &Arc<Self>, always: bool) -> bool {
         let inner = &mut *self.inner.lock();
-        if !always && !inner.state.can_be_forgotten(self.demand(inner)) {
+        let (now, config) = (self.now().millis(), inner.charges.config());
+        if !always && !(inner.state).can_be_forgotten(now, self.demand(inner), config) {
             self.schedule();
             return false;
         }
-        let now = self.now().millis();
         (inner.is_forgotten, inner.icmp) = (true, None);
         inner.log.report(LinkEvent::Forgotten, now);
         if !inner.state.is_down() {
-            let event = (inner.state).link_lost(now, Reason::Reset.into(), sysctl::peer_config());
+            let event = (inner.state).link_lost(now, Reason::Reset.into(), config);
             self.release_link(inner, Some(event));
         }
         inner.state.session.queue.clear();
+        inner.charges.release();
+        for socket in core::mem::take(&mut inner.sockets).values() {
+            socket.peer_forgotten(self.remote(), self.tos());
+        }
         self.unschedule();
         true
     }

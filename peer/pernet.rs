@@ -10,6 +10,7 @@ use crate::diag::SocketInfo;
 use crate::kapi::rdma::{Acceptor, ConnectRequest};
 use crate::kapi::{mem, uapi, ENETDOWN};
 use crate::recv::{Port, PortNode};
+use crate::types::tree::{entry_after, walk};
 use crate::types::{Address, Name};
 use core::ptr;
 use kernel::prelude::*;
@@ -100,9 +101,9 @@ impl PerNet {
         self.addresses.lock().as_ref()?.get(&address).cloned()
     }
 
-    pub(super) fn each_address(&self, f: impl FnMut(&Arc<LocalAddr>)) {
-        let addresses = self.addresses.lock();
-        addresses.iter().flat_map(RBTree::values).for_each(f);
+    pub(super) fn each_address(&self, mut f: impl FnMut(&Arc<LocalAddr>)) {
+        let step = |after| entry_after(self.addresses.lock().as_ref()?, after, Arc::clone);
+        walk(step).for_each(|local| f(&local));
     }
 
     /// Calls `f` on each peer of each address. May sleep.
@@ -164,14 +165,6 @@ impl AddrOwner for PerNet {
             }
         }
     }
-
-    fn wake_loopback_senders(&self) {
-        self.each_address(|local| {
-            if local.address().ip().is_loopback() {
-                local.context.ports.wake_senders(u64::MAX, None);
-            }
-        });
-    }
 }
 
 impl Acceptor for PerNet {
@@ -182,7 +175,8 @@ impl Acceptor for PerNet {
         };
         let is_mirror = ends.local == ends.remote;
         let key = PeerKey { ends, is_mirror };
-        if let Ok(peer) = self.with_address(ends.local, |local| local.peer(key)) {
+        let root = &self.context.globals.root;
+        if let Ok(peer) = self.with_address(ends.local, |local| local.peer(key, root)) {
             if peer.request_arrived(request, data).is_err() {
                 // A peer that was made for this request is forgotten again.
                 peer.review();

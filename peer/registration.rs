@@ -9,7 +9,8 @@ use super::{AddrContext, Peer, PeerInner};
 use crate::device::{ContextRef, Registered};
 use crate::kapi::rdma::Mr;
 use crate::kapi::{BhBackend, Task, UserPages};
-use crate::proto::{Millis, Reason};
+use crate::proto::{ActiveLink, Millis, Reason};
+use crate::quota::Account;
 use kernel::prelude::*;
 use kernel::sync::lock::Guard;
 use kernel::sync::{Arc, CondVarTimeoutResult};
@@ -27,12 +28,16 @@ impl LocalAddr {
     /// # Errors
     ///
     /// `ENODEV` if the address has no device, or one that does not work; `ERESTARTSYS` on a signal.
-    pub(crate) fn register(self: &Arc<Self>, pages: &Arc<UserPages>) -> Result<Registered> {
+    pub(crate) fn register(
+        self: &Arc<Self>,
+        pages: &Arc<UserPages>,
+        account: &Arc<Account>,
+    ) -> Result<Registered> {
         let AddrContext { net, device, .. } = &self.context;
         let now = || net.globals.now().millis();
         let (deadline, mut patience) = (now() + LIMIT, 0);
         while now() < deadline {
-            let peer = self.find_or_make(self.address(), 0)?;
+            let peer = self.find_or_make(self.address(), 0, account)?;
             let Some(waiter) = LinkWaiter::new(&peer) else {
                 continue;
             };
@@ -138,7 +143,9 @@ impl<'a> LinkWaiter<'a> {
 
 impl Drop for LinkWaiter<'_> {
     fn drop(&mut self) {
-        self.0.inner.lock().waiters -= 1;
-        self.0.review();
+        let inner = &mut *self.0.inner.lock();
+        inner.waiters -= 1;
+        (inner.state.active_link().iter_mut()).for_each(ActiveLink::mark_used);
+        self.0.review_locked(inner);
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{Peer, PeerInner};
 use crate::diag::{Counter, DropReason};
-use crate::kapi::{mem, Task};
+use crate::kapi::mem;
 use crate::proto::{ActiveLink, OrphanFilter, MAP_LEN};
 use crate::send::{Message, MessageInit, OrphanCopies, Orphaned, SockOwner, UninitMessage};
 use kernel::list::List;
@@ -21,24 +21,33 @@ impl Peer {
             spare
         } else {
             drop(inner);
-            // Without the review, a peer that was made for this message would never be forgotten.
-            let memory = mem::charged().and_then(UninitMessage::new);
-            let memory = memory.inspect_err(|_| self.review())?;
+            let memory = UninitMessage::new(mem::charged()?)?;
             inner = self.inner.lock();
             memory
         };
-        if inner.is_forgotten {
-            return Ok(Some(init));
+        let ((len, cost), port) = (init.size(), init.dest_port);
+        let plain_len = init.extras.is_none().then_some(len);
+        loop {
+            if inner.is_forgotten {
+                return Ok(Some(init));
+            }
+            if inner.state.session.queue.is_full() {
+                return Err(ENOSPC);
+            }
+            let link = inner.state.active_link();
+            if let Some(sequence) = link.and_then(|mut it| it.number_at_once(port, cost)) {
+                (inner.state.session.queue).push_numbered(memory.fill(init, sequence));
+                break;
+            }
+            if inner.state.session.queue.flows.spare.is_some() {
+                self.review_if_empty_locked(&inner);
+                let turn = inner.state.session.first_turn(port);
+                (inner.state.session.queue).push_to_flow(memory.fill(init, 0), turn)?;
+                break;
+            }
+            drop(inner);
+            inner = self.lock_with_spare_flow()?;
         }
-        if inner.state.session.queue.is_full() {
-            return Err(ENOSPC);
-        }
-        if inner.state.is_down() && !inner.state.session.has_messages() {
-            self.schedule();
-        }
-        let message = memory.fill(init, inner.state.session.number());
-        let plain_len = message.extras.is_none().then(|| message.len());
-        inner.state.session.queue.push(message);
         if let Some(mut transmitter) = inner.transmitter() {
             if let Err(error) = transmitter.message_queued(plain_len, || self.now()) {
                 self.lose_link(&mut inner, error.into());
@@ -71,19 +80,23 @@ impl Peer {
     }
 
     /// Asks the remote host again for the messages that we have refused, if there are any.
-    pub(super) fn request_resend(self: &Arc<Self>) {
+    ///
+    /// Unless a socket `has_room` again, only a link with control frames does so.
+    pub(super) fn request_resend(self: &Arc<Self>, has_room: bool) {
         let inner = &mut *self.inner.lock();
         let is_refusing = inner.state.link().is_some_and(|link| link.is_refusing());
-        let link = inner.state.active_link().filter(|_| is_refusing);
-        match link.map(|mut link| link.request_resend()) {
+        let Some(mut link) = inner.state.active_link().filter(|_| is_refusing) else {
+            return;
+        };
+        link.refusal_announced();
+        match has_room.then(|| link.request_resend()) {
             Some(Err(reason)) => drop(self.lose_link(inner, reason.into())),
-            Some(Ok(())) => self.xmit(inner),
-            None => {}
+            _ => self.xmit(inner),
         }
     }
 
     /// Discards the messages of `owner`, or those that it has for `port`. Returns their number.
-    pub(super) fn cancel(
+    pub(crate) fn cancel(
         self: &Arc<Self>,
         owner: &Arc<dyn SockOwner>,
         port: Option<u16>,
@@ -93,26 +106,37 @@ impl Peer {
         let mut removed = List::new();
         let count = (self.inner.lock().state.session.queue).cancel(owner, port, why, &mut removed);
         if count != 0 {
-            self.review();
+            self.review_if_empty();
         }
         count
     }
 
     /// Whether the peer has messages of `owner`, and a link that is up or has not failed yet.
     pub(crate) fn expects_ack_for(&self, owner: &Arc<dyn SockOwner>) -> bool {
-        let state = &self.inner.lock().state;
-        let mut messages = state.session.queue.messages_of(owner);
-        state.path.history.failed_attempts == 0 && messages.next().is_some()
+        let (state, mut has_messages) = (&mut self.inner.lock().state, false);
+        (state.session.queue).for_each_of(owner, |_| has_messages = true);
+        state.path.history.failed_attempts == 0 && has_messages
     }
 
-    /// Calls `f` on the messages of `owner`, oldest first, under a spinlock.
+    /// Sends the orphans of `owner` that congested ports hold back. Returns whether there are any.
+    pub(crate) fn send_held(self: &Arc<Self>, owner: &Arc<dyn SockOwner>) -> bool {
+        let inner = &mut *self.inner.lock();
+        let Some(ActiveLink { session, .. }) = inner.state.active_link() else {
+            return false;
+        };
+        let has_any = session.queue.flows.ignore_map(owner, session.next_turn());
+        session.ask_for_ack();
+        self.xmit(inner);
+        has_any
+    }
+
+    /// Calls `f` on the messages of `owner`, under a spinlock.
     pub(crate) fn for_each_of(
         &self,
         owner: &Arc<dyn SockOwner>,
         f: impl FnMut(ArcBorrow<'_, Message>),
     ) {
-        let state = &self.inner.lock().state;
-        state.session.queue.messages_of(owner).for_each(f);
+        (self.inner.lock().state.session.queue).for_each_of(owner, f);
     }
 
     /// Keeps those messages of a closing socket that can outlive its process, or their `copies`.

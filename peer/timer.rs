@@ -5,7 +5,7 @@
 use super::icmp_probe::IcmpProbe;
 use super::{Peer, PeerInner};
 use crate::cm::Link;
-use crate::diag::{sysctl, Counter};
+use crate::diag::Counter;
 use crate::kapi::{hooks, Point, Task};
 use crate::proto::{max_probes, Cause, LinkEvent, LinkState, Millis, Reason, TimerAction};
 use kernel::prelude::*;
@@ -28,7 +28,7 @@ impl Peer {
             return drop(self.lose_link(inner, Reason::AddressMoved.into()));
         }
         let demand = self.demand(inner);
-        let result = match inner.state.on_timer(now, demand, sysctl::peer_config()) {
+        let result = match inner.state.on_timer(now, demand, inner.charges.config()) {
             TimerAction::Wait => Ok(()),
             TimerAction::Connect { is_prompted } => self.connect(inner, is_prompted),
             TimerAction::Transmit { keepalive } => inner.transmitter().map_or(Ok(()), |mut tx| {
@@ -58,9 +58,8 @@ impl Peer {
         if hooks::is_held(Point::Timers) && !link.is_some_and(LinkState::awaits_first_frame) {
             return;
         }
-        if let Some(time) = inner.state.deadline(now, sysctl::peer_config()) {
-            self.schedule_in(u32::try_from(time.saturating_sub(now)).unwrap_or(u32::MAX));
-        }
+        let time = inner.state.deadline(now, inner.charges.config());
+        self.schedule_in(u32::try_from(time.saturating_sub(now)).unwrap_or(u32::MAX));
     }
 
     fn connect(self: &Arc<Self>, inner: &mut PeerInner, is_prompted: bool) -> Result<(), Cause> {
@@ -81,10 +80,10 @@ impl Peer {
 
     /// Reads the replies to our echo requests and sends the next, if that is due. May sleep.
     fn probe_path(&self) {
-        let (now, config) = (self.now().millis(), sysctl::peer_config());
-        let is_probing = |inner: &PeerInner| inner.state.is_probing(config) && !inner.is_forgotten;
         let mut guard = self.inner.lock();
         let inner = &mut *guard;
+        let (now, config) = (self.now().millis(), inner.charges.config());
+        let is_probing = |inner: &PeerInner| inner.state.is_probing(config) && !inner.is_forgotten;
         if !is_probing(inner) {
             inner.icmp = None;
             return;

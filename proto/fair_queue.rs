@@ -31,8 +31,13 @@ impl<Q: MessageQueue> Session<Q> {
     pub(crate) fn first_turn(&self, port: u16) -> Turn {
         match self.is_congested(port) {
             true => Turn::Held(port),
-            false => Turn::At(self.virtual_time),
+            false => self.next_turn(),
         }
+    }
+
+    /// The turn of a flow that becomes active now.
+    pub(crate) fn next_turn(&self) -> Turn {
+        Turn::At(self.virtual_time)
     }
 
     /// Whether a new message can be numbered at once, as it would overtake and delay no flow.

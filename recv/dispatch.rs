@@ -8,7 +8,7 @@ use super::reassembly::{Reassembly, ReceivedBody};
 use crate::diag::{sysctl, Counter, DropReason};
 use crate::kapi::rdma::Received;
 use crate::kapi::{log, mem};
-use crate::proto::{ActiveLink, Arrival, Cause, Delivery, DropInfo, PingAnswer};
+use crate::proto::{ActiveLink, Arrival, Cause, Delivery, DropInfo, PingAnswer, Reason};
 use crate::send::{MessageInit, SendQueue, UninitMessage};
 use crate::types::Ends;
 use core::ops::Range;
@@ -21,10 +21,8 @@ pub(crate) struct Dispatcher<'a, 'link> {
     pub(crate) reassembly: &'a mut Reassembly,
     pub(crate) ports: &'a PortTable,
     pub(crate) ends: &'a Ends,
-    /// Whether the remote host has a congested port, which senders read without the peer's lock.
-    pub(crate) has_congested_ports: &'a AtomicFlag,
-    /// No socket sends through the accepting end of a link from an address to itself.
-    pub(crate) is_mirror: bool,
+    /// Whether the remote host has no congested port, which senders read without the peer's lock.
+    pub(crate) is_clear: &'a AtomicFlag,
 }
 
 impl Dispatcher<'_, '_> {
@@ -34,8 +32,10 @@ impl Dispatcher<'_, '_> {
         let arrival = self.link.frame_arrived(frame.head(), body_len)?;
         let mut port = LastPort::default();
         let Arrival::Pack(mut pack) = arrival else {
-            if arrival == Arrival::Nothing && body_len == 0 {
-                Counter::AckReceived.count();
+            match arrival {
+                Arrival::Nothing if body_len == 0 => Counter::AckReceived.count(),
+                Arrival::Close => return Err(Reason::Unused.into()),
+                _ => {}
             }
             let mut body = ReceivedBody::new(frame, seen, 0);
             return Ok(self.dispatch(arrival, &mut body, 0..body_len, &mut port)?);
@@ -61,7 +61,7 @@ impl Dispatcher<'_, '_> {
         port: &mut LastPort,
     ) -> Result {
         match arrival {
-            Arrival::Nothing | Arrival::Pack(_) => {}
+            Arrival::Nothing | Arrival::Pack(_) | Arrival::Close => {}
             Arrival::Duplicate(info) => self.note_dropped(DropReason::Duplicate, info),
             Arrival::Refused(info) => self.note_dropped(DropReason::BehindRefused, info),
             Arrival::TooLong(info) => self.note_dropped(DropReason::TooLong, info),
@@ -96,17 +96,13 @@ impl Dispatcher<'_, '_> {
     #[cold]
     fn map_arrived(&mut self) {
         Counter::MapReceived.count();
-        let uncongested = self.link.session.map_arrived(self.reassembly.take());
-        (self.has_congested_ports).store(self.link.session.has_congested_ports(), Relaxed);
-        // Each link gets the map at its own time, and a sender goes by the map of its own link.
-        if uncongested != 0 && !self.is_mirror {
-            self.ports.wake_senders(uncongested, Some(self.ends.tos));
-        }
+        self.link.session.map_arrived(self.reassembly.take());
+        (self.is_clear).store(!self.link.session.has_congested_ports(), Relaxed);
     }
 
     fn answer_ping(&mut self, source_port: u16) -> Result {
-        let session = &mut *self.link.session;
-        let answer = session.answer_ping(source_port, sysctl::PING_ENABLE.get() != 0);
+        let is_enabled = sysctl::PING_ENABLE.get() != 0;
+        let answer = self.link.session.answer_ping(source_port, is_enabled);
         Counter::Ping.add((answer != PingAnswer::Disabled).into());
         let why = match answer {
             PingAnswer::Disabled => DropReason::NoSocket,
@@ -116,8 +112,14 @@ impl Dispatcher<'_, '_> {
                     dest_port: source_port,
                     ..MessageInit::default()
                 };
-                let pong = UninitMessage::new(mem::atomic()?)?.fill(pong, session.number());
-                session.queue.push(pong);
+                let memory = UninitMessage::new(mem::atomic()?)?;
+                let sequence = self.link.number_at_once(source_port, pong.size().1);
+                let turn = self.link.session.first_turn(source_port);
+                let queue = &mut self.link.session.queue;
+                match sequence {
+                    Some(sequence) => queue.push_numbered(memory.fill(pong, sequence)),
+                    None => queue.push_to_flow(memory.fill(pong, 0), turn)?,
+                }
                 Counter::Pong.count();
                 return Ok(());
             }

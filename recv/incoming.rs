@@ -41,6 +41,8 @@ pub(crate) struct Incoming {
     pub(crate) source: Name,
     pub(crate) dest_port: u16,
     pub(crate) tos: u8,
+    /// Whether the message has come on a link without control frames.
+    pub(crate) is_plain: bool,
     pub(crate) sequence: u64,
     pub(crate) ext_headers: ExtHeaders,
     /// When the first header was seen, and when it was found good, by [`LatencyTrace::now`].
@@ -55,6 +57,7 @@ impl Incoming {
             source,
             dest_port: 0,
             tos,
+            is_plain: false,
             sequence: 0,
             ext_headers: ExtHeaders::default(),
             times: [0; 2],

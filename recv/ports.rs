@@ -19,10 +19,8 @@ pub(crate) trait Port: Send + Sync {
     /// Takes the payload out of `message` if it is queued, and else counts it as dropped.
     fn deliver(&self, message: &mut Incoming, local: Address) -> Result<Delivery>;
 
-    /// Some port of each bit in the [`monitor_mask`] may take messages again.
-    ///
-    /// The call is meant for senders with the type of service `tos`, or else for all.
-    fn uncongested(&self, mask: u64, tos: Option<u8>);
+    /// Looks whether there is memory again, if the socket has refused a message for want of it.
+    fn recheck(&self);
 }
 
 /// The socket that a frame last delivered to, which spares its other messages the look-up.
@@ -106,10 +104,9 @@ impl PortTable {
         port.deliver(message, self.address)
     }
 
-    /// Calls [`Port::uncongested`] on each socket.
-    pub(crate) fn wake_senders(&self, mask: u64, tos: Option<u8>) {
-        for port in self.bound.lock().owners.values() {
-            port.uncongested(mask, tos);
-        }
+    /// Calls [`Port::recheck`] on the socket at `port`.
+    pub(crate) fn recheck(&self, port: u16) {
+        let owner = self.bound.lock().owners.get(&port).cloned();
+        owner.inspect(|it| it.recheck());
     }
 }

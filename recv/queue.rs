@@ -6,16 +6,21 @@ use super::incoming::{Incoming, LatencyTrace};
 use crate::diag::{sysctl, Counter, DropReason};
 use crate::kapi::mem;
 use crate::kapi::socket::{Flag, Sock};
-use crate::proto::{Backlog, Delivery};
+use crate::proto::{Backlog, Delivery, Pressure, Resource};
+use crate::quota::Account;
 use crate::types::{Address, Name, Payload};
 use core::mem::{swap, take};
 use kernel::list::{impl_list_arc_safe, impl_list_item, List, ListArc, ListLinks};
+use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::sync::{Arc, UniqueArc};
 use kernel::time::{ClockSource, RealTime};
 
 /// Until a queue holds this much, a short message may keep the whole buffer that it arrived in.
 const LOOSE_MEMORY: usize = 1 << 20;
+
+/// How many pages beyond its need a queue that is not empty stays charged for, to spare a charge.
+const SLACK_PAGES: usize = 4;
 
 /// How a receive queue slows the remote senders, and has them go on.
 pub(crate) trait Backpressure {
@@ -25,8 +30,11 @@ pub(crate) trait Backpressure {
     /// Has refused messages sent again, now that there is room for them.
     fn request_resend(&self);
 
-    /// Has refused messages sent again after a while, as no event will tell that there is room.
-    fn request_resend_later(&self);
+    /// A message was refused. The links that can hold it back are to go on with the other ports.
+    fn announce_refusal(&self);
+
+    /// Has [`RecvQueue::recheck`] called after a while, as no event tells when there is memory.
+    fn recheck_later(&self);
 }
 
 /// A message on a receive queue.
@@ -102,6 +110,29 @@ pub(crate) fn receive_limit(sock: &Sock) -> usize {
     sock.receive_buffer() / 2
 }
 
+/// Changes the port's bit in our map, if `backlog` no longer agrees with `was_congested`.
+#[inline]
+fn announce(backlog: &Backlog, was_congested: bool, senders: &impl Backpressure) {
+    if backlog.is_congested() != was_congested {
+        senders.set_congested(!was_congested);
+    }
+}
+
+fn pressure(sock: &Sock, account: &Account) -> Pressure {
+    let usage = account.usage(Resource::ReceiveMemory);
+    Pressure::of(usage, sysctl::RECEIVE_PAGES.get(), sock.cgroup_excess())
+}
+
+/// Gives back what `sock` is charged for beyond `memory`, unless that is little.
+#[inline]
+pub(crate) fn uncharge_beyond(memory: usize, sock: &mut Sock, account: &Account) {
+    let spare = (sock.charged_pages()).saturating_sub(memory.div_ceil(PAGE_SIZE));
+    if spare > SLACK_PAGES || memory == 0 {
+        sock.uncharge(spare);
+        account.subtract(Resource::ReceiveMemory, spare);
+    }
+}
+
 impl RecvQueue {
     /// Queues `message` for `sock` at the address `local`, or refuses it.
     #[inline]
@@ -110,12 +141,18 @@ impl RecvQueue {
         message: &mut Incoming,
         local: Address,
         sock: &mut Sock,
+        account: &Account,
         senders: &impl Backpressure,
     ) -> Result<Delivery> {
         let (limit, was_congested) = (receive_limit(sock), self.backlog.is_congested());
-        if !self.backlog.has_room(limit) {
-            message.note_dropped(DropReason::SocketFull, local);
-            return Ok(Delivery::Full);
+        let refuse = |backlog: &Backlog, message: &Incoming, why| {
+            message.note_dropped(why, local);
+            announce(backlog, was_congested, senders);
+            senders.announce_refusal();
+            Ok(Delivery::Full)
+        };
+        if !self.backlog.has_room(limit, message.is_plain) {
+            return refuse(&self.backlog, message, DropReason::SocketFull);
         }
         if self.backlog.memory() > LOOSE_MEMORY {
             // If compacting fails, the message is charged for the buffer that it keeps.
@@ -127,17 +164,17 @@ impl RecvQueue {
         let previous = previous.as_ref().map(|it| &it.message.payload);
         let memory =
             size_of::<Datagram>().next_power_of_two() + message.payload.footprint(previous);
-        if !sock.charge(self.backlog.memory() + memory, sysctl::RECEIVE_PAGES.get()) {
-            message.note_dropped(DropReason::MemoryFull, local);
-            senders.request_resend_later();
-            return Ok(Delivery::Full);
-        }
-
         let len = message.payload.len();
         let mut datagram = match self.spare.take() {
             Some(spare) => spare,
             None => Datagram::allocate(message.source)?,
         };
+        let needed = (self.backlog.memory() + memory).div_ceil(PAGE_SIZE);
+        if needed > sock.charged_pages() && !self.charge(needed, len, sock, account) {
+            senders.recheck_later();
+            return refuse(&self.backlog, message, DropReason::MemoryFull);
+        }
+
         let fields = datagram.as_mut().project();
         *fields.message = Incoming {
             payload: take(&mut message.payload),
@@ -150,13 +187,35 @@ impl RecvQueue {
         (*fields.queued, *fields.memory) = (LatencyTrace::now(), memory);
         self.unread.push_back(datagram.into());
         self.backlog.add(len, memory, limit);
-        if !was_congested && self.backlog.is_congested() {
-            senders.set_congested(true);
-        }
+        announce(&self.backlog, was_congested, senders);
         Counter::Received.count();
         Counter::BytesReceived.add(len);
         sock.wake_readers();
         Ok(Delivery::Queued)
+    }
+
+    /// Charges `sock` for `needed` pages in all, unless a message of `len` bytes is to be refused.
+    fn charge(&mut self, needed: usize, len: usize, sock: &mut Sock, account: &Account) -> bool {
+        let more = needed - sock.charged_pages();
+        if !self.backlog.may_grow(len, pressure(sock, account)) {
+            return false;
+        }
+        if !sock.charge(more) {
+            return self.backlog.may_grow(len, Pressure::Critical);
+        }
+        account.add(Resource::ReceiveMemory, more);
+        true
+    }
+
+    /// Has refused messages sent again if there is memory now, and else looks again later.
+    pub(crate) fn recheck(&mut self, sock: &Sock, account: &Account, senders: &impl Backpressure) {
+        let was_congested = self.backlog.is_congested();
+        if (self.backlog).recheck(pressure(sock, account), receive_limit(sock)) {
+            announce(&self.backlog, was_congested, senders);
+            senders.request_resend();
+        } else if self.backlog.is_starved() {
+            senders.recheck_later();
+        }
     }
 
     /// Makes room for more messages, now that the process has `read` one.
@@ -165,17 +224,17 @@ impl RecvQueue {
         &mut self,
         read: &mut ReadDatagram,
         sock: &mut Sock,
+        account: &Account,
         senders: &impl Backpressure,
     ) {
         swap(&mut self.spare, &mut read.spare);
         let was_congested = self.backlog.is_congested();
-        if (self.backlog).remove(read.len, read.memory, receive_limit(sock)) {
+        let is_resumed = (self.backlog).remove(read.len, read.memory, receive_limit(sock));
+        uncharge_beyond(self.backlog.memory(), sock, account);
+        announce(&self.backlog, was_congested, senders);
+        if is_resumed {
             senders.request_resend();
         }
-        if was_congested && !self.backlog.is_congested() {
-            senders.set_congested(false);
-        }
-        sock.uncharge(self.backlog.memory());
     }
 
     /// Drops the unread messages of a closing socket at `local`, and lets its senders go on.

@@ -5,7 +5,7 @@
 use super::incoming::{Incoming, LatencyTrace};
 use crate::kapi::rdma::Received;
 use crate::kapi::{buffers, mem, ByteBuf, FragRef};
-use crate::proto::{FRAGMENT_LEN, MAX_COPIED_LEN, RECORD_LEN};
+use crate::proto::{Framing, FRAGMENT_LEN, MAX_COPIED_LEN, RECORD_LEN};
 use crate::types::{Address, Payload};
 use core::mem::take;
 use core::ops::Range;
@@ -98,6 +98,11 @@ pub(crate) struct Reassembly(Incoming);
 impl Reassembly {
     pub(crate) fn new(remote: Address, tos: u8) -> Self {
         Self(Incoming::new(remote.name(0), tos))
+    }
+
+    /// The link has come up with this `framing`.
+    pub(crate) fn set_framing(&mut self, framing: Framing) {
+        self.0.is_plain = !framing.control;
     }
 
     /// Takes the payload out, and so starts afresh.

@@ -4,15 +4,19 @@
 
 use super::owner::{CompletionToken, SockOwner};
 use super::rdma_op::Operation;
-use crate::kapi::rdma::{Bytes, Source};
+use crate::diag::DropReason;
+use crate::kapi::rdma::{Bytes, Source, TransferOwner};
 use crate::kapi::uapi::RDS_RDMA_OTHER_ERROR;
 use crate::kapi::{buffers, mem, UserPages};
-use crate::proto::{Attachments, Cookie, Envelope, ExtHeaders, MessageOps, FRAGMENT_LEN};
-use crate::types::Payload;
+use crate::proto::{
+    message_cost, Attachments, Cookie, Envelope, ExtHeaders, MessageOps, SendCharge, FRAGMENT_LEN,
+};
+use crate::types::{Address, Ends, Payload};
 use core::ops::Range;
 use kernel::alloc::Flags;
 use kernel::list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks};
 use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::{Arc, ArcBorrow, UniqueArc};
 
 /// The parts of a message that only control messages of `sendmsg` add.
@@ -57,6 +61,24 @@ pub(crate) struct MessageInit {
     pub(crate) is_urgent: bool,
 }
 
+impl MessageInit {
+    /// How many bytes the receiver gets, and what the message costs its flow.
+    #[inline]
+    pub(crate) fn size(&self) -> (usize, usize) {
+        let Some(extras) = self.extras.as_deref() else {
+            return (self.payload.len(), message_cost(self.payload.len(), 0));
+        };
+        let len = match &extras.pages {
+            _ if extras.is_silent => 0,
+            Some(pages) => pages.len(),
+            None => self.payload.len(),
+        };
+        let operations = extras.operations.iter().flatten();
+        let transferred = operations.map(|it| it.transfer().pages.len()).sum();
+        (len, message_cost(len, transferred))
+    }
+}
+
 /// A datagram on a peer's send queue, or a congestion map.
 #[pin_data]
 pub(crate) struct Message {
@@ -64,7 +86,9 @@ pub(crate) struct Message {
     links: ListLinks,
     init: MessageInit,
     len: usize,
-    sequence: u64,
+    cost: usize,
+    /// The last number that the message has had, or 0. It changes only under its peer's lock.
+    sequence: Atomic<u64>,
 }
 
 impl_list_arc_safe! {
@@ -83,7 +107,8 @@ impl UninitMessage {
             links <- ListLinks::new(),
             init: MessageInit::default(),
             len: 0,
-            sequence: 0,
+            cost: 0,
+            sequence: Atomic::new(0),
         });
         UniqueArc::try_pin_init(message, flags).map(Self)
     }
@@ -96,18 +121,12 @@ impl UninitMessage {
         Some(Self(message))
     }
 
-    /// Makes the message with the number `sequence`.
+    /// Makes the message with the number `sequence`, which is 0 if it has none yet.
     #[inline]
     pub(crate) fn fill(mut self, init: MessageInit, sequence: u64) -> ListArc<Message> {
         let fields = self.0.as_mut().project();
-        *fields.len = match init.extras.as_deref() {
-            Some(extras) if extras.is_silent => 0,
-            Some(MessageExtras {
-                pages: Some(pages), ..
-            }) => pages.len(),
-            _ => init.payload.len(),
-        };
-        (*fields.init, *fields.sequence) = (init, sequence);
+        (*fields.len, *fields.cost) = init.size();
+        (*fields.init, *fields.sequence) = (init, Atomic::new(sequence));
         self.0.into()
     }
 }
@@ -132,12 +151,42 @@ impl Message {
     }
 
     pub(crate) fn sequence(&self) -> u64 {
-        self.sequence
+        self.sequence.load(Relaxed)
+    }
+
+    pub(super) fn set_sequence(&self, sequence: u64) {
+        self.sequence.store(sequence, Relaxed);
+    }
+
+    pub(super) fn cost(&self) -> usize {
+        self.cost
     }
 
     /// How many bytes the receiver of the message gets.
     pub(crate) fn len(&self) -> usize {
         self.len
+    }
+
+    /// Tells the socket that the message has begun to wait for a link or a port, or has ceased to.
+    pub(super) fn set_stalled(&self, is_stalled: bool) {
+        if let Some(owner) = &self.owner {
+            owner.set_stalled(SendCharge::default().and(self.len), is_stalled);
+        }
+    }
+
+    /// Gives the room of the message, and of the `earlier` ones to `remote`, back to its socket.
+    #[inline]
+    pub(super) fn uncharge(&self, earlier: SendCharge, remote: Address) {
+        if let Some(owner) = &self.owner {
+            owner.uncharge(earlier.and(self.len), self.has_dest_quota.then_some(remote));
+        }
+    }
+
+    /// Counts the message as dropped, and gives its room back to its socket.
+    pub(super) fn discard(&self, why: DropReason, Ends { local, remote, .. }: Ends) {
+        let (source, dest) = (local.name(self.source_port), remote.name(self.dest_port));
+        why.note(source, dest, self.len);
+        self.uncharge(SendCharge::default(), remote);
     }
 
     /// Whether both messages count against the send buffer of one socket, and against nothing else.
@@ -191,7 +240,7 @@ impl Message {
             owner: self.owner.clone(),
             ..self.init
         };
-        Ok(UninitMessage::new(mem::charged()?)?.fill(copy, self.sequence))
+        Ok(UninitMessage::new(mem::charged()?)?.fill(copy, 0))
     }
 
     pub(crate) fn operations(&self) -> impl Iterator<Item = &Arc<Operation>> {
@@ -210,7 +259,6 @@ impl Message {
         let extras = self.extras.as_deref();
         let silent = extras.filter(|extras| extras.is_silent);
         Envelope {
-            sequence: self.sequence,
             len: silent.map_or(self.len, |_| self.payload.len()) as u32,
             source_port: self.source_port,
             dest_port: self.dest_port,
@@ -222,10 +270,8 @@ impl Message {
 
 /// Copies of a closing socket's zero-copy messages, which are to take their places in the queues.
 pub(crate) struct OrphanCopies {
-    /// Each message and its copy, in the order of the queues.
+    /// Each message and its copy. [`Self::make`] sorts them by the address of the message.
     pairs: KVVec<(Arc<Message>, Option<ListArc<Message>>)>,
-    /// How many of the pairs [`Self::take`] has passed.
-    passed: usize,
 }
 
 impl OrphanCopies {
@@ -233,7 +279,6 @@ impl OrphanCopies {
     pub(crate) fn with_capacity(count: usize) -> Result<Self> {
         Ok(Self {
             pairs: KVVec::with_capacity(count, mem::sleeping()?)?,
-            passed: 0,
         })
     }
 
@@ -247,18 +292,17 @@ impl OrphanCopies {
 
     /// Copies the messages that were added. May sleep.
     pub(crate) fn make(&mut self) {
+        self.pairs.sort_unstable_by_key(|(it, _)| Arc::as_ptr(it));
         for (message, copy) in self.pairs.iter_mut() {
             *copy = message.pages().and_then(|it| message.with_copy_of(it).ok());
         }
     }
 
-    /// Takes the copy of `message`, if there is one. Ask in the order of the queues.
+    /// Takes the copy of `message`, if there is one.
     pub(crate) fn take(&mut self, message: &Message) -> Option<ListArc<Message>> {
-        message.pages().filter(|_| !message.offers_region())?;
-        let mut rest = self.pairs.iter_mut().enumerate().skip(self.passed);
-        let (index, (_, copy)) = rest.find(|(_, (it, _))| core::ptr::eq(&**it, message))?;
-        self.passed = index + 1;
-        copy.take()
+        let wanted = core::ptr::from_ref(message);
+        let index = (self.pairs).binary_search_by_key(&wanted, |(it, _)| Arc::as_ptr(it));
+        self.pairs.get_mut(index.ok()?)?.1.take()
     }
 }
 

@@ -15,6 +15,15 @@ pub(crate) trait SockOwner: Send + Sync {
     /// Messages have left the queue. They also count against `quota_dest`, if that is given.
     fn uncharge(&self, charge: SendCharge, quota_dest: Option<Address>);
 
+    /// Messages have begun to wait for a link or for a congested port, or have ceased to.
+    fn set_stalled(&self, charge: SendCharge, is_stalled: bool);
+
+    /// A link has come up, or some port of each bit in the monitor `mask` takes messages again.
+    fn uncongested(&self, mask: u64);
+
+    /// The peer with this address and type of service has been forgotten.
+    fn peer_forgotten(&self, remote: Address, tos: u8);
+
     /// The user who opened the socket.
     fn user(&self) -> u32;
 
@@ -32,6 +41,11 @@ pub(crate) trait SockOwner: Send + Sync {
 
     /// A [`CompletionToken`] was dropped. There is a `notifier` if the process is to be told.
     fn token_dropped(&self, kind: TokenKind, notifier: Option<ListArc<Notifier>>, cancelled: bool);
+}
+
+/// Tells `owner` from every other socket that exists. The result is never 0.
+pub(crate) fn owner_id(owner: &Arc<dyn SockOwner>) -> usize {
+    Arc::as_ptr(owner).addr()
 }
 
 /// What a [`CompletionToken`] is for.

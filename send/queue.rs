@@ -1,74 +1,56 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A peer's queue of unacknowledged messages, and the ways in which a message leaves it.
+//! A peer's queue of unacknowledged messages, and how a message moves through it.
+//!
+//! A message goes from its flow to the list of waiting messages when the protocol numbers it, then
+//! to the list of started messages, and leaves with its ack. `discard.rs` has the other ways out.
 
-use super::message::{Message, OrphanCopies, UninitMessage};
+use super::flows::{FlowNodes, Flows};
+use super::message::{Message, UninitMessage};
 use super::owner::SockOwner;
 use crate::diag::{sysctl, Counter, DropReason, QueueLoad};
-use crate::kapi::log;
+use crate::kapi::mem;
 use crate::kapi::rdma::{DeviceState, TransferOwner};
 use crate::proto::{
-    Abandonment, AckPace, Envelope, MessageQueue, OrphanFilter, SendCharge, Suspects,
+    Abandonment, AckPace, Envelope, FlowHead, MessageQueue, SendCharge, StaleCookie, Turn,
 };
-use crate::types::{Address, Ends, Payload};
+use crate::types::{Ends, Payload};
 use kernel::list::{List, ListArc};
+use kernel::prelude::*;
 use kernel::sync::{Arc, ArcBorrow};
 
-/// The most messages that wait for one peer, which bounds each walk under its lock.
+/// The most messages that are queued for one peer.
 const MAX_MESSAGES: usize = 1 << 20;
 
-/// The indices of [`SendQueue::loads`].
-const WAITING: usize = 0;
-const STARTED: usize = 1;
-
-impl QueueLoad {
-    fn add(&mut self, message: &Message) {
-        self.messages += 1;
-        self.bytes += message.len();
-    }
-
-    fn remove(&mut self, message: &Message) {
-        self.messages -= 1;
-        self.bytes -= message.len();
-    }
-}
-
-/// What became of a closing socket's messages to one peer.
+/// Messages that have numbers, in the order of those.
 #[derive(Default)]
-pub(crate) struct Orphaned {
-    /// The memory of the messages that stay.
-    pub(crate) bytes: usize,
-    pub(crate) discarded: usize,
-}
-
-/// What [`SendQueue::sift`] does with a message.
-enum Fate {
-    Keep,
-    Replace(ListArc<Message>),
-    Drop(DropReason),
+pub(super) struct Numbered {
+    pub(super) messages: List<Message>,
+    pub(super) load: QueueLoad,
 }
 
 /// What the current link may still be doing for messages that have left the queue.
 #[derive(Default)]
-struct LinkLoans {
+pub(super) struct LinkLoans {
     /// The device of the link, while the link is up.
     device: Option<Arc<DeviceState>>,
     /// The last message that left the queue while an operation of it was in doubt, and its user.
-    withdrawn: Option<(u64, u32)>,
+    pub(super) withdrawn: Option<(u64, u32)>,
     /// The last message that left the queue while the link could still use pages of its process.
-    last_recalled: Option<u64>,
+    pub(super) last_recalled: Option<u64>,
 }
 
-/// The messages to one peer that it has not acknowledged, oldest first.
+/// The messages to one peer that it has not acknowledged.
 pub(crate) struct SendQueue {
-    ends: Ends,
-    started: List<Message>,
-    waiting: List<Message>,
-    /// The load of the waiting messages, and that of the started messages.
-    loads: [QueueLoad; 2],
+    pub(super) ends: Ends,
+    pub(crate) flows: Flows,
+    pub(super) waiting: Numbered,
+    pub(super) waiting_cost: usize,
+    pub(super) started: Numbered,
     /// How many of the messages are pongs, which no socket accounts for.
-    pongs: usize,
-    link: LinkLoans,
+    pub(super) pongs: usize,
+    pub(super) link: LinkLoans,
+    pub(super) stale_cookie: StaleCookie,
     /// The memory of an acknowledged message, which spares the next message an allocation.
     pub(crate) spare: Option<UninitMessage>,
     /// Our congestion map.
@@ -79,19 +61,21 @@ impl SendQueue {
     pub(crate) fn new(ends: Ends, map: Arc<Message>) -> Self {
         Self {
             ends,
-            started: List::new(),
-            waiting: List::new(),
-            loads: Default::default(),
+            flows: Flows::default(),
+            waiting: Numbered::default(),
+            waiting_cost: 0,
+            started: Numbered::default(),
             pongs: 0,
             link: LinkLoans::default(),
+            stale_cookie: StaleCookie::default(),
             spare: None,
             map,
         }
     }
 
-    /// The load of the waiting messages, and that of the started messages.
+    /// The load of the messages that are not started, and that of those that are.
     pub(crate) fn loads(&self) -> [QueueLoad; 2] {
-        self.loads
+        [self.flows.load.with(self.waiting.load), self.started.load]
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -101,26 +85,53 @@ impl SendQueue {
     /// The messages that have been `started` on the current link, or else those that are waiting.
     pub(crate) fn messages(&self, started: bool) -> &List<Message> {
         match started {
-            true => &self.started,
-            false => &self.waiting,
+            true => &self.started.messages,
+            false => &self.waiting.messages,
         }
     }
 
-    /// The messages of `owner`, oldest first.
-    pub(crate) fn messages_of<'a>(
-        &'a self,
-        owner: &'a Arc<dyn SockOwner>,
-    ) -> impl Iterator<Item = ArcBorrow<'a, Message>> {
-        Iterator::chain(self.started.iter(), &self.waiting).filter(|it| it.is_from(owner))
+    fn numbered_messages(&self) -> impl Iterator<Item = ArcBorrow<'_, Message>> {
+        Iterator::chain(self.started.messages.iter(), &self.waiting.messages)
+    }
+
+    /// Calls `f` on the messages of `owner`.
+    pub(crate) fn for_each_of(
+        &mut self,
+        owner: &Arc<dyn SockOwner>,
+        mut f: impl FnMut(ArcBorrow<'_, Message>),
+    ) {
+        (self.numbered_messages().filter(|it| it.is_from(owner))).for_each(&mut f);
+        self.flows.for_each_of(owner, f);
+    }
+
+    /// Queues a message that has its number already.
+    #[inline]
+    pub(crate) fn push_numbered(&mut self, message: ListArc<Message>) {
+        self.accept(&message);
+        self.waiting_cost += message.cost();
+        self.waiting.load.add(message.len());
+        self.waiting.messages.push_back(message);
+    }
+
+    /// Queues a message in its flow. A new flow gets `turn`, and uses up [`Flows::spare`].
+    pub(crate) fn push_to_flow(&mut self, message: ListArc<Message>, turn: Turn) -> Result {
+        self.ensure_spare()?;
+        self.accept(&message);
+        self.flows.push(message, turn, false).map_err(|_| ENOMEM)
+    }
+
+    fn ensure_spare(&mut self) -> Result {
+        if self.flows.spare.is_none() {
+            self.flows.spare = Some(FlowNodes::new(mem::atomic()?)?);
+        }
+        Ok(())
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, message: ListArc<Message>) {
+    fn accept(&mut self, message: &Message) {
         message.arm();
         Counter::Queued.count();
-        self.loads[WAITING].add(&message);
         self.pongs += usize::from(message.owner.is_none());
-        self.waiting.push_back(message);
     }
 
     /// Whether the link may still use the pages of a message that has left the queue.
@@ -128,124 +139,22 @@ impl SendQueue {
         self.link.last_recalled.is_some()
     }
 
-    /// Applies `fate` to each message numbered up to `last`, oldest first, and moves those that
-    /// leave to `removed`. Returns how many are discarded. A half-sent message is still finished.
-    fn sift(
-        &mut self,
-        last: u64,
-        removed: &mut List<Message>,
-        mut fate: impl FnMut(ArcBorrow<'_, Message>) -> Fate,
-    ) -> usize {
-        let mut count = 0;
-        for (list, index) in [(&mut self.started, STARTED), (&mut self.waiting, WAITING)] {
-            let mut cursor = list.cursor_front();
-            while let Some(next) = cursor.peek_next().filter(|it| it.sequence() <= last) {
-                let message = match fate(next.arc()) {
-                    Fate::Keep => {
-                        cursor.move_next();
-                        continue;
-                    }
-                    Fate::Replace(copy) => {
-                        let message = next.remove();
-                        cursor.insert_prev(copy);
-                        message
-                    }
-                    Fate::Drop(why) => {
-                        self.loads[index].remove(&next);
-                        self.pongs -= usize::from(next.owner.is_none());
-                        discard(&next, why, self.ends);
-                        count += 1;
-                        next.remove()
-                    }
-                };
-                if message.lends_pages() {
-                    self.link.last_recalled = self.link.last_recalled.max(Some(message.sequence()));
-                }
-                if message.envelope().operations().is_in_doubt() {
-                    self.link.withdrawn = message.user().map(|user| (message.sequence(), user));
-                }
-                removed.push_back(message);
-            }
-        }
-        count
-    }
-
-    /// Discards the messages of `owner` for `why`: those for `port`, if that is given.
-    pub(crate) fn cancel(
-        &mut self,
-        owner: &Arc<dyn SockOwner>,
-        port: Option<u16>,
-        why: DropReason,
-        removed: &mut List<Message>,
-    ) -> usize {
-        self.sift(u64::MAX, removed, |message| {
-            if !message.is_from(owner) || port.is_some_and(|port| port != message.dest_port) {
-                return Fate::Keep;
-            }
-            message.operations().for_each(|it| it.cancel());
-            Fate::Drop(why)
-        })
-    }
-
-    /// Keeps those messages of `owner` that can outlive its process, or their `copies`.
-    pub(crate) fn orphan(
-        &mut self,
-        owner: &Arc<dyn SockOwner>,
-        mut filter: OrphanFilter<'_>,
-        copies: &mut OrphanCopies,
-        removed: &mut List<Message>,
-    ) -> Orphaned {
-        let (mut bytes, mut previous) = (0, None::<Arc<Message>>);
-        let discarded = self.sift(u64::MAX, removed, |message| {
-            if !message.is_from(owner) {
-                return Fate::Keep;
-            }
-            let copy = copies.take(&message);
-            let kept = copy.as_ref().map_or(message, ListArc::as_arc_borrow);
-            if !filter.keeps(kept.dest_port, kept.lends_pages() || kept.offers_region()) {
-                return Fate::Drop(DropReason::OrphanOperation);
-            }
-            bytes += kept.footprint(previous.as_deref());
-            previous = Some(kept.into());
-            copy.map_or(Fate::Keep, Fate::Replace)
-        });
-        Orphaned { bytes, discarded }
-    }
-
-    /// The users whose operations are `suspects`, or were the last in doubt to be cancelled.
-    pub(crate) fn users_in_doubt(&self, suspects: Suspects) -> impl Iterator<Item = u32> + '_ {
-        let started = self.started.iter();
-        let started = started.take_while(move |it| it.sequence() <= suspects.last);
-        let in_doubt = started.filter(|it| it.envelope().operations().is_in_doubt());
-        let users = in_doubt.take(suspects.count).filter_map(|it| it.user());
-        Iterator::chain(self.link.withdrawn.map(|(_, user)| user).into_iter(), users)
-    }
-
     pub(crate) fn link_came_up(&mut self, device: Option<Arc<DeviceState>>) {
         self.link.device = device;
+        self.set_link(true);
     }
 
     pub(crate) fn link_lost(&mut self) {
+        self.fail_stale();
         self.link = LinkLoans::default();
+        self.set_link(false);
     }
 
-    /// Fails the operations that users had queued before they were slowed. There is no link.
-    pub(crate) fn fail_slowed(&mut self, is_slowed: impl Fn(u32) -> bool) {
-        self.sift(u64::MAX, &mut List::new(), |message| {
-            let is_untried = (message.operations().last())
-                .is_some_and(|it| !it.is_try && it.progress().must_post());
-            if !is_untried || !message.user().is_some_and(&is_slowed) {
-                return Fate::Keep;
-            }
-            message.fail_operations();
-            Fate::Drop(DropReason::OperationFailed)
-        });
-    }
-
-    /// Discards the pongs, which are all that is left when a peer is forgotten.
-    pub(crate) fn clear(&mut self) {
-        let all = |_: ArcBorrow<'_, Message>| Fate::Drop(DropReason::PingUnanswered);
-        self.sift(u64::MAX, &mut List::new(), all);
+    /// Tells the sockets that their messages are stalled for want of a link, or are so no longer.
+    fn set_link(&mut self, has_link: bool) {
+        if self.flows.set_link(has_link) {
+            (self.numbered_messages()).for_each(|it| it.set_stalled(!has_link));
+        }
     }
 
     /// Whether the device can carry out the operations of `message`, which is about to be started.
@@ -256,77 +165,108 @@ impl SendQueue {
     }
 }
 
-/// Counts `message` as dropped, and gives its room back to its socket.
-fn discard(message: &Message, why: DropReason, Ends { local, remote, .. }: Ends) {
-    let source = local.name(message.source_port);
-    why.note(source, remote.name(message.dest_port), message.len());
-    uncharge(message, SendCharge::default(), remote);
-}
-
-fn uncharge(message: &Message, earlier: SendCharge, remote: Address) {
-    if let Some(owner) = &message.owner {
-        let quota_dest = message.has_dest_quota.then_some(remote);
-        owner.uncharge(earlier.and(message.len()), quota_dest);
-    }
-}
-
 impl MessageQueue for SendQueue {
     type Payload = Arc<Message>;
     type Map = Payload;
 
     fn len(&self) -> usize {
-        self.loads[WAITING].messages + self.loads[STARTED].messages
+        self.flows.load.messages + self.numbered()
     }
 
     fn pongs(&self) -> usize {
         self.pongs
     }
 
-    #[inline]
-    fn has_waiting(&self) -> bool {
-        self.loads[WAITING].messages != 0
+    fn numbered(&self) -> usize {
+        self.waiting.load.messages + self.started.load.messages
+    }
+
+    fn waiting_cost(&self) -> usize {
+        self.waiting_cost
+    }
+
+    fn has_active_flows(&self) -> bool {
+        self.flows.active != 0
+    }
+
+    fn first_flow(&self) -> Option<FlowHead> {
+        self.flows.first()
+    }
+
+    fn dequeue(&mut self, number: impl FnMut(usize) -> Option<u64>) {
+        if let Some(key) = self.flows.first_key() {
+            self.flows.dequeue(key, number, |message| {
+                self.waiting_cost += message.cost();
+                self.waiting.load.add(message.len());
+                self.waiting.messages.push_back(message);
+            });
+        }
+    }
+
+    fn end_turn(&mut self, next: Option<Turn>) {
+        if let Some(key) = self.flows.first_key() {
+            self.flows.set_turn(key, next);
+        }
+    }
+
+    fn release_flows(&mut self, tag: u64, is_congested: impl Fn(u16) -> bool) -> bool {
+        self.flows.release(tag, is_congested)
+    }
+
+    fn requeue(&mut self, tag: u64) {
+        while let Some(message) = self.waiting.messages.pop_back() {
+            let (len, cost) = (message.len(), message.cost());
+            // Without the memory, the message only stays if it needs a new flow.
+            let _ = self.ensure_spare();
+            if let Err(message) = self.flows.push(message, Turn::At(tag), true) {
+                return self.waiting.messages.push_back(message);
+            }
+            self.waiting.load.remove(len);
+            self.waiting_cost -= cost;
+        }
     }
 
     #[inline(always)]
-    fn start_next(&mut self) -> Option<(Envelope, Arc<Message>)> {
+    fn start_next(&mut self) -> Option<(u64, Envelope, Arc<Message>)> {
         loop {
-            let message = self.waiting.pop_front()?;
-            self.loads[WAITING].remove(&message);
+            let message = self.waiting.messages.pop_front()?;
+            self.waiting.load.remove(message.len());
+            self.waiting_cost -= message.cost();
             if message.extras.is_none() || self.can_carry_out(&message) {
-                let started = (message.envelope(), message.clone_arc());
-                self.loads[STARTED].add(&message);
-                self.started.push_back(message);
+                let started = (message.sequence(), message.envelope(), message.clone_arc());
+                self.started.load.add(message.len());
+                self.started.messages.push_back(message);
                 return Some(started);
             }
             message.fail_operations();
-            discard(&message, DropReason::OperationFailed, self.ends);
+            message.discard(DropReason::OperationFailed, self.ends);
         }
     }
 
     fn waiting(&self) -> impl Iterator<Item = Envelope> {
-        self.waiting.iter().map(|message| message.envelope())
+        self.waiting.messages.iter().map(|it| it.envelope())
     }
 
     fn acknowledge(&mut self, sequence: u64) {
         self.link.withdrawn.take_if(|(last, _)| *last <= sequence);
         self.link.last_recalled.take_if(|last| *last <= sequence);
-        // One refund covers a run of messages from one socket.
-        let mut earlier = SendCharge::default();
-        let is_acked = |message: ArcBorrow<'_, Message>| message.sequence() <= sequence;
-        while self.started.iter().next().is_some_and(is_acked) {
-            let Some(message) = self.started.pop_front() else {
-                break;
-            };
-            self.loads[STARTED].remove(&message);
-            message.operations().for_each(|it| it.acknowledged());
-            match self.started.iter().next() {
-                Some(next) if is_acked(next) && message.is_uncharged_with(&next) => {
-                    earlier = earlier.and(message.len());
-                }
-                _ => {
-                    self.pongs -= usize::from(message.owner.is_none());
-                    uncharge(&message, core::mem::take(&mut earlier), self.ends.remote);
-                }
+        let is_acked = |message: &ArcBorrow<'_, Message>| message.sequence() <= sequence;
+        let (started, mut earlier) = (&mut self.started, SendCharge::default());
+        let mut has_more = started.messages.iter().next().filter(is_acked).is_some();
+        while let Some(message) = has_more.then(|| started.messages.pop_front()).flatten() {
+            started.load.remove(message.len());
+            for operation in message.operations() {
+                operation.acknowledged();
+                self.stale_cookie.succeeded(operation.cookie_use());
+            }
+            let next = started.messages.iter().next().filter(is_acked);
+            has_more = next.is_some();
+            // One refund covers a run of messages from one socket.
+            if next.is_some_and(|next| message.is_uncharged_with(&next)) {
+                earlier = earlier.and(message.len());
+            } else {
+                self.pongs -= usize::from(message.owner.is_none());
+                message.uncharge(core::mem::take(&mut earlier), self.ends.remote);
             }
             if self.spare.is_none() {
                 self.spare = UninitMessage::salvage(message);
@@ -335,31 +275,15 @@ impl MessageQueue for SendQueue {
     }
 
     fn rewind(&mut self) {
-        let started = core::mem::take(&mut self.loads[STARTED]);
-        self.loads[WAITING].messages += started.messages;
-        self.loads[WAITING].bytes += started.bytes;
-        self.started.push_all_back(&mut self.waiting);
-        core::mem::swap(&mut self.started, &mut self.waiting);
+        let Numbered { mut messages, load } = core::mem::take(&mut self.started);
+        self.waiting_cost += messages.iter().map(|it| it.cost()).sum::<usize>();
+        messages.push_all_back(&mut self.waiting.messages);
+        let load = load.with(self.waiting.load);
+        self.waiting = Numbered { messages, load };
     }
 
     fn abandon(&mut self, last: u64, why: Abandonment, is_chosen: impl Fn(&Envelope) -> bool) {
-        let reason = match why {
-            Abandonment::OperationInDoubt => DropReason::OperationFailed,
-            Abandonment::PeerRestarted => DropReason::PeerRestarted,
-        };
-        let count = self.sift(last, &mut List::new(), |message| {
-            match is_chosen(&message.envelope()) {
-                true => Fate::Drop(reason),
-                false => Fate::Keep,
-            }
-        });
-        if count != 0 && why == Abandonment::PeerRestarted {
-            let Ends { local, remote, .. } = self.ends;
-            log::warn_limited(format_args!(
-                "not repeating {count} unacknowledged messages from {local} to {remote}: \
-                 that host has restarted, and may have had them before"
-            ));
-        }
+        self.discard_abandoned(last, why, is_chosen);
     }
 
     fn local_map(&self) -> Arc<Message> {

@@ -6,11 +6,11 @@
 //! acknowledged or given up, and the link has one while the device may touch the pages. So there is
 //! exactly one report, and it never comes early.
 
-use super::owner::{CompletionToken, Reporting};
+use super::owner::{owner_id, CompletionToken, Reporting};
 use crate::diag::Counter;
 use crate::kapi::rdma::{Fault, Transfer, TransferOwner, Verb};
 use crate::kapi::{mem, uapi};
-use crate::proto::OpProgress;
+use crate::proto::{CookieUse, OpProgress};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, AtomicFlag, Relaxed};
 use kernel::sync::Arc;
@@ -68,6 +68,17 @@ impl Operation {
             (true, _) => OpProgress::InDoubt,
             (false, _) => OpProgress::Queued,
         }
+    }
+
+    pub(super) fn cookie_use(&self) -> CookieUse {
+        CookieUse {
+            socket: owner_id(&self.completion.owner),
+            key: self.transfer.key,
+        }
+    }
+
+    pub(super) fn is_denied(&self) -> bool {
+        self.status.load(Relaxed) == uapi::RDS_RDMA_REMOTE_ERROR
     }
 
     /// Sets the status of the operation, unless it has one.

@@ -7,11 +7,11 @@ use super::{Binding, Socket};
 use crate::diag::{sysctl, DropReason};
 use crate::kapi::socket::{Call, Flag, Timeout};
 use crate::kapi::{log, mem, Task};
-use crate::peer::Peer;
-use crate::proto::MAP_LEN;
+use crate::proto::{MAP_LEN, ORPHAN_EXTENSION};
+use crate::recv::uncharge_beyond;
 use crate::send::OrphanCopies;
 use crate::types::Name;
-use core::mem::take;
+use core::mem::{replace, take};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 
@@ -30,7 +30,8 @@ impl Socket {
         if let Some(bound) = self.bound.as_ref() {
             self.stop_receiving(bound);
             has_orphans = !self.is_acknowledged() && self.stop_sending(call, bound);
-            self.take_pages_back(call, bound);
+            self.take_pages_back(call);
+            self.pernet.context.forget_loopback(&self.as_owner());
             bound.local.unbind(bound.port);
         }
 
@@ -54,23 +55,33 @@ impl Socket {
         drop(garbage);
     }
 
+    /// Discards the messages, or those for `dest`. Returns how many that was.
+    fn cancel(self: &Arc<Self>, dest: Option<Name>, why: DropReason) -> usize {
+        let (owner, port) = (self.as_owner(), dest.map(|dest| dest.port));
+        let peers = self.peers();
+        let peers =
+            peers.filter(|it| dest.is_none_or(|dest| dest.address.ip() == it.remote().ip()));
+        peers.map(|peer| peer.cancel(&owner, port, why)).sum()
+    }
+
     /// Gives up the messages that are still unacknowledged, for `reason`. May sleep.
     fn give_up(self: &Arc<Self>, reason: DropReason) {
         if let Some(bound) = self.bound.as_ref().filter(|_| !self.is_acknowledged()) {
-            let count = bound.local.cancel(&self.as_owner(), None, reason);
+            let count = self.cancel(None, reason);
             self.log_loss(bound, count, reason);
         }
     }
 
     /// If no other socket keeps the namespace open, this drops its links. Sleeps.
-    fn leave_namespace(&self) {
+    fn leave_namespace(self: &Arc<Self>) {
+        self.leave_peers();
         let net_ref = self.sleepable.lock().net_ref.take();
         drop(net_ref);
     }
 
     fn log_loss(&self, bound: &Binding, count: usize, reason: DropReason) {
         if count != 0 {
-            let (Name { address, port }, user) = (bound.name(), self.user);
+            let (Name { address, port }, user) = (bound.name(), self.account.user);
             log::warn_limited(format_args!(
                 "giving up {count} unacknowledged messages of the closed socket at {address} \
                  port {port} (user {user}): {reason}"
@@ -79,13 +90,14 @@ impl Socket {
     }
 
     fn is_acknowledged(&self) -> bool {
-        self.state.lock().unacked.total.messages == 0
+        self.state.lock().unacked.pools.total.messages == 0
     }
 
     fn stop_receiving(&self, bound: &Binding) {
         let mut state = self.state.lock();
         state.is_closing = true;
         let queue = take(&mut state.received);
+        (state.sock.iter_mut()).for_each(|sock| uncharge_beyond(0, sock, &self.account));
         drop(state);
         // The port is still ours, so this cannot undo what its next owner sets in the map.
         queue.close(bound.local.address(), bound);
@@ -93,13 +105,12 @@ impl Socket {
 
     /// Returns whether the unacknowledged messages outlive the socket, as orphans.
     fn stop_sending(self: &Arc<Self>, call: &Call<'_>, bound: &Binding) -> bool {
-        let (owner, local) = (self.as_owner(), &bound.local);
         let linger = call.has(Flag::Linger).then(|| call.linger_timeout());
         if linger.as_ref().is_some_and(Timeout::is_zero) {
-            local.cancel(&owner, None, DropReason::Cancelled);
+            self.cancel(None, DropReason::Cancelled);
             return false;
         }
-        local.for_each_peer(Peer::ask_for_ack);
+        self.peers().for_each(|peer| peer.ask_for_ack());
         if let Some(mut timeout) = linger.filter(|_| !call.must_not_linger()) {
             if call.is_exiting() {
                 timeout = timeout.at_most(EXIT_LINGER_MILLIS);
@@ -113,7 +124,7 @@ impl Socket {
         }
         let result = bytes.and_then(|bytes| self.become_orphan(bytes));
         if result.is_err() {
-            self.grant_grace(call, bound);
+            self.grant_grace(call);
             self.give_up(DropReason::OrphanLimit);
         }
         result.is_ok()
@@ -122,9 +133,9 @@ impl Socket {
     /// Leaves the messages, which hold `bytes`, to be delivered after the socket is closed.
     fn become_orphan(self: &Arc<Self>, bytes: usize) -> Result {
         let bytes = bytes + size_of::<Self>();
-        let orphan = self.orphans.adopt(self.clone(), self.user, bytes)?;
+        let orphan = self.orphans.adopt(self.clone(), &self.account, bytes)?;
         let mut state = self.state.lock();
-        orphan.schedule_in(match state.unacked.total.messages {
+        orphan.schedule_in(match state.unacked.pools.total.messages {
             0 => 0,
             _ => sysctl::ORPHAN_TIMEOUT.get() as u32,
         });
@@ -133,9 +144,9 @@ impl Socket {
     }
 
     /// Waits a moment for messages that are about to be discarded, if their acks can be expected.
-    fn grant_grace(self: &Arc<Self>, call: &Call<'_>, bound: &Binding) {
-        let (owner, mut is_expected) = (self.as_owner(), false);
-        (bound.local).for_each_peer(|peer| is_expected |= peer.expects_ack_for(&owner));
+    fn grant_grace(self: &Arc<Self>, call: &Call<'_>) {
+        let owner = self.as_owner();
+        let is_expected = self.peers().any(|peer| peer.expects_ack_for(&owner));
         if is_expected && !call.must_not_linger() {
             call.wait_uninterruptible(GRACE_MILLIS, || self.is_acknowledged());
         }
@@ -147,47 +158,65 @@ impl Socket {
         let needs_process = state.has_offered || state.notifications.operations != 0;
         drop(state);
         if needs_process {
-            self.grant_grace(call, bound);
+            self.grant_grace(call);
         }
 
-        let (owner, local) = (self.as_owner(), &bound.local);
+        let owner = self.as_owner();
         let zero_copies = self.state.lock().notifications.zero_copies;
         let mut copies = OrphanCopies::with_capacity(zero_copies)?;
         if zero_copies != 0 {
-            local.for_each_peer(|peer| peer.for_each_of(&owner, |message| copies.add(message)));
+            self.peers()
+                .for_each(|peer| peer.for_each_of(&owner, |message| copies.add(message)));
             copies.make();
         }
         let mut scratch = KBox::init(pin_init::init_zeroed::<[u8; MAP_LEN]>(), mem::sleeping()?)?;
         let (mut bytes, mut discarded) = (0, 0);
-        local.for_each_peer(|peer| {
+        for peer in self.peers() {
             let kept = peer.orphan(&owner, &mut scratch, &mut copies);
             (bytes, discarded) = (bytes + kept.bytes, discarded + kept.discarded);
-        });
+        }
         self.log_loss(bound, discarded, DropReason::OrphanOperation);
         Ok(bytes)
     }
 
     /// Waits until the device has finished with the buffers of zero-copy sends and operations,
     /// which the process may now change. A link that keeps them for too long is dropped.
-    fn take_pages_back(&self, call: &Call<'_>, bound: &Binding) {
+    fn take_pages_back(&self, call: &Call<'_>) {
         let are_back = || !self.state.lock().notifications.lends_pages();
         if !call.wait_uninterruptible(GRACE_MILLIS, are_back) {
-            bound.local.for_each_peer(Peer::reset_if_lending);
+            self.peers().for_each(|peer| peer.reset_if_lending());
             call.wait_uninterruptible(PAGES_MILLIS, are_back);
         }
     }
 
-    pub(super) fn cancel_sent_to(self: &Arc<Self>, call: &Call<'_>, bound: &Binding, dest: Name) {
-        (bound.local).cancel(&self.as_owner(), Some(dest), DropReason::Cancelled);
+    pub(super) fn cancel_sent_to(self: &Arc<Self>, call: &Call<'_>, dest: Name) {
+        self.cancel(Some(dest), DropReason::Cancelled);
         // The process may then put the buffers of its operations to another use.
         let are_gone = || (self.state.lock().notifications.cancelled == 0).then_some(());
         let _ = call.wait(&mut Timeout::millis(PAGES_MILLIS), are_gone);
+    }
+
+    /// Sends the orphans that congested ports have held back until their time is up.
+    ///
+    /// Returns whether they get more time for that, which they do only once.
+    fn extend(self: &Arc<Self>) -> bool {
+        if self.is_acknowledged() || replace(&mut self.state.lock().is_extended, true) {
+            return false;
+        }
+        let owner = self.as_owner();
+        let has_sent = self.peers().filter(|it| it.send_held(&owner)).count() != 0;
+        let state = self.state.lock();
+        let is_extended = has_sent && state.unacked.pools.total.messages != 0;
+        let orphan = state.orphan.as_ref().filter(|_| is_extended);
+        orphan.inspect(|it| it.schedule_in(ORPHAN_EXTENSION as u32));
+        is_extended
     }
 }
 
 impl ClosedSocket for Socket {
     fn end(self: Arc<Self>, reason: DropReason) -> bool {
-        if self.state.lock().orphan.take().is_none() {
+        let is_extended = reason == DropReason::OrphanExpired && self.extend();
+        if is_extended || self.state.lock().orphan.take().is_none() {
             return false;
         }
         self.give_up(reason);

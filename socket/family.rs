@@ -14,6 +14,7 @@ use crate::kapi::{
     ESOCKTNOSUPPORT,
 };
 use crate::peer::{Globals, Namespaces, NetRef};
+use crate::proto::Reachability;
 use core::net::SocketAddr;
 use kernel::prelude::*;
 use kernel::sync::atomic::AtomicFlag;
@@ -76,6 +77,7 @@ impl Protocol for Socket {
         }
         let net_ref = service.namespaces.get(net)?;
         let pernet = net_ref.pernet.clone();
+        let account = pernet.context.globals.accounts.open(kapi::current_user())?;
         let sleepable = SleepableState {
             net_ref: Some(net_ref),
             ..SleepableState::default()
@@ -87,7 +89,7 @@ impl Protocol for Socket {
         let socket = pin_init!(Self {
             pernet,
             orphans: service.orphans.clone(),
-            user: kapi::current_user(),
+            account,
             bound: SetOnce::new(),
             syncs_regions: AtomicFlag::new(false),
             sleepable <- new_mutex!(sleepable, "rds_ib_rs::Socket::sleepable"),
@@ -167,12 +169,14 @@ impl Protocol for Socket {
     }
 
     fn poll(this: &Arc<Self>) -> u32 {
-        let state = this.state.lock();
+        let mut state = this.state.lock();
+        state.received.backlog.has_reader = true;
         let mut events = state.notifications.events();
         if !state.received.unread.is_empty() {
             events |= abi::POLL_READ;
         }
-        if state.unacked.total.has_room(state.send_limit()) && !state.has_obstacle {
+        let has_room = (state.unacked.pools).has_room(state.send_limit(), Reachability::Up);
+        if has_room && !state.has_obstacle && !state.is_stalled {
             events |= abi::POLL_WRITE;
         }
         events

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sending from a loopback address, which needs no device, peer or queue.
+//! Sending from or to a loopback address, which needs no device, peer or queue.
 //!
 //! The message goes straight to its socket. The sender waits only at the socket's hard limit, as
 //! one thread may well send more than `SO_RCVBUF` to itself before it reads.
@@ -29,6 +29,7 @@ impl SendCall<'_, '_> {
             source: self.bound.name(),
             dest_port: dest.port,
             tos: self.tos,
+            is_plain: false,
             sequence: local.number_loopback(dest.address),
             ext_headers: ExtHeaders::default(),
             times: [LatencyTrace::now(); 2],
@@ -38,17 +39,17 @@ impl SendCall<'_, '_> {
         if dest.port == 0 {
             self.answer_ping(message)?;
         } else {
-            let pernet = &self.socket.pernet;
-            self.wait_for_port(|| match pernet.find(dest.address) {
-                Some(local) => {
-                    let delivery = local.context.ports.deliver(&mut message, &mut None);
-                    Some(delivery).filter(|it| *it != Ok(Delivery::Full))
+            let (socket, mut was_refused) = (self.socket, false);
+            self.wait_for_port(|| {
+                if core::mem::replace(&mut was_refused, true) {
+                    socket.pernet.context.await_loopback(socket.as_owner())?;
                 }
-                None => {
+                let Some(local) = socket.pernet.find(dest.address) else {
                     message.note_dropped(DropReason::NoSocket, dest.address);
-                    Some(Ok(Delivery::Closed))
-                }
-            })??;
+                    return Ok(false);
+                };
+                Ok(local.context.ports.deliver(&mut message, &mut None)? == Delivery::Full)
+            })?;
         }
         Counter::Queued.count();
         completion.iter().for_each(CompletionToken::arm);

@@ -12,6 +12,7 @@ mod notifications;
 mod notify;
 mod obstacle;
 mod orphans;
+mod peers;
 mod recvmsg;
 mod region_table;
 mod send_buffer;
@@ -22,10 +23,12 @@ use crate::diag::{MessageSnapshot, SocketInfo, SocketSnapshot};
 use crate::kapi::socket::Sock;
 use crate::kapi::{uapi, BhLock};
 use crate::peer::{Globals, LocalAddr, NetRef, Peer, PerNet};
+use crate::quota::Account;
 use crate::recv::{receive_limit, Backpressure, LatencyTrace, RecvQueue};
 use crate::send::{SockOwner, TxCoalescer};
 use crate::types::{Address, Name};
 use kernel::prelude::*;
+use kernel::rbtree::RBTree;
 use kernel::sync::atomic::AtomicFlag;
 use kernel::sync::{Arc, Mutex, SetOnce};
 use notifications::Notifications;
@@ -38,8 +41,8 @@ use send_buffer::SendBuffer;
 pub(crate) struct Socket {
     pernet: Arc<PerNet>,
     orphans: Arc<Orphans>,
-    /// The user who opened the socket.
-    user: u32,
+    /// The account of the user who opened the socket.
+    account: Arc<Account>,
     bound: SetOnce<Binding>,
     /// Whether the socket has had a region that [needs a sync](crate::kapi::rdma::Mr::needs_sync).
     syncs_regions: AtomicFlag,
@@ -74,8 +77,18 @@ struct SocketState {
     has_offered: bool,
     /// The orphan of a closed socket whose messages are still being delivered.
     orphan: Option<Arc<Orphan>>,
+    /// Whether the orphans that congested ports held back have been given more time.
+    is_extended: bool,
     /// Whether the socket does not poll writable, for want of something other than room.
     has_obstacle: bool,
+    /// Whether the last send found no room for a peer that is down, and nothing has changed since.
+    ///
+    /// The socket then does not poll writable, or its process would spin.
+    is_stalled: bool,
+    /// Whether a timer is going to clear `is_stalled`.
+    has_stall_timer: bool,
+    /// The peers that the socket has joined, by their addresses and types of service.
+    peers: RBTree<(Address, u8), Arc<Peer>>,
     default_dest: Option<Name>,
     /// The peer that was last sent to, to spare the look-up.
     last_peer: Option<Arc<Peer>>,
@@ -102,7 +115,8 @@ impl SocketState {
         self.sock.iter().for_each(Sock::wake_readers);
     }
 
-    fn wake_writers(&self) {
+    fn wake_writers(&mut self) {
+        self.is_stalled = false;
         self.sock.iter().for_each(Sock::wake_writers);
     }
 
@@ -140,7 +154,7 @@ impl SocketInfo for Socket {
             bound_port: name.map_or(0, |it| it.port),
             connected_port: dest.map_or(0, |it| it.port),
             inode: state.sock.as_ref().map_or(0, Sock::inode),
-            unacked_bytes: state.unacked.total.bytes as u64,
+            unacked_bytes: state.unacked.pools.total.bytes as u64,
             unread_bytes: backlog.bytes() as u64,
             send_limit: state.send_limit() as u32,
             receive_limit: state.sock.as_ref().map_or(0, receive_limit) as u32,
@@ -182,10 +196,14 @@ impl Backpressure for Binding {
     }
 
     fn request_resend(&self) {
-        self.local.request_resend();
+        self.local.request_resend(true);
     }
 
-    fn request_resend_later(&self) {
-        self.local.request_resend_later();
+    fn announce_refusal(&self) {
+        self.local.request_resend(false);
+    }
+
+    fn recheck_later(&self) {
+        self.local.recheck_later();
     }
 }

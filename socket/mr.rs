@@ -37,12 +37,12 @@ impl Socket {
             return Err(EMSGSIZE);
         }
         // A page fault can take for ever, so none happens while the device is held.
-        let pages = Arc::new(UserPages::pin(&[range], Access::Region)?, mem::charged()?)?;
+        let pages = Arc::new(UserPages::pin(&[range], Access::Write)?, mem::charged()?)?;
 
         for _ in 0..KEY_TRIES {
             let node = RBTreeNodeReservation::new(mem::charged()?)?;
             let permit = self.globals().regions.reserve()?;
-            let registered = bound.local.register(&pages)?;
+            let registered = bound.local.register(&pages, &self.account)?;
             let keeps_memory = registered.mr.pd().has_grace_periods();
             let needs_sync = registered.mr.needs_sync();
             if needs_sync {

@@ -7,7 +7,7 @@ use super::send_buffer::SendLimit;
 use super::{Socket, SocketState};
 use crate::kapi::socket::RecvMsg;
 use crate::kapi::{uapi, Task};
-use crate::proto::SendCharge;
+use crate::proto::{Reachability, SendCharge};
 use crate::send::{Notifier, SockOwner, TokenKind};
 use crate::types::Address;
 use kernel::list::ListArc;
@@ -61,27 +61,53 @@ impl SockOwner for Socket {
         let limit = state.send_limit();
         match state.unacked.uncharge(charge, limit, quota_dest) {
             Some(SendLimit::Destination) => state.uncongest(u64::MAX),
-            Some(SendLimit::Socket) => state.wake_writers(),
+            Some(_) => state.wake_writers(),
             None => {}
         }
-        if state.is_closing && state.unacked.total.messages == 0 {
+        if state.is_closing && state.unacked.pools.total.messages == 0 {
             state.wake_closer();
             state.orphan.iter().for_each(|orphan| orphan.schedule());
         }
     }
 
+    fn set_stalled(&self, charge: SendCharge, is_stalled: bool) {
+        let mut state = self.state.lock();
+        let (limit, pools) = (state.send_limit(), &mut state.unacked.pools);
+        let was_full = !pools.has_room(limit, Reachability::Up);
+        pools.stalled = match is_stalled {
+            true => pools.stalled.with(charge),
+            false => pools.stalled.without(charge),
+        };
+        if was_full || !is_stalled {
+            state.wake_writers();
+        }
+    }
+
+    fn uncongested(&self, mask: u64) {
+        self.state.lock().uncongest(mask);
+    }
+
+    fn peer_forgotten(&self, remote: Address, tos: u8) {
+        let mut state = self.state.lock();
+        state.peers.remove(&(remote, tos));
+        state.last_peer = None;
+        state.wake_writers();
+    }
+
     fn user(&self) -> u32 {
-        self.user
+        self.account.user
     }
 
     fn operation_refused(&self) {
         let globals = self.globals();
-        globals.throttles.refused(self.user, globals.now().millis());
+        globals
+            .throttles
+            .refused(self.account.user, globals.now().millis());
     }
 
     fn try_succeeded(&self) {
         let globals = self.globals();
-        (globals.throttles).succeeded(self.user, globals.now().millis());
+        (globals.throttles).succeeded(self.account.user, globals.now().millis());
     }
 
     fn operation_cancelled(&self) {

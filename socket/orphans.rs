@@ -6,9 +6,10 @@
 
 use crate::diag::{sysctl, Counter, DropReason};
 use crate::kapi::{impl_task, mem, Task, UnloadGuard, WorkQueue};
-use crate::proto::OrphanUsage;
+use crate::proto::{Resource, MAX_ORPHANS};
+use crate::quota::{Account, Charge};
 use kernel::prelude::*;
-use kernel::rbtree::{Entry, RBTree, RBTreeNode, RBTreeNodeReservation};
+use kernel::rbtree::{RBTree, RBTreeNode};
 use kernel::sync::{new_mutex, Arc, Mutex};
 use kernel::time::delay::fsleep;
 use kernel::time::{Delta, Instant, Monotonic};
@@ -19,15 +20,13 @@ const UNLOAD_MILLIS: i64 = 2000;
 
 /// A socket that is closed, and still has messages.
 pub(super) trait ClosedSocket: Send + Sync {
-    /// Gives up the messages that are left, for `reason`. Returns false if that was done before.
+    /// Gives up the messages that are left, for `reason`. Returns whether it did so now.
     fn end(self: Arc<Self>, reason: DropReason) -> bool;
 }
 
 struct OrphanTable {
-    /// The orphans, by their addresses in memory.
-    all: RBTree<usize, Arc<Orphan>>,
-    host: OrphanUsage,
-    users: RBTree<u32, OrphanUsage>,
+    /// The orphans, by their addresses in memory, with the charges for their number and size.
+    all: RBTree<usize, (Arc<Orphan>, [Charge; 2])>,
     /// The reason that is given for messages which are left when an orphan ends.
     reason: DropReason,
 }
@@ -44,9 +43,6 @@ pub(crate) struct Orphans {
 pub(super) struct Orphan {
     socket: Arc<dyn ClosedSocket>,
     orphans: Arc<Orphans>,
-    user: u32,
-    /// The memory that is counted for the socket.
-    bytes: usize,
     #[pin]
     work: DelayedWork<Self>,
     unload_guard: UnloadGuard,
@@ -58,8 +54,6 @@ impl Orphans {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let table = OrphanTable {
             all: RBTree::new(),
-            host: OrphanUsage::default(),
-            users: RBTree::new(),
             reason: DropReason::OrphanExpired,
         };
         let orphans = pin_init!(Self {
@@ -68,7 +62,7 @@ impl Orphans {
         Arc::pin_init(orphans, mem::sleeping()?)
     }
 
-    /// Counts a `socket` of `user` that holds `bytes`. The caller schedules the result. May sleep.
+    /// Counts a `socket` that holds `bytes`. The caller schedules the result. May sleep.
     ///
     /// # Errors
     ///
@@ -76,31 +70,23 @@ impl Orphans {
     pub(super) fn adopt(
         self: &Arc<Self>,
         socket: Arc<dyn ClosedSocket>,
-        user: u32,
+        account: &Arc<Account>,
         bytes: usize,
     ) -> Result<Arc<Orphan>> {
+        let number = account.charge(Resource::Orphans, 1, MAX_ORPHANS);
+        let size = account.charge(Resource::OrphanMemory, bytes, sysctl::ORPHAN_BYTES.get());
+        let charges = [number.ok_or(ENOSPC)?, size.ok_or(ENOSPC)?];
         let orphan = try_pin_init!(Orphan {
             socket,
             orphans: self.clone(),
-            user,
-            bytes,
             work <- new_delayed_work!("rds_ib_rs::Orphan"),
             unload_guard: UnloadGuard::new()?,
         });
         // Nothing is charged to the cgroup, as a process that it has killed must get here too.
         let orphan = Arc::try_pin_init(orphan, mem::sleeping()?)?;
         let key = Arc::as_ptr(&orphan).addr();
-        let node = RBTreeNode::new(key, orphan.clone(), mem::sleeping()?)?;
-        let user_node = RBTreeNodeReservation::new(mem::sleeping()?)?;
-
-        let mut table = self.table.lock();
-        let mut usage = table.users.get(&user).copied().unwrap_or_default();
-        let limit = sysctl::ORPHAN_BYTES.get();
-        if !OrphanUsage::charge(&mut usage, &mut table.host, bytes, limit) {
-            return Err(ENOSPC);
-        }
-        table.users.insert(user_node.into_node(user, usage));
-        table.all.insert(node);
+        let node = RBTreeNode::new(key, (orphan.clone(), charges), mem::sleeping()?)?;
+        self.table.lock().all.insert(node);
         Counter::Orphaned.count();
         Ok(orphan)
     }
@@ -115,7 +101,7 @@ impl Orphans {
             }
             if start.elapsed().as_millis() >= UNLOAD_MILLIS {
                 table.reason = DropReason::OrphanUnloaded;
-                table.all.values().for_each(Orphan::schedule);
+                table.all.values().for_each(|(it, _)| it.schedule());
             }
             drop(table);
             fsleep(Delta::from_millis(10));
@@ -126,17 +112,9 @@ impl Orphans {
 impl Orphan {
     fn run(self: &Arc<Self>) {
         let reason = self.orphans.table.lock().reason;
-        if !self.socket.clone().end(reason) {
-            return;
-        }
-        let mut table = self.orphans.table.lock();
-        table.all.remove(&Arc::as_ptr(self).addr());
-        table.host.uncharge(self.bytes);
-        if let Entry::Occupied(mut user) = table.users.entry(self.user) {
-            user.get_mut().uncharge(self.bytes);
-            if *user.get() == OrphanUsage::default() {
-                user.remove();
-            }
+        if self.socket.clone().end(reason) {
+            let key = Arc::as_ptr(self).addr();
+            self.orphans.table.lock().all.remove(&key);
         }
     }
 }

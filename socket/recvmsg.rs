@@ -64,6 +64,7 @@ impl Socket {
         if let Some(notification) = state.notifications.take_urgent(reply) {
             return Some(RecvItem::Notification(notification));
         }
+        state.received.backlog.has_reader = true;
         let steps = state.latency_trace.as_ref().map(|(steps, _)| *steps);
         let unread = &mut state.received.unread;
         let message = match reply.flags() & abi::MSG_PEEK != 0 {
@@ -86,7 +87,9 @@ impl Socket {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         if let Some((sock, bound)) = state.sock.as_mut().zip(self.bound.as_ref()) {
-            state.received.release(&mut read, sock, bound);
+            state
+                .received
+                .release(&mut read, sock, &self.account, bound);
         }
         let completions = state.notifications.take_completions(reply);
         drop(guard);
@@ -176,14 +179,15 @@ impl Port for Socket {
             message.note_dropped(DropReason::NoSocket, local);
             return Ok(Delivery::Closed);
         }
-        state.received.enqueue(message, local, sock, bound)
+        state
+            .received
+            .enqueue(message, local, sock, &self.account, bound)
     }
 
-    fn uncongested(&self, mask: u64, tos: Option<u8>) {
-        let mut state = self.state.lock();
-        // Before its first message, the type of service may have changed since it was refused.
-        let is_ours = !state.has_sent || tos.is_none_or(|tos| tos == state.tos);
-        // A blocked sender is woken in any case, and looks for itself.
-        state.uncongest(if is_ours { mask } else { 0 });
+    fn recheck(&self) {
+        let state = &mut *self.state.lock();
+        if let Some((sock, bound)) = state.sock.as_ref().zip(self.bound.as_ref()) {
+            state.received.recheck(sock, &self.account, bound);
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! How much a socket has sent that is not acknowledged: in all, and for each destination.
 
 use crate::diag::sysctl;
-use crate::proto::SendCharge;
+use crate::proto::{Reachability, SendCharge, SendPools};
 use crate::types::Address;
 use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNodeReservation};
@@ -15,11 +15,13 @@ pub(super) type DestQuota = RBTreeNodeReservation<Address, usize>;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum SendLimit {
     Socket,
+    /// The limit of the messages that are stalled.
+    Stalled,
     Destination,
 }
 
 pub(super) struct SendBuffer {
-    pub(super) total: SendCharge,
+    pub(super) pools: SendPools,
     /// `RDS_DEST_SNDBUF`; 0 for none.
     pub(super) dest_limit: usize,
     /// The bytes that were sent under `dest_limit`.
@@ -34,7 +36,7 @@ fn dest_charge(bytes: usize) -> SendCharge {
 impl Default for SendBuffer {
     fn default() -> Self {
         Self {
-            total: SendCharge::default(),
+            pools: SendPools::default(),
             dest_limit: sysctl::DEST_SNDBUF.get(),
             by_dest: RBTree::new(),
         }
@@ -51,6 +53,7 @@ impl SendBuffer {
         len: usize,
         limit: usize,
         dest: Address,
+        peer: Reachability,
         quota: &mut Option<DestQuota>,
     ) -> Result<bool, SendLimit> {
         let to_dest = || dest_charge(self.by_dest.get(&dest).copied().unwrap_or(0));
@@ -58,10 +61,13 @@ impl SendBuffer {
         if to_dest.is_some_and(|it| self.dest_limit != 0 && !it.has_room(self.dest_limit)) {
             return Err(SendLimit::Destination);
         }
-        if !self.total.has_room(limit) {
-            return Err(SendLimit::Socket);
+        if !self.pools.has_room(limit, peer) {
+            return Err(match peer {
+                Reachability::Up => SendLimit::Socket,
+                _ => SendLimit::Stalled,
+            });
         }
-        self.total = self.total.and(len);
+        self.pools.total = self.pools.total.and(len);
         if let Some((to_dest, quota)) = to_dest.zip(quota.take()) {
             let to_dest = to_dest.and(len);
             self.by_dest.insert(quota.into_node(dest, to_dest.bytes));
@@ -69,27 +75,27 @@ impl SendBuffer {
                 return Ok(true);
             }
         }
-        Ok(self.total.needs_ack(limit))
+        Ok(self.pools.total.needs_ack(limit))
     }
 
-    /// Takes back what [`Self::reserve`] counted. Returns the limit that this has lifted, if any.
+    /// Takes back what [`Self::reserve`] counted. Returns a limit that this may have lifted.
     pub(super) fn uncharge(
         &mut self,
         charge: SendCharge,
         limit: usize,
         dest: Option<Address>,
     ) -> Option<SendLimit> {
-        let lifts = |before: &mut SendCharge, limit| {
-            let was_full = !before.has_room(limit);
-            *before = before.without(charge);
-            was_full && before.has_room(limit)
-        };
-        let socket = lifts(&mut self.total, limit).then_some(SendLimit::Socket);
+        let was_full = !self.pools.total.has_room(limit);
+        self.pools.total = self.pools.total.without(charge);
+        let has_room = |peer| self.pools.has_room(limit, peer);
+        let is_lifted = was_full && (has_room(Reachability::Up) || has_room(Reachability::Down));
+        let socket = is_lifted.then_some(SendLimit::Socket);
         let Some(mut to_dest) = dest.and_then(|dest| self.by_dest.find_mut(&dest)) else {
             return socket;
         };
-        let mut left = dest_charge(*to_dest.get());
-        let is_lifted = lifts(&mut left, self.dest_limit);
+        let before = dest_charge(*to_dest.get());
+        let left = before.without(charge);
+        let is_lifted = !before.has_room(self.dest_limit) && left.has_room(self.dest_limit);
         *to_dest.get_mut() = left.bytes;
         if left.bytes == 0 {
             to_dest.remove();

@@ -10,7 +10,7 @@ use crate::diag::Counter;
 use crate::kapi::socket::{abi, Call, Flag, SendMsg, Timeout};
 use crate::kapi::{mem, Access, UserPages, UserRange, ENETUNREACH, ENOBUFS, ENOTCONN, EOPNOTSUPP};
 use crate::peer::Peer;
-use crate::proto::{Admission, Cookie, SendCharge, FRAGMENT_LEN, MAX_MESSAGE_LEN};
+use crate::proto::{Admission, Cookie, Reachability, SendCharge, FRAGMENT_LEN, MAX_MESSAGE_LEN};
 use crate::send::{
     CompletionToken, MessageExtras, MessageInit, Placement, Reporting, SockOwner, TokenKind,
     TxCoalescer,
@@ -88,16 +88,11 @@ impl Socket {
             has_dest_quota,
             timeout: (flags & abi::MSG_DONTWAIT == 0).then(|| call.send_timeout()),
         };
-        match bound.is_loopback() {
+        match bound.is_loopback() || dest.address.ip().is_loopback() {
             true => sending.loop_back(control.as_deref()),
             false => sending.over_rdma(last_peer, control.as_deref()),
         }?;
         Ok(len)
-    }
-
-    fn remember(&self, peer: Option<Arc<Peer>>) -> Option<Arc<Peer>> {
-        self.state.lock().last_peer.clone_from(&peer);
-        peer
     }
 }
 
@@ -115,35 +110,48 @@ fn read_control(call: &Call<'_>, request: &SendMsg<'_>) -> Result<Option<KBox<Se
 }
 
 impl SendCall<'_, '_> {
-    /// Tries `attempt` until it yields, as the port takes no messages until then.
-    pub(super) fn wait_for_port<T>(&mut self, mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
-        if let Some(value) = attempt() {
-            return Ok(value);
+    /// Waits while the port `is_full`. That has the socket woken when it is worth asking again.
+    pub(super) fn wait_for_port(&mut self, mut is_full: impl FnMut() -> Result<bool>) -> Result {
+        let mut attempt = || is_full().map(|it| (!it).then_some(())).transpose();
+        if let Some(result) = attempt() {
+            return result;
         }
         if let Some(timeout) = &mut self.timeout {
             Counter::CongestionWaited.count();
-            return self.call.wait(timeout, attempt);
+            return self.call.wait(timeout, attempt)?;
         }
         // Ask for the notification and then look again, or a change in between is missed.
         self.socket.state.lock().notifications.watch(self.dest.port);
         attempt()
             .ok_or(ENOBUFS)
-            .inspect_err(|_| Counter::CongestionRefused.count())
+            .inspect_err(|_| Counter::CongestionRefused.count())?
+    }
+
+    fn find_peer(&self) -> Result<Arc<Peer>> {
+        (self.socket).peer(&self.bound.local, self.dest.address, self.tos)
     }
 
     fn over_rdma(&mut self, last_peer: Option<Arc<Peer>>, control: Option<&SendControl>) -> Result {
+        let mut peer = match last_peer {
+            Some(peer) if peer.remote() == self.dest.address && peer.tos() == self.tos => peer,
+            _ => self.find_peer()?,
+        };
+        (self.send_to(&mut peer, control)).inspect_err(|_| peer.review_if_empty())
+    }
+
+    /// Queues the message for `peer`, which is replaced if it has been forgotten.
+    #[inline]
+    fn send_to(&mut self, peer: &mut Arc<Peer>, control: Option<&SendControl>) -> Result {
         let (socket, Name { address, port }) = (self.socket, self.dest);
-        let peer = last_peer
-            .filter(|peer| peer.remote() == address && peer.tos() == self.tos)
-            .or_else(|| socket.remember(self.bound.local.find(address, self.tos)));
-        if let Some(peer) = &peer {
-            self.wait_for_port(|| (!peer.is_congested(port)).then_some(()))?;
+        let is_clear = peer.is_clear();
+        if !is_clear {
+            self.wait_for_port(|| peer.await_port(&socket.as_owner(), port))?;
         }
 
         let len = self.request.payload().len();
         let charge = SendCharge::default().and(len);
         let plain_len = if control.is_none() { len } else { 0 };
-        let (is_urgent, place) = self.reserve(len, plain_len)?;
+        let (is_urgent, place) = self.reserve(peer, is_clear, len, plain_len)?;
         let init = MessageInit {
             source_port: self.bound.port,
             dest_port: port,
@@ -162,32 +170,62 @@ impl SendCall<'_, '_> {
 
     /// Counts a message of `len` bytes against the send buffer. Returns whether the message needs
     /// an ack soon, and where its `plain_len` bytes are to go.
-    fn reserve(&mut self, len: usize, plain_len: usize) -> Result<(bool, Placement)> {
+    #[inline]
+    fn reserve(
+        &mut self,
+        peer: &mut Arc<Peer>,
+        is_clear: bool,
+        len: usize,
+        plain_len: usize,
+    ) -> Result<(bool, Placement)> {
         let mut quota = match self.has_dest_quota {
             true => Some(DestQuota::new(mem::charged()?)?),
             false => None,
         };
         let (socket, dest, may_wait) = (self.socket, self.dest, self.timeout.is_some());
-        let mut attempt = || {
+        let mut reserve = |reachability| {
             let mut state = socket.state.lock();
             state.has_sent = true;
             let limit = state.send_limit();
-            let result = state.unacked.reserve(len, limit, dest.address, &mut quota);
-            if result == Err(SendLimit::Destination) && !may_wait {
-                state.notifications.watch(dest.port);
+            let result =
+                (state.unacked).reserve(len, limit, dest.address, reachability, &mut quota);
+            match result {
+                Err(SendLimit::Destination) if !may_wait => state.notifications.watch(dest.port),
+                Err(SendLimit::Stalled) => state.is_stalled |= !may_wait,
+                _ if state.is_stalled => state.wake_writers(),
+                _ => {}
             }
-            let (is_urgent, queued) = (result?, state.unacked.total.messages);
+            let (is_urgent, queued) = (result?, state.unacked.pools.total.messages);
             let placement = state.coalescer.place(dest.address, plain_len, queued);
             Ok((is_urgent, placement))
         };
-        let full = match attempt() {
+        if let Some(Ok(reserved)) = is_clear.then(|| reserve(Reachability::Up)) {
+            return Ok(reserved);
+        }
+
+        let (local, tos) = (&self.bound.local, self.tos);
+        let mut attempt = || loop {
+            let reachability = peer.is_clear().then_some(Reachability::Up);
+            match reachability
+                .or_else(|| peer.reachability())
+                .map(&mut reserve)
+            {
+                None => *peer = socket.peer(local, dest.address, tos)?,
+                Some(Err(SendLimit::Stalled)) if !peer.await_link() => {}
+                Some(result) => return Ok::<_, Error>(result),
+            }
+        };
+        let full = match attempt()? {
             Ok(reserved) => return Ok(reserved),
             Err(full) => full,
         };
         Counter::SendBufferFull.count();
         match (&mut self.timeout, full) {
-            (Some(timeout), _) => self.call.wait(timeout, || attempt().ok()),
+            (Some(timeout), _) => {
+                (self.call).wait(timeout, || attempt().map(Result::ok).transpose())?
+            }
             (None, SendLimit::Socket) => Err(EAGAIN),
+            (None, SendLimit::Stalled) => socket.limit_stall().and(Err(EAGAIN)),
             // `poll` says that the socket is writable, so `EAGAIN` would have the process spin.
             (None, SendLimit::Destination) => Err(ENOBUFS),
         }
@@ -195,7 +233,7 @@ impl SendCall<'_, '_> {
 
     fn queue_plain(
         &mut self,
-        peer: Option<Arc<Peer>>,
+        peer: &mut Arc<Peer>,
         mut init: MessageInit,
         place: Placement,
     ) -> Result {
@@ -221,7 +259,7 @@ impl SendCall<'_, '_> {
     #[inline(never)]
     fn queue_with(
         &mut self,
-        peer: Option<Arc<Peer>>,
+        peer: &mut Arc<Peer>,
         init: MessageInit,
         control: &SendControl,
     ) -> Result {
@@ -251,7 +289,7 @@ impl SendCall<'_, '_> {
 
     /// Waits until the user may send an operation. Returns whether that is a slowed user's one try.
     fn admit_operation(&mut self) -> Result<bool> {
-        let (globals, user) = (self.socket.globals(), self.socket.user);
+        let (globals, user) = (self.socket.globals(), self.socket.account.user);
         loop {
             match globals.throttles.admit(user, globals.now().millis()) {
                 Admission::Wait => self.wait_out(Obstacle::Slowed)?,
@@ -309,18 +347,12 @@ impl SendCall<'_, '_> {
         Ok(init)
     }
 
-    fn enqueue(&self, mut known: Option<Arc<Peer>>, mut init: MessageInit) -> Result {
+    fn enqueue(&self, peer: &mut Arc<Peer>, mut init: MessageInit) -> Result {
         // A peer that is forgotten between the look-up and the send has left the table, so the next
         // look-up makes a new one.
-        loop {
-            if let Some(peer) = known {
-                match peer.send(init)? {
-                    None => return Ok(()),
-                    Some(returned) => init = returned,
-                }
-            }
-            let peer = self.bound.local.find_or_make(self.dest.address, self.tos)?;
-            known = self.socket.remember(Some(peer));
+        while let Some(returned) = peer.send(init)? {
+            (init, *peer) = (returned, self.find_peer()?);
         }
+        Ok(())
     }
 }

@@ -6,7 +6,6 @@ use super::Socket;
 use crate::diag::{rds_info, status, UserList};
 use crate::kapi::socket::{abi, Call, Flag, OptionValue};
 use crate::kapi::{net, uapi, ENOPROTOOPT, ENOTCONN, EOPNOTSUPP};
-use crate::peer::Peer;
 use crate::proto::Cookie;
 use crate::recv::LatencyTrace;
 use kernel::prelude::*;
@@ -39,12 +38,12 @@ impl Socket {
     ) -> Result {
         match name {
             uapi::RDS_CANCEL_SENT_TO => {
-                let bound = self.bound.as_ref().ok_or(ENOTCONN)?;
+                self.bound.as_ref().ok_or(ENOTCONN)?;
                 let dest = match value.len() {
                     ..28 => net::parse_v4(&value.read()?),
                     _ => net::parse_v6(&value.read()?),
                 };
-                self.cancel_sent_to(call, bound, dest.into());
+                self.cancel_sent_to(call, dest.into());
             }
             uapi::RDS_GET_MR => drop(self.make_region(&exactly(value, EINVAL)?)?),
             // A region serves every destination that its device reaches.
@@ -142,10 +141,10 @@ impl Socket {
                 put(argument, as_int(next.unwrap_or(0)))
             }
             abi::SIOCOUTQ => {
-                let unacked = self.state.lock().unacked.total.bytes;
+                let unacked = self.state.lock().unacked.pools.total.bytes;
                 // Whoever asks is likely to wait for 0, and the last messages may not have asked.
-                if let Some(bound) = self.bound.as_ref().filter(|_| unacked != 0) {
-                    bound.local.for_each_peer(Peer::ask_for_ack);
+                if unacked != 0 {
+                    self.peers().for_each(|peer| peer.ask_for_ack());
                 }
                 put(argument, as_int(unacked))
             }

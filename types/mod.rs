@@ -4,6 +4,7 @@
 
 pub(crate) mod address;
 pub(crate) mod payload;
+pub(crate) mod tree;
 
 pub(crate) use address::{Address, Ends, Name};
 pub(crate) use payload::{Payload, MAX_REGION_PAGES};

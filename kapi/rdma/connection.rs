@@ -219,6 +219,11 @@ impl<H: Handler> Connection<H> {
         self.rings().send.is_busy()
     }
 
+    /// How many buffers, of up to a page each, are staged or posted and have not completed.
+    pub(crate) fn posted_buffers(&mut self) -> usize {
+        self.rings().send.posted_buffers()
+    }
+
     /// Makes the next post end with a signaled request, if any request is staged.
     pub(crate) fn signal(&mut self) {
         self.rings().send.signal();

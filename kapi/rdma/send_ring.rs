@@ -86,6 +86,11 @@ impl WrResources {
     }
 }
 
+/// How many buffers a request with so many `sges` counts as. A frame's header does not count.
+fn buffer_count(sges: c_int) -> usize {
+    (sges - 1).max(1) as usize
+}
+
 struct SendSlot {
     request: SendWr,
     sges: [ffi::ib_sge; QpCaps::MAX_SEND_SGES],
@@ -113,6 +118,8 @@ pub(super) struct SendRing {
     oldest: usize,
     used: usize,
     staged: usize,
+    /// The sum of [`buffer_count`] over the slots that are in use.
+    posted_buffers: usize,
     signal_every: usize,
     /// How many requests have followed the last one that asks for a completion.
     unsignaled: usize,
@@ -167,6 +174,7 @@ impl SendRing {
             oldest: 0,
             used: 0,
             staged: 0,
+            posted_buffers: 0,
             // Only a completion frees slots, so ask for one well before the ring is full.
             signal_every: count.div_ceil(4).min(caps.signal_every.into()),
             unsignaled: 0,
@@ -192,6 +200,10 @@ impl SendRing {
 
     pub(super) fn is_busy(&self) -> bool {
         self.awaited.is_some()
+    }
+
+    pub(super) fn posted_buffers(&self) -> usize {
+        self.posted_buffers
     }
 
     pub(super) fn signal(&mut self) {
@@ -438,6 +450,7 @@ impl SendRing {
         let request = slot.request.common();
         request.__bindgen_anon_1.wr_id = id;
         (request.opcode, request.num_sge, request.send_flags) = (opcode, sges, flags);
+        self.posted_buffers += buffer_count(sges);
         self.used += 1;
         self.staged += 1;
         Ok(())
@@ -568,6 +581,7 @@ impl SendRing {
                     WrResources::EmptyWrite => has_empty_write = true,
                     WrResources::Nothing | WrResources::Body { .. } => {}
                 }
+                self.posted_buffers -= buffer_count(slot.request.common().num_sge);
                 slot.release();
             }
             self.oldest = self.nth(1);

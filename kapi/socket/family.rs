@@ -5,7 +5,7 @@
 use super::message::{address_bytes, OptionValue, RecvMsg, SendMsg};
 use super::sock::{Call, Sock};
 use super::Protocol;
-use crate::kapi::errno::{ENETDOWN, ENOPROTOOPT};
+use crate::kapi::errno::{ENETDOWN, ENOPROTOOPT, EOPNOTSUPP};
 use crate::kapi::net::{Net, RawAddress};
 use crate::kapi::{ffi, hooks, mem};
 use core::mem::ManuallyDrop;
@@ -180,6 +180,7 @@ impl<P: Protocol> Family<P> {
             // socket layer drops the socket without `ops`, and so without `release`.
             unsafe {
                 ffi::sock_init_data(socket, sk.as_ptr());
+                ffi::kapi_sock_use_custom_sockopt(socket);
                 match P::create(
                     &tables.service,
                     namespace,
@@ -316,6 +317,15 @@ impl<P: Protocol> Family<P> {
         value: ffi::sockptr_t,
         len: c_uint,
     ) -> c_int {
+        if level as u32 == ffi::SOL_SOCKET {
+            // Linux 7.2 lets any socket that is charged for memory reserve some. That would race
+            // with `Sock::charge`, and give its pages back a second time.
+            if name as u32 == ffi::SO_RESERVE_MEM {
+                return EOPNOTSUPP.to_errno();
+            }
+            // SAFETY: These are the arguments that the socket layer would have passed itself.
+            return unsafe { ffi::sock_setsockopt(socket, level, name, value, len) };
+        }
         // SAFETY: This is the `setsockopt` callback, and `value` does not outlive it.
         let ((this, call), value) = unsafe { (Self::enter(socket), OptionValue::new(value, len)) };
         from_result(|| P::set_option(&this, &call, Self::option(level, name)?, &value).map(|()| 0))

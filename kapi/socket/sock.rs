@@ -8,18 +8,8 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::task::{TASK_INTERRUPTIBLE, TASK_UNINTERRUPTIBLE};
 use kernel::time::msecs_to_jiffies;
-
-/// How many pages all sockets are charged for.
-///
-/// The socket layer's own count lags by up to 1 MiB on each CPU. It could stay above a small limit
-/// for ever, although every queue is empty.
-static CHARGED_PAGES: Atomic<usize> = Atomic::new(0);
-
-/// How many bytes beyond its need a socket may stay charged for, to spare the next charge.
-const SLACK: usize = 4 * PAGE_SIZE;
 
 /// A switch of `SOL_SOCKET`.
 #[derive(Clone, Copy)]
@@ -79,46 +69,46 @@ impl Sock {
         unsafe { ffi::sock_i_ino(self.sk.as_ptr()) }
     }
 
-    /// Charges the socket's cgroup for at least `total` bytes. Sleeps unless bottom halves are
-    /// disabled.
+    /// How many pages the socket's cgroup is charged for.
+    pub(crate) fn charged_pages(&self) -> usize {
+        self.charged / PAGE_SIZE
+    }
+
+    /// Charges the socket's cgroup for more `pages`. Sleeps unless bottom halves are disabled.
     ///
-    /// Returns false if the cgroup refuses, or if all sockets together have `most_pages` already.
-    pub(crate) fn charge(&mut self, total: usize, most_pages: usize) -> bool {
-        let Some(missing @ 1..) = total.checked_sub(self.charged) else {
-            return true;
-        };
-        let more = missing.next_multiple_of(PAGE_SIZE);
-        let is_charged = CHARGED_PAGES.load(Relaxed) < most_pages
-            && c_int::try_from(self.charged + more).is_ok()
+    /// Returns false if the cgroup refuses. It never does while bottom halves are disabled, so the
+    /// caller has to mind [`Self::cgroup_excess`].
+    pub(crate) fn charge(&mut self, pages: usize) -> bool {
+        let more = pages.saturating_mul(PAGE_SIZE);
+        let is_charged = c_int::try_from(self.charged.saturating_add(more)).is_ok()
             // SAFETY: The socket is live, `Family::register` has set each field of
             // its protocol that this reads, and `&mut self` keeps other charges away.
             && unsafe {
                 ffi::__sk_mem_schedule(self.sk.as_ptr(), more as c_int, ffi::SK_MEM_RECV as c_int)
             } != 0;
         if is_charged {
-            CHARGED_PAGES.add(more / PAGE_SIZE, Relaxed);
             // INVARIANT: `charged` grows by what was charged.
             self.charged += more;
         }
         is_charged
     }
 
-    /// Gives back most of the charge beyond `total` bytes.
-    pub(crate) fn uncharge(&mut self, total: usize) {
-        let needed = total.next_multiple_of(PAGE_SIZE);
-        if self.charged > needed + SLACK {
-            self.give_back(self.charged - needed);
+    /// Gives back `pages` of the charge, or all of it if that is less.
+    pub(crate) fn uncharge(&mut self, pages: usize) {
+        let bytes = pages.min(self.charged_pages()) * PAGE_SIZE;
+        if bytes != 0 {
+            // SAFETY: The socket is live, `&mut self` keeps other charges away, and `charge` has
+            // kept the amount within an `int`.
+            unsafe { ffi::__sk_mem_reclaim(self.sk.as_ptr(), bytes as c_int) };
+            // INVARIANT: `charged` shrinks by what was given back.
+            self.charged -= bytes;
         }
     }
 
-    /// `bytes` are whole pages, and at most `charged`.
-    fn give_back(&mut self, bytes: usize) {
-        // SAFETY: The socket is live, `&mut self` keeps other charges away, and `charge` has kept
-        // the amount within an `int`.
-        unsafe { ffi::__sk_mem_reclaim(self.sk.as_ptr(), bytes as c_int) };
-        CHARGED_PAGES.fetch_sub(bytes / PAGE_SIZE, Relaxed);
-        // INVARIANT: `charged` shrinks by what was given back.
-        self.charged -= bytes;
+    /// By how many bytes the socket's cgroup, or one above that, is over its `memory.max`.
+    pub(crate) fn cgroup_excess(&self) -> usize {
+        // SAFETY: The socket is live, and holds a reference to its cgroup, which holds its parent.
+        unsafe { ffi::kapi_sock_memcg_excess(self.sk.as_ptr()) }.saturating_mul(PAGE_SIZE)
     }
 
     /// `SO_SNDBUF`, as `getsockopt` reports it.
@@ -155,9 +145,7 @@ impl Sock {
 
 impl Drop for Sock {
     fn drop(&mut self) {
-        if self.charged != 0 {
-            self.give_back(self.charged);
-        }
+        self.uncharge(usize::MAX);
         // SAFETY: By the invariant we own a reference.
         unsafe { ffi::sock_put(self.sk.as_ptr()) }
     }

@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sockets that use a peer, and what they wait for.
+
+use super::{Peer, PeerInner};
+use crate::kapi::{mem, BhBackend};
+use crate::proto::Reachability;
+use crate::quota::Account;
+use crate::send::{owner_id, FlowNodes, SockOwner};
+use kernel::prelude::*;
+use kernel::rbtree::RBTreeNodeReservation;
+use kernel::sync::atomic::Relaxed;
+use kernel::sync::lock::Guard;
+use kernel::sync::Arc;
+
+impl Peer {
+    /// Counts the socket of `owner` among the users of the peer, unless the peer is forgotten.
+    ///
+    /// `on_join` is called under the peer's lock. The socket is told when the peer is forgotten.
+    ///
+    /// # Errors
+    ///
+    /// `ENOSPC` if the peer has yet to get the memory for a link, and `account` cannot have that.
+    pub(crate) fn join(
+        self: &Arc<Self>,
+        owner: Arc<dyn SockOwner>,
+        account: &Arc<Account>,
+        node: RBTreeNodeReservation<usize, Arc<dyn SockOwner>>,
+        on_join: impl FnOnce(),
+    ) -> Result {
+        let inner = &mut *self.inner.lock();
+        if inner.is_forgotten {
+            return Ok(());
+        }
+        if inner.charges.link.is_none() {
+            // The charge is made with the QP, as a host that does not answer gets none.
+            inner
+                .charges
+                .check_link(account)
+                .inspect_err(|_| self.review_if_empty_locked(inner))?;
+        }
+        inner
+            .sockets
+            .insert(node.into_node(owner_id(&owner), owner));
+        on_join();
+        Ok(())
+    }
+
+    /// Undoes [`Self::join`], for a socket that has no message left.
+    pub(crate) fn leave(self: &Arc<Self>, owner: &Arc<dyn SockOwner>) {
+        let inner = &mut *self.inner.lock();
+        inner.sockets.remove(&owner_id(owner));
+        inner.state.session.queue.flows.forget(owner);
+        self.review_if_empty_locked(inner);
+    }
+
+    /// Has a peer without a link or a message look at whether it is still needed.
+    pub(crate) fn review_if_empty(self: &Arc<Self>) {
+        self.review_if_empty_locked(&self.inner.lock());
+    }
+
+    pub(super) fn review_if_empty_locked(self: &Arc<Self>, inner: &PeerInner) {
+        if !inner.state.session.has_messages() {
+            self.review_locked(inner);
+        }
+    }
+
+    /// Whether the link is up and no port is congested, which spares most senders the lock.
+    #[inline]
+    pub(crate) fn is_clear(&self) -> bool {
+        self.is_clear.load(Relaxed)
+    }
+
+    /// Returns `None` if the peer has been forgotten.
+    pub(crate) fn reachability(&self) -> Option<Reachability> {
+        let inner = self.inner.lock();
+        (!inner.is_forgotten).then(|| inner.state.reachability())
+    }
+
+    /// Has the peer connect for a socket that it has no message of. Its sockets hear of the link.
+    ///
+    /// Returns false if there is nothing to wait for, as the link is up or the peer is forgotten.
+    pub(crate) fn await_link(self: &Arc<Self>) -> bool {
+        let inner = &mut *self.inner.lock();
+        let must_wait = inner.state.link().is_none() && !inner.is_forgotten;
+        if must_wait {
+            inner.state.link_awaited(self.now().millis());
+            self.review_if_empty_locked(inner);
+        }
+        must_wait
+    }
+
+    /// Whether `port` is congested. If so, `owner` is told when that ends. May sleep.
+    pub(crate) fn await_port(&self, owner: &Arc<dyn SockOwner>, port: u16) -> Result<bool> {
+        let mut inner = self.inner.lock();
+        while inner.state.session.is_congested(port) && !inner.is_forgotten {
+            let flows = &mut inner.state.session.queue.flows;
+            if flows.spare.is_some() {
+                flows.wait_for(owner, port);
+                return Ok(true);
+            }
+            drop(inner);
+            inner = self.lock_with_spare_flow()?;
+        }
+        Ok(false)
+    }
+
+    /// Takes the lock, having allocated the memory for a new flow. May sleep.
+    pub(super) fn lock_with_spare_flow(&self) -> Result<Guard<'_, PeerInner, BhBackend>> {
+        let nodes = FlowNodes::new(mem::charged()?)?;
+        let mut inner = self.inner.lock();
+        inner.state.session.queue.flows.spare = Some(nodes);
+        Ok(inner)
+    }
+}
