@@ -19,6 +19,7 @@ crate::case::cases! {
         cancel_sent_to,
     ],
     unlike_c: [
+        sndbuf_spares_live_hosts,
         sndbuf_counts_empty_messages,
         linger_waits_for_acks,
         linger_times_out,
@@ -52,10 +53,20 @@ fn sndbuf_fills() -> Result<()> {
     let socket = full()?;
     fails(socket.send(b"x", MSG_DONTWAIT), EAGAIN);
     assert_eq!(socket.poll(POLLOUT, BRIEF)?, 0);
-    // The buffer serves all destinations of this socket, and no other socket.
+    // The buffer serves all ports of that host, and no other socket.
     socket.generic().set_nonblocking(true)?;
-    fails(socket.send_to(b"x", &to(B, 5000), 0), EAGAIN);
+    fails(socket.send_to(b"x", &to(ABSENT, 5001), 0), EAGAIN);
     settle(A, B)
+}
+
+/// With the C modules, a host that is down fills the buffer for all others.
+fn sndbuf_spares_live_hosts() -> Result<()> {
+    let (socket, live) = (full()?, bound(B)?);
+    settle(A, B)?;
+    socket.send_to(&CHUNK, &name(&live).into(), MSG_DONTWAIT)?;
+    expect(&live, name(&socket), &CHUNK);
+    fails(socket.send(b"x", MSG_DONTWAIT), EAGAIN);
+    Ok(())
 }
 
 fn sndbuf_overshoots_once() -> Result<()> {
@@ -87,6 +98,8 @@ fn sndbuf_interrupted() -> Result<()> {
 fn sndbuf_is_freed_by_acks() -> Result<()> {
     let (sender, receiver) = pair(A, B)?;
     sender.set_buffer(Buffer::Send, LIMIT)?;
+    // Messages that wait for a link count apart, and `poll` does not wait for them.
+    settle(A, B)?;
     for tag in 0..10 {
         if tag % 2 == 0 {
             sender.send(&payload(tag, LIMIT), 0)?;

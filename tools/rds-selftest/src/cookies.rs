@@ -13,6 +13,7 @@ use rds::{MAX_MESSAGE, Memory, Socket};
 use std::io::Result;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 crate::case::cases! {
@@ -27,12 +28,15 @@ crate::case::cases! {
     ],
 }
 
-/// No device has made this key.
-const GUESS: u64 = 0x7654_3210;
+/// Returns a key that no device has made. Each is new, as one that was just denied is not tried.
+fn next_guess() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0x7654_3210);
+    NEXT.fetch_add(0x100, Relaxed)
+}
 
 fn guess(socket: &Socket, source: &Memory, flags: i32) -> Result<usize> {
     let target = Target {
-        cookie: GUESS,
+        cookie: next_guess(),
         flags: WRITE | NOTIFY_ME,
         ..Target::default()
     };
@@ -45,11 +49,11 @@ fn guesser_is_slowed() -> Result<()> {
     let (refused, slowed) = (Rise::of("send_op_refused")?, Rise::of("send_user_slowed")?);
     while slowed.so_far() == 0 {
         assert!(refused.so_far() < 100, "the user is never slowed");
-        assert_ne!(write(&guesser, GUESS, 0, b"?")?, SUCCESS);
+        assert_ne!(write(&guesser, next_guess(), 0, b"?")?, SUCCESS);
     }
     let start = Instant::now();
     for _ in 0..4 {
-        assert_ne!(write(&guesser, GUESS, 0, b"?")?, SUCCESS);
+        assert_ne!(write(&guesser, next_guess(), 0, b"?")?, SUCCESS);
     }
     assert!(start.elapsed() >= Duration::from_secs(3));
 
@@ -97,6 +101,8 @@ fn stale_cookie_after_a_replug() -> Result<()> {
     converse(&owner, &user)?;
     assert!(read(&user, stale, 0, 8)?.is_err(), "{stale:x} {fresh:x}");
     fails(heir.free(stale, 0), EINVAL);
+    // The two may have the same key, which is not tried again until the link is back.
+    converse(&user, &owner)?;
     assert_eq!(read(&user, fresh, 0, 1)?, Ok(b"N".into()));
     Ok(())
 }

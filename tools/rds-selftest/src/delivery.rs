@@ -195,7 +195,7 @@ fn close_with_unread() -> Result<()> {
     for number in 0..20 {
         sender.send(&numbered(number), 0)?;
     }
-    settle(A, B)?;
+    settle_at(A, &receiver)?;
     let port = name(&receiver);
     drop(receiver);
     let heir = Socket::new()?;
@@ -220,19 +220,20 @@ fn close_while_sending() -> Result<()> {
         drop(sender);
         let successor = bound(A)?;
         successor.send_to(b"next", &name(&receiver).into(), 0)?;
-        let mut messages = messages.iter();
-        while receiver
-            .recv_from(&mut [], libc::MSG_PEEK | libc::MSG_TRUNC)?
-            .len
-            == SIZE
-        {
-            expect(
-                &receiver,
-                from,
-                messages.next().expect("no more arrive than were sent"),
-            );
+        settle_at(A, &receiver)?;
+        // The successor's message may overtake those of the closed socket.
+        let (mut messages, mut successors) = (messages.iter(), 0);
+        let peek = libc::MSG_PEEK | libc::MSG_TRUNC | libc::MSG_DONTWAIT;
+        while let Ok(next) = receiver.recv_from(&mut [], peek) {
+            if next.len == SIZE {
+                let message = messages.next().expect("no more arrive than were sent");
+                expect(&receiver, from, message);
+            } else {
+                expect(&receiver, name(&successor), b"next");
+                successors += 1;
+            }
         }
-        expect(&receiver, name(&successor), b"next");
+        assert_eq!(successors, 1);
     }
     Ok(())
 }

@@ -3,6 +3,8 @@
 //! What the cases share: addresses, ready-made sockets, and ways to wait.
 
 use rds::control::{Control, Delivery, Notice};
+use rds::status::Peer;
+use rds::uapi::rds_info_message;
 use rds::{Address, Buffer, Memory, Socket, Span};
 use std::fmt::Debug;
 use std::io::Result;
@@ -85,6 +87,36 @@ impl Rise {
     }
 }
 
+/// Returns the status of the peer that has these ends and this type of service.
+pub fn peer(local: impl Into<IpAddr>, remote: impl Into<IpAddr>, tos: u8) -> Option<Peer> {
+    let key = (local.into(), remote.into(), tos);
+    let peers = Socket::new().and_then(|it| it.peers()).expect("the peers");
+    peers
+        .into_iter()
+        .find(|it| (it.local, it.remote, it.tos) == key)
+}
+
+/// Returns how many bytes wait for `socket` to read them.
+pub fn unread(socket: &Socket) -> usize {
+    let (name, all) = (name(socket), socket.endpoints().expect("the sockets"));
+    let found = all.iter().find(|it| it.bound == (name.ip(), name.port()));
+    found.expect("the socket is listed").unread_bytes as usize
+}
+
+/// Returns the directory of this process's cgroup.
+pub fn own_cgroup() -> Result<PathBuf> {
+    let group = fs::read_to_string("/proc/self/cgroup")?;
+    Ok(Path::new("/sys/fs/cgroup").join(group.trim().trim_start_matches("0::/")))
+}
+
+/// Prints `ready`, and keeps the caller's sockets open until the script ends the process.
+pub fn stay() -> Result<()> {
+    println!("ready");
+    loop {
+        thread::park();
+    }
+}
+
 /// Has a message go each way between two connected sockets.
 #[track_caller]
 pub fn converse(one: &Socket, other: &Socket) -> Result<()> {
@@ -153,18 +185,44 @@ pub fn expect(socket: &Socket, from: SocketAddr, expected: &[u8]) {
     assert_eq!(wrong, None, "offset of the first wrong byte");
 }
 
+/// Waits for `messages`, and asserts that those of each sender come in their order.
+#[track_caller]
+pub fn expect_interleaved(socket: &Socket, mut messages: Vec<(SocketAddr, Vec<u8>)>) {
+    let longest = messages.iter().map(|it| it.1.len()).max();
+    let mut buffer = vec![0; longest.unwrap_or(0) + 1];
+    while !messages.is_empty() {
+        let got = socket.recv_from(&mut buffer, 0).expect("recvfrom");
+        let next = messages.iter().position(|it| Some(it.0) == got.from);
+        let (from, expected) = messages.remove(next.expect("a sender that has messages left"));
+        assert!(buffer[..got.len] == expected, "a wrong message from {from}");
+    }
+}
+
 #[track_caller]
 pub fn expect_nothing(socket: &Socket) {
     fails(socket.recv_from(&mut [0], libc::MSG_DONTWAIT), libc::EAGAIN);
 }
 
-/// Returns once all that was sent from `from` to `peer` has arrived: a ping queues behind it.
+/// Returns once all that was posted from `from` to `peer` has arrived: a ping follows it.
+///
+/// The ping overtakes messages that still wait for the link.
 pub fn settle(from: impl Into<IpAddr>, peer: impl Into<IpAddr>) -> Result<()> {
     let peer = peer.into();
     let socket = bound(from)?;
     socket.send_to(&[], &to(peer, rds::PING_PORT), 0)?;
     expect(&socket, at(peer, rds::PING_PORT), &[]);
     Ok(())
+}
+
+/// Returns once all that was sent from `from` to `receiver` has arrived, even what had to wait for
+/// the link. The port must not be congested.
+pub fn settle_at(from: impl Into<IpAddr>, receiver: &Socket) -> Result<()> {
+    let dest = name(receiver);
+    wait_until("all is posted", || {
+        let unsent = rds::info::records_as::<rds_info_message>(rds::info::SEND_MESSAGES);
+        unsent.is_ok_and(|all| !all.iter().any(|it| it.fport == dest.port()))
+    });
+    settle(from, dest.ip())
 }
 
 #[track_caller]

@@ -33,8 +33,9 @@ fn orphans_through_an_unplug() -> Result<()> {
     drop(plain);
     let _buffers = send_close_and_overwrite(zero_copy, 3, 9000)?;
     plug()?;
-    expect(&receiver, names[0], b"plain");
-    (0..3).for_each(|tag| expect(&receiver, names[1], &payload(tag, 9000)));
+    let mut messages = vec![(names[0], b"plain".to_vec())];
+    messages.extend((0..3).map(|tag| (names[1], payload(tag, 9000))));
+    expect_interleaved(&receiver, messages);
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use crate::fixture::*;
 use crate::limits::{plug, unplug};
 use libc::{EFAULT, MSG_DONTWAIT};
 use rds::{Buffer, Socket, info, raw};
+use std::collections::BTreeMap;
 use std::io::Result;
 
 crate::case::cases! {
@@ -25,8 +26,13 @@ fn arrive_in_packs(messages: &[Sent<'_>], before: impl Fn(usize)) -> Result<()> 
         from.send_to(&payload(tag, len), &name(to).into(), 0)?;
     }
     plug()?;
+    let mut queues = BTreeMap::new();
     for (tag, &(from, len, to)) in messages.iter().enumerate() {
-        expect(to, name(from), &payload(tag, len));
+        let (_, queue) = queues.entry(name(to)).or_insert((to, Vec::new()));
+        queue.push((name(from), payload(tag, len)));
+    }
+    for (to, queue) in queues.into_values() {
+        expect_interleaved(to, queue);
     }
     assert!(info::counter("ib_rx_packs")? > packs, "nothing was packed");
     Ok(())
@@ -75,8 +81,8 @@ fn few_for_a_deaf_socket() -> Result<()> {
         }
     }
     plug()?;
-    // The first pong follows the messages, and the second any congestion map that they caused.
-    settle(A, B)?;
+    wait_until("all is acknowledged", || sender.unacked().ok() == Some(0));
+    // The pong follows any congestion map that the messages caused.
     settle(A, B)?;
     sender.send(b"more", MSG_DONTWAIT)?;
     for tag in 0..COUNT {

@@ -198,6 +198,8 @@ fn region_has_exact_bounds() -> Result<()> {
     let ((owner, user), memory) = (linked(52)?, Memory::new(4096)?);
     let cookie = offer(&owner, &user, memory.span(100, 8), 0)?;
     expect_denied(write(&user, cookie, 8, b"after")?);
+    // Until the link is back, a write with the same key would fail without being tried.
+    converse(&user, &owner)?;
     expect_denied(write(&user, cookie - (100 << 32), 95, b"ahead")?);
     assert!(memory.read(0, 4096) == [0; 4096]);
     Ok(())

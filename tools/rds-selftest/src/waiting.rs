@@ -94,7 +94,7 @@ fn poll_follows_queue() -> Result<()> {
     assert_eq!(ready(&receiver)?, WRITABLE);
     sender.send(b"one", 0)?;
     sender.send(b"", 0)?;
-    settle(A, B)?;
+    settle_at(A, &receiver)?;
     for message in ["one", ""] {
         assert_eq!(ready(&receiver)?, WRITABLE | POLLIN | POLLRDNORM);
         expect(&receiver, name(&sender), message.as_bytes());
