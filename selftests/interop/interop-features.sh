@@ -61,6 +61,23 @@ test_every_link_through_unplugs() {
 	done
 }
 
+# The C modules queue 18 MiB during our outage, and then send it all to a port that is congested.
+test_stopped_reader_of_a_c_sender() {
+	local reader sender
+
+	defer lab-restore --device
+	rds-selftest --staged stopped_reader_takes_a_backlog >"$CASE_TMP/reader" &
+	reader=$!
+	wait_for 60 "the reader" test -s "$CASE_TMP/reader"
+	rdma link delete rdma0
+	on_peer rds-selftest --staged backlog_for_a_stopped_reader >"$CASE_TMP/sender" &
+	sender=$!
+	wait_for 60 "the sender" test -s "$CASE_TMP/sender"
+	lab-restore --device
+	wait "$reader" || fail "$(<"$CASE_TMP/reader")"
+	wait "$sender" || fail "$(<"$CASE_TMP/sender")"
+}
+
 is_queued() {
 	(($(rds-selftest --counter send_queued) >= $1))
 }

@@ -40,6 +40,11 @@ test_deaf_socket() {
 	doctor_warns socket_overflowed
 }
 
+test_deaf_socket_on_a_plain_link() {
+	reload extensions=0
+	rds-selftest --staged deaf_socket_on_a_plain_link
+}
+
 test_max_regions() {
 	reload max_regions=8
 	rds-selftest --staged eight_regions
@@ -78,6 +83,8 @@ test_peers() {
 	# Or their attempts to connect would take all the time of an emulated CPU.
 	echo 60000 >/proc/sys/net/rds/reconnect_max_delay_ms
 	echo 60000 >/proc/sys/net/rds/reconnect_min_delay_ms
+	# With those delays, no attempt would come to notice that the socket is gone.
+	echo 1000 >/proc/sys/net/rds/idle_timeout_ms
 	rds-selftest --staged all_peers
 	doctor_warns max_peers_reached
 }
@@ -89,10 +96,14 @@ test_pongs() {
 }
 
 test_receive_memory_of_the_host() {
-	reload
-	echo 64 >/proc/sys/net/rds/ib/max_recv_allocation
-	drops receive_memory_runs_out memory_full
-	doctor_warns receive_memory_reached
+	local extensions
+
+	for extensions in 0 255; do
+		reload extensions=$extensions
+		echo 4096 >/proc/sys/net/rds/ib/max_recv_allocation
+		drops receive_memory_runs_out memory_full
+		doctor_warns receive_memory_reached
+	done
 }
 
 test_small_rings_and_credits() {

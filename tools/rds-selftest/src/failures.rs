@@ -5,11 +5,13 @@
 
 use crate::fixture::*;
 use crate::limits::run;
+use crate::shares::{Hog, hog};
 use libc::{EIO, MSG_DONTWAIT, POLLIN};
 use rds::control::*;
 use rds::{Buffer, MAX_MESSAGE, Memory, Socket};
 use std::collections::BTreeSet;
 use std::io::Result;
+use std::thread;
 
 crate::case::cases! {
     like_c: [],
@@ -69,23 +71,27 @@ fn writes_under_resets() -> Result<()> {
     Ok(())
 }
 
-/// With so little memory for receive queues that messages are refused long before they congest.
+/// The case needs a `max_recv_allocation` of 16 MiB, of which other sockets take all that they can.
 fn refused_writes_are_kept() -> Result<()> {
     const COUNT: u64 = 110;
     let ((owner, user), memory) = (linked(0)?, Memory::new(8)?);
     let (cookie, source) = (owner.register(memory.whole(), 0)?, Memory::new(8)?);
     owner.set_buffer(Buffer::Receive, 64 * MAX_MESSAGE)?;
-    let (refused, resets) = (Rise::of("ib_rx_alloc_limit")?, Rise::of("conn_reset")?);
-    let queued = Rise::of("recv_queued")?;
-    (0..COUNT).try_for_each(|token| write(&user, cookie, &source, token, 32768))?;
-    wait_until("a message is refused twice", || refused.so_far() >= 2);
-    // The limit is 256 KiB, and the message that crosses it is still taken.
-    let queued = queued.so_far();
-    assert!(queued <= 8, "{queued} messages of 32 KiB were queued");
     owner.generic().set_read_timeout(Some(PATIENCE))?;
-    for token in 0..COUNT {
-        assert_eq!(take_token(&owner)?, token);
-    }
+    let hog = hog(Hog::Polling)?;
+    let (refused, resets) = (Rise::of("ib_rx_alloc_limit")?, Rise::of("conn_reset")?);
+    thread::scope(|scope| {
+        // The refusal congests the port, so the later sends wait.
+        let writer = scope
+            .spawn(|| (0..COUNT).try_for_each(|token| write(&user, cookie, &source, token, 32768)));
+        wait_until("a message is refused", || refused.so_far() != 0);
+        expect_nothing(&owner);
+        drop(hog);
+        for token in 0..COUNT {
+            assert_eq!(take_token(&owner)?, token);
+        }
+        writer.join().expect("the writer")
+    })?;
     converse(&owner, &user)?;
     assert_eq!(resets.so_far(), 0);
     Ok(())

@@ -3,6 +3,7 @@
 //! The limits, and other cases that need more than a device. A script in `selftests/` sets the guest up for each case.
 
 use crate::fixture::*;
+use crate::shares::{Hog, hog};
 use libc::{EAGAIN, ENOBUFS, ENOMEM, ENOSPC, MSG_DONTWAIT};
 use rds::control::{Control, NOTIFY_ME, Target};
 use rds::{Buffer, MAX_MESSAGE, Memory, Socket, info};
@@ -21,6 +22,7 @@ crate::case::cases! {
         one_peers_queue,
         all_peers,
         deaf_socket,
+        deaf_socket_on_a_plain_link,
         deaf_socket_with_empty_messages,
         queues_are_charged,
         hoard,
@@ -34,7 +36,10 @@ crate::case::cases! {
 
 /// Repeats `attempt` until it fails, which it must with `errno`, and returns how often it did not.
 #[track_caller]
-fn until_refused<T: std::fmt::Debug>(errno: i32, mut attempt: impl FnMut() -> Result<T>) -> usize {
+pub fn until_refused<T: std::fmt::Debug>(
+    errno: i32,
+    mut attempt: impl FnMut() -> Result<T>,
+) -> usize {
     let (count, refusal) = iter::repeat_with(&mut attempt)
         .take(1_000_000)
         .enumerate()
@@ -202,26 +207,66 @@ fn all_peers() -> Result<()> {
     Ok(())
 }
 
-/// Sends at once so much that congestion comes too late, and the hard limit has to hold.
-fn deaf_socket() -> Result<()> {
-    let ((sender, receiver), mut bytes) = (pair(A, B)?, payload(0, MAX_MESSAGE));
+/// How many messages of 1 MiB [`overfull`] leaves unread, and how many of 8 KiB follow them.
+const OVERFULL: (usize, usize) = (17, 8);
+
+/// Returns a sender whose messages are on their way to a socket that is beyond its hard limit.
+///
+/// A sender obeys congestion long before that. So the socket is filled over loopback and its limit
+/// is lowered afterwards, which does not congest its port.
+fn overfull() -> Result<(Socket, Socket)> {
+    let ((sender, receiver), filler) = (pair(A, B)?, bound(Ipv4Addr::LOCALHOST)?);
+    let bytes = vec![0; MAX_MESSAGE];
+    receiver.set_buffer(Buffer::Receive, 64 * MAX_MESSAGE)?;
+    for _ in 0..OVERFULL.0 {
+        filler.send_to(&bytes, &name(&receiver).into(), MSG_DONTWAIT)?;
+    }
     receiver.set_buffer(Buffer::Receive, 4096)?;
-    sender.set_buffer(Buffer::Send, 64 * MAX_MESSAGE)?;
     // The link stays down until all is queued.
     unplug()?;
-    for tag in 0..24 {
-        bytes[0] = tag;
-        sender.send(&bytes, MSG_DONTWAIT)?;
+    for tag in 0..OVERFULL.1 {
+        sender.send(&payload(tag, 8192), MSG_DONTWAIT)?;
     }
     plug()?;
-    wait_until("a message is refused", || {
-        info::counter("recv_refused").is_ok_and(|count| count != 0)
-    });
-    assert_eq!(info::records(info::RECV_MESSAGES)?.len(), 16);
-    for tag in 0..24 {
-        bytes[0] = tag;
-        expect(&receiver, name(&sender), &bytes);
+    Ok((sender, receiver))
+}
+
+/// Asserts that other ports are served, that nothing is lost, and that one link carried it all.
+fn drain_overfull(sender: &Socket, receiver: &Socket) -> Result<()> {
+    linked(0)?;
+    for _ in 0..OVERFULL.0 {
+        assert_eq!(receive(receiver)?.len, MAX_MESSAGE);
     }
+    (0..OVERFULL.1).for_each(|tag| expect(receiver, name(sender), &payload(tag, 8192)));
+    converse(sender, receiver)?;
+    assert_eq!(peer(A, B, 0).expect("the peer").reconnects, 0);
+    Ok(())
+}
+
+fn deaf_socket() -> Result<()> {
+    let (filler, deaf) = pair(Ipv4Addr::LOCALHOST, Ipv4Addr::LOCALHOST)?;
+    let bytes = vec![0; MAX_MESSAGE];
+    deaf.set_buffer(Buffer::Receive, 4096)?;
+    let taken = until_refused(ENOBUFS, || filler.send(&bytes, MSG_DONTWAIT));
+    assert!((16..=17).contains(&taken), "{taken} MiB were taken");
+    drop(deaf);
+
+    let refused = Rise::of("recv_refused")?;
+    let (sender, receiver) = overfull()?;
+    wait_until("a message is refused", || refused.so_far() != 0);
+    linked(0)?;
+    assert_eq!(info::records(info::RECV_MESSAGES)?.len(), OVERFULL.0);
+    drain_overfull(&sender, &receiver)
+}
+
+/// The case needs `extensions=0`. A refusal would stall the link, so there is no hard limit.
+fn deaf_socket_on_a_plain_link() -> Result<()> {
+    let (sender, receiver) = overfull()?;
+    wait_until("a message is taken", || {
+        unread(&receiver) > OVERFULL.0 * MAX_MESSAGE
+    });
+    drain_overfull(&sender, &receiver)?;
+    assert_eq!(info::counter("recv_refused")?, 0);
     Ok(())
 }
 
@@ -237,11 +282,7 @@ fn deaf_socket_with_empty_messages() -> Result<()> {
 
 /// The case runs in a cgroup that has the memory controller.
 fn queues_are_charged() -> Result<()> {
-    let group = fs::read_to_string("/proc/self/cgroup")?;
-    let path = format!(
-        "/sys/fs/cgroup{}/memory.stat",
-        group.trim().trim_start_matches("0::")
-    );
+    let path = own_cgroup()?.join("memory.stat");
     let has_mib = |kind: &str, mib: std::ops::Range<usize>| {
         wait_until(&format!("{kind} memory is {mib:?} MiB"), || {
             let stat = fs::read_to_string(&path).expect("memory.stat");
@@ -279,21 +320,16 @@ fn hoard() -> Result<()> {
     (0..1000).try_for_each(|_| socket.send_to(&bytes, &to(ABSENT, 5000), 0).map(drop))
 }
 
-/// The case needs so little memory for receive queues that it runs out before a queue reaches its
-/// limit.
+/// The case needs a `max_recv_allocation` of 16 MiB. The refusal ends when its cause does.
 fn receive_memory_runs_out() -> Result<()> {
-    let (sender, receiver) = linked(0)?;
-    receiver.set_buffer(Buffer::Receive, 64 * MAX_MESSAGE)?;
-    sender.set_buffer(Buffer::Send, 65536)?;
-    let (bytes, mut sent) = (payload(0, 32768), 0);
-    while info::counter("ib_rx_alloc_limit")? == 0 {
-        assert!(sent < 400, "nothing limits the queue");
-        if sender.poll(libc::POLLOUT, BRIEF)? != 0 {
-            sender.send(&bytes, 0)?;
-            sent += 1;
-        }
-    }
-    (0..sent).for_each(|_| expect(&receiver, name(&sender), &bytes));
+    let ((sender, receiver), bytes) = (linked(0)?, payload(0, 32768));
+    let hog = hog(Hog::Polling)?;
+    let refused = Rise::of("ib_rx_alloc_limit")?;
+    sender.send(&bytes, 0)?;
+    wait_until("the message is refused", || refused.so_far() != 0);
+    expect_nothing(&receiver);
+    drop(hog);
+    expect(&receiver, name(&sender), &bytes);
     converse(&sender, &receiver)
 }
 

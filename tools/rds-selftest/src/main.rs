@@ -12,11 +12,13 @@ mod case;
 mod closing;
 mod congestion;
 mod cookies;
+mod costs;
 mod delivery;
 mod failures;
 mod fixture;
 mod hostile;
 mod ipv6;
+mod isolation;
 mod limits;
 mod lists;
 mod loopback;
@@ -27,6 +29,7 @@ mod orphans;
 mod packing;
 mod reconnect;
 mod regions;
+mod shares;
 mod site;
 mod transfers;
 mod two_hosts;
@@ -61,13 +64,16 @@ const GROUPS: &[(&str, &[Case])] = &[
 const STAGED: &[&[Case]] = &[
     adapters::CASES,
     cookies::CASES,
+    costs::CASES,
     failures::CASES,
     hostile::CASES,
+    isolation::CASES,
     limits::CASES,
     oracle::CASES,
     orphans::CASES,
     packing::CASES,
     reconnect::CASES,
+    shares::CASES,
     two_hosts::CASES,
 ];
 

@@ -5,14 +5,19 @@
 use crate::congestion::{LIMIT, SIZE, congest};
 use crate::fixture::*;
 use rds::control::{Control, SUCCESS, Target, WRITE};
-use rds::{Buffer, Memory, Socket};
+use rds::{Buffer, MAX_MESSAGE, Memory, Socket};
 use std::io::Result;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 crate::case::cases! {
     like_c: [],
-    unlike_c: [failure_at_the_peer, zero_copies_to_the_peer],
+    unlike_c: [
+        failure_at_the_peer,
+        zero_copies_to_the_peer,
+        backlog_for_a_stopped_reader,
+        stopped_reader_takes_a_backlog,
+    ],
 }
 
 /// A port in each of the map's two fragments, on bits that a wrong byte or bit order would move.
@@ -58,10 +63,12 @@ pub fn fast_writer(local: Ipv4Addr, peer: Ipv4Addr) -> Result<()> {
     Ok(())
 }
 
+const PEER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
+
 /// Returns a socket that is connected to the server of `selftests/restart.sh`.
 fn client() -> Result<Socket> {
     let socket = bound(A)?;
-    socket.connect(at(Ipv4Addr::new(192, 0, 2, 2), 4000))?;
+    socket.connect(at(PEER, 4000))?;
     Ok(socket)
 }
 
@@ -91,4 +98,40 @@ fn zero_copies_to_the_peer() -> Result<()> {
     buffer.fill(b'!');
     std::hint::black_box(&buffer);
     Ok(())
+}
+
+/// More messages of 1 MiB than a socket's hard limit allows, and the port at both of their ends.
+const BACKLOG: (usize, u16) = (18, 5002);
+
+/// Runs in the peer while the other host is unplugged. Prints `ready` once all is queued.
+fn backlog_for_a_stopped_reader() -> Result<()> {
+    let ((count, port), mut bytes) = (BACKLOG, payload(0, MAX_MESSAGE));
+    let socket = bound_to(at(PEER, port))?;
+    socket.set_buffer(Buffer::Send, 64 * MAX_MESSAGE)?;
+    for tag in 0..count {
+        bytes[0] = tag as u8;
+        socket.send_to(&bytes, &to(A, port), libc::MSG_DONTWAIT)?;
+    }
+    println!("ready");
+    expect(&socket, at(A, port), b"done");
+    Ok(())
+}
+
+/// Prints `ready`. The C modules send what they have queued, whatever the congestion map says.
+fn stopped_reader_takes_a_backlog() -> Result<()> {
+    let ((count, port), mut bytes) = (BACKLOG, payload(0, MAX_MESSAGE));
+    let socket = bound_to(at(A, port))?;
+    socket.set_buffer(Buffer::Receive, 4096)?;
+    let refused = Rise::of("recv_refused")?;
+    println!("ready");
+    wait_until("the first message is here", || unread(&socket) != 0);
+    let resets = Rise::of("conn_reset")?;
+    wait_until("all are here", || unread(&socket) == count * MAX_MESSAGE);
+    settle(A, PEER)?;
+    for tag in 0..count {
+        bytes[0] = tag as u8;
+        expect(&socket, at(PEER, port), &bytes);
+    }
+    assert_eq!((refused.so_far(), resets.so_far()), (0, 0));
+    socket.send_to(b"done", &to(PEER, port), 0).map(drop)
 }
