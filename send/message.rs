@@ -16,6 +16,7 @@ use core::ops::Range;
 use kernel::alloc::Flags;
 use kernel::list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks};
 use kernel::prelude::*;
+use kernel::rbtree::{RBTree, RBTreeNode};
 use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::{Arc, ArcBorrow, UniqueArc};
 
@@ -270,15 +271,17 @@ impl Message {
 
 /// Copies of a closing socket's zero-copy messages, which are to take their places in the queues.
 pub(crate) struct OrphanCopies {
-    /// Each message and its copy. [`Self::make`] sorts them by the address of the message.
-    pairs: KVVec<(Arc<Message>, Option<ListArc<Message>>)>,
+    messages: KVVec<Arc<Message>>,
+    /// The copies, by the addresses in memory of those messages.
+    copies: RBTree<usize, ListArc<Message>>,
 }
 
 impl OrphanCopies {
     /// Makes room for `count` copies. May sleep.
     pub(crate) fn with_capacity(count: usize) -> Result<Self> {
         Ok(Self {
-            pairs: KVVec::with_capacity(count, mem::sleeping()?)?,
+            messages: KVVec::with_capacity(count, mem::sleeping()?)?,
+            copies: RBTree::new(),
         })
     }
 
@@ -286,23 +289,24 @@ impl OrphanCopies {
     pub(crate) fn add(&mut self, message: ArcBorrow<'_, Message>) {
         if message.pages().is_some() && !message.offers_region() {
             // A message that gets no copy, here or for want of memory, is discarded.
-            let _ = self.pairs.push_within_capacity((message.into(), None));
+            let _ = self.messages.push_within_capacity(message.into());
         }
     }
 
     /// Copies the messages that were added. May sleep.
     pub(crate) fn make(&mut self) {
-        self.pairs.sort_unstable_by_key(|(it, _)| Arc::as_ptr(it));
-        for (message, copy) in self.pairs.iter_mut() {
-            *copy = message.pages().and_then(|it| message.with_copy_of(it).ok());
+        for message in &self.messages {
+            let key = Arc::as_ptr(message).addr();
+            let node = |pages| RBTreeNode::new(key, message.with_copy_of(pages)?, mem::charged()?);
+            if let Some(Ok(node)) = message.pages().map(node) {
+                self.copies.insert(node);
+            }
         }
     }
 
     /// Takes the copy of `message`, if there is one.
     pub(crate) fn take(&mut self, message: &Message) -> Option<ListArc<Message>> {
-        let wanted = core::ptr::from_ref(message);
-        let index = (self.pairs).binary_search_by_key(&wanted, |(it, _)| Arc::as_ptr(it));
-        self.pairs.get_mut(index.ok()?)?.1.take()
+        self.copies.remove(&core::ptr::from_ref(message).addr())
     }
 }
 
