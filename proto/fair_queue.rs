@@ -47,7 +47,6 @@ impl<Q: MessageQueue> Session<Q> {
     /// Numbers the messages whose turn it is. A long message is numbered only if it is next.
     pub(super) fn serve_flows(&mut self) {
         while let Some(flow) = self.queue.first_flow() {
-            self.virtual_time = flow.tag;
             let turn = if flow.is_empty {
                 // The flow has stayed until now, so that it could not return as a new one.
                 None
@@ -59,6 +58,8 @@ impl<Q: MessageQueue> Session<Q> {
                     cost => Some(Turn::At(flow.tag.saturating_add(cost as u64))),
                 }
             };
+            // Not sooner: a new flow must start below a flow whose turn has yet to come.
+            self.virtual_time = flow.tag;
             self.queue.end_turn(turn);
         }
     }

@@ -236,7 +236,9 @@ impl<Q: MessageQueue> Sender<Q> {
 
     /// The probe that asks for an ack, if one is wanted. No message is waiting.
     fn next_probe(&mut self, session: &mut Session<Q>) -> Option<(Header, FrameBody<Q::Payload>)> {
-        let is_unasked = take(&mut session.wants_ack) && self.finished > self.acked.max(self.asked);
+        let is_unasked = session.wants_ack && self.finished > self.acked.max(self.asked);
+        // The messages that a full window holds back need another probe.
+        session.wants_ack &= session.queue.has_active_flows();
         // A probe is not queued, so it is never resent, and it follows every lower number.
         (is_unasked || self.must_ask).then(|| self.probe(session.number()))
     }
