@@ -8,16 +8,17 @@
 use crate::proto::{
     cause::{Reason, Violation},
     connect_fsm::Role,
+    idle::DEFAULT_IDLE_TIMEOUT,
     link::ActiveLink,
     liveness::DEFAULT_PEER_TIMEOUT,
     operation::{MessageOps, OpProgress},
     path::{BackoffBounds, Path},
     peer::{PeerConfig, PeerState},
-    queue::{Abandonment, AckPace, Attachments, Envelope, MessageQueue},
+    queue::{Attachments, Envelope},
     receiver::{Arrival, Delivery},
     sender::FrameBody,
     wire::{
-        cong_map::{CongMap, MAP_LEN},
+        cong_map::MAP_LEN,
         connect::{Agreement, LinkEnd},
         extension::Offer,
         header::HEADER_LEN,
@@ -25,13 +26,17 @@ use crate::proto::{
         FRAGMENT_LEN,
     },
 };
-use std::{collections::VecDeque, net::IpAddr, ops::Range};
+use crate::queue::{Message, Queue, ShortMap};
+use std::{net::IpAddr, ops::Range};
 
 /// The settings of a host whose administrator has changed none.
 pub(crate) const DEFAULTS: PeerConfig = PeerConfig {
     timeout: DEFAULT_PEER_TIMEOUT,
     backoff: BackoffBounds::DEFAULT,
     probes_paths: true,
+    idle_timeout: DEFAULT_IDLE_TIMEOUT,
+    is_crowded: false,
+    failing_peers: 0,
 };
 
 /// An end that is not on iWARP. It offers credits if it has `receives`.
@@ -56,8 +61,8 @@ pub(crate) enum Payload {
     },
     /// A ping or its answer.
     Empty,
-    /// The first byte of a map, which holds all the ports in use.
-    Map(u8),
+    /// The first 64 ports of a map, which are all that are in use.
+    Map(u64),
 }
 
 impl Payload {
@@ -104,7 +109,9 @@ impl Packet {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Received {
     Nothing,
-    Map(u8),
+    Map(u64),
+    /// The link is to be closed for lack of use.
+    Close,
     Message {
         from: u16,
         to: u16,
@@ -113,82 +120,6 @@ pub(crate) enum Received {
     Ping {
         from: u16,
     },
-}
-
-/// A congestion map of the first 64 ports.
-pub(crate) struct ShortMap([u8; 8]);
-
-impl CongMap for ShortMap {
-    fn bytes(&self, index: usize) -> &[u8] {
-        &self.0[..8 * usize::from(index == 0)]
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Queue {
-    messages: VecDeque<(Envelope, Payload)>,
-    started: usize,
-    /// The messages that acks have freed, and those that the protocol has given up.
-    pub(crate) acked: Vec<Payload>,
-    pub(crate) abandoned: Vec<(Payload, Abandonment)>,
-    map: u8,
-}
-
-impl MessageQueue for Queue {
-    type Payload = Payload;
-    type Map = ShortMap;
-
-    fn len(&self) -> usize {
-        self.messages.len()
-    }
-
-    fn pongs(&self) -> usize {
-        let messages = self.messages.iter();
-        messages.filter(|it| it.0.source_port == 0).count()
-    }
-
-    fn has_waiting(&self) -> bool {
-        self.started < self.messages.len()
-    }
-
-    fn waiting(&self) -> impl Iterator<Item = Envelope> {
-        self.messages.range(self.started..).map(|it| it.0)
-    }
-
-    fn start_next(&mut self) -> Option<(Envelope, Payload)> {
-        let next = *self.messages.get(self.started)?;
-        self.started += 1;
-        Some(next)
-    }
-
-    fn acknowledge(&mut self, sequence: u64) {
-        while self.started > 0 && self.messages[0].0.sequence <= sequence {
-            self.acked.push(self.messages[0].1);
-            self.messages.pop_front();
-            self.started -= 1;
-        }
-    }
-
-    fn rewind(&mut self) {
-        self.started = 0;
-    }
-
-    fn abandon(&mut self, last: u64, why: Abandonment, is_chosen: impl Fn(&Envelope) -> bool) {
-        assert_eq!(self.started, 0, "a message was sent before the hello");
-        self.messages.retain(|(envelope, payload)| {
-            let goes = envelope.sequence <= last && is_chosen(envelope);
-            self.abandoned.extend(goes.then_some((*payload, why)));
-            !goes
-        });
-    }
-
-    fn local_map(&self) -> Payload {
-        Payload::Map(self.map)
-    }
-
-    fn ack_pace(&self) -> AckPace {
-        AckPace::DEFAULT
-    }
 }
 
 pub(crate) struct Endpoint {
@@ -217,29 +148,47 @@ impl Endpoint {
         self.state.active_link().expect("the link is up")
     }
 
+    /// Queues a message of the only socket that port `from` ever has.
     pub(crate) fn enqueue(&mut self, from: u16, to: u16, payload: Payload, is_urgent: bool) {
+        self.enqueue_for(from.into(), (from, to), payload, is_urgent);
+    }
+
+    pub(crate) fn enqueue_for(
+        &mut self,
+        socket: usize,
+        (source_port, dest_port): (u16, u16),
+        payload: Payload,
+        is_urgent: bool,
+    ) {
         let envelope = Envelope {
-            sequence: self.state.session.number(),
             len: payload.len() as u32,
-            source_port: from,
-            dest_port: to,
+            source_port,
+            dest_port,
             is_urgent,
             attachments: None,
         };
-        (self.state.session.queue.messages).push_back((envelope, payload));
+        let mut message = Message {
+            socket,
+            envelope,
+            payload,
+            sequence: None,
+        };
+        let link = self.state.active_link();
+        message.sequence = link.and_then(|mut it| it.number_at_once(dest_port, message.cost()));
+        let turn = self.state.session.first_turn(dest_port);
+        self.state.session.queue.push(message, turn);
     }
 
     /// The progress of the operation of the queued message `id`, if it has one.
     pub(crate) fn operation(&self, id: usize) -> Option<OpProgress> {
-        let mut messages = self.state.session.queue.messages.iter();
-        messages.find(|it| it.1.id() == Some(id))?.0.operations().0[0]
+        let message = self.queued().find(|it| it.payload.id() == Some(id))?;
+        message.envelope.operations().0[0]
     }
 
     /// Gives the message `id` an operation with this progress, if the message is still queued.
     pub(crate) fn set_operation(&mut self, id: usize, progress: OpProgress) {
-        let mut messages = self.state.session.queue.messages.iter_mut();
-        if let Some((envelope, _)) = messages.find(|it| it.1.id() == Some(id)) {
-            envelope.attachments = Some(Attachments {
+        if let Some(message) = self.state.session.queue.find_mut(id) {
+            message.envelope.attachments = Some(Attachments {
                 operations: MessageOps([Some(progress), None]),
                 has_notification: true,
                 ..Attachments::default()
@@ -247,37 +196,20 @@ impl Endpoint {
         }
     }
 
-    /// Removes the messages that `is_chosen` picks, oldest first, and returns them.
-    pub(crate) fn remove(
-        &mut self,
-        mut is_chosen: impl FnMut(&Envelope, Payload) -> bool,
-    ) -> Vec<Payload> {
-        let (queue, mut removed) = (&mut self.state.session.queue, Vec::new());
-        let (started, mut index) = (queue.started, 0);
-        queue.messages.retain(|&(envelope, payload)| {
-            let goes = is_chosen(&envelope, payload);
-            removed.extend(goes.then_some(payload));
-            queue.started -= usize::from(goes && index < started);
-            index += 1;
-            !goes
-        });
-        removed
-    }
-
     /// Removes the messages from `port`, and returns how many there were.
     #[cfg(test)]
     pub(crate) fn cancel(&mut self, port: u16) -> usize {
-        self.remove(|it, _| it.source_port == port).len()
+        let queue = &mut self.state.session.queue;
+        queue.remove(|it| it.envelope.source_port == port).len()
     }
 
-    /// The source port and payload of each message that is not acknowledged.
-    pub(crate) fn queued(&self) -> impl Iterator<Item = (u16, Payload)> + '_ {
-        let messages = self.state.session.queue.messages.iter();
-        messages.map(|(envelope, payload)| (envelope.source_port, *payload))
+    /// The messages that are not acknowledged.
+    pub(crate) fn queued(&self) -> impl Iterator<Item = &Message> {
+        self.state.session.queue.messages().map(|it| it.0)
     }
 
     /// Sets our congestion map, and returns whether that is a change.
-    pub(crate) fn set_map(&mut self, map: u8) -> bool {
+    pub(crate) fn set_map(&mut self, map: u64) -> bool {
         let changed = std::mem::replace(&mut self.state.session.queue.map, map) != map;
         if let Some(mut link) = self.state.active_link().filter(|_| changed) {
             link.map_changed();
@@ -285,9 +217,9 @@ impl Endpoint {
         changed
     }
 
-    /// Takes the remote host's map, and returns whether that has cleared a port.
-    pub(crate) fn map_arrived(&mut self, map: u8) -> bool {
-        (self.state.session).map_arrived(ShortMap(u64::from(map).to_le_bytes())) != 0
+    /// Takes the remote host's map.
+    pub(crate) fn map_arrived(&mut self, map: u64) {
+        self.state.session.map_arrived(ShortMap(map.to_le_bytes()));
     }
 
     /// Brings a link up at once, with these windows of credits.
@@ -334,13 +266,13 @@ impl Endpoint {
 
     /// The next frame to send on a link that is not busy.
     pub(crate) fn transmit(&mut self) -> Option<Packet> {
-        self.next_packet(false)
+        self.next_packet(false, 0)
     }
 
-    pub(crate) fn next_packet(&mut self, is_busy: bool) -> Option<Packet> {
+    pub(crate) fn next_packet(&mut self, is_busy: bool, posted: usize) -> Option<Packet> {
         let mut link = self.state.active_link()?;
         let is_idle = link.is_idle();
-        let frame = link.next_frame(is_busy)?;
+        let frame = link.next_frame(is_busy, posted)?;
         assert!(!is_idle, "a link that is idle has a frame to send");
         let is_signaled = frame.is_signaled();
         let mut packed = Vec::new();
@@ -443,6 +375,7 @@ impl Endpoint {
                 to: dest_port,
                 payload: self.complete(packet),
             },
+            Ok(Arrival::Close) => Received::Close,
             Ok(Arrival::Ping { source_port }) => Received::Ping { from: source_port },
         }
     }

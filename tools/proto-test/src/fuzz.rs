@@ -87,8 +87,9 @@ pub fn frames(bytes: &[u8]) -> usize {
                 assert!(sequence > last);
                 (last, messages) = (sequence, messages + 1);
                 endpoint.commit(choice & 0x10 == 0);
+                endpoint.link().refusal_announced();
             }
-            Err(_) => {
+            Ok(Arrival::Close) | Err(_) => {
                 (kept, last) = (0, 0);
                 framing = Framing {
                     packs: choice & 1 == 0,
@@ -115,8 +116,8 @@ pub fn frames(bytes: &[u8]) -> usize {
                 false,
             );
         }
-        // Two fragments for each message and the map, a probe, an ack, and two control frames.
-        let most = 2 * endpoint.queued().count() + 6;
+        // Two fragments for each message and the map, a probe, an ack, and four control frames.
+        let most = 2 * endpoint.queued().count() + 8;
         for (count, packet) in std::iter::from_fn(|| endpoint.transmit()).enumerate() {
             assert!(count < most && Header::decode(&packet.header).is_ok());
         }

@@ -12,6 +12,7 @@ mod proto;
 
 mod endpoint;
 pub mod fuzz;
+mod queue;
 mod rng;
 pub mod sim;
 #[cfg(test)]

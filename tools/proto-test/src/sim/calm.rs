@@ -3,17 +3,17 @@
 //! The course of one run, and the promises that must hold once the storm is over.
 
 use super::{
-    ids::{Address, PeerId, PORTS},
+    ids::{Address, PeerId, FIRST_PORT},
     tally::{Seen, Tally},
     world::{Event, World},
 };
 use crate::proto::time::Millis;
 
 /// How long after the last fault every message must have arrived.
-const RECOVERY_LIMIT: Millis = 120_000;
+pub(super) const RECOVERY_LIMIT: Millis = 120_000;
 
 /// How long after it has arrived a message must have been acknowledged, on a quiet link.
-const ACK_LIMIT: Millis = 7000;
+pub(super) const ACK_LIMIT: Millis = 7000;
 
 /// How long after a cut path has returned the traffic must have resumed.
 const RESUME_LIMIT: Millis = 1000;
@@ -41,22 +41,35 @@ impl World {
         }
         self.ping(from, to, true);
         self.come_to_rest(self.now + RECOVERY_LIMIT, Self::undelivered);
-        if from.host != to && self.rng.one_in(2) {
-            self.check_cut(from, to);
+        match self.rng.below(8) {
+            0..=3 if from.host != to => {
+                self.settle(from, to);
+                self.check_stopped_reader(from, to);
+                self.check_cut(from, to);
+            }
+            4 => {
+                self.settle(from, to);
+                self.check_idle_peers();
+            }
+            _ => {}
         }
         self.come_to_rest(self.now + ACK_LIMIT, Self::unacknowledged);
         self.tally
     }
 
     /// Lets time pass until `problem` finds none. That must be by `deadline`.
-    fn come_to_rest(&mut self, deadline: Millis, problem: fn(&Self) -> Option<String>) {
+    pub(super) fn come_to_rest(
+        &mut self,
+        deadline: Millis,
+        problem: impl Fn(&Self) -> Option<String>,
+    ) {
         while let Some(problem) = problem(self) {
             assert!(self.now < deadline, "no progress: {problem}");
             self.run_for(100);
         }
     }
 
-    fn undelivered(&self) -> Option<String> {
+    pub(super) fn undelivered(&self) -> Option<String> {
         if let Some(id) = self.ledger.missing() {
             return Some(format!("message {id} has not arrived"));
         }
@@ -67,7 +80,7 @@ impl World {
         })
     }
 
-    fn unacknowledged(&self) -> Option<String> {
+    pub(super) fn unacknowledged(&self) -> Option<String> {
         self.hosts.iter().enumerate().find_map(|(index, host)| {
             let mut peers = host.peers.iter().flatten();
             let is_reading = host
@@ -80,17 +93,21 @@ impl World {
         })
     }
 
+    /// Lets late messages of the CM pass, and leaves a sound link to host `to`.
+    fn settle(&mut self, from: Address, to: usize) {
+        self.run_for((self.last_step + 16_000).saturating_sub(self.now).max(1000));
+        self.ping(from, to, true);
+        self.come_to_rest(self.now + RECOVERY_LIMIT, Self::undelivered);
+        self.come_to_rest(self.now + ACK_LIMIT, Self::unacknowledged);
+    }
+
     /// A path that falls silent is noticed within the timeout, and is used soon after it returns.
     fn check_cut(&mut self, from: Address, to: usize) {
         let id = PeerId {
             host: from.host,
             slot: to,
         };
-        // Late messages of the CM pass meanwhile, and a keepalive measures the round trip.
-        self.run_for((self.last_step + 16_000).saturating_sub(self.now).max(1000));
-        self.ping(from, to, true);
-        self.come_to_rest(self.now + RECOVERY_LIMIT, Self::undelivered);
-        self.come_to_rest(self.now + ACK_LIMIT, Self::unacknowledged);
+        // A keepalive measures the round trip meanwhile.
         self.run_for(2500);
         let timeout = self.hosts[from.host].config.timeout;
         if timeout == 0 {
@@ -101,7 +118,7 @@ impl World {
         self.black_out(from.host, to, timeout + rest);
         let dest = Address {
             host: to,
-            port: PORTS[0],
+            port: FIRST_PORT,
         };
         self.socket(from)
             .expect("it is open")

@@ -173,6 +173,7 @@ impl World {
             self.xmit(id);
             self.resume_senders(id);
         }
+        self.wake_writers(id.host);
     }
 
     pub(super) fn closed(&mut self, link: LinkId, reason: Reason) {

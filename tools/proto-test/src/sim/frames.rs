@@ -4,7 +4,7 @@
 
 use super::{
     ids::{Address, LinkId, PeerId},
-    ledger::Loss,
+    ledger::{Loss, NO_SOCKET},
     tally::Seen,
     world::{Completed, Event, WorkRequest, World},
 };
@@ -16,9 +16,14 @@ use crate::{
         operation::OpProgress,
         queue::Abandonment,
         receiver::Delivery,
+        sender::MAX_POSTED,
         session::PingAnswer,
         time::Millis,
-        wire::{header::Header, FRAGMENT_LEN},
+        wire::{
+            control::ControlFrame,
+            header::{Header, CONTROL},
+            FRAGMENT_LEN,
+        },
     },
 };
 use std::mem::{replace, take};
@@ -82,8 +87,10 @@ impl World {
         let end = self.end(link);
         (end.used, end.held_back) = (0, 0);
         let (is_busy, room) = (end.signaled != 0, self.rng.pick(&[1, 3, 64, 64]));
+        // Payloads are short here, so a busy ring is now and then said to hold far more.
+        let posted = usize::from(is_busy && self.rng.one_in(3)) * 2 * MAX_POSTED;
         let endpoint = &mut self.peer(id).endpoint;
-        let frames = std::iter::from_fn(|| endpoint.next_packet(is_busy));
+        let frames = std::iter::from_fn(|| endpoint.next_packet(is_busy, posted));
         let mut frames: Vec<Packet> = frames.take(room).collect();
         // A ring that is full has a completion coming.
         let must_signal = signals_last || frames.len() == room;
@@ -93,6 +100,9 @@ impl World {
             .for_each(|it| it.is_signaled |= must_signal);
 
         for packet in frames {
+            if packet.piece.is_none() && is_proposal(&packet) {
+                self.close_proposed(id);
+            }
             let starts = packet
                 .piece
                 .filter(|piece| piece.1 == 0)
@@ -226,19 +236,36 @@ impl World {
             self.saw(Seen::LargeFrame);
         }
         let received = self.peer(id).endpoint.receive(packet);
-        let mut is_uncongested = self.dispatch(id, received);
+        if received == Received::Close {
+            return self.close_unused(id, link);
+        }
+        let mut has_refused = self.dispatch(id, received);
         for index in 0..packet.packed.len() {
             self.saw(Seen::Packed);
             let received = self.peer(id).endpoint.unpack(packet, index);
-            is_uncongested |= self.dispatch(id, received);
+            has_refused |= self.dispatch(id, received);
         }
         self.publish_map(id.host);
-        if is_uncongested {
-            Address::all(id.host).for_each(|address| self.write(address));
+        if has_refused {
+            self.announce_refusal(id.host);
+        }
+        if matches!(received, Received::Map(_)) {
+            self.wake_writers(id.host);
         }
         self.resume_senders(id);
         let delay = self.rng.below(2);
         self.after(delay, Event::BatchEnded(link));
+    }
+
+    fn close_unused(&mut self, id: PeerId, link: LinkId) {
+        self.saw(Seen::ClosedUnused);
+        for end in [link, link.other()] {
+            if let Some(holder) = self.holder(end) {
+                let started = self.peer(holder).endpoint.state.session.queue.started;
+                assert!(started == 0, "a link is closed under a message");
+            }
+        }
+        self.lose_link(id, Reason::Unused);
     }
 
     /// Records the messages that have left the queue of the peer, and lets their sockets go on.
@@ -259,19 +286,24 @@ impl World {
             }
         }
         if !(acked.is_empty() && abandoned.is_empty()) {
-            Address::all(id.host).for_each(|address| self.write(address));
+            self.wake_writers(id.host);
         }
     }
 
-    /// Acts on what a frame has completed. Returns whether a congested port was cleared.
+    /// Acts on what a frame has completed. Returns whether a socket has refused it.
     fn dispatch(&mut self, id: PeerId, received: Received) -> bool {
         let endpoint = &mut self.peer(id).endpoint;
         let delivery = match received {
-            Received::Nothing => return false,
-            Received::Map(map) => return endpoint.map_arrived(map),
+            Received::Nothing | Received::Close => return false,
+            Received::Map(map) => {
+                endpoint.map_arrived(map);
+                return false;
+            }
             Received::Ping { from } => {
                 match endpoint.state.session.answer_ping(from, true) {
-                    PingAnswer::Pong => endpoint.enqueue(0, from, Payload::Empty, false),
+                    PingAnswer::Pong => {
+                        endpoint.enqueue_for(NO_SOCKET, (0, from), Payload::Empty, false)
+                    }
                     _ => self.saw(Seen::PingDropped),
                 }
                 Delivery::Closed
@@ -282,6 +314,11 @@ impl World {
             }
         };
         self.peer(id).endpoint.link().commit(delivery);
-        false
+        delivery == Delivery::Full
     }
+}
+
+fn is_proposal(packet: &Packet) -> bool {
+    Header::decode(&packet.header).is_ok_and(|it| it.flags & CONTROL != 0)
+        && Header::decode_control(&packet.header) == Some(ControlFrame::Close)
 }

@@ -4,7 +4,7 @@
 
 pub(super) const MAX_HOSTS: usize = 3;
 
-pub(super) const PORTS: [u16; 2] = [2, 3];
+pub(super) const FIRST_PORT: u16 = 2;
 
 /// The slot of the end that accepts a host's link to itself. Other slots are remote hosts.
 pub(super) const PASSIVE: usize = MAX_HOSTS;
@@ -17,8 +17,9 @@ pub(super) struct Address {
 }
 
 impl Address {
-    pub(super) fn all(host: usize) -> impl Iterator<Item = Self> {
-        PORTS.into_iter().map(move |port| Self { host, port })
+    /// The place of its socket among those of its host.
+    pub(super) fn index(self) -> usize {
+        usize::from(self.port - FIRST_PORT)
     }
 }
 

@@ -3,9 +3,13 @@
 //! The judge of delivery, which knows sockets and messages but nothing of the protocol.
 
 use super::ids::{Address, MAX_HOSTS};
+use std::collections::BTreeMap;
 
 /// One socket, from its opening to its closing or its host's restart.
 pub(super) type Life = usize;
+
+/// What stands for the socket of a pong.
+pub(super) const NO_SOCKET: Life = Life::MAX;
 
 /// How often a host has lost what it knew of a peer, by a restart or for want of room.
 pub(super) type Amnesia = u32;
@@ -45,8 +49,8 @@ struct Entry {
 
 struct SocketRecord {
     open: bool,
-    /// For each sending host, the lowest message that may still come.
-    next: [usize; MAX_HOSTS],
+    /// For each sending socket, the lowest message that may still come.
+    next: BTreeMap<Life, usize>,
 }
 
 #[derive(Default)]
@@ -98,12 +102,13 @@ impl Ledger {
         self.messages.len() - 1
     }
 
-    pub(super) fn sender(&self, id: usize) -> Life {
-        self.messages[id].from
+    /// Whether `socket` has been closed. The source of pongs never is.
+    pub(super) fn is_closed(&self, socket: Life) -> bool {
+        self.sockets.get(socket).is_some_and(|it| !it.open)
     }
 
     pub(super) fn is_orphan(&self, id: usize) -> bool {
-        !self.sockets[self.sender(id)].open
+        self.is_closed(self.messages[id].from)
     }
 
     pub(super) fn needs_process(&self, id: usize) -> bool {
@@ -133,9 +138,15 @@ impl Ledger {
             entry.is_written || !entry.needs_process,
             "message {id} came without its write"
         );
-        let next = &mut self.sockets[socket].next[entry.host];
-        assert!(id >= *next, "message {id} came twice or out of order");
-        *next = id + 1;
+        let next = self.sockets[socket].next.entry(entry.from).or_default();
+        // A socket can outlive its host's memory of a peer, so on the plain wire it may see a repeat.
+        let was_taken = entry.delivered.is_some() || entry.loss == Some(Loss::Unbound);
+        let is_forgotten = entry.transmitted != Some(self.amnesia[entry.dest.host]);
+        assert!(
+            id >= *next || (was_taken && is_forgotten && !has_control),
+            "message {id} came twice or out of order"
+        );
+        *next = (id + 1).max(*next);
         if entry.to.is_some_and(|to| self.sockets[to].open) {
             assert_eq!(
                 entry.to,
@@ -194,6 +205,10 @@ impl Ledger {
             !self.messages[id].is_owed(),
             "message {id} was acknowledged but lost"
         );
+    }
+
+    pub(super) fn is_owed_to(&self, dest: Address) -> bool {
+        (self.messages.iter()).any(|it| it.is_owed() && it.dest == dest)
     }
 
     /// The first message that has neither arrived nor been dropped for a stated reason.

@@ -11,6 +11,7 @@ mod calm;
 mod cm;
 mod frames;
 mod ids;
+mod isolation;
 mod ledger;
 mod peer;
 mod sockets;

@@ -42,6 +42,7 @@ impl World {
                 link: None,
                 timer: None,
                 echoes: Vec::new(),
+                users: Vec::new(),
             });
         }
         self.find_peer(id).expect("it was just made")
@@ -54,7 +55,7 @@ impl World {
             .is_some_and(|it| it.endpoint.state.is_down())
         {
             let time = self.now + self.rng.below(2);
-            self.set_timer_to(id, Some(time));
+            self.set_timer_to(id, time);
         }
     }
 
@@ -62,12 +63,11 @@ impl World {
     pub(super) fn set_timer(&mut self, id: PeerId) {
         let (now, config) = (self.now, self.hosts[id.host].config);
         let deadline = self.peer(id).endpoint.state.deadline(now, config);
-        self.set_timer_to(id, deadline.map(|time| time.max(now)));
+        self.set_timer_to(id, deadline.max(now));
     }
 
-    fn set_timer_to(&mut self, id: PeerId, time: Option<Millis>) {
-        let is_new = std::mem::replace(&mut self.peer(id).timer, time) != time;
-        if let Some(time) = time.filter(|_| is_new) {
+    fn set_timer_to(&mut self, id: PeerId, time: Millis) {
+        if self.peer(id).timer.replace(time) != Some(time) {
             self.after(time - self.now, Event::Timer(id));
         }
     }
@@ -78,6 +78,7 @@ impl World {
         let demand = Demand {
             bound_ports: sockets.fold(0, |mask, socket| mask | monitor_mask(socket.port)),
             has_waiters: false,
+            has_sockets: (host.peers[id.slot].as_ref()).is_some_and(|it| !it.users.is_empty()),
         };
         let (config, is_cut) = (host.config, self.is_blacked_out(id));
         let Some(peer) = self.find_peer(id).filter(|peer| peer.timer == Some(now)) else {
@@ -111,10 +112,10 @@ impl World {
                     !is_silent || self.is_dead(link),
                     "a sound link is taken for silent"
                 );
-                self.saw(if is_silent {
-                    Seen::Silent
-                } else {
-                    Seen::TimedOut
+                self.saw(match reason {
+                    Reason::Silent => Seen::Silent,
+                    Reason::Renewed => Seen::RenewedForOtherPorts,
+                    _ => Seen::TimedOut,
                 });
                 return self.lose_link(id, reason);
             }
@@ -127,11 +128,15 @@ impl World {
         let host = &mut self.hosts[id.host];
         let peer = host.peers[id.slot].take().expect("its timer has run");
         assert!(peer.link.is_none(), "a peer with a link is forgotten");
+        let has_messages = peer.endpoint.queued().any(|it| it.payload.id().is_some());
+        assert!(!has_messages, "a peer with messages is forgotten");
         let tombstone = peer.endpoint.state.session.tombstone();
         if tombstone.is_some_and(|it| host.tombstones.insert(id.slot, it)) {
             self.ledger.amnesia[id.host] += 1;
             self.saw(Seen::TombstoneLost);
         }
         self.saw(Seen::Forgotten);
+        // Its congestion map is gone too.
+        self.wake_writers(id.host);
     }
 }

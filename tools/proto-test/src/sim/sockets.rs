@@ -3,7 +3,7 @@
 //! Sockets, and the programs that write to and read from them.
 
 use super::{
-    ids::{Address, PeerId, PASSIVE, PORTS},
+    ids::{Address, PeerId, PASSIVE},
     ledger::Loss,
     tally::Seen,
     world::{Event, Socket, World},
@@ -11,19 +11,27 @@ use super::{
 use crate::{
     endpoint::Payload,
     proto::{
-        backlog::Backlog,
+        backlog::{Backlog, Pressure},
         operation::OpProgress,
         orphan::OrphanFilter,
+        quota::Usage,
         receiver::Delivery,
-        send_buffer::SendCharge,
-        wire::cong_map::{locate, MAP_LEN},
+        send_buffer::{Reachability, SendPools},
+        time::Millis,
+        wire::cong_map::MAP_LEN,
     },
 };
-use std::collections::VecDeque;
+use std::{collections::VecDeque, mem::replace};
+
+/// How often a socket that is starved of memory looks again.
+const RECHECK_AFTER: Millis = 50;
+
+/// What a socket may hold beyond twice its limit, apart from one message.
+const HEADROOM: usize = 16 << 20;
 
 impl World {
     fn binding(&mut self, address: Address) -> &mut Option<Socket> {
-        &mut self.hosts[address.host].sockets[usize::from(address.port - PORTS[0])]
+        &mut self.hosts[address.host].sockets[address.index()]
     }
 
     pub(super) fn socket(&mut self, address: Address) -> Option<&mut Socket> {
@@ -31,10 +39,13 @@ impl World {
     }
 
     pub(super) fn open_all(&mut self, host: usize) {
-        Address::all(host).for_each(|address| self.open(address));
+        self.addresses(host).for_each(|address| self.open(address));
     }
 
     pub(super) fn open(&mut self, address: Address) {
+        let overhead = self
+            .rng
+            .pick(&[256, 256, self.hosts[address.host].huge_overhead()]);
         *self.binding(address) = Some(Socket {
             port: address.port,
             life: self.ledger.opened(),
@@ -42,11 +53,16 @@ impl World {
             awaits_pong: false,
             send_limit: self.rng.pick(&[2, 10_000, 200_000, 200_000]),
             receive_limit: self.rng.pick(&[0, 6000, 200_000, 200_000]),
-            overhead: self.rng.pick(&[256, 256, 6 << 20]),
+            overhead,
             read_time: self.rng.pick(&[1, 10, 100]),
+            is_stopped: false,
+            is_recheck_due: false,
             backlog: Backlog::default(),
+            memory: 0,
+            has_plain_sender: false,
             unread: VecDeque::new(),
         });
+        self.socket(address).expect("it is open").backlog.has_reader = true;
     }
 
     pub(super) fn close(&mut self, address: Address) {
@@ -60,10 +76,10 @@ impl World {
             self.xmit(id);
             self.review(id);
         }
+        self.publish_map(address.host);
         if socket.backlog.has_refused() {
             self.request_resend(address.host, Seen::RenewedByClose);
         }
-        self.publish_map(address.host);
     }
 
     /// Keeps what can outlive `socket`, unless that `discards` its messages as it closes.
@@ -73,11 +89,11 @@ impl World {
         };
         let mut scratch = [0xff; MAP_LEN];
         let mut filter = OrphanFilter::new(&mut scratch);
-        let removed = peer.endpoint.remove(|envelope, payload| {
-            let own = payload.id().filter(|&it| ledger.sender(it) == socket.life);
-            own.is_some_and(|it| {
-                discards || !filter.keeps(envelope.dest_port, ledger.needs_process(it))
-            })
+        peer.users.retain(|&it| it != socket.life);
+        let removed = peer.endpoint.state.session.queue.remove(|message| {
+            let needs_process = (message.payload.id()).is_some_and(|it| ledger.needs_process(it));
+            message.socket == socket.life
+                && (discards || !filter.keeps(message.envelope.dest_port, needs_process))
         });
         peer.endpoint.state.session.ask_for_ack();
         match discards {
@@ -90,11 +106,26 @@ impl World {
     pub(super) fn expire_orphans(&mut self, host: usize) {
         for id in PeerId::all(host) {
             if let (Some(peer), ledger) = (&mut self.hosts[host].peers[id.slot], &self.ledger) {
-                let is_orphan =
-                    |payload: Payload| payload.id().is_some_and(|it| ledger.is_orphan(it));
-                let removed = peer.endpoint.remove(|_, payload| is_orphan(payload));
+                let queue = &mut peer.endpoint.state.session.queue;
+                let removed = queue.remove(|it| ledger.is_closed(it.socket));
                 self.give_up(removed, Loss::GivenUp, Seen::OrphanExpired);
                 self.review(id);
+            }
+        }
+    }
+
+    /// The time of the host's orphans that congested ports hold is up, so they are sent anyway.
+    pub(super) fn post_held_orphans(&mut self, host: usize) {
+        for id in PeerId::all(host) {
+            if let (Some(peer), ledger) = (&mut self.hosts[host].peers[id.slot], &self.ledger) {
+                let session = &mut peer.endpoint.state.session;
+                // No socket has port 0, so that is the turn of a flow which is not held.
+                let turn = session.first_turn(0);
+                if session.queue.ignore_map(turn, |it| ledger.is_closed(it)) {
+                    session.ask_for_ack();
+                    self.saw(Seen::OrphanIgnoredMap);
+                    self.xmit(id);
+                }
             }
         }
     }
@@ -116,6 +147,17 @@ impl World {
         self.write(from);
     }
 
+    pub(super) fn wake_writers(&mut self, host: usize) {
+        for index in 0..self.hosts[host].sockets.len() {
+            if let Some(socket) = &self.hosts[host].sockets[index] {
+                let port = socket.port;
+                if !socket.to_send.is_empty() {
+                    self.write(Address { host, port });
+                }
+            }
+        }
+    }
+
     /// Sends until the program has nothing left or would block.
     pub(super) fn write(&mut self, from: Address) {
         while let Some(socket) = self.socket(from) {
@@ -127,15 +169,26 @@ impl World {
                 host: from.host,
                 slot: to.host,
             };
-            if self
-                .find_peer(id)
-                .is_some_and(|peer| peer.endpoint.state.session.is_congested(to.port))
-            {
+            let (pools, now) = (self.pools(from.host, life), self.now);
+            let peer = self.peer(id);
+            if !peer.users.contains(&life) {
+                peer.users.push(life);
+            }
+            let state = &mut peer.endpoint.state;
+            if state.session.is_congested(to.port) {
                 return self.saw(Seen::BlockedByCongestion);
             }
-            let unacked = self.unacked(from.host, life);
-            if !unacked.has_room(limit) {
+            let reachability = state.reachability();
+            if !pools.has_room(limit, reachability) {
+                if reachability != Reachability::Up {
+                    state.link_awaited(now);
+                    self.saw(Seen::BlockedWithoutLink);
+                    self.review(id);
+                }
                 return self.saw(Seen::BlockedBySendBuffer);
+            }
+            if !pools.total.has_room(limit) {
+                self.saw(Seen::SentBesideStalled);
             }
             let payload = if to.port == 0 {
                 Payload::Empty
@@ -149,10 +202,10 @@ impl World {
                 }
             };
             self.trace(format_args!("  {from:?} sends {payload:?} to {to:?}"));
-            let is_urgent = unacked.and(len).needs_ack(limit);
+            let is_urgent = pools.total.and(len).needs_ack(limit);
             let write = payload.id().filter(|&it| self.ledger.needs_process(it));
             let endpoint = &mut self.peer(id).endpoint;
-            endpoint.enqueue(from.port, to.port, payload, is_urgent);
+            endpoint.enqueue_for(life, (from.port, to.port), payload, is_urgent);
             write.inspect(|&it| endpoint.set_operation(it, OpProgress::Queued));
             self.review(id);
             self.message_queued(id, write.is_none().then_some(len));
@@ -160,29 +213,59 @@ impl World {
         }
     }
 
-    fn unacked(&self, host: usize, socket: usize) -> SendCharge {
-        let peers = self.hosts[host].peers.iter().flatten();
-        peers
-            .flat_map(|peer| peer.endpoint.queued())
-            .filter(|(_, payload)| {
-                payload
-                    .id()
-                    .is_some_and(|id| self.ledger.sender(id) == socket)
-            })
-            .fold(SendCharge::default(), |sum, (_, it)| sum.and(it.len()))
+    fn pools(&self, host: usize, socket: usize) -> SendPools {
+        let mut pools = SendPools::default();
+        for peer in self.hosts[host].peers.iter().flatten() {
+            let state = &peer.endpoint.state;
+            for (message, is_held) in state.session.queue.messages() {
+                if message.socket == socket && message.payload.id().is_some() {
+                    pools.total = pools.total.and(message.payload.len());
+                    if is_held || state.link().is_none() {
+                        pools.stalled = pools.stalled.and(message.payload.len());
+                    }
+                }
+            }
+        }
+        pools
+    }
+
+    /// The memory that the unread messages of `host` hold. All its sockets have the same user.
+    fn memory(&self, host: usize) -> usize {
+        let sockets = self.hosts[host].sockets.iter().flatten();
+        sockets.map(|it| it.memory).sum()
+    }
+
+    fn pressure(&self, host: usize) -> Pressure {
+        let (user, limit) = (self.memory(host), self.hosts[host].memory_limit);
+        Pressure::of(Usage { user, host: user }, limit, 0)
     }
 
     /// Offers a message to the socket at `to`.
     pub(super) fn deliver(&mut self, via: PeerId, to: Address, payload: Payload) -> Delivery {
+        let (has_control, pressure) = (self.has_control(via), self.pressure(to.host));
         let Some(socket) = self.socket(to) else {
             self.give_up(vec![payload], Loss::Unbound, Seen::Unbound);
             return Delivery::Closed;
         };
         let len = payload.len();
-        if !socket.backlog.has_room(socket.receive_limit) {
+        if !socket.backlog.has_room(socket.receive_limit, !has_control) {
             self.saw(Seen::Refused);
             return Delivery::Full;
         }
+        if !socket.backlog.may_grow(len, pressure) {
+            if !replace(&mut socket.is_recheck_due, true) {
+                self.after(RECHECK_AFTER, Event::Recheck(to));
+            }
+            self.saw(Seen::Refused);
+            self.saw(Seen::RefusedForMemory);
+            return Delivery::Full;
+        }
+        socket.has_plain_sender |= !has_control;
+        assert!(
+            socket.has_plain_sender || socket.memory < 2 * socket.receive_limit + HEADROOM,
+            "a socket holds more than its hard limit"
+        );
+        socket.memory += len + socket.overhead;
         socket
             .backlog
             .add(len, len + socket.overhead, socket.receive_limit);
@@ -192,10 +275,12 @@ impl World {
         if socket.unread.len() == 1 {
             self.after(read_time, Event::Read(to));
         }
+        assert!(
+            self.memory(to.host) <= self.hosts[to.host].memory_limit,
+            "unread messages hold more memory than the host allows"
+        );
         match payload {
             Payload::Data { id, .. } => {
-                let has_control =
-                    (self.peer(via).endpoint.state.link()).is_some_and(|it| it.framing().control);
                 if self.ledger.delivered(id, life, has_control) {
                     self.saw(Seen::RepeatedOnThePlainWire);
                 }
@@ -226,23 +311,69 @@ impl World {
         }
     }
 
+    pub(super) fn stop_reader(&mut self, address: Address) {
+        // Some programs stop before their first read.
+        let has_read = self.rng.one_in(2);
+        if let Some(socket) = self.socket(address) {
+            (socket.is_stopped, socket.backlog.has_reader) = (true, has_read);
+            self.saw(Seen::ReaderStopped);
+        }
+    }
+
+    pub(super) fn resume_reader(&mut self, address: Address) {
+        if let Some(socket) = self.socket(address) {
+            (socket.is_stopped, socket.backlog.has_reader) = (false, true);
+            self.read(address);
+        }
+    }
+
     pub(super) fn read(&mut self, address: Address) {
-        let Some(socket) = self.socket(address) else {
+        let Some(socket) = self.socket(address).filter(|it| !it.is_stopped) else {
             return;
         };
         let Some(len) = socket.unread.pop_front() else {
             return;
         };
         let next = (!socket.unread.is_empty()).then_some(socket.read_time);
-        if socket
-            .backlog
-            .remove(len, len + socket.overhead, socket.receive_limit)
-        {
+        let memory = len + socket.overhead;
+        socket.memory -= memory;
+        let has_room = socket.backlog.remove(len, memory, socket.receive_limit);
+        self.publish_map(address.host);
+        if has_room {
             self.request_resend(address.host, Seen::RenewedByRead);
         }
-        self.publish_map(address.host);
         if let Some(delay) = next {
             self.after(delay, Event::Read(address));
+        }
+    }
+
+    pub(super) fn recheck(&mut self, address: Address) {
+        let pressure = self.pressure(address.host);
+        let Some(socket) = self.socket(address).filter(|it| it.is_recheck_due) else {
+            return;
+        };
+        let has_room = socket.backlog.recheck(pressure, socket.receive_limit);
+        socket.is_recheck_due = socket.backlog.is_starved();
+        if socket.is_recheck_due {
+            self.after(RECHECK_AFTER, Event::Recheck(address));
+        } else if has_room {
+            self.publish_map(address.host);
+            self.request_resend(address.host, Seen::RenewedByMemory);
+        }
+    }
+
+    /// Tells each peer of `host` that the map has the port of a socket which has refused a message.
+    pub(super) fn announce_refusal(&mut self, host: usize) {
+        for id in PeerId::all(host) {
+            if let Some(mut link) =
+                (self.find_peer(id)).and_then(|it| it.endpoint.state.active_link())
+            {
+                link.refusal_announced();
+                if self.has_control(id) {
+                    self.saw(Seen::ResentOnTheSameLink);
+                }
+                self.xmit(id);
+            }
         }
     }
 
@@ -252,24 +383,19 @@ impl World {
             let Some(state) = self.find_peer(id).map(|peer| &mut peer.endpoint.state) else {
                 continue;
             };
-            let is_refusing = state.link().is_some_and(|link| link.is_refusing());
-            match state.active_link().map(|mut link| link.request_resend()) {
-                Some(Err(reason)) => {
-                    self.saw(why);
-                    self.lose_link(id, reason);
-                }
-                _ if is_refusing => self.saw(Seen::ResentOnTheSameLink),
-                _ => {}
+            if let Some(Err(reason)) = state.active_link().map(|mut link| link.request_resend()) {
+                self.saw(why);
+                self.lose_link(id, reason);
             }
             self.xmit(id);
         }
     }
 
-    pub(super) fn map(&self, host: usize) -> u8 {
+    pub(super) fn map(&self, host: usize) -> u64 {
         let sockets = self.hosts[host].sockets.iter().flatten();
         sockets
             .filter(|socket| socket.backlog.is_congested())
-            .fold(0, |map, socket| map | locate(socket.port).1)
+            .fold(0, |map, socket| map | 1 << socket.port)
     }
 
     pub(super) fn publish_map(&mut self, host: usize) {

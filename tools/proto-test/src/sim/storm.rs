@@ -3,7 +3,7 @@
 //! The traffic and the faults that a seed deals out.
 
 use super::{
-    ids::{Address, PeerId, PORTS},
+    ids::{Address, PeerId, FIRST_PORT},
     tally::Seen,
     world::{Event, Host, World},
 };
@@ -19,20 +19,23 @@ impl World {
     }
 
     pub(super) fn any_address(&mut self) -> Address {
+        // The first two ports are busy, however many there are.
+        let ports = self.rng.pick(&[2, self.ports]);
         Address {
             host: self.rng.index(self.hosts.len()),
-            port: self.rng.pick(&PORTS),
+            port: FIRST_PORT + self.rng.below(ports.into()) as u16,
         }
     }
 
     pub(super) fn step(&mut self) {
         let (here, there) = (self.any_address(), self.any_address());
-        match self.rng.below(19) {
+        match self.rng.below(21) {
             0 => self.ping(here, there.host, false),
             1 => {
+                let mut addresses = self.addresses(here.host);
                 let has_refused =
                     |it: &Address| self.socket(*it).is_some_and(|it| it.backlog.has_refused());
-                let full = Address::all(here.host).find(has_refused);
+                let full = addresses.find(has_refused);
                 self.close(full.unwrap_or(here));
             }
             2 => {
@@ -59,9 +62,21 @@ impl World {
                 self.close(here);
             }
             10 if self.rng.one_in(3) => self.expire_orphans(here.host),
+            10 => self.post_held_orphans(here.host),
             11 if here.host != there.host => {
                 let len = self.rng.pick(&[50, 1000, 8000]);
                 self.black_out(here.host, there.host, len);
+            }
+            12 => {
+                self.stop_reader(there);
+                let len = self.rng.pick(&[30, 300, 300, 4000]);
+                self.after(len, Event::ReaderResumes(there));
+                self.burst(here, there);
+            }
+            13 => {
+                for from in self.addresses(here.host) {
+                    self.send(from, there, 1);
+                }
             }
             _ => self.burst(here, there),
         }
@@ -77,15 +92,20 @@ impl World {
         }
     }
 
-    pub(super) fn burst(&mut self, from: Address, to: Address) {
-        if self.socket(from).is_none() {
-            self.open(from);
-        }
+    fn burst(&mut self, from: Address, to: Address) {
         let count = if self.rng.one_in(100) {
             40
         } else {
             self.rng.pick(&[1, 1, 2, 3, 6])
         };
+        self.send(from, to, count);
+    }
+
+    /// Has the program at `from` send `count` more messages.
+    pub(super) fn send(&mut self, from: Address, to: Address, count: u64) {
+        if self.socket(from).is_none() {
+            self.open(from);
+        }
         for _ in 0..count {
             let len = self.rng.pick(&LENGTHS);
             self.socket(from)
@@ -101,6 +121,9 @@ impl World {
         self.saw(Seen::Restart);
         self.trace(format_args!("  of host {host}"));
         let crashed = self.rng.one_in(2);
+        for socket in self.hosts[host].sockets.iter_mut().flatten() {
+            socket.to_send.clear();
+        }
         for id in PeerId::all(host) {
             if let Some(link) = self.find_peer(id).and_then(|peer| peer.link) {
                 self.wires[link.wire].cut |= crashed;
@@ -108,13 +131,13 @@ impl World {
             self.lose_link(id, Reason::Reset);
             self.hosts[host].peers[id.slot] = None;
         }
-        Address::all(host).for_each(|address| self.close(address));
+        self.addresses(host).for_each(|it| self.close(it));
         self.ledger.restarted(host);
         let old = &self.hosts[host];
         self.hosts[host] = Host {
             unplugged: old.unplugged,
             restarted: true,
-            ..Host::new(&mut self.rng, old.window)
+            ..Host::new(&mut self.rng, old.window, self.ports)
         };
         self.open_all(host);
     }

@@ -57,7 +57,19 @@ kinds! {
     Refused,
     RenewedByRead,
     RenewedByClose,
+    RenewedByMemory,
+    RenewedForOtherPorts,
     ResentOnTheSameLink,
+    RefusedForMemory,
+    BlockedWithoutLink,
+    SentBesideStalled,
+    ReaderStopped,
+    PassedStoppedReader,
+    OrphanIgnoredMap,
+    CloseProposed,
+    ClosedUnused,
+    Latecomer,
+    AllIdlePeersForgotten,
 }
 
 /// How often each kind of thing happened.
@@ -73,6 +85,10 @@ impl Tally {
     /// Each kind's name and count.
     pub fn counts(&self) -> impl Iterator<Item = (&'static str, u64)> {
         NAMES.iter().copied().zip(self.0)
+    }
+
+    pub(super) fn of(&self, seen: Seen) -> u64 {
+        self.0[seen as usize]
     }
 
     pub(super) fn count(&mut self, seen: Seen) {

@@ -3,7 +3,7 @@
 //! The simulated state, and the clock.
 
 use super::{
-    ids::{Address, LinkId, PeerId, MAX_HOSTS, PORTS, SLOTS},
+    ids::{Address, LinkId, PeerId, FIRST_PORT, MAX_HOSTS, SLOTS},
     ledger::{Amnesia, Ledger, Life},
     tally::{Seen, Tally},
 };
@@ -55,6 +55,11 @@ pub(super) enum Event {
     /// The tasklet has handled a batch of this end's frames.
     BatchEnded(LinkId),
     Read(Address),
+    ReaderResumes(Address),
+    /// A socket that has refused a message for want of memory looks again.
+    Recheck(Address),
+    /// A program starts to use the peer, whose link is about to be closed.
+    Latecomer(PeerId),
 }
 
 /// A work request on its way to the other end.
@@ -85,7 +90,14 @@ pub(super) struct Socket {
     /// The memory that a message holds beyond its length. Huge ones bring the hard limit near.
     pub(super) overhead: usize,
     pub(super) read_time: Millis,
+    pub(super) is_stopped: bool,
+    /// Whether an [`Event::Recheck`] is to come.
+    pub(super) is_recheck_due: bool,
     pub(super) backlog: Backlog,
+    /// The memory that its unread messages hold.
+    pub(super) memory: usize,
+    /// Whether it has taken a message from a plain link, which its hard limit does not stop.
+    pub(super) has_plain_sender: bool,
     pub(super) unread: VecDeque<usize>,
 }
 
@@ -96,6 +108,8 @@ pub(super) struct Peer {
     pub(super) timer: Option<Millis>,
     /// The replies to its echo requests, which it reads before it sends the next.
     pub(super) echoes: Vec<Vec<u8>>,
+    /// The open sockets that have sent to it, or have tried to.
+    pub(super) users: Vec<Life>,
 }
 
 pub(super) struct End {
@@ -130,7 +144,9 @@ pub(super) struct Wire {
 
 pub(super) struct Host {
     pub(super) peers: [Option<Peer>; SLOTS],
-    pub(super) sockets: [Option<Socket>; PORTS.len()],
+    pub(super) sockets: Vec<Option<Socket>>,
+    /// How much memory its unread messages may hold.
+    pub(super) memory_limit: usize,
     pub(super) unplugged: bool,
     pub(super) restarted: bool,
     /// How many receives a link posts; 0 on a fabric without credits.
@@ -143,20 +159,28 @@ pub(super) struct Host {
 
 impl Host {
     /// A host that has just started.
-    pub(super) fn new(rng: &mut Rng, window: u32) -> Self {
+    pub(super) fn new(rng: &mut Rng, window: u32, ports: u16) -> Self {
         Self {
             peers: Default::default(),
-            sockets: Default::default(),
+            sockets: (0..ports).map(|_| None).collect(),
+            memory_limit: rng.pick(&[400_000, 400_000, 50 << 20, 1 << 40]),
             unplugged: false,
             restarted: false,
             window,
             config: PeerConfig {
                 timeout: rng.pick(&[0, DEFAULTS.timeout, DEFAULTS.timeout, 5000]),
+                idle_timeout: rng.pick(&[1000, 3000, DEFAULTS.idle_timeout]),
+                is_crowded: rng.one_in(6),
                 ..DEFAULTS
             },
             tombstones: Tombstones::new(vec![None; rng.pick(&[0, 1, SLOTS])], rng.next()),
             control: CONTROL_FRAMES * u8::from(!rng.one_in(4)),
         }
+    }
+
+    /// With this overhead a few messages reach a limit, but none is an eighth of all memory.
+    pub(super) fn huge_overhead(&self) -> usize {
+        (self.memory_limit / 12).min(6 << 20)
     }
 }
 
@@ -165,6 +189,8 @@ pub(super) struct World {
     pub(super) now: Millis,
     pub(super) is_iwarp: bool,
     pub(super) hosts: Vec<Host>,
+    /// How many ports each host uses.
+    pub(super) ports: u16,
     pub(super) wires: Vec<Wire>,
     /// Until when no packet passes between each two hosts.
     pub(super) blackouts: [[Millis; MAX_HOSTS]; MAX_HOSTS],
@@ -175,6 +201,8 @@ pub(super) struct World {
     pub(super) calmness: u64,
     pub(super) last_step: Millis,
     pub(super) last_lost_handshake: Millis,
+    /// How many more proposals to close a link are met by new messages.
+    pub(super) latecomers: u32,
     pub(super) options: Options,
     pub(super) tally: Tally,
     /// The time and the index in `events` of each event that is to come.
@@ -186,16 +214,18 @@ impl World {
     pub(super) fn new(seed: u64, options: Options) -> Self {
         let mut rng = Rng::new(seed);
         let credits = rng.one_in(2);
+        let ports = rng.pick(&[2, 2, 2, 3, 5, 16]);
         let hosts = (0..rng.pick(&[1, 2, 2, 2, 2, MAX_HOSTS]))
             .map(|_| {
                 let window = u32::from(credits) * rng.pick(&[4, 4, 5, 7, 16, 600]);
-                Host::new(&mut rng, window)
+                Host::new(&mut rng, window, ports)
             })
             .collect();
         Self {
             now: 0,
             is_iwarp: credits && rng.one_in(2),
             hosts,
+            ports,
             wires: Vec::new(),
             blackouts: Default::default(),
             ledger: Ledger::default(),
@@ -203,12 +233,17 @@ impl World {
             calmness: rng.pick(&[4, 10, 40]),
             last_step: 0,
             last_lost_handshake: 0,
+            latecomers: 0,
             options,
             tally: Tally::default(),
             agenda: BinaryHeap::new(),
             events: Vec::new(),
             rng,
         }
+    }
+
+    pub(super) fn addresses(&self, host: usize) -> impl Iterator<Item = Address> {
+        (FIRST_PORT..FIRST_PORT + self.ports).map(move |port| Address { host, port })
     }
 
     pub(super) fn clock(&self) -> Timestamp {
@@ -254,6 +289,9 @@ impl World {
                 Event::Completion(link) => self.work_request_completes(link),
                 Event::BatchEnded(link) => self.batch_ends(link, false),
                 Event::Read(address) => self.read(address),
+                Event::ReaderResumes(address) => self.resume_reader(address),
+                Event::Recheck(address) => self.recheck(address),
+                Event::Latecomer(peer) => self.latecomer_sends(peer),
             }
         }
         self.now = end;

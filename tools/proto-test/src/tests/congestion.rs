@@ -19,7 +19,7 @@ impl CongMap for WholeMap {
 const MIB: usize = 1 << 20;
 
 fn admit(backlog: &mut Backlog, len: usize, memory: usize, limit: usize) -> bool {
-    let has_room = backlog.has_room(limit);
+    let has_room = backlog.has_room(limit, false);
     if has_room {
         backlog.add(len, memory, limit);
     }
@@ -27,7 +27,7 @@ fn admit(backlog: &mut Backlog, len: usize, memory: usize, limit: usize) -> bool
 }
 
 #[test]
-fn only_the_ports_that_cleared_are_uncongested() {
+fn a_map_is_empty_only_without_any_port() {
     let map = |ports: &[u16]| {
         let mut map = [0; MAP_LEN];
         for (byte, bit) in ports.iter().copied().map(locate) {
@@ -35,15 +35,10 @@ fn only_the_ports_that_cleared_are_uncongested() {
         }
         WholeMap(map)
     };
-    let (old, new) = (map(&[3, 5001, 65535]), map(&[3, 7]));
-    assert_eq!(
-        old.uncongested_in(Some(&new)),
-        monitor_mask(5001) | monitor_mask(65535)
-    );
-    assert_eq!(
-        old.uncongested_in(None),
-        monitor_mask(3) | monitor_mask(5001) | monitor_mask(65535)
-    );
+    assert!(map(&[]).is_empty());
+    for port in [0, 3, 5001, 65535] {
+        assert!(!map(&[port]).is_empty() && map(&[port]).is_congested(port));
+    }
     assert_eq!(monitor_mask(5001), 1 << 9);
 }
 

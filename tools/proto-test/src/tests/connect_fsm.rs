@@ -9,15 +9,15 @@ use crate::{
         cause::Reason,
         connect_fsm::Role,
         path::Path,
-        peer::{RequestAnswer, TimerAction},
+        peer::{PeerConfig, RequestAnswer, TimerAction},
         session::Demand,
-        wire::connect::Agreement,
     },
 };
 
 const NEEDED: Demand = Demand {
     bound_ports: 0,
     has_waiters: true,
+    has_sockets: false,
 };
 
 fn peer(role: Role, seed: u64) -> Endpoint {
@@ -188,7 +188,11 @@ fn an_unneeded_peer_is_forgotten_only_once_its_link_is_gone() {
 fn a_passive_end_never_connects() {
     let mut peer = peer(Role::Passive, 1);
     assert_eq!(poll(&mut peer, 50_000, NEEDED), TimerAction::Wait);
-    assert_eq!(peer.state.deadline(50_000, DEFAULTS), None);
+    assert_eq!(
+        peer.state.deadline(50_000, DEFAULTS),
+        51_000,
+        "to see whether it is still needed"
+    );
 }
 
 #[test]
@@ -250,4 +254,50 @@ fn an_outage_of_our_own_explains_what_it_causes() {
         blamed(Reason::DeviceRemoved, Reason::TimedOut),
         Reason::TimedOut
     );
+}
+
+/// Has an attempt fail beside so many `failing_peers`, and returns the wait that follows.
+fn fail_among(peer: &mut Endpoint, failing_peers: usize) -> Millis {
+    let config = PeerConfig {
+        failing_peers,
+        ..DEFAULTS
+    };
+    let now = connect(peer);
+    peer.state.link_lost(now, Reason::TimedOut.into(), config);
+    peer.state.next_attempt().unwrap() - now
+}
+
+#[test]
+fn many_failing_peers_wait_longer_but_not_for_their_second_attempt() {
+    for (failing, has_had_link, stretch) in
+        [(100, false, 0), (1000, false, 36_000), (1000, true, 9000)]
+    {
+        let waits = (0..100).map(|seed| {
+            let mut peer = peer(Role::Leader, Rng::new(seed).next());
+            if has_had_link {
+                connect(&mut peer);
+                establish(&mut peer, 0);
+                lose(&mut peer, 0);
+            }
+            assert!(fail_among(&mut peer, failing) <= 4);
+            fail_among(&mut peer, failing)
+        });
+        let mean = waits.sum::<Millis>() / 100;
+        assert!(mean.abs_diff(stretch) <= 8 + stretch / 10, "{mean} ms");
+    }
+}
+
+#[test]
+fn many_failing_peers_probe_less_often() {
+    let [few, many] = [100, 1000].map(|failing_peers| {
+        let config = PeerConfig {
+            failing_peers,
+            ..DEFAULTS
+        };
+        let mut peer = backed_off(1);
+        let probe = peer.state.probe_path(100_000, NEEDED, config).unwrap();
+        probe.request(100_000);
+        probe.deadline()
+    });
+    assert_eq!(many - few, 36_000);
 }

@@ -7,11 +7,15 @@ mod connect;
 mod connect_fsm;
 mod credit;
 mod extension;
+mod fair_queue;
 mod fuzz;
 mod header;
+mod idle;
 mod limits;
 mod liveness;
+mod memory;
 mod receiver;
+mod refusal;
 mod restart;
 mod sender;
 mod simulation;
@@ -20,7 +24,12 @@ use crate::proto::{
     cause::Violation,
     receiver::Arrival,
     time::{Millis, Timestamp},
-    wire::header::Header,
+    wire::{
+        connect::Agreement,
+        control::{ControlFrame, Incarnation},
+        extension::Framing,
+        header::{Header, CONTROL},
+    },
 };
 use crate::{
     endpoint::{Endpoint, Payload},
@@ -80,6 +89,37 @@ fn ready() -> Endpoint {
     sent(&mut endpoint);
     feed(&mut endpoint, ack(1), 0).unwrap();
     endpoint
+}
+
+/// An endpoint like [`ready`], whose link has control frames.
+fn ready_with_control(packs: bool) -> Endpoint {
+    let mut endpoint = Endpoint::new();
+    endpoint.agree(Agreement {
+        framing: Framing {
+            control: true,
+            packs,
+            ..Framing::default()
+        },
+        ..Agreement::default()
+    });
+    control(&mut endpoint, ControlFrame::Hello(Incarnation::default())).unwrap();
+    sent(&mut endpoint);
+    feed(&mut endpoint, ack(1), 0).unwrap();
+    endpoint
+}
+
+fn control(endpoint: &mut Endpoint, control: ControlFrame) -> Result<Arrival, Violation> {
+    endpoint.classify(&Header::default().encode_control(control), 0)
+}
+
+/// The frames that are due. One that is no control frame is `None`.
+fn controls(endpoint: &mut Endpoint) -> Vec<Option<ControlFrame>> {
+    let decode = |bytes: &[u8]| {
+        Header::decode_control(bytes).filter(|_| Header::decode(bytes).unwrap().flags == CONTROL)
+    };
+    std::iter::from_fn(|| endpoint.transmit())
+        .map(|packet| decode(&packet.header))
+        .collect()
 }
 
 fn reconnect(endpoint: &mut Endpoint) {

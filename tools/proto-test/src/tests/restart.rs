@@ -3,13 +3,7 @@
 //! ControlFrame frames on the wire, and the tombstones behind them.
 
 use super::*;
-use crate::proto::{
-    restart::Tombstones,
-    wire::connect::Agreement,
-    wire::control::{ControlFrame, Incarnation},
-    wire::extension::Framing,
-    wire::header::CONTROL,
-};
+use crate::proto::restart::Tombstones;
 
 const THEIRS: Incarnation = Incarnation {
     id: 0x0102_0304_0506_0708,
@@ -25,10 +19,6 @@ fn connect(endpoint: &mut Endpoint) {
         },
         ..Agreement::default()
     });
-}
-
-fn control(endpoint: &mut Endpoint, control: ControlFrame) -> Result<Arrival, Violation> {
-    endpoint.classify(&Header::default().encode_control(control), 0)
 }
 
 fn numbers(endpoint: &mut Endpoint) -> Vec<u64> {

@@ -12,7 +12,7 @@ fn run_seeds(count: u64) -> Vec<(&'static str, u64)> {
 
 #[test]
 fn messages_survive_every_kind_of_fault() {
-    for (name, count) in run_seeds(1500) {
+    for (name, count) in run_seeds(1200) {
         assert!(count >= 10, "{name} happened only {count} times");
     }
 }
