@@ -295,7 +295,8 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         }
         let is_stuck = self.session.queue.len() != 0 && self.link.sender.acked <= FIRST_PROBE;
         let outstanding = Outstanding {
-            needs_answer: self.session.is_waiting(),
+            // A proposal to close a dead link may be waiting for a credit that never comes.
+            needs_answer: self.session.is_waiting() || self.link.control_due != 0,
             owes_ack: self.link.receiver.ack_is_due && !self.link.credits.may_send(),
         };
         let timeout = backoff.apply(timeout, is_stuck);

@@ -94,6 +94,10 @@ impl World {
             [Seen::OperationInDoubt, Seen::DroppedInDoubt].map(|it| world.tally.of(it))
         };
         let before = losses(self);
+        // Without a peer timeout, a link that the storm has cut may not have been found out yet.
+        let peers = self.hosts.iter().flat_map(|it| it.peers.iter().flatten());
+        let links: Vec<_> = peers.filter_map(|it| it.link).collect();
+        let has_dead_link = links.into_iter().any(|it| self.is_dead(it));
         for host in 0..self.hosts.len() {
             self.hosts[host].config.idle_timeout = self.rng.pick(&[1000, 2000]);
         }
@@ -113,7 +117,10 @@ impl World {
                 self.come_to_rest(self.now + RECOVERY_LIMIT, Self::unacknowledged);
             }
         }
-        assert!(losses(self) == before, "closing a link has cost a message");
+        assert!(
+            has_dead_link || losses(self) == before,
+            "closing a link has cost a message"
+        );
 
         if self.hosts.len() > 1 && self.rng.one_in(3) {
             // Two hosts lose each other for good, while their sockets would like the link back.

@@ -9,11 +9,12 @@ use crate::proto::{
 
 const MIB: usize = 1 << 20;
 
-/// Sends a frame, and returns the messages that it ends. Each is named by its source port.
+/// Sends a frame, and returns the messages that it ends.
 fn step(endpoint: &mut Endpoint) -> Vec<Payload> {
     endpoint.transmit().unwrap().finishes().collect()
 }
 
+/// Queues a message that is named by its source port.
 fn enqueue(endpoint: &mut Endpoint, from: u16, len: usize) {
     let id = from.into();
     endpoint.enqueue(from, 50, Payload::Data { id, len }, false);

@@ -5,7 +5,11 @@
 use super::*;
 use crate::{
     endpoint::DEFAULTS,
-    proto::{cause::Reason, peer::PeerConfig, session::Demand},
+    proto::{
+        cause::Reason,
+        peer::{PeerConfig, TimerAction},
+        session::Demand,
+    },
 };
 use ControlFrame::{Close, Keep};
 
@@ -90,6 +94,25 @@ fn a_link_that_was_kept_is_proposed_again_after_the_whole_time() {
     let mut endpoint = closing();
     control(&mut endpoint, Keep).unwrap();
     assert_eq!(proposal(&mut endpoint, 61_000, BOUND, QUIET), Some(120_000));
+}
+
+#[test]
+fn a_dead_link_without_a_credit_for_the_proposal_is_given_up() {
+    let mut endpoint = Endpoint::new();
+    endpoint.agree(Agreement {
+        our_credit: 4,
+        their_credit: 4,
+        framing: Framing {
+            control: true,
+            ..Framing::default()
+        },
+        is_iwarp: false,
+    });
+    let end = (0..100_000).step_by(1000).find(|&now| {
+        sent(&mut endpoint);
+        endpoint.state.on_timer(at(now), BOUND, QUIET) == TimerAction::Disconnect(Reason::Silent)
+    });
+    assert!(end.is_some_and(|it| it >= 60_000), "{end:?}");
 }
 
 #[test]
