@@ -139,7 +139,7 @@ impl Ledger {
             "message {id} came without its write"
         );
         let next = self.sockets[socket].next.entry(entry.from).or_default();
-        // A socket can outlive its host's memory of a peer, so on the plain wire it may see a repeat.
+        // A socket can outlive a tombstone, so on the plain wire it may see a repeat.
         let was_taken = entry.delivered.is_some() || entry.loss == Some(Loss::Unbound);
         let is_forgotten = entry.transmitted != Some(self.amnesia[entry.dest.host]);
         assert!(

@@ -102,7 +102,7 @@ impl World {
         }
     }
 
-    /// The time of the host's orphans is up. After the storm that never happens, so they must arrive.
+    /// The time of the host's orphans is up. Orphans for which that never happens must arrive.
     pub(super) fn expire_orphans(&mut self, host: usize) {
         for id in PeerId::all(host) {
             if let (Some(peer), ledger) = (&mut self.hosts[host].peers[id.slot], &self.ledger) {
