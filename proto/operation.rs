@@ -87,7 +87,7 @@ impl StaleCookie {
         self.suspect.take_if(|it| *it == cookie);
     }
 
-    /// The next link has come up. Returns the cookie whose queued operations are to fail.
+    /// The link has been lost. Returns the cookie whose queued operations are to fail.
     pub(crate) fn take(&mut self) -> Option<CookieUse> {
         self.suspect.take_if(|_| self.is_certain)
     }

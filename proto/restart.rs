@@ -22,6 +22,8 @@ pub(crate) struct Tombstone {
     pub(super) incarnation: Incarnation,
     /// The last sequence number that was taken; `None` if there was no earlier session.
     pub(super) last_taken: Option<u64>,
+    /// Whether the remote host has control frames, and so repeats nothing if this is lost.
+    pub(super) is_expendable: bool,
 }
 
 /// One entry of [`Tombstones`].
@@ -45,11 +47,22 @@ impl<K: PartialEq, S: DerefMut<Target = [TombstoneSlot<K>]>> Tombstones<S> {
         }
     }
 
-    /// Keeps `tombstone` for the peer named `key`. Returns whether an older one had to make room.
+    /// Keeps `tombstone` for the peer named `key`. Returns whether a tombstone was lost for that.
+    ///
+    /// The tombstones of hosts without control frames are lost last.
     pub(crate) fn insert(&mut self, key: K, tombstone: Tombstone) -> bool {
-        let mut order = (self.next..self.slots.len()).chain(0..self.next);
-        let free = order.find(|&index| matches!(self.slots.get(index), Some(None)));
-        let index = free.unwrap_or(self.next);
+        let find = |is_fit: fn(&TombstoneSlot<K>) -> bool| {
+            let mut order = (self.next..self.slots.len()).chain(0..self.next);
+            order.find(|&index| self.slots.get(index).is_some_and(is_fit))
+        };
+        let free = find(Option::is_none);
+        let index = free
+            .or_else(|| find(|slot| slot.as_ref().is_some_and(|it| it.1.is_expendable)))
+            .unwrap_or(if tombstone.is_expendable {
+                usize::MAX
+            } else {
+                self.next
+            });
         if let Some(slot) = self.slots.get_mut(index) {
             *slot = Some((key, tombstone));
             self.next = (index + 1) % self.slots.len();
@@ -64,7 +77,7 @@ impl<K: PartialEq, S: DerefMut<Target = [TombstoneSlot<K>]>> Tombstones<S> {
         let found = slots.find_map(|slot| slot.take_if(|(its, _)| its == key));
         let fresh = Tombstone {
             incarnation: self.current,
-            last_taken: None,
+            ..Tombstone::default()
         };
         found.map_or(fresh, |(_, tombstone)| tombstone)
     }

@@ -101,6 +101,7 @@ impl<Q: MessageQueue> Session<Q> {
         self.last_taken.is_some().then_some(Tombstone {
             incarnation: self.local_incarnation,
             last_taken: self.last_taken,
+            is_expendable: self.remote_incarnation.is_some(),
         })
     }
 
