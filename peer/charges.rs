@@ -16,7 +16,7 @@ pub(super) struct PeerCharges {
     max_peers: usize,
     peer: Option<Charge>,
     /// The charge is kept between links, so that nobody else can take its place meanwhile.
-    pub(super) link: Option<Charge>,
+    link: Option<Charge>,
     failing: Option<Charge>,
 }
 
@@ -35,10 +35,15 @@ fn refuse(account: &Account, name: &str, limit: usize) -> Error {
     ENOSPC
 }
 
-fn charge_link(account: &Arc<Account>) -> Result<Charge> {
-    let limit = sysctl::LINK_BYTES.get();
-    let charge = account.charge(Resource::LinkMemory, sysctl::link_memory(), limit);
-    charge.ok_or_else(|| refuse(account, "net.rds.ib.max_link_bytes", limit))
+/// Charges a link to `first`, or else to any of the `others` that has room for it.
+fn charge_link<'a>(
+    first: &'a Arc<Account>,
+    others: impl Iterator<Item = &'a Arc<Account>>,
+) -> Result<Charge> {
+    let (amount, limit) = (sysctl::link_memory(), sysctl::LINK_BYTES.get());
+    let mut accounts = Iterator::chain([first].into_iter(), others);
+    let charge = accounts.find_map(|it| it.charge(Resource::LinkMemory, amount, limit));
+    charge.ok_or_else(|| refuse(first, "net.rds.ib.max_link_bytes", limit))
 }
 
 impl PeerCharges {
@@ -60,17 +65,26 @@ impl PeerCharges {
     }
 
     /// Has `account` pay for the first link, or fails with `ENOSPC` if it could not do so now.
-    pub(super) fn check_link(&mut self, account: &Arc<Account>) -> Result {
-        charge_link(account)?;
-        self.account = account.clone();
+    ///
+    /// The charge is only made with the QP, as a host that does not answer gets none.
+    pub(super) fn offer(&mut self, account: &Arc<Account>) -> Result {
+        if self.link.is_none() {
+            charge_link(account, core::iter::empty())?;
+            self.account = account.clone();
+        }
         Ok(())
     }
 
     /// Counts the rings of a link that is about to be made, or fails with `ENOSPC`.
-    pub(super) fn charge_link(&mut self) -> Result {
+    ///
+    /// If the peer's account has no room any more, one of the `others` that want the link pays.
+    pub(super) fn charge_link<'a>(
+        &'a mut self,
+        others: impl Iterator<Item = &'a Arc<Account>>,
+    ) -> Result {
         self.link.take_if(|it| it.amount != sysctl::link_memory());
         if self.link.is_none() && self.peer.is_some() {
-            self.link = Some(charge_link(&self.account)?);
+            self.link = Some(charge_link(&self.account, others)?);
         }
         Ok(())
     }

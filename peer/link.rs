@@ -44,7 +44,10 @@ impl LinkOwner for Peer {
         let globals = &self.local.net.globals;
         globals.regions.address_resolved(&self.local.device, device);
         let state = globals.devices.usable(device.key()).ok_or(ENODEV)?;
-        self.inner.lock().charges.charge_link()?;
+        let mut guard = self.inner.lock();
+        let inner = &mut *guard;
+        (inner.charges).charge_link(inner.sockets.values().map(|it| it.account()))?;
+        drop(guard);
         self.local.net.contexts.get(device, state)
     }
 
@@ -126,8 +129,11 @@ impl Peer {
             } else if !inner.state.is_down() {
                 Counter::ConnectRace.count();
             }
-            let answer = (!inner.is_forgotten).then(|| inner.state.request_arrived(now));
+            let root = &self.local.net.globals.root;
+            let is_possible = !inner.is_forgotten && inner.charges.offer(root).is_ok();
+            let answer = is_possible.then(|| inner.state.request_arrived(now));
             let Some(RequestAnswer::Accept(replaced)) = answer else {
+                self.review_locked(inner);
                 return false;
             };
             replaced.inspect(|&event| inner.log.report(event, now));

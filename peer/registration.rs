@@ -27,7 +27,8 @@ impl LocalAddr {
     ///
     /// # Errors
     ///
-    /// `ENODEV` if the address has no device, or one that does not work; `ERESTARTSYS` on a signal.
+    /// `ENODEV` if the address has no device, or one that does not work; `ENOSPC` if `account` may
+    /// have no more links; `ERESTARTSYS` on a signal.
     pub(crate) fn register(
         self: &Arc<Self>,
         pages: &Arc<UserPages>,
@@ -38,7 +39,7 @@ impl LocalAddr {
         let (deadline, mut patience) = (now() + LIMIT, 0);
         while now() < deadline {
             let peer = self.find_or_make(self.address(), 0, account)?;
-            let Some(waiter) = LinkWaiter::new(&peer) else {
+            let Some(waiter) = LinkWaiter::new(&peer, account)? else {
                 continue;
             };
             if let Some((context, serial)) = waiter.link(now() + patience)? {
@@ -75,16 +76,15 @@ struct LinkWaiter<'a>(&'a Arc<Peer>);
 
 impl<'a> LinkWaiter<'a> {
     /// Returns `None` if the peer has been forgotten.
-    fn new(peer: &'a Arc<Peer>) -> Option<Self> {
+    fn new(peer: &'a Arc<Peer>, account: &Arc<Account>) -> Result<Option<Self>> {
         let mut inner = peer.inner.lock();
         if inner.is_forgotten {
-            return None;
+            return Ok(None);
         }
+        peer.review_locked(&inner);
+        inner.charges.offer(account)?;
         inner.waiters += 1;
-        if inner.state.is_down() {
-            peer.schedule();
-        }
-        Some(Self(peer))
+        Ok(Some(Self(peer)))
     }
 
     /// Waits until the link is up. Returns its context and its number, unless the time runs out.

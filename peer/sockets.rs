@@ -5,7 +5,6 @@
 use super::{Peer, PeerInner};
 use crate::kapi::{mem, BhBackend};
 use crate::proto::Reachability;
-use crate::quota::Account;
 use crate::send::{owner_id, FlowNodes, SockOwner};
 use kernel::prelude::*;
 use kernel::rbtree::RBTreeNodeReservation;
@@ -20,11 +19,10 @@ impl Peer {
     ///
     /// # Errors
     ///
-    /// `ENOSPC` if the peer has yet to get the memory for a link, and `account` cannot have that.
+    /// `ENOSPC` if the peer has yet to get the memory for a link, and the user cannot have that.
     pub(crate) fn join(
         self: &Arc<Self>,
         owner: Arc<dyn SockOwner>,
-        account: &Arc<Account>,
         node: RBTreeNodeReservation<usize, Arc<dyn SockOwner>>,
         on_join: impl FnOnce(),
     ) -> Result {
@@ -32,13 +30,8 @@ impl Peer {
         if inner.is_forgotten {
             return Ok(());
         }
-        if inner.charges.link.is_none() {
-            // The charge is made with the QP, as a host that does not answer gets none.
-            inner
-                .charges
-                .check_link(account)
-                .inspect_err(|_| self.review_if_empty_locked(inner))?;
-        }
+        (inner.charges.offer(owner.account()))
+            .inspect_err(|_| self.review_if_empty_locked(inner))?;
         inner
             .sockets
             .insert(node.into_node(owner_id(&owner), owner));

@@ -56,7 +56,8 @@ impl<Q: MessageQueue> Session<Q> {
                 // The flow has stayed until now, so that it could not return as a new one.
                 None
             } else if self.is_congested(flow.dest_port) && !flow.ignores_map {
-                Some(Turn::Held(flow.dest_port))
+                // Pongs that were held would count against those of every other port.
+                (!flow.has_pongs).then_some(Turn::Held(flow.dest_port))
             } else {
                 match self.serve_first_flow() {
                     0 => return,

@@ -73,6 +73,8 @@ pub(crate) struct FlowHead {
     pub(crate) tag: u64,
     pub(crate) dest_port: u16,
     pub(crate) is_empty: bool,
+    /// Whether the flow has pongs, and not the messages of a socket.
+    pub(crate) has_pongs: bool,
     /// Whether the flow has orphans whose time is up, and which wait for no congested port.
     pub(crate) ignores_map: bool,
 }
@@ -107,7 +109,7 @@ pub(crate) trait MessageQueue {
     /// Makes the first flow's messages wait, for as long as `number` gives one for the next cost.
     fn dequeue(&mut self, number: impl FnMut(usize) -> Option<u64>);
 
-    /// Gives the first flow its `next` turn, or else removes it.
+    /// Gives the first flow its `next` turn, or else removes it, with any pongs that it has.
     fn end_turn(&mut self, next: Option<Turn>);
 
     /// Gives `tag` to the held flows whose ports are no longer congested. Returns whether any was.

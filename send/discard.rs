@@ -215,6 +215,14 @@ impl SendQueue {
         });
     }
 
+    /// Removes the `flows`, which have only pongs.
+    pub(super) fn discard_pongs(&mut self, flows: RangeInclusive<FlowKey>) {
+        self.sift(Some(flows), &mut List::new(), |_, is_flow| match is_flow {
+            true => Fate::Drop(DropReason::PingUnanswered),
+            false => Fate::KeepRest,
+        });
+    }
+
     /// Discards the pongs, which are all that is left when a peer is forgotten.
     pub(crate) fn clear(&mut self) {
         let all = |_: ArcBorrow<'_, Message>, _| Fate::Drop(DropReason::PingUnanswered);

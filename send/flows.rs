@@ -179,6 +179,7 @@ impl Flows {
             tag,
             dest_port: key.1,
             is_empty: flow.messages.is_empty(),
+            has_pongs: flow.owner.is_none(),
             ignores_map: flow.ignores_map,
         })
     }

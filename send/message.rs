@@ -203,7 +203,7 @@ impl Message {
 
     /// The user who has sent the message, unless it is a pong.
     pub(crate) fn user(&self) -> Option<u32> {
-        self.owner.as_ref().map(|owner| owner.user())
+        self.owner.as_ref().map(|owner| owner.account().user)
     }
 
     /// The pages of the process that the payload is sent from, if any.
@@ -227,6 +227,8 @@ impl Message {
     }
 
     /// The same message with a copy of `pages` as its payload. May sleep.
+    ///
+    /// The copy has the same cost, as a zero-copy message has no operations.
     fn with_copy_of(&self, pages: &UserPages) -> Result<ListArc<Self>> {
         let mut payload = Payload::Empty;
         for start in (0..pages.len()).step_by(FRAGMENT_LEN) {

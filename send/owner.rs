@@ -4,6 +4,7 @@
 
 use crate::kapi::{mem, uapi};
 use crate::proto::SendCharge;
+use crate::quota::Account;
 use crate::types::Address;
 use kernel::list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks};
 use kernel::prelude::*;
@@ -24,8 +25,8 @@ pub(crate) trait SockOwner: Send + Sync {
     /// The peer with this address and type of service has been forgotten.
     fn peer_forgotten(&self, remote: Address, tos: u8);
 
-    /// The user who opened the socket.
-    fn user(&self) -> u32;
+    /// The account of the user who opened the socket.
+    fn account(&self) -> &Arc<Account>;
 
     /// The remote host has refused an operation.
     fn operation_refused(&self);

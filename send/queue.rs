@@ -204,8 +204,10 @@ impl MessageQueue for SendQueue {
     }
 
     fn end_turn(&mut self, next: Option<Turn>) {
-        if let Some(key) = self.flows.first_key() {
-            self.flows.set_turn(key, next);
+        match self.flows.first_key() {
+            Some(key @ (0, _)) if next.is_none() => self.discard_pongs(key..=key),
+            Some(key) => self.flows.set_turn(key, next),
+            None => {}
         }
     }
 

@@ -122,6 +122,8 @@ impl Socket {
         if self.is_acknowledged() {
             return false;
         }
+        // An orphan may end at any time, and then has no peers left to take the pages from.
+        let bytes = bytes.inspect(|_| self.take_pages_back(call));
         let result = bytes.and_then(|bytes| self.become_orphan(bytes));
         if result.is_err() {
             self.grant_grace(call);

@@ -8,10 +8,12 @@ use super::{Socket, SocketState};
 use crate::kapi::socket::RecvMsg;
 use crate::kapi::{uapi, Task};
 use crate::proto::{Reachability, SendCharge};
+use crate::quota::Account;
 use crate::send::{Notifier, SockOwner, TokenKind};
 use crate::types::Address;
 use kernel::list::ListArc;
 use kernel::prelude::*;
+use kernel::sync::Arc;
 use zerocopy::FromZeros;
 
 impl SocketState {
@@ -94,8 +96,8 @@ impl SockOwner for Socket {
         state.wake_writers();
     }
 
-    fn user(&self) -> u32 {
-        self.account.user
+    fn account(&self) -> &Arc<Account> {
+        &self.account
     }
 
     fn operation_refused(&self) {

@@ -33,7 +33,7 @@ impl Socket {
             let peer = local.find_or_make(remote, tos, &self.account)?;
             let entry = ours.into_node((remote, tos), peer.clone());
             let on_join = || drop(self.state.lock().peers.insert(entry));
-            peer.join(self.as_owner(), &self.account, its, on_join)?;
+            peer.join(self.as_owner(), its, on_join)?;
         }
     }
 

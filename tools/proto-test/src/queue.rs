@@ -179,6 +179,7 @@ impl MessageQueue for Queue {
             tag,
             dest_port: key.1,
             is_empty: flow.messages.is_empty(),
+            has_pongs: flow.messages.iter().any(|it| it.envelope.source_port == 0),
             ignores_map: flow.ignores_map,
         })
     }
@@ -201,7 +202,7 @@ impl MessageQueue for Queue {
             None => assert!(self
                 .flows
                 .remove(&key)
-                .is_some_and(|it| it.messages.is_empty())),
+                .is_some_and(|it| it.messages.iter().all(|it| it.envelope.source_port == 0))),
         }
     }
 

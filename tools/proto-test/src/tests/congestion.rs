@@ -3,7 +3,7 @@
 use super::for_seeds;
 use crate::proto::{
     backlog::Backlog,
-    wire::cong_map::{locate, monitor_mask, CongMap, MAP_LEN},
+    wire::cong_map::{locate, monitor_mask, next_congested, CongMap, MAP_LEN},
     wire::FRAGMENT_LEN,
 };
 use std::collections::VecDeque;
@@ -24,6 +24,16 @@ fn admit(backlog: &mut Backlog, len: usize, memory: usize, limit: usize) -> bool
         backlog.add(len, memory, limit);
     }
     has_room
+}
+
+#[test]
+fn the_congested_ports_are_found_in_order() {
+    let (ports, mut map) = ([0, 3, 7, 8, 5001, 65535], [0; MAP_LEN]);
+    for (byte, bit) in ports.map(locate) {
+        map[byte] |= bit;
+    }
+    let after = |port: &u16| next_congested(&map, port.checked_add(1)?);
+    assert!(std::iter::successors(next_congested(&map, 0), after).eq(ports));
 }
 
 #[test]

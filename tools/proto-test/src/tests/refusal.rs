@@ -45,6 +45,19 @@ fn other_ports_pass_the_messages_that_were_refused() {
 }
 
 #[test]
+fn refused_pongs_are_not_held() {
+    let mut endpoint = ready_with_control(false);
+    for port in [5, 6] {
+        endpoint.enqueue(0, port, Payload::Empty, false);
+    }
+    sent(&mut endpoint);
+    endpoint.map_arrived(1 << 5);
+    control(&mut endpoint, ControlFrame::Resend).unwrap();
+    assert!(sent(&mut endpoint).iter().any(|it| it.dest_port == 6));
+    assert_eq!(endpoint.queued().count(), 1);
+}
+
+#[test]
 fn an_operation_stays_in_doubt_when_its_message_is_requeued() {
     let mut endpoint = ready_with_control(false);
     endpoint.enqueue(2, 5, data(1), false);

@@ -81,6 +81,21 @@ fn control_frames_out_of_turn_are_violations_and_unknown_ones_are_skipped() {
 }
 
 #[test]
+fn the_tombstones_of_plain_links_are_lost_last() {
+    let mut endpoint = ready();
+    let plain = endpoint.state.session.tombstone().unwrap();
+    connect(&mut endpoint);
+    control(&mut endpoint, ControlFrame::Hello(THEIRS)).unwrap();
+    let expendable = endpoint.state.session.tombstone().unwrap();
+
+    let mut tombstones = Tombstones::new(vec![None; 2], 7);
+    assert!(!tombstones.insert(0, plain) && !tombstones.insert(1, expendable));
+    assert!((2..9).all(|key| tombstones.insert(key, expendable)));
+    assert!(tombstones.insert(9, plain) && tombstones.insert(10, expendable));
+    assert_eq!([tombstones.take(&0), tombstones.take(&9)], [plain; 2]);
+}
+
+#[test]
 fn a_lost_tombstone_changes_the_incarnation_of_later_sessions_alone() {
     let mut tombstones = Tombstones::new(vec![None; 2], 7);
     let first = tombstones.take(&0);
