@@ -8,7 +8,7 @@ use super::local_addr::LocalAddr;
 use super::{AddrContext, Peer, PeerInner};
 use crate::device::{ContextRef, Registered};
 use crate::kapi::rdma::Mr;
-use crate::kapi::{BhBackend, Task, UserPages};
+use crate::kapi::{BhBackend, UserPages};
 use crate::proto::{ActiveLink, Millis, Reason};
 use crate::quota::Account;
 use kernel::prelude::*;
