@@ -27,7 +27,7 @@
 
 /* rds_peer_status.flags */
 #define RDS_PEER_CONGESTED	0x01	/* a port of the remote host is congested */
-#define RDS_PEER_REFUSING	0x02	/* this host refuses its messages, as a socket is full */
+#define RDS_PEER_REFUSING	0x02	/* this host refuses its messages, for lack of room */
 #define RDS_PEER_SUSPECT	0x04	/* the link is up, but has been silent for a while */
 
 /* rds_peer_status.extensions */
@@ -76,7 +76,7 @@ struct rds_peer_status {
 	__u64	failure_age_ms;
 	__u64	next_attempt_ms;	/* while connecting: until this attempt is given up */
 	__u64	reconnects;		/* links that came up, after the first */
-	__u64	queued_bytes;		/* not yet sent */
+	__u64	queued_bytes;		/* not yet sent, or held for a congested port */
 	__u64	unacked_bytes;		/* sent, and not yet acknowledged */
 	__u32	queued_messages;
 	__u32	unacked_messages;
