@@ -19,8 +19,9 @@ choose_dead_host() {
 	local address=${opt[dead-host]} route
 
 	route=$(ip route get "$address")
-	! is_among "$address" "$near_address" "$far_address" && [[ $route != local* ]] ||
+	if is_among "$address" "$near_address" "$far_address" || [[ $route == local* ]]; then
 		refuse "$address is in use: name another address with --dead-host"
+	fi
 	# Otherwise the address resolves, and a connect runs into the drivers' known limits.
 	if [[ $route != "$address dev $netdev "* ]] || ! uses_arp; then
 		refuse "--dead-host needs an address that $netdev looks up by ARP"

@@ -32,8 +32,8 @@ test_the_examples_compile() {
 	local crate=$objects_on_host/examples.rs
 
 	defer rm -f "$crate"
-	echo '#![allow(unused)] #[path = "/src/kapi/mod.rs"] mod kapi; const __LOG_PREFIX: &[u8] = b"\0";' \
-		>"$crate"
+	printf '%s\n' '#![allow(unused)] #[path = "/src/kapi/mod.rs"] mod kapi;' \
+		'const __LOG_PREFIX: &[u8] = b"\0";' >"$crate"
 	find kapi -name '*.rs' -exec awk '
 		/^\/\/\/ ```$/ { print (on = !on) ? "mod example" ++n " { use kernel::prelude::*;" : "}"; next }
 		on { print substr($0, 5) }' {} + >>"$crate"

@@ -10,7 +10,12 @@ fn give_up_resolving(id: Id<Quiet>, state: Arc<DeviceState>) -> Option<Pd> {
     Pd::new(id.into_resolved().ok()?.device(), state).ok()
 }
 
-fn make_a_qp(id: Id<Quiet>, quiet: Arc<Quiet>, reservation: CqReservation, caps: &QpCaps) -> Result<Conn> {
+fn make_a_qp(
+    id: Id<Quiet>,
+    quiet: Arc<Quiet>,
+    reservation: CqReservation,
+    caps: &QpCaps,
+) -> Result<Conn> {
     #[cfg(not(wrong = "t4_qp_while_resolving"))] // E0308 mismatched types
     let id = id.into_resolved().map_err(|_| EAGAIN)?;
     Ok(Conn::new(id, quiet, (), reservation, caps)?.0)

@@ -4,7 +4,12 @@
 
 use super::*;
 
-fn failed_connect(id: Resolved<Quiet>, quiet: Arc<Quiet>, reservation: CqReservation, caps: &QpCaps) -> Result {
+fn failed_connect(
+    id: Resolved<Quiet>,
+    quiet: Arc<Quiet>,
+    reservation: CqReservation,
+    caps: &QpCaps,
+) -> Result {
     let (connection, handshake) = Conn::new(id, quiet, (), reservation, caps)?;
     if handshake.send(&[]).is_err() {
         #[cfg(wrong = "t1_id_before_qp")] // E0382 use of moved value: `id`
@@ -58,6 +63,6 @@ fn tear_down(mut connection: Conn, completions: &mut Completions<'_>) -> Result 
 
 fn poll(completions: &mut Completions<'_>) {
     fn keep<T: 'static>(_: T) {}
-    #[cfg(wrong = "t3_completion_after_its_poll")] // E0521 borrowed data escapes outside of function
+    #[cfg(wrong = "t3_completion_after_poll")] // E0521 borrowed data escapes outside of function
     keep(completions.take());
 }

@@ -144,7 +144,7 @@ test_accept() {
 	done
 	unload
 	_log_start=0
-	expect_sites mod.rs:1 cm.rs:1 id.rs:2 raw_id.rs:1 connection.rs:2 qp.rs:1 send_ring.rs:2 recv_ring.rs:3
+	expect_sites mod.rs:1 cm.rs:1 id.rs:1 raw_id.rs:2 connection.rs:2 qp.rs:1 send_ring.rs:2 recv_ring.rs:3
 	expect_balance
 }
 

@@ -18,7 +18,6 @@ use crate::proto::{
     receiver::{Arrival, Delivery},
     sender::FrameBody,
     wire::{
-        cong_map::MAP_LEN,
         connect::{Agreement, LinkEnd},
         extension::Offer,
         header::HEADER_LEN,
@@ -26,7 +25,7 @@ use crate::proto::{
         FRAGMENT_LEN,
     },
 };
-use crate::queue::{Message, Queue, ShortMap};
+use crate::queue::{Message, Payload, Queue, ShortMap};
 use std::{net::IpAddr, ops::Range};
 
 /// The settings of a host whose administrator has changed none.
@@ -51,35 +50,6 @@ pub(crate) fn link_end(receives: u32, offer: Option<Offer>) -> LinkEnd {
 
 pub(crate) fn address(host: usize) -> IpAddr {
     [192, 0, 2, host as u8 + 1].into()
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Payload {
-    Data {
-        id: usize,
-        len: usize,
-    },
-    /// A ping or its answer.
-    Empty,
-    /// The first 64 ports of a map, which are all that are in use.
-    Map(u64),
-}
-
-impl Payload {
-    pub(crate) fn id(self) -> Option<usize> {
-        match self {
-            Self::Data { id, .. } => Some(id),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn len(self) -> usize {
-        match self {
-            Self::Data { len, .. } => len,
-            Self::Empty => 0,
-            Self::Map(_) => MAP_LEN,
-        }
-    }
 }
 
 /// A frame on its way.

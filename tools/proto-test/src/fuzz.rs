@@ -2,7 +2,7 @@
 
 //! What must hold whatever bytes the other side sends. `tools/fuzz` and the tests supply the bytes.
 
-use crate::endpoint::{link_end, Endpoint, Payload};
+use crate::endpoint::{link_end, Endpoint};
 use crate::proto::{
     receiver::Arrival,
     wire::connect::{Agreement, ConnectData},
@@ -10,6 +10,7 @@ use crate::proto::{
     wire::header::{Header, HEADER_LEN},
     wire::MAX_RECEIVED_LEN,
 };
+use crate::queue::Payload;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// How many bytes [`frames`] takes for each frame: a header, and what to do with it.

@@ -2,15 +2,41 @@
 
 //! A peer's messages. This is only a container: `proto` decides what moves, and when.
 
-use crate::{
-    endpoint::Payload,
-    proto::{
-        fair_queue::message_cost,
-        queue::{Abandonment, AckPace, Envelope, FlowHead, MessageQueue, Turn},
-        wire::cong_map::CongMap,
-    },
+use crate::proto::{
+    fair_queue::message_cost,
+    queue::{Abandonment, AckPace, Envelope, FlowHead, MessageQueue, Turn},
+    wire::cong_map::{CongMap, MAP_LEN},
 };
 use std::collections::{BTreeMap, VecDeque};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Payload {
+    Data {
+        id: usize,
+        len: usize,
+    },
+    /// A ping or its answer.
+    Empty,
+    /// The first 64 ports of a map, which are all that are in use.
+    Map(u64),
+}
+
+impl Payload {
+    pub(crate) fn id(self) -> Option<usize> {
+        match self {
+            Self::Data { id, .. } => Some(id),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn len(self) -> usize {
+        match self {
+            Self::Data { len, .. } => len,
+            Self::Empty => 0,
+            Self::Map(_) => MAP_LEN,
+        }
+    }
+}
 
 /// A congestion map of the first 64 ports.
 pub(crate) struct ShortMap(pub(crate) [u8; 8]);

@@ -2,8 +2,8 @@
 
 //! Cases for the model of an adapter. `selftests/adapters.sh` chooses the model's rules for each.
 
+use crate::commands::{plug, unplug};
 use crate::fixture::*;
-use crate::limits::{plug, unplug};
 use crate::transfers::{atomic, read, write};
 use rds::control::*;
 use rds::info::counter;

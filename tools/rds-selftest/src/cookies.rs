@@ -3,9 +3,9 @@
 //! Cookies that are stale or guessed, and regions without a device. `selftests/cookies.sh` sets the
 //! guest up for each case.
 
+use crate::commands::{plug, run, unplug};
 use crate::fixture::*;
 use crate::hostile::Stage;
-use crate::limits::{plug, run, unplug};
 use crate::transfers::{read, write};
 use libc::{EAGAIN, EINVAL, MSG_DONTWAIT, POLLOUT};
 use rds::control::*;

@@ -3,8 +3,8 @@
 //! Operations whose program has set no option and asked for no status. `selftests/operations.sh`
 //! sets the guest up for each case.
 
+use crate::commands::run;
 use crate::fixture::*;
-use crate::limits::run;
 use crate::shares::{Hog, hog};
 use libc::{EIO, MSG_DONTWAIT, POLLIN};
 use rds::control::*;

@@ -317,3 +317,15 @@ impl<T: Send + 'static> Blocked<T> {
             .unwrap_or_else(|cause| panic::resume_unwind(cause))
     }
 }
+
+/// Repeats `attempt` until it fails, which it must with `errno`, and returns how often it did not.
+#[track_caller]
+pub fn until_refused<T: Debug>(errno: i32, mut attempt: impl FnMut() -> Result<T>) -> usize {
+    let (count, refusal) = std::iter::repeat_with(&mut attempt)
+        .take(1_000_000)
+        .enumerate()
+        .find(|(_, result)| result.is_err())
+        .expect("a refusal");
+    fails(refusal, errno);
+    count
+}

@@ -3,8 +3,8 @@
 //! Sockets that share a link, and must not wait for one another. `selftests/socket/isolation.sh`,
 //! `flows.sh` and `costs.sh` set the guest up for the cases.
 
+use crate::commands::{plug, unplug};
 use crate::fixture::*;
-use crate::limits::{plug, unplug};
 use libc::{EAGAIN, MSG_DONTWAIT, POLLOUT};
 use rds::control::{Control, NOTIFY_ME, REMOTE_ERROR, SUCCESS, Target, WRITE};
 use rds::uapi::rds_info_message;

@@ -2,6 +2,7 @@
 
 //! The limits, and other cases that need more than a device. A script in `selftests/` sets the guest up for each case.
 
+use crate::commands::{plug, unplug};
 use crate::fixture::*;
 use crate::shares::{Hog, hog};
 use libc::{EAGAIN, ENOBUFS, ENOMEM, ENOSPC, MSG_DONTWAIT};
@@ -9,7 +10,7 @@ use rds::control::{Control, NOTIFY_ME, Target};
 use rds::{Buffer, MAX_MESSAGE, Memory, Socket, info};
 use std::io::Result;
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::{fs, iter};
+use std::fs;
 
 crate::case::cases! {
     like_c: [],
@@ -32,42 +33,6 @@ crate::case::cases! {
         queue_of_every_size,
         close_after_a_few_sends,
     ],
-}
-
-/// Repeats `attempt` until it fails, which it must with `errno`, and returns how often it did not.
-#[track_caller]
-pub fn until_refused<T: std::fmt::Debug>(
-    errno: i32,
-    mut attempt: impl FnMut() -> Result<T>,
-) -> usize {
-    let (count, refusal) = iter::repeat_with(&mut attempt)
-        .take(1_000_000)
-        .enumerate()
-        .find(|(_, result)| result.is_err())
-        .expect("a refusal");
-    fails(refusal, errno);
-    count
-}
-
-/// Runs a command whose words have no spaces in them.
-pub fn run(command: &str) -> Result<()> {
-    let mut words = command.split(' ');
-    let program = words.next().expect("a program");
-    let status = std::process::Command::new(program).args(words).status()?;
-    assert!(status.success(), "{command}");
-    Ok(())
-}
-
-pub fn unplug() -> Result<()> {
-    run(&format!("rdma link delete {}", crate::site::device()))
-}
-
-pub fn plug() -> Result<()> {
-    use crate::site::{device, driver, netdev};
-    let (device, driver, netdev) = (device(), driver(), netdev());
-    run(&format!(
-        "rdma link add {device} type {driver} netdev {netdev}"
-    ))
 }
 
 /// Prints how many packs, and how many frames other than acks, a link, a ping and twenty messages took that had all been waiting.

@@ -10,6 +10,7 @@ mod addressing;
 mod backpressure;
 mod case;
 mod closing;
+mod commands;
 mod congestion;
 mod cookies;
 mod costs;

@@ -4,8 +4,8 @@
 //! `selftests/orphans.sh` sets the guest up for each case.
 
 use crate::closing::send_close_and_overwrite;
+use crate::commands::{plug, unplug};
 use crate::fixture::*;
-use crate::limits::{plug, unplug};
 use rds::control::{Control, Target, WRITE};
 use rds::uapi::rds_info_connection;
 use rds::{Memory, info};

@@ -2,8 +2,8 @@
 
 //! Short messages, which share buffers at both ends of a pack.
 
+use crate::commands::{plug, unplug};
 use crate::fixture::*;
-use crate::limits::{plug, unplug};
 use libc::{EFAULT, MSG_DONTWAIT};
 use rds::{Buffer, Socket, info, raw};
 use std::collections::BTreeMap;

@@ -2,8 +2,8 @@
 
 //! Peers that lose their links, as the device is deleted and added again.
 
+use crate::commands::{plug, unplug};
 use crate::fixture::*;
-use crate::limits::{plug, unplug};
 use rds::info::counter;
 use std::io::Result;
 use std::net::Ipv4Addr;

@@ -3,8 +3,8 @@
 //! What one user or cgroup can take of the host's receive memory, peers and links.
 //! `selftests/socket/shares.sh`, `flows.sh` and `costs.sh` set the guest up for the cases.
 
+use crate::commands::{plug, unplug};
 use crate::fixture::*;
-use crate::limits::{plug, unplug, until_refused};
 use libc::{EAGAIN, ENOBUFS, ENOSPC, MSG_DONTWAIT, POLLIN};
 use rds::uapi::RDS_PEER_UP;
 use rds::{Socket, info};

@@ -9,7 +9,7 @@ use super::{
     world::{Completed, Event, WorkRequest, World},
 };
 use crate::{
-    endpoint::{Packet, Payload, Received},
+    endpoint::{Packet, Received},
     proto::{
         cause::Reason,
         link::{Posting, SendProgress},
@@ -25,6 +25,7 @@ use crate::{
             FRAGMENT_LEN,
         },
     },
+    queue::Payload,
 };
 use std::mem::{replace, take};
 

@@ -9,7 +9,6 @@ use super::{
     world::{Event, Socket, World},
 };
 use crate::{
-    endpoint::Payload,
     proto::{
         backlog::{Backlog, Pressure},
         operation::OpProgress,
@@ -20,6 +19,7 @@ use crate::{
         time::Millis,
         wire::cong_map::MAP_LEN,
     },
+    queue::Payload,
 };
 use std::{collections::VecDeque, mem::replace};
 
@@ -395,7 +395,7 @@ impl World {
         let sockets = self.hosts[host].sockets.iter().flatten();
         sockets
             .filter(|socket| socket.backlog.is_congested())
-            .fold(0, |map, socket| map | 1 << socket.port)
+            .fold(0, |map, socket| map | (1 << socket.port))
     }
 
     pub(super) fn publish_map(&mut self, host: usize) {

@@ -31,10 +31,7 @@ use crate::proto::{
         header::{Header, CONTROL},
     },
 };
-use crate::{
-    endpoint::{Endpoint, Payload},
-    rng::Rng,
-};
+use crate::{endpoint::Endpoint, queue::Payload, rng::Rng};
 
 /// Runs `property` once for each seed, and names the seed that fails.
 fn for_seeds(count: u64, property: fn(&mut Rng)) {
