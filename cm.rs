@@ -385,7 +385,7 @@ impl<O: LinkOwner> Handler for ConnectWork<O> {
         }
     }
 
-    /// Destroys the QP, drops the device reference and returns nonzero for the CM to free the id.
+    /// Destroys the QP and, if it can, lets the CM free the id. A worker then releases the device.
     fn removal<'e>(work: &Arc<Self>, removal: Removal<'e>) -> Verdict<'e> {
         let link = O::detach(&work.owner, work, Reason::DeviceRemoved.into());
         match link.map(|link| link.stage) {

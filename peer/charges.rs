@@ -64,7 +64,7 @@ impl PeerCharges {
         Ok(())
     }
 
-    /// Has `account` pay for the first link, or fails with `ENOSPC` if it could not do so now.
+    /// Makes `account` the payer of the first link, or fails with `ENOSPC` if it has no room now.
     ///
     /// The charge is only made with the QP, as a host that does not answer gets none.
     pub(super) fn offer(&mut self, account: &Arc<Account>) -> Result {

@@ -118,7 +118,7 @@ impl NetContext {
         Ok(device.is_some_and(|key| self.globals.devices.usable(key).is_some()))
     }
 
-    /// Has `owner` woken when a socket that has refused a message next has room. May sleep.
+    /// Registers `owner` to be woken when a socket that has refused a message has room. May sleep.
     pub(crate) fn await_loopback(&self, owner: Arc<dyn SockOwner>) -> Result {
         let node = RBTreeNode::new(owner_id(&owner), owner, mem::charged()?)?;
         self.loopback_waiters.lock().insert(node);

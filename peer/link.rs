@@ -292,7 +292,7 @@ impl Peer {
         }
     }
 
-    /// Has the link release the memory of freed regions, once it cannot be reading that. May sleep.
+    /// Releases the memory of freed regions, once the link cannot be reading that. May sleep.
     pub(crate) fn flush_reads(self: &Arc<Self>) {
         let mut inner = self.inner.lock();
         if let Some(Transmitter { connection, .. }) = inner.transmitter() {

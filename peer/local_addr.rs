@@ -136,17 +136,21 @@ impl LocalAddr {
         }
     }
 
-    /// Has every peer ask again for the messages that it has refused, as a socket `has_room` again.
-    ///
-    /// Otherwise a socket has refused one, and only the links that can hold that back ask.
-    pub(crate) fn request_resend(self: &Arc<Self>, has_room: bool) {
+    /// A socket has refused a message. The links with control frames are to go on with other ports.
+    pub(crate) fn announce_refusal(self: &Arc<Self>) {
         let mut pending = self.pending.lock();
         pending.has_refused = true;
-        pending.has_room |= has_room;
         self.schedule();
     }
 
-    /// Has the sockets of the congested ports look after a while whether there is memory again.
+    /// A socket that has refused messages has room again, so every link is to ask for those.
+    pub(crate) fn request_resend(self: &Arc<Self>) {
+        let mut pending = self.pending.lock();
+        (pending.has_refused, pending.has_room) = (true, true);
+        self.schedule();
+    }
+
+    /// Schedules a check of whether the sockets of the congested ports can have memory again.
     pub(crate) fn recheck_later(self: &Arc<Self>) {
         let mut pending = self.pending.lock();
         if pending.recheck_at.is_none() {

@@ -189,7 +189,7 @@ impl Peer {
         self.local.net.remember(self.key, tombstone, record);
     }
 
-    /// Has the peer look again at whether to connect, and at whether it is still needed.
+    /// Runs the timer of a peer that is down, which then connects or is forgotten.
     pub(crate) fn review(self: &Arc<Self>) {
         self.review_locked(&self.inner.lock());
     }
@@ -200,7 +200,7 @@ impl Peer {
         }
     }
 
-    /// Has the peer connect at once if it is down, as its earlier failures no longer count.
+    /// Connects at once if the peer is down, as its earlier failures no longer count.
     fn path_changed(self: &Arc<Self>) {
         self.inner.lock().state.path_changed(self.now().millis());
         self.review();

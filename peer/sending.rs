@@ -63,7 +63,7 @@ impl Peer {
         }
     }
 
-    /// Has what is queued acknowledged as soon as it is sent, for a process that waits for that.
+    /// Asks for an ack as soon as all that is queued is sent, as a process is waiting for that.
     pub(crate) fn ask_for_ack(self: &Arc<Self>) {
         let inner = &mut *self.inner.lock();
         inner.state.session.ask_for_ack();

@@ -47,7 +47,7 @@ impl Peer {
         self.review_if_empty_locked(inner);
     }
 
-    /// Has a peer without a link or a message look at whether it is still needed.
+    /// Calls [`Self::review`], unless the peer has messages and so is needed anyway.
     pub(crate) fn review_if_empty(self: &Arc<Self>) {
         self.review_if_empty_locked(&self.inner.lock());
     }
@@ -70,7 +70,7 @@ impl Peer {
         (!inner.is_forgotten).then(|| inner.state.reachability())
     }
 
-    /// Has the peer connect for a socket that it has no message of. Its sockets hear of the link.
+    /// Connects for a socket that had no room for a message. The link will wake that socket.
     ///
     /// Returns false if there is nothing to wait for, as the link is up or the peer is forgotten.
     pub(crate) fn await_link(self: &Arc<Self>) -> bool {

@@ -52,7 +52,7 @@ impl Peer {
         }
     }
 
-    /// Has [`Self::run`] called when the next thing is due.
+    /// Schedules [`Self::run`] for when the next thing is due.
     pub(super) fn set_timer(self: &Arc<Self>, inner: &PeerInner, now: Millis) {
         let link = inner.state.link();
         if hooks::is_held(Point::Timers) && !link.is_some_and(LinkState::awaits_first_frame) {

@@ -53,10 +53,10 @@ impl<Q: MessageQueue> Session<Q> {
     pub(super) fn serve_flows(&mut self) {
         while let Some(flow) = self.queue.first_flow() {
             let turn = if flow.is_empty {
-                // The flow has stayed until now, so that it could not return as a new one.
+                // An empty flow is kept until its turn, so that refilling it cannot reset its tag.
                 None
             } else if self.is_congested(flow.dest_port) && !flow.ignores_map {
-                // Pongs that were held would count against those of every other port.
+                // Pongs are dropped rather than held, as all ports share one limit on them.
                 (!flow.has_pongs).then_some(Turn::Held(flow.dest_port))
             } else {
                 match self.serve_first_flow() {
@@ -64,7 +64,7 @@ impl<Q: MessageQueue> Session<Q> {
                     cost => Some(Turn::At(flow.tag.saturating_add(cost as u64))),
                 }
             };
-            // Not sooner: a new flow must start below a flow whose turn has yet to come.
+            // The virtual time moves only after a turn, so a new flow precedes one that waits.
             self.virtual_time = flow.tag;
             self.queue.end_turn(turn);
         }

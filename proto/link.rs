@@ -97,7 +97,7 @@ pub(crate) struct LinkState<Q: MessageQueue> {
     /// Whether the first frame is repeated, as [`FIRST_FRAME_RETRY`] explains.
     awaits_first_frame: bool,
     /// How many bytes of a frame the messages that are held back would fill.
-    held: usize,
+    batched: usize,
     /// Whether a message was posted since the last frame arrived.
     is_streaming: bool,
     /// Whether an ack probe is due, which does not wait for an overdue keepalive.
@@ -124,7 +124,7 @@ impl<Q: MessageQueue> LinkState<Q> {
             control_due: HELLO_DUE * u8::from(agreement.framing.control),
             awaits_rewind: false,
             awaits_first_frame: agreement.is_iwarp && we_connected,
-            held: 0,
+            batched: 0,
             is_streaming: false,
             is_ack_probe_due: false,
         };
@@ -185,7 +185,9 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         (self.session.can_skip_flows(dest_port, cost)).then(|| self.session.number())
     }
 
-    /// Decides whether a message that was just queued is posted now. It has `len` bytes if plain.
+    /// Decides whether a message that was just queued is posted now.
+    ///
+    /// `len` is the length of the message, or `None` if the message has attachments.
     ///
     /// A message is held back only while the link `is_busy`, and only while another like it would
     /// fit the same frame. No timer ever holds a message. A lone message that follows an answer is
@@ -197,7 +199,7 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         is_busy: bool,
         clock: impl FnOnce() -> Timestamp,
     ) -> Posting {
-        let held = self.link.held;
+        let batched = self.link.batched;
         if !self.may_transmit(clock) {
             return Posting::Hold;
         }
@@ -205,8 +207,8 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
             return Posting::Post;
         };
         let packed = RECORD_LEN + len;
-        if is_busy && held + 2 * packed <= self.link.framing.frame_len() {
-            self.link.held = held + packed;
+        if is_busy && batched + 2 * packed <= self.link.framing.frame_len() {
+            self.link.batched = batched + packed;
             return Posting::Hold;
         }
         match replace(&mut self.link.is_streaming, true) {
@@ -222,7 +224,7 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
     /// a cut a trickle of requests would put the retry off for ever.
     #[inline]
     pub(crate) fn may_transmit(&mut self, clock: impl FnOnce() -> Timestamp) -> bool {
-        self.link.held = 0;
+        self.link.batched = 0;
         take(&mut self.link.is_ack_probe_due)
             || self.link.is_iwarp
             || !self.link.liveness.is_overdue(clock)
@@ -318,7 +320,7 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         Ok(timeout != 0 && self.link.liveness.keepalive_follows().is_none())
     }
 
-    /// Has a frame sent, which asks for an ack if messages are unacknowledged. The transport then
+    /// Makes a frame due, which asks for an ack if messages are unacknowledged. The transport then
     /// finds out if the link is dead. Returns false if the last such frame is still waiting.
     fn probe_for_ack(&mut self) -> bool {
         self.session.ask_for_ack();
@@ -434,7 +436,7 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
     /// Adds our ack and our grant of credits, which every frame carries.
     #[inline]
     fn seal(&mut self, mut header: Header) -> Header {
-        header.ack = self.link.receiver.take_ack();
+        header.ack = self.link.receiver.ack_for_header();
         header.credit = self.link.credits.spend();
         header
     }

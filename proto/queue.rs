@@ -28,7 +28,7 @@ pub(crate) struct Envelope {
     pub(crate) dest_port: u16,
     /// Whether the sender's buffer is so full that it needs the ack soon.
     pub(crate) is_urgent: bool,
-    /// A *plain* message has only a payload, and so has none of these.
+    /// A message that has only a payload has none of these.
     pub(crate) attachments: Option<Attachments>,
 }
 

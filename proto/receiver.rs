@@ -112,7 +112,7 @@ impl Receiver {
     }
 
     /// The ack field for a frame that is about to be sent.
-    pub(super) fn take_ack(&mut self) -> u64 {
+    pub(super) fn ack_for_header(&mut self) -> u64 {
         self.ack_is_due = false;
         self.ack
     }
@@ -184,7 +184,7 @@ impl Receiver {
         }
         match delivery {
             Delivery::Full => self.refusing = Some(header.dest_port),
-            _ => self.take(&header, &mut session.last_taken),
+            _ => self.accept(&header, &mut session.last_taken),
         }
     }
 
@@ -237,9 +237,9 @@ impl Receiver {
                 self.offered = Some(header);
                 return Arrival::Ping { source_port };
             }
-            MessageKind::Probe => self.take(&header, taken),
+            MessageKind::Probe => self.accept(&header, taken),
             MessageKind::TooLong => {
-                self.take(&header, taken);
+                self.accept(&header, taken);
                 return Arrival::TooLong(info);
             }
             MessageKind::Duplicate => {
@@ -253,7 +253,7 @@ impl Receiver {
         Arrival::Nothing
     }
 
-    fn take(&mut self, header: &Header, taken: &mut Option<u64>) {
+    fn accept(&mut self, header: &Header, taken: &mut Option<u64>) {
         // The number may also fall: a low number that is not marked as resent shows a restart.
         *taken = Some(header.sequence);
         self.has_taken_any = true;

@@ -285,6 +285,7 @@ impl<Q: MessageQueue> Sender<Q> {
         if header.sequence <= session.last_started {
             header.flags |= RETRANSMITTED;
         }
+        // The answer to Oracle's heartbeat needs this flag. A silent message gets it too.
         if header.has_no_ports() {
             header.flags |= HEARTBEAT_PONG;
         }
@@ -293,7 +294,7 @@ impl<Q: MessageQueue> Sender<Q> {
         self.unasked.messages += 1;
         self.unasked.bytes += header.len as usize;
         asks |= self.unasked.messages > self.pace.messages || self.unasked.bytes > self.pace.bytes;
-        // A message that is resent, or that answers a heartbeat, always asks.
+        // A message that is resent, or that has no ports, always asks.
         if asks || header.flags != 0 {
             header.flags |= ACK_REQUIRED;
             (self.asked, self.must_ask) = (header.sequence, false);

@@ -117,7 +117,7 @@ impl<Q: MessageQueue> Session<Q> {
         (self.last_number.wrapping_add(1), next)
     }
 
-    /// Has all that is queued acknowledged as soon as it has been sent.
+    /// Asks for an ack as soon as all that is queued has been sent.
     pub(crate) fn ask_for_ack(&mut self) {
         self.wants_ack |= self.queue.len() != 0;
     }

@@ -2,7 +2,8 @@
 
 //! Slowing a user whose RDMA operations keep being refused.
 //!
-//! Each refusal may be a guess at another's cookie, and each breaks a link that others share.
+//! A refusal here is an access error of the remote adapter, and not a message that a full socket
+//! drops. Each may be a guess at another's cookie, and each breaks a link that others share.
 
 use super::time::Millis;
 

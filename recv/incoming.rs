@@ -11,7 +11,7 @@ use kernel::time::{ClockSource, Monotonic};
 /// How many sockets want to know how long their messages took.
 static TRACES: Atomic<u32> = Atomic::new(0);
 
-/// Has the arrival of messages timed, for as long as it exists.
+/// The arrival of messages is timed for as long as one of these exists.
 pub(crate) struct LatencyTrace(());
 
 impl LatencyTrace {
@@ -42,7 +42,7 @@ pub(crate) struct Incoming {
     pub(crate) dest_port: u16,
     pub(crate) tos: u8,
     /// Whether the message has come on a link without control frames.
-    pub(crate) is_plain: bool,
+    pub(crate) from_plain_link: bool,
     pub(crate) sequence: u64,
     pub(crate) ext_headers: ExtHeaders,
     /// When the first header was seen, and when it was found good, by [`LatencyTrace::now`].
@@ -57,7 +57,7 @@ impl Incoming {
             source,
             dest_port: 0,
             tos,
-            is_plain: false,
+            from_plain_link: false,
             sequence: 0,
             ext_headers: ExtHeaders::default(),
             times: [0; 2],

@@ -27,13 +27,13 @@ pub(crate) trait Backpressure {
     /// Changes the bit of the socket's port in our congestion map.
     fn set_congested(&self, is_congested: bool);
 
-    /// Has refused messages sent again, now that there is room for them.
+    /// Asks for refused messages again, now that there is room for them.
     fn request_resend(&self);
 
     /// A message was refused. The links that can hold it back are to go on with the other ports.
     fn announce_refusal(&self);
 
-    /// Has [`RecvQueue::recheck`] called after a while, as no event tells when there is memory.
+    /// Schedules a call of [`RecvQueue::recheck`], as no event tells when there is memory.
     fn recheck_later(&self);
 }
 
@@ -151,7 +151,7 @@ impl RecvQueue {
             senders.announce_refusal();
             Ok(Delivery::Full)
         };
-        if !self.backlog.has_room(limit, message.is_plain) {
+        if !self.backlog.has_room(limit, message.from_plain_link) {
             return refuse(&self.backlog, message, DropReason::SocketFull);
         }
         if self.backlog.memory() > LOOSE_MEMORY {
@@ -207,7 +207,7 @@ impl RecvQueue {
         true
     }
 
-    /// Has refused messages sent again if there is memory now, and else looks again later.
+    /// Asks for refused messages again if there is memory now, and else looks again later.
     pub(crate) fn recheck(&mut self, sock: &Sock, account: &Account, senders: &impl Backpressure) {
         let was_congested = self.backlog.is_congested();
         if (self.backlog).recheck(pressure(sock, account), receive_limit(sock)) {

@@ -102,7 +102,7 @@ impl Reassembly {
 
     /// The link has come up with this `framing`.
     pub(crate) fn set_framing(&mut self, framing: Framing) {
-        self.0.is_plain = !framing.control;
+        self.0.from_plain_link = !framing.control;
     }
 
     /// Takes the payload out, and so starts afresh.

@@ -130,7 +130,7 @@ impl Flows {
         Ok(())
     }
 
-    /// Has `owner` told when `port`, which is congested, is so no longer.
+    /// Registers `owner` to be woken when the congestion of `port` ends.
     pub(crate) fn wait_for(&mut self, owner: &Arc<dyn SockOwner>, port: u16) {
         let turn = Turn::Held(port);
         if (self.open(Some(owner), port, turn)).is_some_and(|flow| !flow.is_held()) {
@@ -221,7 +221,7 @@ impl Flows {
         self.active != active
     }
 
-    /// Has the held flows of `owner` served in spite of the map. Returns whether there were any.
+    /// Releases the held flows of `owner` in spite of the map. Returns whether there were any.
     pub(crate) fn ignore_map(&mut self, owner: &Arc<dyn SockOwner>, turn: Turn) -> bool {
         let mut has_any = false;
         self.for_each(flows_of(owner_id(owner)), |flows, key| {

@@ -92,7 +92,7 @@ impl Packer {
         Ok(())
     }
 
-    /// Has the last run sent in place, if the budget then still allows a copy of all that follows.
+    /// Leaves the last run in place, if the budget then still allows a copy of all that follows.
     fn end_run(&mut self) -> Result {
         let Some(run) = self.run.take() else {
             return Ok(());

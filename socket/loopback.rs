@@ -29,7 +29,7 @@ impl SendCall<'_, '_> {
             source: self.bound.name(),
             dest_port: dest.port,
             tos: self.tos,
-            is_plain: false,
+            from_plain_link: false,
             sequence: local.number_loopback(dest.address),
             ext_headers: ExtHeaders::default(),
             times: [LatencyTrace::now(); 2],

@@ -196,11 +196,11 @@ impl Backpressure for Binding {
     }
 
     fn request_resend(&self) {
-        self.local.request_resend(true);
+        self.local.request_resend();
     }
 
     fn announce_refusal(&self) {
-        self.local.request_resend(false);
+        self.local.announce_refusal();
     }
 
     fn recheck_later(&self) {

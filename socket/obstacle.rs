@@ -59,7 +59,7 @@ impl Socket {
         call.wait(timeout.ok_or(EAGAIN)?, is_gone)
     }
 
-    /// Has a socket that is stalled poll writable again after a while, if it has other peers.
+    /// Starts the timer after which a stalled socket polls writable, if it has other peers.
     pub(super) fn limit_stall(self: &Arc<Self>) -> Result {
         let state = self.state.lock();
         if state.has_stall_timer || state.peers.iter().nth(1).is_none() {

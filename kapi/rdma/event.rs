@@ -16,7 +16,8 @@ use kernel::sync::{Arc, Completion};
 
 /// The receiver of an id's events. Both methods run in process context, one at a time.
 ///
-/// The CM calls the methods on shared workqueues, so they should not wait for anything.
+/// The CM calls the methods on shared workqueues, so [`Self::event`] must not block.
+/// [`Self::removal`] may sleep while its QP drains.
 ///
 /// # Examples
 ///

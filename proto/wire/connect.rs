@@ -85,7 +85,7 @@ impl ConnectData {
         }
     }
 
-    /// Has a request propose the oldest version, if the one before it `was_rejected`.
+    /// Proposes the oldest version instead, if the previous request `was_rejected`.
     pub(crate) fn after_rejection(self, was_rejected: bool) -> Self {
         let version = if was_rejected { OLDEST } else { self.version };
         Self { version, ..self }
