@@ -25,9 +25,9 @@ pub(crate) use queue::SendQueue;
 pub(crate) use rdma_op::Operation;
 
 use crate::diag::Counter;
-use crate::kapi::rdma::{Connection, Handler, TransferOwner};
+use crate::kapi::rdma::{Connection, Handler};
 use crate::kapi::{hooks, Point};
-use crate::proto::{ActiveLink, FrameBody, Posting, Timestamp, HEADER_LEN};
+use crate::proto::{ActiveLink, FrameBody, Posting, Timestamp, HEADER_LEN, MAX_WAITING};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use pack::Pack;
@@ -35,35 +35,36 @@ use pack::Pack;
 /// The slots that messages leave free, so that a busy link can still register a region.
 const SPARE_SLOTS: usize = 1;
 
-/// The first frame of a message, which waits until the message's operations are staged.
+/// The operations of a message, while their requests are being staged.
 pub(crate) struct PendingOps {
-    header: [u8; HEADER_LEN],
     message: Arc<Message>,
-    fragments: usize,
-    /// Which operation is next, and which of its steps.
-    operation: usize,
-    step: usize,
+    end: PendingEnd,
+}
+
+enum PendingEnd {
+    /// One piece is staged, which ends when no more than this many bytes are left.
+    Piece(usize),
+    /// All that is left is staged, and then the message's first frame with so many fragments.
+    Frame([u8; HEADER_LEN], usize),
 }
 
 impl PendingOps {
-    /// Stages one more request. Returns whether that was the frame, which comes last.
+    /// Stages one more request, if one is left. Returns whether that has been all.
     fn advance<H: Handler>(&mut self, connection: &mut Connection<H>) -> Result<bool> {
-        while let Some(operation) = self.message.operations().nth(self.operation) {
-            let is_due = self.step != 0 || operation.progress().must_post();
-            if is_due && self.step < operation.transfer().steps() {
-                if self.step == 0 {
-                    operation.start();
-                }
-                connection.stage_step(operation.clone(), self.step)?;
-                self.step += 1;
-                return Ok(false);
+        if matches!(self.end, PendingEnd::Piece(left) if self.message.unposted() <= left) {
+            return Ok(true);
+        }
+        let mut operations = self.message.operations();
+        if let Some((operation, step)) = operations.find_map(|it| Some((it, it.next_step()?))) {
+            connection.stage_step(operation.clone(), step)?;
+            return Ok(false);
+        }
+        if let PendingEnd::Frame(header, fragments) = &self.end {
+            if self.message.operations().any(|it| it.is_fenced) {
+                connection.fence();
             }
-            (self.operation, self.step) = (self.operation + 1, 0);
+            connection.stage_from(header, self.message.clone(), 0..*fragments)?;
         }
-        if self.message.operations().any(|it| it.is_fenced) {
-            connection.fence();
-        }
-        connection.stage_from(&self.header, self.message.clone(), 0..self.fragments)?;
         Ok(true)
     }
 }
@@ -144,7 +145,12 @@ impl<H: Handler> Transmitter<'_, H> {
             }
             let posted = self.connection.posted_buffers();
             let Some(frame) = self.link.next_frame(is_busy, posted) else {
-                break;
+                let Some(message) = self.link.next_piece(posted) else {
+                    break;
+                };
+                let end = PendingEnd::Piece(message.unposted().saturating_sub(MAX_WAITING));
+                *self.pending = Some(PendingOps { message, end });
+                continue;
             };
             let is_signaled = frame.is_signaled();
             self.stage_frame(&frame.header, frame.body)?;
@@ -168,11 +174,8 @@ impl<H: Handler> Transmitter<'_, H> {
                 count,
             } if payload.operations().next().is_some() => {
                 *self.pending = Some(PendingOps {
-                    header: *header,
                     message: payload,
-                    fragments: count,
-                    operation: 0,
-                    step: 0,
+                    end: PendingEnd::Frame(*header, count),
                 });
                 Ok(())
             }

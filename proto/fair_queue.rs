@@ -14,8 +14,13 @@ use super::wire::header::HEADER_LEN;
 /// The most numbered messages that are unacknowledged, which bounds each walk over them.
 pub(super) const WINDOW: usize = 8192;
 
-/// How many bytes may be numbered ahead of being sent. That is enough to fill any frame.
-const MAX_WAITING: usize = 64 << 10;
+/// How many bytes the flows are served ahead of being sent. That is enough to fill any frame.
+///
+/// A message that costs more is *long*. A longer RDMA operation is posted in pieces of this size.
+pub(crate) const MAX_WAITING: usize = 64 << 10;
+
+/// Until this many bytes are waiting, messages that are not long need no flows.
+const MAX_BACKLOG: usize = 256 << 10;
 
 /// A flow's turn ends with the message that brings it to this many bytes.
 const QUANTUM: usize = 16 << 10;
@@ -44,13 +49,16 @@ impl<Q: MessageQueue> Session<Q> {
     #[inline]
     pub(super) fn can_skip_flows(&self, port: u16, cost: usize) -> bool {
         !self.queue.has_active_flows()
-            && self.queue.waiting_cost() + cost <= MAX_WAITING
+            && cost <= MAX_WAITING
+            && self.queue.waiting_cost() + cost <= MAX_BACKLOG
             && self.queue.numbered() < WINDOW
             && !self.is_congested(port)
     }
 
-    /// Numbers the messages whose turn it is. A long message is numbered only if it is next.
-    pub(super) fn serve_flows(&mut self) {
+    /// Numbers the messages whose turn it is.
+    ///
+    /// A long message is numbered only if it is sent next, and not while the link `is_paced`.
+    pub(super) fn serve_flows(&mut self, is_paced: bool) {
         while let Some(flow) = self.queue.first_flow() {
             let turn = if flow.is_empty {
                 // An empty flow is kept until its turn, so that refilling it cannot reset its tag.
@@ -58,8 +66,10 @@ impl<Q: MessageQueue> Session<Q> {
             } else if self.is_congested(flow.dest_port) && !flow.ignores_map {
                 // Pongs are dropped rather than held, as all ports share one limit on them.
                 (!flow.has_pongs).then_some(Turn::Held(flow.dest_port))
+            } else if flow.unposted > MAX_WAITING {
+                return;
             } else {
-                match self.serve_first_flow() {
+                match self.serve_first_flow(is_paced) {
                     0 => return,
                     cost => Some(Turn::At(flow.tag.saturating_add(cost as u64))),
                 }
@@ -70,12 +80,29 @@ impl<Q: MessageQueue> Session<Q> {
         }
     }
 
+    /// Gives the first flow a turn for one piece of a long operation, if that is what it has next.
+    ///
+    /// Returns the operation's message, which stays in its flow, so other flows can pass it.
+    pub(super) fn serve_piece(&mut self) -> Option<Q::Payload> {
+        // The messages before it must all have been posted.
+        let flow = (self.queue.first_flow()).filter(|_| self.queue.waiting_cost() == 0)?;
+        if flow.unposted <= MAX_WAITING || self.is_congested(flow.dest_port) {
+            return None;
+        }
+        let sequence = self.number();
+        let message = self.queue.start_piece(sequence);
+        self.virtual_time = flow.tag;
+        (self.queue).end_turn(Some(Turn::At(flow.tag.saturating_add(MAX_WAITING as u64))));
+        message
+    }
+
     /// Returns the cost of the messages that were numbered.
-    fn serve_first_flow(&mut self) -> usize {
+    fn serve_first_flow(&mut self, is_paced: bool) -> usize {
         let (waiting, mut numbered) = (self.queue.waiting_cost(), self.queue.numbered());
         let (mut served, last_number) = (0, &mut self.last_number);
         self.queue.dequeue(|cost| {
-            let fits = waiting + served == 0 || waiting + served + cost <= MAX_WAITING;
+            let fits =
+                (waiting + served == 0 && !is_paced) || waiting + served + cost <= MAX_WAITING;
             (fits && served < QUANTUM && numbered < WINDOW).then(|| {
                 (served, numbered) = (served + cost, numbered + 1);
                 *last_number = last_number.wrapping_add(1);

@@ -390,13 +390,23 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
                 return Some(self.next_control());
             }
         }
-        let may_begin = !(self.link.idle.is_closing || self.link.sender.is_paced(posted));
-        let next = (self.link.sender).next(self.session, self.link.framing, may_begin);
+        let (framing, may_begin) = (self.link.framing, !self.link.idle.is_closing);
+        let next = (self.link.sender).next(self.session, framing, may_begin, posted);
         let (header, body) = next.or_else(|| {
             (self.is_ack_due() && !is_busy).then(|| (Header::default(), FrameBody::Fixed(&[])))
         })?;
         let header = self.seal(header).encode();
         Some(Frame { header, body })
+    }
+
+    /// If no frame is next: the message of whose operation the next piece is to be posted.
+    ///
+    /// A piece has [`MAX_WAITING`](super::fair_queue::MAX_WAITING) bytes. What is left in the end is
+    /// posted with the message.
+    #[inline]
+    pub(crate) fn next_piece(&mut self, posted: usize) -> Option<Q::Payload> {
+        let may_begin = self.session.queue.has_active_flows() && !self.link.idle.is_closing;
+        may_begin.then(|| self.link.sender.next_piece(self.session, posted))?
     }
 
     #[cold]

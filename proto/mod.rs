@@ -37,7 +37,7 @@ pub(crate) mod wire;
 pub(crate) use backlog::{Backlog, Pressure};
 pub(crate) use cause::{Cause, LinkEvent, Reason, Violation};
 pub(crate) use connect_fsm::Role;
-pub(crate) use fair_queue::message_cost;
+pub(crate) use fair_queue::{message_cost, MAX_WAITING};
 pub(crate) use idle::DEFAULT_IDLE_TIMEOUT;
 pub(crate) use link::{ActiveLink, LinkState, Posting, SendProgress};
 pub(crate) use liveness::DEFAULT_PEER_TIMEOUT;

@@ -73,6 +73,8 @@ pub(crate) struct FlowHead {
     pub(crate) tag: u64,
     pub(crate) dest_port: u16,
     pub(crate) is_empty: bool,
+    /// How many bytes the operations of the oldest message have yet to post.
+    pub(crate) unposted: usize,
     /// Whether the flow has pongs, and not the messages of a socket.
     pub(crate) has_pongs: bool,
     /// Whether the flow has orphans whose time is up, and which wait for no congested port.
@@ -107,7 +109,14 @@ pub(crate) trait MessageQueue {
     fn first_flow(&self) -> Option<FlowHead>;
 
     /// Makes the first flow's messages wait, for as long as `number` gives one for the next cost.
+    ///
+    /// That cost leaves out the pieces of an operation that have been posted.
     fn dequeue(&mut self, number: impl FnMut(usize) -> Option<u64>);
+
+    /// Returns the first flow's oldest message, of whose operation a piece is about to be posted.
+    ///
+    /// The message stays there, as one that had the number `sequence` and was requeued.
+    fn start_piece(&mut self, sequence: u64) -> Option<Self::Payload>;
 
     /// Gives the first flow its `next` turn, or else removes it, with any pongs that it has.
     fn end_turn(&mut self, next: Option<Turn>);

@@ -16,7 +16,7 @@ use super::wire::pack::{PackRoom, RECORD_LEN};
 use super::wire::{pack, FRAGMENT_LEN};
 use core::mem::{replace, take};
 
-/// On a link that sockets share, no message is begun while more buffers than this are posted.
+/// On a link that sockets share, nothing long is begun while more buffers than this are posted.
 ///
 /// A QP is first in, first out, so a message that is queued later waits for all of them. A buffer
 /// has at most a page. The number is above what the ring posts without asking for a completion.
@@ -120,10 +120,22 @@ impl<Q: MessageQueue> Sender<Q> {
         session.ask_for_ack();
     }
 
-    /// Whether a new message waits for a completion, as the link is shared and has enough `posted`.
+    /// Whether a long message waits for a completion, as the link is shared and has enough `posted`.
     #[inline]
-    pub(super) fn is_paced(&self, posted: usize) -> bool {
+    fn is_paced(&self, posted: usize) -> bool {
         posted > MAX_POSTED && self.finished < self.shared_until
+    }
+
+    /// The message of whose long operation a piece is to be posted now, if any.
+    pub(super) fn next_piece(
+        &mut self,
+        session: &mut Session<Q>,
+        posted: usize,
+    ) -> Option<Q::Payload> {
+        let is_ready = self.is_greeted && session.is_synchronised && !self.is_mid_message();
+        let message = (is_ready && !self.is_paced(posted)).then(|| session.serve_piece())??;
+        self.last_operation = u64::MAX;
+        Some(message)
     }
 
     /// Learns the remote incarnation. A host that gains or loses control frames has restarted too.
@@ -166,12 +178,13 @@ impl<Q: MessageQueue> Sender<Q> {
 
     /// The next frame to send. Its header lacks the ack and the credit.
     ///
-    /// A message is begun only if the caller `may_begin` one.
+    /// A message is begun only if the caller `may_begin` one. The link has `posted` buffers.
     pub(super) fn next(
         &mut self,
         session: &mut Session<Q>,
         framing: Framing,
         may_begin: bool,
+        posted: usize,
     ) -> Option<(Header, FrameBody<Q::Payload>)> {
         self.pace = session.queue.ack_pace();
         self.pace.messages = self.pace.messages.min(WINDOW / 4);
@@ -193,7 +206,7 @@ impl<Q: MessageQueue> Sender<Q> {
             loop {
                 let needs_more = framing.packs || session.queue.waiting_cost() == 0;
                 if session.queue.has_active_flows() && needs_more {
-                    session.serve_flows();
+                    session.serve_flows(self.is_paced(posted));
                 }
                 if session.queue.waiting_cost() == 0 {
                     return self.next_probe(session);

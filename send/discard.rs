@@ -145,11 +145,14 @@ impl SendQueue {
         Orphaned { bytes, discarded }
     }
 
-    /// The started messages up to number `last` that have an operation in doubt.
+    /// The messages up to number `last` that have an operation in doubt, oldest first.
     fn in_doubt(&self, last: u64) -> impl Iterator<Item = ArcBorrow<'_, Message>> {
-        let started = self.started.messages.iter();
-        let started = started.take_while(move |it| it.sequence() <= last);
-        started.filter(|it| it.envelope().operations().is_in_doubt())
+        let numbered = self
+            .numbered_messages()
+            .take_while(move |it| it.sequence() <= last);
+        let requeued = (last == u64::MAX).then(|| self.flows.requeued());
+        Iterator::chain(numbered, requeued.into_iter().flatten())
+            .filter(|it| it.envelope().operations().is_in_doubt())
     }
 
     /// The users whose operations are `suspects`, or were the last in doubt to be cancelled.

@@ -169,8 +169,11 @@ impl Flows {
         self.turns.cursor_front().map(|it| it.current().0 .1)
     }
 
-    /// The active flow with the lowest tag.
-    pub(super) fn first(&self) -> Option<FlowHead> {
+    /// The active flow with the lowest tag. `unposted` is asked about its oldest message.
+    pub(super) fn first(
+        &self,
+        unposted: impl FnOnce(ArcBorrow<'_, Message>) -> usize,
+    ) -> Option<FlowHead> {
         let &(Turn::At(tag), key) = self.turns.cursor_front()?.current().0 else {
             return None;
         };
@@ -179,9 +182,20 @@ impl Flows {
             tag,
             dest_port: key.1,
             is_empty: flow.messages.is_empty(),
+            unposted: flow.messages.iter().next().map_or(0, unposted),
             has_pongs: flow.owner.is_none(),
             ignores_map: flow.ignores_map,
         })
+    }
+
+    pub(super) fn oldest(&self, key: FlowKey) -> Option<ArcBorrow<'_, Message>> {
+        self.all.get(&key)?.messages.iter().next()
+    }
+
+    /// The messages that have had a number, and so may have operations in doubt.
+    pub(super) fn requeued(&self) -> impl Iterator<Item = ArcBorrow<'_, Message>> {
+        let flows = self.all.values();
+        flows.flat_map(|flow| flow.messages.iter().take_while(|it| it.sequence() != 0))
     }
 
     /// Passes the oldest messages of a flow to `take`, for as long as `number` gives them one.
@@ -194,7 +208,12 @@ impl Flows {
         let Some(flow) = self.all.get_mut(&key) else {
             return;
         };
-        while let Some(sequence) = flow.messages.iter().next().and_then(|it| number(it.cost())) {
+        while let Some(sequence) = flow
+            .messages
+            .iter()
+            .next()
+            .and_then(|it| number(it.remaining_cost()))
+        {
             let Some(message) = flow.messages.pop_front() else {
                 break;
             };

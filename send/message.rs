@@ -252,6 +252,20 @@ impl Message {
             .flat_map(|extras| extras.operations.iter().flatten())
     }
 
+    /// How many bytes the operations have yet to post.
+    pub(super) fn unposted(&self) -> usize {
+        self.operations().map(|it| it.unposted()).sum()
+    }
+
+    /// The cost of the message, less what its operations have posted.
+    #[inline]
+    pub(super) fn remaining_cost(&self) -> usize {
+        match self.extras {
+            None => self.cost,
+            Some(_) => message_cost(self.len, self.unposted()),
+        }
+    }
+
     pub(super) fn fail_operations(&self) {
         self.operations()
             .for_each(|it| it.decide(RDS_RDMA_OTHER_ERROR));

@@ -90,7 +90,7 @@ impl SendQueue {
         }
     }
 
-    fn numbered_messages(&self) -> impl Iterator<Item = ArcBorrow<'_, Message>> {
+    pub(super) fn numbered_messages(&self) -> impl Iterator<Item = ArcBorrow<'_, Message>> {
         Iterator::chain(self.started.messages.iter(), &self.waiting.messages)
     }
 
@@ -190,7 +190,16 @@ impl MessageQueue for SendQueue {
     }
 
     fn first_flow(&self) -> Option<FlowHead> {
-        self.flows.first()
+        // An operation that the device refuses is failed when its message is started.
+        let unposted =
+            |it: ArcBorrow<'_, Message>| it.unposted() * usize::from(self.can_carry_out(&it));
+        self.flows.first(unposted)
+    }
+
+    fn start_piece(&mut self, sequence: u64) -> Option<Arc<Message>> {
+        let message = self.flows.oldest(self.flows.first_key()?)?;
+        message.set_sequence(sequence);
+        Some(message.into())
     }
 
     fn dequeue(&mut self, number: impl FnMut(usize) -> Option<u64>) {

@@ -12,7 +12,7 @@ use crate::kapi::rdma::{Fault, Transfer, TransferOwner, Verb};
 use crate::kapi::{mem, uapi};
 use crate::proto::{CookieUse, OpProgress};
 use kernel::prelude::*;
-use kernel::sync::atomic::{Atomic, AtomicFlag, Relaxed};
+use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::Arc;
 
 /// The status of an operation until one of the `RDS_RDMA_*` statuses is decided.
@@ -27,7 +27,8 @@ pub(crate) struct Operation {
     pub(crate) is_fenced: bool,
     /// Whether the operation is the one try of a user who is slowed.
     pub(crate) is_try: bool,
-    is_started: AtomicFlag,
+    /// How many steps of the transfer have been posted.
+    posted: Atomic<usize>,
     status: Atomic<u32>,
 }
 
@@ -43,15 +44,30 @@ impl Operation {
             completion,
             is_fenced,
             is_try,
-            is_started: AtomicFlag::new(false),
+            posted: Atomic::new(0),
             status: Atomic::new(UNDECIDED),
         };
         Ok(Arc::new(operation, mem::charged()?)?)
     }
 
-    /// The first request of the operation is about to be posted.
-    pub(crate) fn start(&self) {
-        self.is_started.store(true, Relaxed);
+    /// How many bytes have yet to be posted.
+    pub(super) fn unposted(&self) -> usize {
+        self.transfer.len_from(self.posted.load(Relaxed))
+    }
+
+    /// Returns the step that the caller is about to post, if one is left.
+    ///
+    /// No step is posted twice. An operation that a lost link leaves unfinished is abandoned.
+    pub(super) fn next_step(&self) -> Option<usize> {
+        let step = Some(self.posted.load(Relaxed)).filter(|&it| it < self.transfer.steps())?;
+        self.posted.store(step + 1, Relaxed);
+        if step == 0 {
+            self.count();
+        }
+        Some(step)
+    }
+
+    fn count(&self) {
         let len = self.transfer.pages.len();
         match self.transfer.verb {
             Verb::Read => Counter::RdmaReadBytes.add(len),
@@ -63,7 +79,7 @@ impl Operation {
     }
 
     pub(crate) fn progress(&self) -> OpProgress {
-        match (self.is_started.load(Relaxed), self.status.load(Relaxed)) {
+        match (self.posted.load(Relaxed) != 0, self.status.load(Relaxed)) {
             (_, uapi::RDS_RDMA_SUCCESS) => OpProgress::Succeeded,
             (true, _) => OpProgress::InDoubt,
             (false, _) => OpProgress::Queued,

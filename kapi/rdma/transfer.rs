@@ -59,6 +59,12 @@ impl Transfer {
     pub(crate) fn steps(&self) -> usize {
         self.pages.pieces().len()
     }
+
+    /// How many bytes the steps from number `step` on move.
+    pub(crate) fn len_from(&self, step: usize) -> usize {
+        let piece = self.pages.pieces().get(step);
+        piece.map_or(0, |it| self.pages.len() - it.position())
+    }
 }
 
 /// Owns a [`Transfer`]. A connection keeps the owner for as long as the device may touch the pages.

@@ -61,7 +61,7 @@ fn tear_down(mut connection: Conn, completions: &mut Completions<'_>) -> Result 
     Ok(())
 }
 
-fn poll(completions: &mut Completions<'_>) {
+fn poll(completions: &mut Completions<'static>) {
     fn keep<T: 'static>(_: T) {}
     #[cfg(wrong = "t3_completion_after_poll")] // E0521 borrowed data escapes outside of function
     keep(completions.take());

@@ -87,6 +87,8 @@ test_a_restarted_host_gets_through_at_once() {
 	mark
 	on_peer bash -ec 'rdma link delete rdma0; rmmod rds_ib_rs'
 	wait_for 60 "our attempt" traced state=dialing
+	# For its first 500 ms, our request counts as one that crosses the peer's, and wins.
+	pause 0.6
 	on_peer lab-restore
 	on_peer rdsctl ping --count 1 --timeout 60 "$HERE"
 	expect_eq "its attempts that failed" "$(on_peer rds-selftest --counter conn_reset)" 0

@@ -206,6 +206,7 @@ impl MessageQueue for Queue {
             dest_port: key.1,
             is_empty: flow.messages.is_empty(),
             has_pongs: flow.messages.iter().any(|it| it.envelope.source_port == 0),
+            unposted: 0,
             ignores_map: flow.ignores_map,
         })
     }
@@ -219,6 +220,10 @@ impl MessageQueue for Queue {
                 ..message
             });
         }
+    }
+
+    fn start_piece(&mut self, _: u64) -> Option<Payload> {
+        None
     }
 
     fn end_turn(&mut self, next: Option<Turn>) {

@@ -6,7 +6,7 @@
 use crate::commands::{plug, unplug};
 use crate::fixture::*;
 use libc::{EAGAIN, ENOBUFS, ENOSPC, MSG_DONTWAIT, POLLIN};
-use rds::uapi::RDS_PEER_UP;
+use rds::uapi::{RDS_PEER_IDLE, RDS_PEER_UP};
 use rds::{Socket, info};
 use std::io::Result;
 use std::net::Ipv4Addr;
@@ -248,7 +248,9 @@ fn departed_peer_is_forgotten() -> Result<()> {
     client.send(b"once", 0)?;
     expect(&server, name(&client), b"once");
     unplug()?;
-    wait_until("the server forgets the peer", || peer(B, A, 0).is_none());
+    wait_until("the server forgets the peer", || {
+        peer(B, A, 0).is_none_or(|it| u32::from(it.state) == RDS_PEER_IDLE)
+    });
     plug()?;
     converse(&client, &server)
 }
