@@ -147,12 +147,18 @@ impl SendQueue {
 
     /// The messages up to number `last` that have an operation in doubt, oldest first.
     fn in_doubt(&self, last: u64) -> impl Iterator<Item = ArcBorrow<'_, Message>> {
-        let numbered = self
-            .numbered_messages()
-            .take_while(move |it| it.sequence() <= last);
-        let requeued = (last == u64::MAX).then(|| self.flows.requeued());
-        Iterator::chain(numbered, requeued.into_iter().flatten())
-            .filter(|it| it.envelope().operations().is_in_doubt())
+        let (mut numbered, mut requeued) = (self.numbered_messages(), self.flows.requeued());
+        // Adapters in place of this loop would make symbols that are too long for the kernel.
+        core::iter::from_fn(move || loop {
+            let message = match numbered.next() {
+                Some(message) if message.sequence() > last => return None,
+                None if last == u64::MAX => requeued.next(),
+                message => message,
+            }?;
+            if message.envelope().operations().is_in_doubt() {
+                return Some(message);
+            }
+        })
     }
 
     /// The users whose operations are `suspects`, or were the last in doubt to be cancelled.

@@ -8,9 +8,9 @@ use crate::shares::{Hog, hog};
 use libc::{EAGAIN, ENOBUFS, ENOMEM, ENOSPC, MSG_DONTWAIT};
 use rds::control::{Control, NOTIFY_ME, Target};
 use rds::{Buffer, MAX_MESSAGE, Memory, Socket, info};
+use std::fs;
 use std::io::Result;
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::fs;
 
 crate::case::cases! {
     like_c: [],

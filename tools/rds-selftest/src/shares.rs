@@ -249,7 +249,7 @@ fn departed_peer_is_forgotten() -> Result<()> {
     expect(&server, name(&client), b"once");
     unplug()?;
     wait_until("the server forgets the peer", || {
-        peer(B, A, 0).is_none_or(|it| u32::from(it.state) == RDS_PEER_IDLE)
+        peer(B, A, 0).is_none_or(|it| it.state == RDS_PEER_IDLE)
     });
     plug()?;
     converse(&client, &server)
