@@ -34,7 +34,7 @@ pub(crate) enum Placement {
 
 impl TxCoalescer {
     /// Counts a message of `len` bytes to `dest`, from a socket with `queued` messages.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn place(&mut self, dest: Address, len: usize, queued: usize) -> Placement {
         if self.dest != Some(dest) {
             (self.dest, self.bytes, self.frag) = (Some(dest), 0, None);

@@ -35,6 +35,18 @@ pub(crate) struct MessageExtras {
 }
 
 impl MessageExtras {
+    /// Does [`MessageInit::size`] for a message with `payload_len` bytes of its own.
+    fn size(&self, payload_len: usize) -> (usize, usize) {
+        let len = match &self.pages {
+            _ if self.is_silent => 0,
+            Some(pages) => pages.len(),
+            None => payload_len,
+        };
+        let operations = self.operations.iter().flatten();
+        let transferred = operations.map(|it| it.transfer().pages.len()).sum();
+        (len, message_cost(len, transferred))
+    }
+
     fn attachments(&self) -> Attachments {
         let progress = |it: &Option<Arc<Operation>>| it.as_ref().map(|it| it.progress());
         let operations = MessageOps(self.operations.each_ref().map(progress));
@@ -64,19 +76,13 @@ pub(crate) struct MessageInit {
 
 impl MessageInit {
     /// How many bytes the receiver gets, and what the message costs its flow.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn size(&self) -> (usize, usize) {
-        let Some(extras) = self.extras.as_deref() else {
-            return (self.payload.len(), message_cost(self.payload.len(), 0));
-        };
-        let len = match &extras.pages {
-            _ if extras.is_silent => 0,
-            Some(pages) => pages.len(),
-            None => self.payload.len(),
-        };
-        let operations = extras.operations.iter().flatten();
-        let transferred = operations.map(|it| it.transfer().pages.len()).sum();
-        (len, message_cost(len, transferred))
+        let len = self.payload.len();
+        match self.extras.as_deref() {
+            None => (len, message_cost(len, 0)),
+            Some(extras) => extras.size(len),
+        }
     }
 }
 
@@ -271,7 +277,7 @@ impl Message {
             .for_each(|it| it.decide(RDS_RDMA_OTHER_ERROR));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn envelope(&self) -> Envelope {
         let extras = self.extras.as_deref();
         let silent = extras.filter(|extras| extras.is_silent);

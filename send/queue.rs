@@ -105,7 +105,7 @@ impl SendQueue {
     }
 
     /// Queues a message that has its number already.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_numbered(&mut self, message: ListArc<Message>) {
         self.accept(&message);
         self.waiting_cost += message.cost();
@@ -127,7 +127,7 @@ impl SendQueue {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn accept(&mut self, message: &Message) {
         message.arm();
         Counter::Queued.count();

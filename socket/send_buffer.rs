@@ -47,7 +47,7 @@ impl SendBuffer {
     /// Counts a message of `len` bytes, unless a limit is reached. Returns whether it needs an ack.
     ///
     /// The message counts for `dest` too if there is a `quota`, which is then taken.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reserve(
         &mut self,
         len: usize,

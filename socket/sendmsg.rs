@@ -5,7 +5,7 @@
 use super::cmsg::{RegionOffer, SendControl};
 use super::obstacle::Obstacle;
 use super::send_buffer::{DestQuota, SendLimit};
-use super::{address, Binding, Socket};
+use super::{address, Binding, Socket, SocketState};
 use crate::diag::Counter;
 use crate::kapi::socket::{abi, Call, Flag, SendMsg, Timeout};
 use crate::kapi::{mem, Access, UserPages, UserRange, ENETUNREACH, ENOBUFS, ENOTCONN, EOPNOTSUPP};
@@ -96,6 +96,31 @@ impl Socket {
     }
 }
 
+impl SocketState {
+    /// Tries once what [`SendCall::reserve`] does.
+    #[inline(always)]
+    fn reserve(
+        &mut self,
+        dest: Name,
+        len: usize,
+        plain_len: usize,
+        peer: Reachability,
+        quota: &mut Option<DestQuota>,
+    ) -> Result<(bool, Placement), SendLimit> {
+        self.has_sent = true;
+        let limit = self.send_limit();
+        let result = self.unacked.reserve(len, limit, dest.address, peer, quota);
+        if self.is_stalled && result != Err(SendLimit::Stalled) {
+            self.wake_writers();
+        }
+        let (is_urgent, queued) = (result?, self.unacked.pools.total.messages);
+        Ok((
+            is_urgent,
+            self.coalescer.place(dest.address, plain_len, queued),
+        ))
+    }
+}
+
 /// Parses the control messages. Returns `None` if they ask for nothing.
 fn read_control(call: &Call<'_>, request: &SendMsg<'_>) -> Result<Option<KBox<SendControl>>> {
     let control = SendControl::parse(request.control())?;
@@ -178,6 +203,25 @@ impl SendCall<'_, '_> {
         len: usize,
         plain_len: usize,
     ) -> Result<(bool, Placement)> {
+        if is_clear && !self.has_dest_quota {
+            let mut state = self.socket.state.lock();
+            if let Ok(reserved) =
+                state.reserve(self.dest, len, plain_len, Reachability::Up, &mut None)
+            {
+                return Ok(reserved);
+            }
+        }
+        self.wait_for_room(peer, len, plain_len)
+    }
+
+    /// Does what [`Self::reserve`] says, in every case.
+    #[inline(never)]
+    fn wait_for_room(
+        &mut self,
+        peer: &mut Arc<Peer>,
+        len: usize,
+        plain_len: usize,
+    ) -> Result<(bool, Placement)> {
         let mut quota = match self.has_dest_quota {
             true => Some(DestQuota::new(mem::charged()?)?),
             false => None,
@@ -185,24 +229,14 @@ impl SendCall<'_, '_> {
         let (socket, dest, may_wait) = (self.socket, self.dest, self.timeout.is_some());
         let mut reserve = |reachability| {
             let mut state = socket.state.lock();
-            state.has_sent = true;
-            let limit = state.send_limit();
-            let result =
-                (state.unacked).reserve(len, limit, dest.address, reachability, &mut quota);
+            let result = state.reserve(dest, len, plain_len, reachability, &mut quota);
             match result {
                 Err(SendLimit::Destination) if !may_wait => state.notifications.watch(dest.port),
-                Err(SendLimit::Stalled) => state.is_stalled |= !may_wait,
-                _ if state.is_stalled => state.wake_writers(),
+                Err(SendLimit::Stalled) if !may_wait => state.is_stalled = true,
                 _ => {}
             }
-            let (is_urgent, queued) = (result?, state.unacked.pools.total.messages);
-            let placement = state.coalescer.place(dest.address, plain_len, queued);
-            Ok((is_urgent, placement))
+            result
         };
-        if let Some(Ok(reserved)) = is_clear.then(|| reserve(Reachability::Up)) {
-            return Ok(reserved);
-        }
-
         let (local, tos) = (&self.bound.local, self.tos);
         let mut attempt = || loop {
             let reachability = peer.is_clear().then_some(Reachability::Up);
@@ -347,6 +381,7 @@ impl SendCall<'_, '_> {
         Ok(init)
     }
 
+    #[inline(always)]
     fn enqueue(&self, peer: &mut Arc<Peer>, mut init: MessageInit) -> Result {
         // A peer that is forgotten between the look-up and the send has left the table, so the next
         // look-up makes a new one.
