@@ -4,7 +4,10 @@
 
 use super::*;
 use crate::proto::{
-    fair_queue::message_cost, queue::MessageQueue, sender::MAX_POSTED, wire::header::ACK_REQUIRED,
+    fair_queue::{message_cost, MAX_WAITING},
+    queue::MessageQueue,
+    sender::MAX_POSTED,
+    wire::header::ACK_REQUIRED,
 };
 
 const MIB: usize = 1 << 20;
@@ -45,6 +48,11 @@ fn sixteen_flows_of_different_sizes_get_equal_bytes() {
             let len = 300 + 250 * usize::from(flow * flow);
             (0..2 * SHARE / len).for_each(|_| enqueue(&mut endpoint, 2 + flow, len));
         }
+        // The first messages have skipped the flows, and count for no share.
+        let mut skipped = endpoint.state.session.queue.numbered();
+        while skipped > 0 {
+            skipped = skipped.saturating_sub(step(&mut endpoint).len());
+        }
         let mut served = [0; 16];
         while served.iter().sum::<usize>() < 16 * SHARE {
             for payload in step(&mut endpoint) {
@@ -59,9 +67,11 @@ fn sixteen_flows_of_different_sizes_get_equal_bytes() {
 #[test]
 fn a_flow_that_comes_late_gets_no_more_than_its_share() {
     let mut endpoint = ready_with_control(false);
-    (0..400).for_each(|_| enqueue(&mut endpoint, 2, 4096));
+    (0..600).for_each(|_| enqueue(&mut endpoint, 2, 4096));
     (0..200).for_each(|_| drop(step(&mut endpoint)));
     (0..200).for_each(|_| enqueue(&mut endpoint, 3, 4096));
+    // These may have had their numbers before the second flow came.
+    (0..MAX_WAITING / 4096).for_each(|_| drop(step(&mut endpoint)));
     let ended = (0..100).flat_map(|_| step(&mut endpoint));
     let late = ended.filter(|it| it.id() == Some(3)).count();
     assert!((45..=55).contains(&late), "{late} of 100");
@@ -122,9 +132,21 @@ fn only_a_shared_link_is_paced() {
             enqueue(&mut endpoint, from, 1);
             sent(&mut endpoint);
         }
-        enqueue(&mut endpoint, from, 1);
+        enqueue(&mut endpoint, from, MAX_WAITING);
         let packet = endpoint.next_packet(true, MAX_POSTED + 1);
         assert_eq!(packet.is_none(), is_paced);
-        assert_eq!(endpoint.next_packet(true, MAX_POSTED).is_some(), is_paced);
+        assert!(endpoint.next_packet(true, MAX_POSTED).is_some());
+        sent(&mut endpoint);
     }
+}
+
+#[test]
+fn up_to_256_kib_of_short_messages_skip_the_flows() {
+    let mut endpoint = ready();
+    (0..70).for_each(|_| enqueue(&mut endpoint, 2, 4096 - message_cost(0, 0)));
+    assert_eq!(endpoint.state.session.queue.numbered(), 64);
+
+    let mut endpoint = ready();
+    enqueue(&mut endpoint, 2, MAX_WAITING);
+    assert_eq!(endpoint.state.session.queue.numbered(), 0, "it is long");
 }
