@@ -8,13 +8,14 @@
 use crate::proto::{
     cause::{Reason, Violation},
     connect_fsm::Role,
+    fair_queue::MAX_WAITING,
     idle::DEFAULT_IDLE_TIMEOUT,
     link::ActiveLink,
     liveness::DEFAULT_PEER_TIMEOUT,
-    operation::{MessageOps, OpProgress},
+    operation::OpProgress,
     path::{BackoffBounds, Path},
     peer::{PeerConfig, PeerState},
-    queue::{Attachments, Envelope},
+    queue::Envelope,
     receiver::{Arrival, Delivery},
     sender::FrameBody,
     wire::{
@@ -75,6 +76,20 @@ impl Packet {
     }
 }
 
+/// Some bytes of the RDMA write that precedes a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Write {
+    pub(crate) message: usize,
+    pub(crate) bytes: Range<usize>,
+    pub(crate) is_last: bool,
+}
+
+/// What is posted at one time: a piece of a write, or a frame behind what is left of its write.
+pub(crate) struct Post {
+    pub(crate) write: Option<Write>,
+    pub(crate) packet: Option<Packet>,
+}
+
 /// What a frame completed. `Message` and `Ping` must be committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Received {
@@ -120,15 +135,17 @@ impl Endpoint {
 
     /// Queues a message of the only socket that port `from` ever has.
     pub(crate) fn enqueue(&mut self, from: u16, to: u16, payload: Payload, is_urgent: bool) {
-        self.enqueue_for(from.into(), (from, to), payload, is_urgent);
+        self.enqueue_for(from.into(), (from, to), payload, is_urgent, 0);
     }
 
+    /// Queues a message that follows an RDMA write of `write_len` bytes, unless that is 0.
     pub(crate) fn enqueue_for(
         &mut self,
         socket: usize,
         (source_port, dest_port): (u16, u16),
         payload: Payload,
         is_urgent: bool,
+        write_len: usize,
     ) {
         let envelope = Envelope {
             len: payload.len() as u32,
@@ -142,27 +159,22 @@ impl Endpoint {
             envelope,
             payload,
             sequence: None,
+            write_len,
+            unposted: write_len,
         };
+        if write_len != 0 {
+            message.set_operation(OpProgress::Queued);
+        }
         let link = self.state.active_link();
         message.sequence = link.and_then(|mut it| it.number_at_once(dest_port, message.cost()));
         let turn = self.state.session.first_turn(dest_port);
         self.state.session.queue.push(message, turn);
     }
 
-    /// The progress of the operation of the queued message `id`, if it has one.
-    pub(crate) fn operation(&self, id: usize) -> Option<OpProgress> {
-        let message = self.queued().find(|it| it.payload.id() == Some(id))?;
-        message.envelope.operations().0[0]
-    }
-
     /// Gives the message `id` an operation with this progress, if the message is still queued.
     pub(crate) fn set_operation(&mut self, id: usize, progress: OpProgress) {
         if let Some(message) = self.state.session.queue.find_mut(id) {
-            message.envelope.attachments = Some(Attachments {
-                operations: MessageOps([Some(progress), None]),
-                has_notification: true,
-                ..Attachments::default()
-            });
+            message.set_operation(progress);
         }
     }
 
@@ -237,6 +249,40 @@ impl Endpoint {
     /// The next frame to send on a link that is not busy.
     pub(crate) fn transmit(&mut self) -> Option<Packet> {
         self.next_packet(false, 0)
+    }
+
+    /// The next frame, or else the next piece, as `Transmitter::stage` in the module takes them.
+    pub(crate) fn next_post(&mut self, is_busy: bool, posted: usize) -> Option<Post> {
+        let packet = self.next_packet(is_busy, posted);
+        let write = match &packet {
+            Some(packet) => {
+                let starts = packet.piece.filter(|piece| piece.1 == 0);
+                starts.and_then(|it| self.post_write(it.0, usize::MAX))
+            }
+            None => {
+                let payload = self.state.active_link()?.next_piece(posted)?;
+                let write = self.post_write(payload, MAX_WAITING);
+                Some(write.expect("a piece is due of a message that has none left"))
+            }
+        };
+        Some(Post { write, packet })
+    }
+
+    /// Takes up to `limit` of the bytes that the write of a message has yet to post.
+    fn post_write(&mut self, payload: Payload, limit: usize) -> Option<Write> {
+        let id = payload.id()?;
+        let message = (self.state.session.queue.find_mut(id)).filter(|it| it.unposted != 0)?;
+        let (start, len) = (
+            message.write_len - message.unposted,
+            message.unposted.min(limit),
+        );
+        message.unposted -= len;
+        message.set_operation(OpProgress::InDoubt);
+        Some(Write {
+            message: id,
+            bytes: start..start + len,
+            is_last: message.unposted == 0,
+        })
     }
 
     pub(crate) fn next_packet(&mut self, is_busy: bool, posted: usize) -> Option<Packet> {

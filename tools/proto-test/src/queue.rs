@@ -4,7 +4,8 @@
 
 use crate::proto::{
     fair_queue::message_cost,
-    queue::{Abandonment, AckPace, Envelope, FlowHead, MessageQueue, Turn},
+    operation::{MessageOps, OpProgress},
+    queue::{Abandonment, AckPace, Attachments, Envelope, FlowHead, MessageQueue, Turn},
     wire::cong_map::{CongMap, MAP_LEN},
 };
 use std::collections::{BTreeMap, VecDeque};
@@ -52,13 +53,28 @@ pub(crate) struct Message {
     pub(crate) socket: usize,
     pub(crate) envelope: Envelope,
     pub(crate) payload: Payload,
-    /// Its number, which is the highest there is once it has been requeued.
+    /// Its number, which is the highest there is once it has been requeued or had a piece posted.
     pub(crate) sequence: Option<u64>,
+    /// How many bytes its RDMA write has, and how many of those are yet to be posted.
+    pub(crate) write_len: usize,
+    pub(crate) unposted: usize,
 }
 
 impl Message {
     pub(crate) fn cost(&self) -> usize {
-        message_cost(self.payload.len(), 0)
+        message_cost(self.payload.len(), self.write_len)
+    }
+
+    fn remaining_cost(&self) -> usize {
+        message_cost(self.payload.len(), self.unposted)
+    }
+
+    pub(crate) fn set_operation(&mut self, progress: OpProgress) {
+        self.envelope.attachments = Some(Attachments {
+            operations: MessageOps([Some(progress), None]),
+            has_notification: true,
+            ..Attachments::default()
+        });
     }
 }
 
@@ -206,14 +222,18 @@ impl MessageQueue for Queue {
             dest_port: key.1,
             is_empty: flow.messages.is_empty(),
             has_pongs: flow.messages.iter().any(|it| it.envelope.source_port == 0),
-            unposted: 0,
+            unposted: flow.messages.front().map_or(0, |it| it.unposted),
             ignores_map: flow.ignores_map,
         })
     }
 
     fn dequeue(&mut self, mut number: impl FnMut(usize) -> Option<u64>) {
         let flow = self.flows.get_mut(&self.first_key()).expect("it was found");
-        while let sequence @ Some(_) = flow.messages.front().and_then(|it| number(it.cost())) {
+        while let sequence @ Some(_) = flow
+            .messages
+            .front()
+            .and_then(|it| number(it.remaining_cost()))
+        {
             let message = flow.messages.pop_front().expect("it has a number");
             self.numbered.push_back(Message {
                 sequence,
@@ -223,7 +243,13 @@ impl MessageQueue for Queue {
     }
 
     fn start_piece(&mut self, _: u64) -> Option<Payload> {
-        None
+        let message = self
+            .flows
+            .get_mut(&self.first_key())?
+            .messages
+            .front_mut()?;
+        message.sequence = Some(u64::MAX);
+        Some(message.payload)
     }
 
     fn end_turn(&mut self, next: Option<Turn>) {

@@ -9,7 +9,7 @@ use super::{
     world::{Completed, Event, WorkRequest, World},
 };
 use crate::{
-    endpoint::{Packet, Received},
+    endpoint::{Packet, Post, Received},
     proto::{
         cause::Reason,
         link::{Posting, SendProgress},
@@ -91,29 +91,25 @@ impl World {
         // Payloads are short here, so a busy ring is now and then said to hold far more.
         let posted = usize::from(is_busy && self.rng.one_in(3)) * 2 * MAX_POSTED;
         let endpoint = &mut self.peer(id).endpoint;
-        let frames = std::iter::from_fn(|| endpoint.next_packet(is_busy, posted));
-        let mut frames: Vec<Packet> = frames.take(room).collect();
-        // A ring that is full has a completion coming.
-        let must_signal = signals_last || frames.len() == room;
-        frames
-            .last_mut()
-            .into_iter()
-            .for_each(|it| it.is_signaled |= must_signal);
+        let posts = std::iter::from_fn(|| endpoint.next_post(is_busy, posted));
+        let mut posts: Vec<Post> = posts.take(room).collect();
+        // A ring that is full has a completion coming. A piece always has one.
+        let must_signal = signals_last || posts.len() == room;
+        if let Some(packet) = posts.last_mut().and_then(|it| it.packet.as_mut()) {
+            packet.is_signaled |= must_signal;
+        }
 
-        for packet in frames {
+        for Post { write, packet } in posts {
+            if let Some(write) = write {
+                self.ledger.write_posted(write.message, write.bytes.len());
+                self.post(link, WorkRequest::Write(write));
+            }
+            let Some(packet) = packet else {
+                self.saw(Seen::Piece);
+                continue;
+            };
             if packet.piece.is_none() && is_proposal(&packet) {
                 self.close_proposed(id);
-            }
-            let starts = packet
-                .piece
-                .filter(|piece| piece.1 == 0)
-                .and_then(|it| it.0.id());
-            let endpoint = &mut self.peer(id).endpoint;
-            let must_post = |&it: &usize| endpoint.operation(it).is_some_and(OpProgress::must_post);
-            if let Some(message) = starts.filter(must_post) {
-                endpoint.set_operation(message, OpProgress::InDoubt);
-                self.ledger.write_posted(message);
-                self.post(link, WorkRequest::Write(message));
             }
             let amnesia = self.end(link.other()).amnesia;
             for message in packet.finishes().filter_map(Payload::id) {
@@ -144,8 +140,8 @@ impl World {
     fn completion_of(&self, request: &WorkRequest) -> Option<Completed> {
         match request {
             WorkRequest::Send(packet) => packet.is_signaled.then_some(Completed::Send),
-            WorkRequest::Write(_) if self.is_iwarp => Some(Completed::Send),
-            WorkRequest::Write(message) => Some(Completed::Write(*message)),
+            WorkRequest::Write(write) if self.is_iwarp || !write.is_last => Some(Completed::Send),
+            WorkRequest::Write(write) => Some(Completed::Write(write.message)),
             WorkRequest::Keepalive => Some(Completed::Keepalive),
         }
     }
@@ -211,9 +207,9 @@ impl World {
         }
         match request {
             WorkRequest::Send(packet) => self.frame_arrives(id, link, &packet),
-            WorkRequest::Write(message) => {
+            WorkRequest::Write(write) => {
                 self.saw(Seen::Write);
-                self.ledger.written(message);
+                self.ledger.written(write.message, write.bytes);
             }
             WorkRequest::Keepalive => {}
         }
@@ -283,6 +279,9 @@ impl World {
             };
             if let Some(message) = payload.id() {
                 self.saw(seen);
+                if self.ledger.is_between_pieces(message) {
+                    self.saw(Seen::LostBetweenPieces);
+                }
                 self.ledger.lost(message, loss);
             }
         }
@@ -303,7 +302,7 @@ impl World {
             Received::Ping { from } => {
                 match endpoint.state.session.answer_ping(from, true) {
                     PingAnswer::Pong => {
-                        endpoint.enqueue_for(NO_SOCKET, (0, from), Payload::Empty, false)
+                        endpoint.enqueue_for(NO_SOCKET, (0, from), Payload::Empty, false, 0)
                     }
                     _ => self.saw(Seen::PingDropped),
                 }

@@ -3,7 +3,7 @@
 //! The judge of delivery, which knows sockets and messages but nothing of the protocol.
 
 use super::ids::{Address, MAX_HOSTS};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 /// One socket, from its opening to its closing or its host's restart.
 pub(super) type Life = usize;
@@ -36,10 +36,12 @@ struct Entry {
     dest: Address,
     /// The socket that held the destination port when the message was sent.
     to: Option<Life>,
-    /// Whether it follows an RDMA write, which needs the memory of its process.
-    needs_process: bool,
-    is_write_posted: bool,
-    is_written: bool,
+    /// The length of the RDMA write that it follows, or 0. A write needs the memory of its process.
+    write_len: usize,
+    /// How many bytes of the write were posted, how many have arrived, and where those end.
+    posted: usize,
+    written: usize,
+    written_end: usize,
     /// Once all of it has gone out: the receiver's amnesia when that link was dialled.
     transmitted: Option<Amnesia>,
     /// The receiver's amnesia when it took the message, and whether that link had control frames.
@@ -85,16 +87,17 @@ impl Ledger {
         &mut self,
         (host, from): (usize, Life),
         (dest, to): (Address, Option<Life>),
-        needs_process: bool,
+        write_len: usize,
     ) -> usize {
         self.messages.push(Entry {
             host,
             from,
             dest,
             to,
-            needs_process,
-            is_write_posted: false,
-            is_written: false,
+            write_len,
+            posted: 0,
+            written: 0,
+            written_end: 0,
             transmitted: None,
             delivered: None,
             loss: None,
@@ -112,21 +115,43 @@ impl Ledger {
     }
 
     pub(super) fn needs_process(&self, id: usize) -> bool {
-        self.messages[id].needs_process
+        self.messages[id].write_len != 0
     }
 
     pub(super) fn transmitted(&mut self, id: usize, amnesia: Amnesia) {
         self.messages[id].transmitted.get_or_insert(amnesia);
     }
 
-    pub(super) fn write_posted(&mut self, id: usize) {
-        self.messages[id].is_write_posted = true;
+    /// `len` more bytes of the RDMA write that precedes message `id` are posted.
+    pub(super) fn write_posted(&mut self, id: usize, len: usize) {
+        let (earlier, [entry, ..]) = self.messages.split_at_mut(id) else {
+            panic!("message {id} was never sent");
+        };
+        let is_overtaken = |other: &Entry| {
+            (other.from, other.dest) == (entry.from, entry.dest)
+                && other.transmitted.is_none()
+                && other.loss.is_none()
+        };
+        assert!(
+            !earlier.iter().any(is_overtaken),
+            "the write of message {id} was posted before an earlier message of its flow"
+        );
+        entry.posted += len;
     }
 
-    /// The RDMA write that precedes message `id` has reached the remote memory.
-    pub(super) fn written(&mut self, id: usize) {
-        let was_written = std::mem::replace(&mut self.messages[id].is_written, true);
-        assert!(!was_written, "the write of message {id} was repeated");
+    pub(super) fn is_between_pieces(&self, id: usize) -> bool {
+        (1..self.messages[id].write_len).contains(&self.messages[id].posted)
+    }
+
+    /// These `bytes` of the write that precedes message `id` have reached the remote memory.
+    pub(super) fn written(&mut self, id: usize, bytes: Range<usize>) {
+        let entry = &mut self.messages[id];
+        assert!(
+            bytes.start >= entry.written_end,
+            "bytes {bytes:?} of the write of message {id} came twice or out of order"
+        );
+        entry.written += bytes.len();
+        entry.written_end = bytes.end;
     }
 
     /// Returns whether the message had arrived before, as only the plain wire allows.
@@ -135,8 +160,8 @@ impl Ledger {
             panic!("message {id} was never sent");
         };
         assert!(
-            entry.is_written || !entry.needs_process,
-            "message {id} came without its write"
+            entry.written == entry.write_len,
+            "message {id} came without its whole write"
         );
         let next = self.sockets[socket].next.entry(entry.from).or_default();
         // A socket can outlive a tombstone, so on the plain wire it may see a repeat.
@@ -187,13 +212,13 @@ impl Ledger {
             }
             Loss::NeededProcess => assert!(
                 self.messages[..=id].iter().any(|other| {
-                    (other.from, other.dest) == (entry.from, entry.dest) && other.needs_process
+                    (other.from, other.dest) == (entry.from, entry.dest) && other.write_len != 0
                 }),
                 "message {id} was dropped, though nothing before it needed the process"
             ),
             Loss::OperationInDoubt => assert!(
-                entry.is_write_posted,
-                "message {id} was dropped, though its write was never posted"
+                entry.posted != 0,
+                "message {id} was dropped, though nothing of its write was posted"
             ),
             _ => {}
         }

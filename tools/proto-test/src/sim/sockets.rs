@@ -11,7 +11,6 @@ use super::{
 use crate::{
     proto::{
         backlog::{Backlog, Pressure},
-        operation::OpProgress,
         orphan::OrphanFilter,
         quota::Usage,
         receiver::Delivery,
@@ -28,6 +27,9 @@ const RECHECK_AFTER: Millis = 50;
 
 /// What a socket may hold beyond twice its limit, apart from one message.
 const HEADROOM: usize = 16 << 20;
+
+/// The lengths of RDMA writes. Some are posted in pieces.
+const WRITE_LENS: [usize; 6] = [8, 5000, 64 << 10, (64 << 10) + 1, 128 << 10, 300_000];
 
 impl World {
     fn binding(&mut self, address: Address) -> &mut Option<Socket> {
@@ -190,25 +192,27 @@ impl World {
             if !pools.total.has_room(limit) {
                 self.saw(Seen::SentBesideStalled);
             }
+            let has_write = to.port != 0 && self.rng.one_in(12);
+            let write_len = if has_write {
+                self.rng.pick(&WRITE_LENS)
+            } else {
+                0
+            };
             let payload = if to.port == 0 {
                 Payload::Empty
             } else {
                 let target = self.socket(to).map(|socket| socket.life);
                 Payload::Data {
-                    id: self
-                        .ledger
-                        .sent((from.host, life), (to, target), self.rng.one_in(12)),
+                    id: self.ledger.sent((from.host, life), (to, target), write_len),
                     len,
                 }
             };
             self.trace(format_args!("  {from:?} sends {payload:?} to {to:?}"));
             let is_urgent = pools.total.and(len).needs_ack(limit);
-            let write = payload.id().filter(|&it| self.ledger.needs_process(it));
             let endpoint = &mut self.peer(id).endpoint;
-            endpoint.enqueue_for(life, (from.port, to.port), payload, is_urgent);
-            write.inspect(|&it| endpoint.set_operation(it, OpProgress::Queued));
+            endpoint.enqueue_for(life, (from.port, to.port), payload, is_urgent, write_len);
             self.review(id);
-            self.message_queued(id, write.is_none().then_some(len));
+            self.message_queued(id, (!has_write).then_some(len));
             self.socket(from).expect("it is open").to_send.pop_front();
         }
     }

@@ -38,6 +38,8 @@ kinds! {
     PathReturned,
     HeldBack,
     Write,
+    Piece,
+    LostBetweenPieces,
     OperationInDoubt,
     DeliveredOnIwarp,
     PingDropped,

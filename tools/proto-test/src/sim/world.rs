@@ -8,7 +8,7 @@ use super::{
     tally::{Seen, Tally},
 };
 use crate::{
-    endpoint::{Endpoint, Packet, DEFAULTS},
+    endpoint::{Endpoint, Packet, Write, DEFAULTS},
     proto::{
         backlog::Backlog,
         cause::Reason,
@@ -66,8 +66,7 @@ pub(super) enum Event {
 #[derive(Debug)]
 pub(super) enum WorkRequest {
     Send(Packet),
-    /// The RDMA write that precedes the message with this id.
-    Write(usize),
+    Write(Write),
     Keepalive,
 }
 
@@ -75,6 +74,7 @@ pub(super) enum WorkRequest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Completed {
     Send,
+    /// The last bytes of the write that precedes the message with this id.
     Write(usize),
     Keepalive,
 }

@@ -14,6 +14,7 @@ mod idle;
 mod limits;
 mod liveness;
 mod memory;
+mod pieces;
 mod receiver;
 mod refusal;
 mod restart;
