@@ -7,7 +7,7 @@
 //! lowest tag is served next, and its tag then grows by the bytes that it was served. A flow that
 //! has just become active starts at the tag that was served last, and so goes first.
 
-use super::queue::{MessageQueue, Turn};
+use super::queue::{FlowHead, MessageQueue, Turn};
 use super::session::Session;
 use super::wire::header::HEADER_LEN;
 
@@ -55,6 +55,10 @@ impl<Q: MessageQueue> Session<Q> {
             && !self.is_congested(port)
     }
 
+    fn must_hold(&self, flow: FlowHead) -> bool {
+        self.is_congested(flow.dest_port) && !flow.ignores_map
+    }
+
     /// Numbers the messages whose turn it is.
     ///
     /// A long message is numbered only if it is sent next, and not while the link `is_paced`.
@@ -63,7 +67,7 @@ impl<Q: MessageQueue> Session<Q> {
             let turn = if flow.is_empty {
                 // An empty flow is kept until its turn, so that refilling it cannot reset its tag.
                 None
-            } else if self.is_congested(flow.dest_port) && !flow.ignores_map {
+            } else if self.must_hold(flow) {
                 // Pongs are dropped rather than held, as all ports share one limit on them.
                 (!flow.has_pongs).then_some(Turn::Held(flow.dest_port))
             } else if flow.unposted > MAX_WAITING {
@@ -86,7 +90,7 @@ impl<Q: MessageQueue> Session<Q> {
     pub(super) fn serve_piece(&mut self) -> Option<Q::Payload> {
         // The messages before it must all have been posted.
         let flow = (self.queue.first_flow()).filter(|_| self.queue.waiting_cost() == 0)?;
-        if flow.unposted <= MAX_WAITING || self.is_congested(flow.dest_port) {
+        if flow.unposted <= MAX_WAITING || self.must_hold(flow) {
             return None;
         }
         let sequence = self.number();

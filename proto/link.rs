@@ -340,7 +340,8 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         let (evidence, is_answered) = if link.is_iwarp {
             // A send completes once TCP has it, which says nothing of the remote host. But no frame
             // is sent during a read, and a long write soon fills the buffer of a dead connection.
-            let evidence = match (sends.is_unblocked, sends.is_mid_operation) {
+            let has_pieces = (self.session.queue.first_flow()).is_some_and(|it| it.unposted != 0);
+            let evidence = match (sends.is_unblocked, sends.is_mid_operation || has_pieces) {
                 (true, _) => Evidence::Frame,
                 (false, true) => Evidence::Completion,
                 (false, false) => Evidence::Nothing,

@@ -47,11 +47,12 @@ impl MessageOps {
 ///
 /// The remote adapter closes the link when it refuses an operation. The disconnect can overtake the
 /// operation's own error, and iWARP reports no error at all. Operations complete in order except on
-/// iWARP, so elsewhere only the oldest can be at fault.
-pub(super) fn suspected(reason: Reason, is_iwarp: bool) -> usize {
+/// iWARP, so elsewhere only the oldest can be at fault, if it `is_known` which that is.
+pub(super) fn suspected(reason: Reason, is_iwarp: bool, is_known: bool) -> usize {
     match reason {
         Reason::Broken | Reason::Disconnected if is_iwarp => usize::MAX,
-        Reason::Disconnected => 1,
+        Reason::Disconnected if is_known => 1,
+        Reason::Disconnected => usize::MAX,
         _ => 0,
     }
 }

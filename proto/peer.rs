@@ -245,7 +245,9 @@ impl<Q: MessageQueue> PeerState<Q> {
     /// Which operations count as refused, if the link that is up is about to be lost for `cause`.
     pub(crate) fn suspects(&self, cause: Cause) -> Option<Suspects> {
         let (link, reason) = (self.link()?, self.path.history.explain(cause).reason());
-        let (last, count) = (link.sender.last_operation, suspected(reason, link.is_iwarp));
+        // Once messages have had operations posted from their flows, the order of those is lost.
+        let last = link.sender.last_operation;
+        let count = suspected(reason, link.is_iwarp, last != u64::MAX);
         (count != 0).then_some(Suspects { last, count })
     }
 

@@ -127,13 +127,15 @@ impl<Q: MessageQueue> Sender<Q> {
     }
 
     /// The message of whose long operation a piece is to be posted now, if any.
+    ///
+    /// Pieces are paced even on a link that is not shared, as the ring would hold few more.
     pub(super) fn next_piece(
         &mut self,
         session: &mut Session<Q>,
         posted: usize,
     ) -> Option<Q::Payload> {
         let is_ready = self.is_greeted && session.is_synchronised && !self.is_mid_message();
-        let message = (is_ready && !self.is_paced(posted)).then(|| session.serve_piece())??;
+        let message = (is_ready && posted <= MAX_POSTED).then(|| session.serve_piece())??;
         self.last_operation = u64::MAX;
         Some(message)
     }

@@ -70,6 +70,14 @@ fn a_short_message_passes_a_long_operation_after_at_most_one_piece() {
 }
 
 #[test]
+fn pieces_are_paced_before_a_second_flow_has_been_seen() {
+    let mut endpoint = ready();
+    enqueue(&mut endpoint, 2, 0, 1, LONG);
+    assert_eq!(post_all(&mut endpoint, MAX_POSTED + 1), []);
+    assert_eq!(post_all(&mut endpoint, MAX_POSTED), pieces(0, 15));
+}
+
+#[test]
 fn a_link_that_is_lost_between_pieces_abandons_that_message_only() {
     let mut endpoint = ready();
     enqueue(&mut endpoint, 2, 0, 1, 0);
