@@ -41,7 +41,7 @@ impl Peer {
             }
             if inner.state.session.queue.flows.spare.is_some() {
                 self.review_if_empty_locked(&inner);
-                let turn = inner.state.session.first_turn(port);
+                let turn = inner.state.session.first_turn(port, cost);
                 (inner.state.session.queue).push_to_flow(memory.fill(init, 0), turn)?;
                 break;
             }

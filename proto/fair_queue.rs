@@ -5,7 +5,8 @@
 //! Order is promised only between two sockets. So the messages of one socket to one port form a
 //! *flow*, and a message gets its sequence number only when it leaves its flow. The flow with the
 //! lowest tag is served next, and its tag then grows by the bytes that it was served. A flow that
-//! has just become active starts at the tag that was served last, and so goes first.
+//! has just become active starts at the tag that was served last, and so goes first. If its message
+//! is not long, it starts just below that.
 
 use super::queue::{FlowHead, MessageQueue, Turn};
 use super::session::Session;
@@ -32,11 +33,11 @@ pub(crate) fn message_cost(len: usize, transferred: usize) -> usize {
 }
 
 impl<Q: MessageQueue> Session<Q> {
-    /// The turn of a new flow to `port`.
-    pub(crate) fn first_turn(&self, port: u16) -> Turn {
+    /// The turn of a new flow to `port`, whose first message has this `cost`.
+    pub(crate) fn first_turn(&self, port: u16, cost: usize) -> Turn {
         match self.is_congested(port) {
             true => Turn::Held(port),
-            false => self.next_turn(),
+            false => Turn::At(self.virtual_time + u64::from(cost > MAX_WAITING)),
         }
     }
 
@@ -78,9 +79,7 @@ impl<Q: MessageQueue> Session<Q> {
                     cost => Some(Turn::At(flow.tag.saturating_add(cost as u64))),
                 }
             };
-            // The virtual time moves only after a turn, so a new flow precedes one that waits.
-            self.virtual_time = flow.tag;
-            self.queue.end_turn(turn);
+            self.end_turn(flow, turn);
         }
     }
 
@@ -95,9 +94,16 @@ impl<Q: MessageQueue> Session<Q> {
         }
         let sequence = self.number();
         let message = self.queue.start_piece(sequence);
-        self.virtual_time = flow.tag;
-        (self.queue).end_turn(Some(Turn::At(flow.tag.saturating_add(MAX_WAITING as u64))));
+        let turn = Turn::At(flow.tag.saturating_add(MAX_WAITING as u64));
+        self.end_turn(flow, Some(turn));
         message
+    }
+
+    /// The virtual time stays just below the tags of the flows that wait, so a short message in a
+    /// new flow precedes them all.
+    fn end_turn(&mut self, flow: FlowHead, next: Option<Turn>) {
+        self.virtual_time = self.virtual_time.max(flow.tag.saturating_sub(1));
+        self.queue.end_turn(next);
     }
 
     /// Returns the cost of the messages that were numbered.

@@ -44,7 +44,7 @@ pub(crate) struct Demand {
 pub(crate) struct Session<Q: MessageQueue> {
     pub(crate) queue: Q,
     pub(super) last_number: u64,
-    /// The tag of the flow that was served last.
+    /// The tag that a new flow with a short message gets.
     pub(super) virtual_time: u64,
     /// The last message that was started on any link.
     pub(super) last_started: u64,

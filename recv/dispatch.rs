@@ -113,8 +113,9 @@ impl Dispatcher<'_, '_> {
                     ..MessageInit::default()
                 };
                 let memory = UninitMessage::new(mem::atomic()?)?;
-                let sequence = self.link.number_at_once(source_port, pong.size().1);
-                let turn = self.link.session.first_turn(source_port);
+                let (_, cost) = pong.size();
+                let sequence = self.link.number_at_once(source_port, cost);
+                let turn = self.link.session.first_turn(source_port, cost);
                 let queue = &mut self.link.session.queue;
                 match sequence {
                     Some(sequence) => queue.push_numbered(memory.fill(pong, sequence)),

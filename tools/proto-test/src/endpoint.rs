@@ -167,7 +167,7 @@ impl Endpoint {
         }
         let link = self.state.active_link();
         message.sequence = link.and_then(|mut it| it.number_at_once(dest_port, message.cost()));
-        let turn = self.state.session.first_turn(dest_port);
+        let turn = self.state.session.first_turn(dest_port, message.cost());
         self.state.session.queue.push(message, turn);
     }
 

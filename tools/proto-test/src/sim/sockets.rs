@@ -122,7 +122,7 @@ impl World {
             if let (Some(peer), ledger) = (&mut self.hosts[host].peers[id.slot], &self.ledger) {
                 let session = &mut peer.endpoint.state.session;
                 // No socket has port 0, so that is the turn of a flow which is not held.
-                let turn = session.first_turn(0);
+                let turn = session.next_turn();
                 if session.queue.ignore_map(turn, |it| ledger.is_closed(it)) {
                     session.ask_for_ack();
                     self.saw(Seen::OrphanIgnoredMap);

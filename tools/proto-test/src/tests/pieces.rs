@@ -70,6 +70,17 @@ fn a_short_message_passes_a_long_operation_after_at_most_one_piece() {
 }
 
 #[test]
+fn a_short_message_precedes_the_long_messages_of_new_flows() {
+    for short in [2, 9] {
+        let mut endpoint = ready();
+        (3..6).for_each(|from| enqueue(&mut endpoint, from, from.into(), 2 * MAX_WAITING, 0));
+        while post(&mut endpoint, 0) != Some(Posted::Message(3)) {}
+        enqueue(&mut endpoint, short, 0, 64, 0);
+        assert_eq!(post_all(&mut endpoint, 0)[0], Posted::Message(0));
+    }
+}
+
+#[test]
 fn pieces_are_paced_before_a_second_flow_has_been_seen() {
     let mut endpoint = ready();
     enqueue(&mut endpoint, 2, 0, 1, LONG);
