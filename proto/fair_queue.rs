@@ -21,7 +21,7 @@ pub(super) const WINDOW: usize = 8192;
 pub(crate) const MAX_WAITING: usize = 64 << 10;
 
 /// Until this many bytes are waiting, messages that are not long need no flows.
-const MAX_BACKLOG: usize = 256 << 10;
+const MAX_BACKLOG: usize = 512 << 10;
 
 /// A flow's turn ends with the message that brings it to this many bytes.
 const QUANTUM: usize = 16 << 10;

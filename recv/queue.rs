@@ -19,7 +19,7 @@ use kernel::time::{ClockSource, RealTime};
 /// Until a queue holds this much, a short message may keep the whole buffer that it arrived in.
 const LOOSE_MEMORY: usize = 1 << 20;
 
-/// How many pages beyond its need a queue that is not empty stays charged for, to spare a charge.
+/// How many pages beyond its need a queue that is not empty may be charged for, to spare a charge.
 const SLACK_PAGES: usize = 4;
 
 /// How a receive queue slows the remote senders, and has them go on.
@@ -196,7 +196,8 @@ impl RecvQueue {
 
     /// Charges `sock` for `needed` pages in all, unless a message of `len` bytes is to be refused.
     fn charge(&mut self, needed: usize, len: usize, sock: &mut Sock, account: &Account) -> bool {
-        let more = needed - sock.charged_pages();
+        let slack = SLACK_PAGES * usize::from(self.backlog.memory() != 0);
+        let more = needed + slack - sock.charged_pages();
         if !self.backlog.may_grow(len, pressure(sock, account)) {
             return false;
         }

@@ -141,10 +141,10 @@ fn only_a_shared_link_is_paced() {
 }
 
 #[test]
-fn up_to_256_kib_of_short_messages_skip_the_flows() {
+fn up_to_512_kib_of_short_messages_skip_the_flows() {
     let mut endpoint = ready();
-    (0..70).for_each(|_| enqueue(&mut endpoint, 2, 4096 - message_cost(0, 0)));
-    assert_eq!(endpoint.state.session.queue.numbered(), 64);
+    (0..140).for_each(|_| enqueue(&mut endpoint, 2, 4096 - message_cost(0, 0)));
+    assert_eq!(endpoint.state.session.queue.numbered(), 128);
 
     let mut endpoint = ready();
     enqueue(&mut endpoint, 2, MAX_WAITING);
