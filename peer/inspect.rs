@@ -87,14 +87,15 @@ impl NetInfo for PerNet {
                 peer.inner.lock().state.session.queue.messages(is_started),
                 true,
             );
+            if is_started {
+                return;
+            }
             // The lock is dropped between flows, so that a long queue holds nobody up.
             let flows = walk(|after| {
                 let flows = &peer.inner.lock().state.session.queue.flows;
                 flows.visit_after(after, |messages| put(messages, false))
             });
-            flows
-                .take(if is_started { 0 } else { usize::MAX })
-                .for_each(drop);
+            flows.for_each(drop);
         });
     }
 

@@ -88,11 +88,12 @@ impl Peer {
         let Some(mut link) = inner.state.active_link().filter(|_| is_refusing) else {
             return;
         };
-        link.refusal_announced();
-        match has_room.then(|| link.request_resend()) {
-            Some(Err(reason)) => drop(self.lose_link(inner, reason.into())),
-            _ => self.xmit(inner),
+        if !has_room {
+            link.refusal_announced();
+        } else if let Err(reason) = link.request_resend() {
+            return drop(self.lose_link(inner, reason.into()));
         }
+        self.xmit(inner);
     }
 
     /// Discards the messages of `owner`, or those that it has for `port`. Returns their number.
@@ -114,8 +115,10 @@ impl Peer {
     /// Whether the peer has messages of `owner`, and a link that is up or has not failed yet.
     pub(crate) fn expects_ack_for(&self, owner: &Arc<dyn SockOwner>) -> bool {
         let (state, mut has_messages) = (&mut self.inner.lock().state, false);
-        (state.session.queue).for_each_of(owner, |_| has_messages = true);
-        state.path.history.failed_attempts == 0 && has_messages
+        if state.path.history.failed_attempts == 0 {
+            (state.session.queue).for_each_of(owner, |_| has_messages = true);
+        }
+        has_messages
     }
 
     /// Sends the orphans of `owner` that congested ports hold back. Returns whether there are any.

@@ -47,7 +47,9 @@ pub(crate) use orphan::{OrphanFilter, DEFAULT_ORPHAN_TIMEOUT, MAX_ORPHANS, ORPHA
 pub(crate) use path::{BackoffBounds, Path, PathHistory};
 pub(crate) use path_probe::{max_probes, MAX_PACKET_LEN};
 pub(crate) use peer::{PeerConfig, PeerState, RequestAnswer, Suspects, TimerAction};
-pub(crate) use queue::{Abandonment, AckPace, Attachments, Envelope, FlowHead, MessageQueue, Turn};
+pub(crate) use queue::{
+    Abandonment, AckPace, Attachments, Envelope, FlowHead, MessageQueue, Turn, REQUEUED,
+};
 pub(crate) use quota::{Resource, Usage};
 pub(crate) use receiver::{Arrival, Delivery, DropInfo};
 pub(crate) use restart::{Tombstone, TombstoneSlot, Tombstones};

@@ -13,7 +13,7 @@ use super::liveness::LivenessTimer;
 use super::operation::suspected;
 use super::path::{BackoffBounds, Path};
 use super::path_probe::PathProbe;
-use super::queue::MessageQueue;
+use super::queue::{MessageQueue, REQUEUED};
 use super::send_buffer::Reachability;
 use super::session::{Demand, Session};
 use super::time::{Millis, Timestamp};
@@ -247,7 +247,7 @@ impl<Q: MessageQueue> PeerState<Q> {
         let (link, reason) = (self.link()?, self.path.history.explain(cause).reason());
         // Once messages have had operations posted from their flows, the order of those is lost.
         let last = link.sender.last_operation;
-        let count = suspected(reason, link.is_iwarp, last != u64::MAX);
+        let count = suspected(reason, link.is_iwarp, last != REQUEUED);
         (count != 0).then_some(Suspects { last, count })
     }
 

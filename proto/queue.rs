@@ -6,6 +6,9 @@ use super::operation::MessageOps;
 use super::wire::cong_map::CongMap;
 use super::wire::ext_header::ExtHeaders;
 
+/// The number that a message counts as having, once it has been put back into its flow.
+pub(crate) const REQUEUED: u64 = u64::MAX;
+
 /// How much may be sent without asking for an ack.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct AckPace {
@@ -143,7 +146,7 @@ pub(crate) trait MessageQueue {
 
     /// Discards the messages numbered up to `last` that `is_chosen` picks.
     ///
-    /// A message that was [requeued](Self::requeue) counts as having the highest number there is.
+    /// A message that was [requeued](Self::requeue) counts as having the number [`REQUEUED`].
     fn abandon(&mut self, last: u64, why: Abandonment, is_chosen: impl Fn(&Envelope) -> bool);
 
     /// The congestion map of our own address.

@@ -16,6 +16,12 @@ pub(crate) struct SendCharge {
 }
 
 impl SendCharge {
+    /// The charge of one message of `len` bytes.
+    #[inline]
+    pub(crate) fn of(len: usize) -> Self {
+        Self::default().and(len)
+    }
+
     /// Returns the charge with one more message, of `len` bytes. An empty message counts as a byte.
     #[inline]
     pub(crate) fn and(self, len: usize) -> Self {

@@ -4,7 +4,7 @@
 
 use super::cause::Violation;
 use super::fair_queue::WINDOW;
-use super::queue::{Abandonment, AckPace, Envelope, MessageQueue};
+use super::queue::{Abandonment, AckPace, Envelope, MessageQueue, REQUEUED};
 use super::restart;
 use super::send_buffer::SendCharge;
 use super::session::{Session, FIRST_PROBE};
@@ -112,7 +112,7 @@ impl<Q: MessageQueue> Sender<Q> {
     /// They get new numbers, so messages to other ports can pass those that were refused.
     pub(super) fn requeue(&mut self, session: &mut Session<Q>) {
         if self.last_operation > self.acked {
-            self.last_operation = u64::MAX;
+            self.last_operation = REQUEUED;
         }
         self.finished = self.acked;
         session.queue.rewind();
@@ -136,7 +136,7 @@ impl<Q: MessageQueue> Sender<Q> {
     ) -> Option<Q::Payload> {
         let is_ready = self.is_greeted && session.is_synchronised && !self.is_mid_message();
         let message = (is_ready && posted <= MAX_POSTED).then(|| session.serve_piece())??;
-        self.last_operation = u64::MAX;
+        self.last_operation = REQUEUED;
         Some(message)
     }
 

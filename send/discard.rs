@@ -10,7 +10,9 @@ use super::owner::{owner_id, SockOwner};
 use super::queue::SendQueue;
 use crate::diag::DropReason;
 use crate::kapi::{log, uapi};
-use crate::proto::{Abandonment, Envelope, OpProgress, OrphanFilter, SendCharge, Suspects};
+use crate::proto::{
+    Abandonment, Envelope, OpProgress, OrphanFilter, SendCharge, Suspects, REQUEUED,
+};
 use crate::types::Ends;
 use core::ops::RangeInclusive;
 use kernel::list::{List, ListArc};
@@ -91,7 +93,7 @@ impl SendQueue {
             self.flows.edit(keys, |flow, load, is_stalled| {
                 sift(&mut flow.messages, true, &mut |message| {
                     load.remove(message.len());
-                    flow.charge = (flow.charge).without(SendCharge::default().and(message.len()));
+                    flow.charge = (flow.charge).without(SendCharge::of(message.len()));
                     if is_stalled {
                         message.set_stalled(false);
                     }
@@ -152,7 +154,7 @@ impl SendQueue {
         core::iter::from_fn(move || loop {
             let message = match numbered.next() {
                 Some(message) if message.sequence() > last => return None,
-                None if last == u64::MAX => requeued.next(),
+                None if last == REQUEUED => requeued.next(),
                 message => message,
             }?;
             if message.envelope().operations().is_in_doubt() {
@@ -173,7 +175,7 @@ impl SendQueue {
     /// Without an error that names a cookie, one counts only if the link `has_suspects`.
     pub(crate) fn blame_cookie(&mut self, has_suspects: bool) {
         let (mut denied, mut first, mut is_sole) = (None, None, has_suspects);
-        for message in self.in_doubt(u64::MAX) {
+        for message in self.in_doubt(REQUEUED) {
             for operation in
                 (message.operations()).filter(|it| it.progress() == OpProgress::InDoubt)
             {
@@ -250,7 +252,7 @@ impl SendQueue {
             Abandonment::PeerRestarted => DropReason::PeerRestarted,
         };
         // Only the requeued messages of a flow have had a number, and they are at its head.
-        let flows = (last == u64::MAX).then_some(ALL_FLOWS);
+        let flows = (last == REQUEUED).then_some(ALL_FLOWS);
         let count = self.sift(flows, &mut List::new(), |message, _| {
             if !(1..=last).contains(&message.sequence()) {
                 Fate::KeepRest

@@ -118,7 +118,7 @@ impl Flows {
         };
         flow.charge = flow.charge.and(len);
         if flow.is_held() || !has_link {
-            flow.set_stalled(SendCharge::default().and(len), true);
+            flow.set_stalled(SendCharge::of(len), true);
         }
         if is_requeued {
             flow.ignores_map = false;
@@ -218,7 +218,7 @@ impl Flows {
                 break;
             };
             message.set_sequence(sequence);
-            flow.charge = (flow.charge).without(SendCharge::default().and(message.len()));
+            flow.charge = (flow.charge).without(SendCharge::of(message.len()));
             self.load.remove(message.len());
             take(message);
         }
@@ -254,10 +254,13 @@ impl Flows {
 
     /// Notes whether the peer has a link. Returns whether that is a change.
     pub(super) fn set_link(&mut self, has_link: bool) -> bool {
-        let is_change = replace(&mut self.has_link, has_link) != has_link;
-        let flows = self.all.values().take_while(|_| is_change);
-        (flows.filter(|it| !it.is_held())).for_each(|it| it.set_stalled(it.charge, !has_link));
-        is_change
+        if replace(&mut self.has_link, has_link) == has_link {
+            return false;
+        }
+        for flow in self.all.values().filter(|it| !it.is_held()) {
+            flow.set_stalled(flow.charge, !has_link);
+        }
+        true
     }
 
     /// Lets `edit` remove messages from the flows among `keys`, and removes those that are empty.

@@ -177,7 +177,7 @@ impl Message {
     /// Tells the socket that the message has begun to wait for a link or a port, or has ceased to.
     pub(super) fn set_stalled(&self, is_stalled: bool) {
         if let Some(owner) = &self.owner {
-            owner.set_stalled(SendCharge::default().and(self.len), is_stalled);
+            owner.set_stalled(SendCharge::of(self.len), is_stalled);
         }
     }
 

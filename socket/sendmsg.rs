@@ -174,7 +174,7 @@ impl SendCall<'_, '_> {
         }
 
         let len = self.request.payload().len();
-        let charge = SendCharge::default().and(len);
+        let charge = SendCharge::of(len);
         let plain_len = if control.is_none() { len } else { 0 };
         let (is_urgent, place) = self.reserve(peer, is_clear, len, plain_len)?;
         let init = MessageInit {

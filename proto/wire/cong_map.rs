@@ -15,12 +15,12 @@ pub(crate) fn locate(port: u16) -> (usize, u8) {
 /// The lowest port, from `first` on, that is congested in `map`.
 pub(crate) fn next_congested(map: &[u8], first: u16) -> Option<u16> {
     let bytes = (0..=u16::MAX).step_by(8).zip(map).skip(locate(first).0);
-    let ports = bytes
+    let mut ports = bytes
         .filter(|(_, &byte)| byte != 0)
         .flat_map(|(port, &byte)| {
             (port..=port + 7).filter(move |&port| byte & locate(port).1 != 0)
         });
-    ports.into_iter().find(|&port| port >= first)
+    ports.find(|&port| port >= first)
 }
 
 /// The bit of `port` in a monitor mask, as `RDS_CONG_MONITOR_MASK` defines it.

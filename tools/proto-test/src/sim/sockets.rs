@@ -121,7 +121,6 @@ impl World {
         for id in PeerId::all(host) {
             if let (Some(peer), ledger) = (&mut self.hosts[host].peers[id.slot], &self.ledger) {
                 let session = &mut peer.endpoint.state.session;
-                // No socket has port 0, so that is the turn of a flow which is not held.
                 let turn = session.next_turn();
                 if session.queue.ignore_map(turn, |it| ledger.is_closed(it)) {
                     session.ask_for_ack();

@@ -16,6 +16,15 @@ impl CongMap for WholeMap {
     }
 }
 
+/// The map in which `ports` are congested.
+fn map(ports: &[u16]) -> WholeMap {
+    let mut map = [0; MAP_LEN];
+    for (byte, bit) in ports.iter().copied().map(locate) {
+        map[byte] |= bit;
+    }
+    WholeMap(map)
+}
+
 const MIB: usize = 1 << 20;
 
 fn admit(backlog: &mut Backlog, len: usize, memory: usize, limit: usize) -> bool {
@@ -28,23 +37,14 @@ fn admit(backlog: &mut Backlog, len: usize, memory: usize, limit: usize) -> bool
 
 #[test]
 fn the_congested_ports_are_found_in_order() {
-    let (ports, mut map) = ([0, 3, 7, 8, 5001, 65535], [0; MAP_LEN]);
-    for (byte, bit) in ports.map(locate) {
-        map[byte] |= bit;
-    }
+    let ports = [0, 3, 7, 8, 5001, 65535];
+    let WholeMap(map) = map(&ports);
     let after = |port: &u16| next_congested(&map, port.checked_add(1)?);
     assert!(std::iter::successors(next_congested(&map, 0), after).eq(ports));
 }
 
 #[test]
 fn a_map_is_empty_only_without_any_port() {
-    let map = |ports: &[u16]| {
-        let mut map = [0; MAP_LEN];
-        for (byte, bit) in ports.iter().copied().map(locate) {
-            map[byte] |= bit;
-        }
-        WholeMap(map)
-    };
     assert!(map(&[]).is_empty());
     for port in [0, 3, 5001, 65535] {
         assert!(!map(&[port]).is_empty() && map(&[port]).is_congested(port));

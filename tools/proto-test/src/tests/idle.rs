@@ -19,6 +19,11 @@ const QUIET: PeerConfig = PeerConfig {
     ..DEFAULTS
 };
 
+const CROWDED: PeerConfig = PeerConfig {
+    is_crowded: true,
+    ..QUIET
+};
+
 const BOUND: Demand = Demand {
     bound_ports: u64::MAX,
     has_waiters: false,
@@ -58,19 +63,15 @@ fn take_message(endpoint: &mut Endpoint) {
 
 #[test]
 fn only_an_unused_link_with_control_frames_is_closed() {
-    let crowded = PeerConfig {
-        is_crowded: true,
-        ..QUIET
-    };
     let ours = || ready_with_control(false);
     assert_eq!(proposal(&mut ours(), 0, BOUND, QUIET), Some(60_000));
-    assert_eq!(proposal(&mut ours(), 0, BOUND, crowded), Some(1000));
-    assert_eq!(proposal(&mut ours(), 0, IN_USE, crowded), None);
-    assert_eq!(proposal(&mut ready(), 0, BOUND, crowded), None);
+    assert_eq!(proposal(&mut ours(), 0, BOUND, CROWDED), Some(1000));
+    assert_eq!(proposal(&mut ours(), 0, IN_USE, CROWDED), None);
+    assert_eq!(proposal(&mut ready(), 0, BOUND, CROWDED), None);
 
     let mut with_orphan = ours();
     with_orphan.enqueue(2, 3, data(1), false);
-    assert_eq!(proposal(&mut with_orphan, 0, BOUND, crowded), None);
+    assert_eq!(proposal(&mut with_orphan, 0, BOUND, CROWDED), None);
 }
 
 #[test]
@@ -102,11 +103,7 @@ fn a_dead_link_without_a_credit_for_the_proposal_is_given_up() {
     endpoint.agree(Agreement {
         our_credit: 4,
         their_credit: 4,
-        framing: Framing {
-            control: true,
-            ..Framing::default()
-        },
-        is_iwarp: false,
+        ..with_control(false)
     });
     let end = (0..100_000).step_by(1000).find(|&now| {
         sent(&mut endpoint);
@@ -149,13 +146,9 @@ fn a_peer_that_is_missed_is_redialled_for_a_while_unless_it_has_messages() {
     endpoint.link_lost();
     let is_forgotten = |now| endpoint.state.can_be_forgotten(now, BOUND, QUIET);
     assert_eq!([59_999, 60_000].map(is_forgotten), [false, true]);
-    let crowded = PeerConfig {
-        is_crowded: true,
-        ..QUIET
-    };
-    assert!(endpoint.state.can_be_forgotten(0, BOUND, crowded));
+    assert!(endpoint.state.can_be_forgotten(0, BOUND, CROWDED));
     endpoint.enqueue(2, 3, data(1), false);
-    assert!(!endpoint.state.can_be_forgotten(1 << 30, BOUND, crowded));
+    assert!(!endpoint.state.can_be_forgotten(1 << 30, BOUND, CROWDED));
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn the_hard_limit_does_not_stop_a_plain_link() {
 
 /// Whether a limit of 100 has room for a peer that is up, for one that is down, and for a new one.
 fn room(moving: usize, stalled: usize) -> [bool; 3] {
-    let stalled = SendCharge::default().and(stalled);
+    let stalled = SendCharge::of(stalled);
     let total = stalled.and(moving);
     [Reachability::Up, Reachability::Down, Reachability::Unknown]
         .map(|peer| SendPools { total, stalled }.has_room(100, peer))

@@ -89,17 +89,22 @@ fn ready() -> Endpoint {
     endpoint
 }
 
-/// An endpoint like [`ready`], whose link has control frames.
-fn ready_with_control(packs: bool) -> Endpoint {
-    let mut endpoint = Endpoint::new();
-    endpoint.agree(Agreement {
+/// The agreement of a link that has control frames.
+fn with_control(packs: bool) -> Agreement {
+    Agreement {
         framing: Framing {
             control: true,
             packs,
             ..Framing::default()
         },
         ..Agreement::default()
-    });
+    }
+}
+
+/// An endpoint like [`ready`], whose link has control frames.
+fn ready_with_control(packs: bool) -> Endpoint {
+    let mut endpoint = Endpoint::new();
+    endpoint.agree(with_control(packs));
     control(&mut endpoint, ControlFrame::Hello(Incarnation::default())).unwrap();
     sent(&mut endpoint);
     feed(&mut endpoint, ack(1), 0).unwrap();

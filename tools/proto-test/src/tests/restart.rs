@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! ControlFrame frames on the wire, and the tombstones behind them.
+//! Control frames on the wire, and the tombstones behind them.
 
 use super::*;
 use crate::proto::restart::Tombstones;
@@ -12,13 +12,7 @@ const THEIRS: Incarnation = Incarnation {
 
 fn connect(endpoint: &mut Endpoint) {
     endpoint.link_lost();
-    endpoint.agree(Agreement {
-        framing: Framing {
-            control: true,
-            ..Framing::default()
-        },
-        ..Agreement::default()
-    });
+    endpoint.agree(with_control(false));
 }
 
 fn numbers(endpoint: &mut Endpoint) -> Vec<u64> {
