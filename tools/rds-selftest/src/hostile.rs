@@ -26,6 +26,9 @@ const COUNTERS: [&str; 3] = [
     "conn_bad_request",
 ];
 pub const VICTIM: u16 = 5000;
+/// The module knows the ports that a peer has delivered to modulo 64. A bystander on a free port
+/// could pass for the victim, and the module would then keep the peer and reconnect to it.
+const BYSTANDER: u16 = VICTIM + 1;
 const MAP: u8 = 1;
 pub const ACK_REQUIRED: u8 = 2;
 
@@ -74,11 +77,15 @@ impl Stage {
             .custom_flags(libc::O_NONBLOCK)
             .open("/dev/kmsg")?;
         log.seek(SeekFrom::End(0))?;
+        let bystanders = (bound_to(at(A, BYSTANDER))?, bound_to(at(B, BYSTANDER))?);
+        bystanders.0.connect(name(&bystanders.1))?;
+        bystanders.1.connect(name(&bystanders.0))?;
+        converse(&bystanders.0, &bystanders.1)?;
         Ok(Self {
             peer,
             answers,
             log,
-            bystanders: linked(0)?,
+            bystanders,
         })
     }
 
