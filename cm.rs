@@ -95,6 +95,9 @@ pub(crate) trait LinkOwner: Send + Sync + Sized + 'static {
     /// The CM reports the link as established, with this private data.
     fn established(this: &Arc<Self>, work: &ConnectWork<Self>, data: &[u8]);
 
+    /// The CM reports that the link has ended. Returns the link, if the owner gives it up now.
+    fn failed(this: &Arc<Self>, work: &ConnectWork<Self>, reason: Reason) -> Option<Link<Self>>;
+
     /// The link has completions. Runs with bottom halves disabled.
     fn completed(this: &Arc<Self>, work: &ConnectWork<Self>, completions: &mut Completions<'_>);
 
@@ -381,7 +384,7 @@ impl<O: LinkOwner> Handler for ConnectWork<O> {
         match event {
             Event::Resolved => work.schedule(),
             Event::Established(data) => O::established(&work.owner, work, data),
-            Event::Failed(failure) => work.close(Reason::from(failure).into()),
+            Event::Failed(failure) => drop(O::failed(&work.owner, work, failure.into())),
         }
     }
 

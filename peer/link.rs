@@ -9,7 +9,8 @@ use crate::diag::{Counter, Parameters};
 use crate::kapi::rdma::{Completions, ConnectRequest, Device};
 use crate::kapi::{Net, Task};
 use crate::proto::{
-    Agreement, Cause, ConnectData, LinkEvent, PathHistory, Reason, RequestAnswer, SendProgress,
+    Agreement, Cause, ConnectData, LinkEvent, LinkState, PathHistory, Reason, RequestAnswer,
+    SendProgress,
 };
 use crate::recv;
 use crate::recv::{Dispatcher, Reassembly};
@@ -81,6 +82,16 @@ impl LinkOwner for Peer {
         this.xmit(inner);
     }
 
+    fn failed(this: &Arc<Self>, work: &ConnectWork<Self>, reason: Reason) -> Option<Link<Self>> {
+        let (inner, now) = (&mut *this.inner.lock(), this.now().millis());
+        inner.link_of(work)?;
+        if inner.state.cm_failed(now, reason) {
+            return this.lose_link(inner, reason.into());
+        }
+        this.set_timer(inner, now);
+        None
+    }
+
     fn completed(this: &Arc<Self>, work: &ConnectWork<Self>, completions: &mut Completions<'_>) {
         let inner = &mut *this.inner.lock();
         let is_up = inner.state.link().is_some();
@@ -124,7 +135,9 @@ impl Peer {
     ) -> Result {
         Link::accept(self, request, data, |link| {
             let (inner, now) = (&mut *self.inner.lock(), self.now().millis());
-            if inner.state.link().is_some() {
+            if inner.state.link().is_some_and(LinkState::is_disconnected) {
+                self.lose_link(inner, Reason::Disconnected.into());
+            } else if inner.state.link().is_some() {
                 Counter::StaleLink.count();
             } else if !inner.state.is_down() {
                 Counter::ConnectRace.count();

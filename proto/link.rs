@@ -33,6 +33,12 @@ const FIRST_FRAME_RETRY: Millis = 100;
 /// The sender may have discarded the refused message meanwhile, and has no other way to say so.
 const RENEW_AFTER: Millis = 2000;
 
+/// How long a link that the remote host has disconnected waits for the error of an operation.
+///
+/// The remote adapter reports a refusal before its host disconnects, but the report comes through
+/// the CQ and the disconnect through the CM, so either can be handled first.
+const ERROR_WAIT: Millis = 200;
+
 /// The bits of [`LinkState::control_due`], in the order in which those frames are sent.
 const HELLO_DUE: u8 = 1;
 const RESEND_DUE: u8 = 2;
@@ -102,6 +108,8 @@ pub(crate) struct LinkState<Q: MessageQueue> {
     is_streaming: bool,
     /// Whether an ack probe is due, which does not wait for an overdue keepalive.
     is_ack_probe_due: bool,
+    /// When the link ends, if the remote host has disconnected it. See [`ERROR_WAIT`].
+    ends_at: Option<Millis>,
 }
 
 impl<Q: MessageQueue> LinkState<Q> {
@@ -127,6 +135,7 @@ impl<Q: MessageQueue> LinkState<Q> {
             batched: 0,
             is_streaming: false,
             is_ack_probe_due: false,
+            ends_at: None,
         };
         session.last_taken.get_or_insert(0);
         if !agreement.framing.control {
@@ -161,11 +170,20 @@ impl<Q: MessageQueue> LinkState<Q> {
         self.awaits_first_frame
     }
 
+    /// Whether the remote host has disconnected, and the link only waits for an operation's error.
+    #[inline]
+    pub(crate) fn is_disconnected(&self) -> bool {
+        self.ends_at.is_some()
+    }
+
     /// When [`ActiveLink::on_timer`] is due.
     pub(super) fn deadline(&self, now: Millis) -> Millis {
-        match self.awaits_first_frame {
-            true => self.liveness.deadline().min(now + FIRST_FRAME_RETRY),
-            false => self.liveness.deadline(),
+        match self.ends_at {
+            Some(time) => time,
+            None if self.awaits_first_frame => {
+                self.liveness.deadline().min(now + FIRST_FRAME_RETRY)
+            }
+            None => self.liveness.deadline(),
         }
     }
 }
@@ -225,9 +243,10 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
     #[inline]
     pub(crate) fn may_transmit(&mut self, clock: impl FnOnce() -> Timestamp) -> bool {
         self.link.batched = 0;
-        take(&mut self.link.is_ack_probe_due)
-            || self.link.is_iwarp
-            || !self.link.liveness.is_overdue(clock)
+        !self.link.is_disconnected()
+            && (take(&mut self.link.is_ack_probe_due)
+                || self.link.is_iwarp
+                || !self.link.liveness.is_overdue(clock))
     }
 
     /// Our congestion map has changed.
@@ -274,6 +293,16 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
 
 /// Keepalives and silence.
 impl<Q: MessageQueue> ActiveLink<'_, Q> {
+    /// The remote host has disconnected. Returns whether the link stays for [`ERROR_WAIT`].
+    pub(super) fn disconnected(&mut self, now: Millis) -> bool {
+        let sender = &self.link.sender;
+        let has_operations = sender.last_operation > sender.acked && self.session.queue.len() != 0;
+        if has_operations && !self.link.is_iwarp {
+            self.link.ends_at.get_or_insert(now + ERROR_WAIT);
+        }
+        self.link.is_disconnected()
+    }
+
     /// Checks the link if that is due. Returns whether the caller is to post a keepalive.
     ///
     /// A keepalive is an RDMA write of no bytes, which the remote adapter answers by itself. On
@@ -284,6 +313,11 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         timeout: Millis,
         backoff: &mut TimeoutBackoff,
     ) -> Result<bool, Reason> {
+        match self.link.ends_at {
+            Some(time) if now.millis() < time => return Ok(false),
+            Some(_) => return Err(Reason::Disconnected),
+            None => {}
+        }
         if now.millis() < self.link.liveness.deadline() {
             self.link.awaits_first_frame = self.link.awaits_first_frame && self.probe_for_ack();
             return Ok(false);

@@ -242,6 +242,15 @@ impl<Q: MessageQueue> PeerState<Q> {
         Some(self.path.history.came_up(now))
     }
 
+    /// The CM reports that the link or the attempt has ended for `reason`.
+    ///
+    /// Returns whether the caller drops it now. Otherwise the caller sets the timer, and the link
+    /// sends nothing while it waits for the error of an operation.
+    pub(crate) fn cm_failed(&mut self, now: Millis, reason: Reason) -> bool {
+        reason != Reason::Disconnected
+            || (self.active_link()).is_none_or(|mut link| !link.disconnected(now))
+    }
+
     /// Which operations count as refused, if the link that is up is about to be lost for `cause`.
     pub(crate) fn suspects(&self, cause: Cause) -> Option<Suspects> {
         let (link, reason) = (self.link()?, self.path.history.explain(cause).reason());

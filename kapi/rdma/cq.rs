@@ -287,13 +287,21 @@ impl Poller {
             set_bits(&this.failed_slots, 1 << (slot.addr() % SLOTS));
             this.schedule();
         };
-        // SAFETY: The event of a QP fills `element.qp`. The QP keeps its CQ, which a `Poller` has
-        // made.
+        // SAFETY: The event of a QP fills `element.qp`. The QP keeps its device, and its CQ, which
+        // a `Poller` has made.
         unsafe {
-            if let ffi::IB_EVENT_QP_FATAL | ffi::IB_EVENT_QP_REQ_ERR | ffi::IB_EVENT_QP_ACCESS_ERR =
-                (*event).event
-            {
-                Self::with_owner((*(*event).element.qp).send_cq, fail);
+            let qp = (*event).element.qp;
+            let has_failed = match (*event).event {
+                ffi::IB_EVENT_QP_FATAL | ffi::IB_EVENT_QP_REQ_ERR => true,
+                // rxe raises this before it sends the NAK, and sends none once we have stopped the
+                // QP. Left alone it then flushes the receives, and those end the link.
+                ffi::IB_EVENT_QP_ACCESS_ERR => {
+                    ffi::kapi_ib_device_driver_id((*qp).device) != ffi::RDMA_DRIVER_RXE
+                }
+                _ => false,
+            };
+            if has_failed {
+                Self::with_owner((*qp).send_cq, fail);
             }
         }
     }

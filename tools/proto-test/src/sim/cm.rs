@@ -177,8 +177,13 @@ impl World {
     }
 
     pub(super) fn closed(&mut self, link: LinkId, reason: Reason) {
-        if let Some(id) = self.holder(link) {
+        let (Some(id), now) = (self.holder(link), self.now) else {
+            return;
+        };
+        if self.peer(id).endpoint.state.cm_failed(now, reason) {
             self.lose_link(id, reason);
+        } else {
+            self.set_timer(id);
         }
     }
 

@@ -6,6 +6,7 @@ mod congestion;
 mod connect;
 mod connect_fsm;
 mod credit;
+mod disconnect;
 mod extension;
 mod fair_queue;
 mod fuzz;

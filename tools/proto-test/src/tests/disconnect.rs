@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A disconnect, which can overtake the error of the operation that has caused it.
+
+use super::*;
+use crate::{
+    endpoint::DEFAULTS,
+    proto::{cause::Reason, peer::TimerAction, session::Demand},
+};
+
+/// An endpoint that has sent a message behind a write of `write_len` bytes, and has no ack.
+fn unacknowledged(is_iwarp: bool, write_len: usize) -> Endpoint {
+    let mut endpoint = Endpoint::new();
+    endpoint.agree(Agreement {
+        is_iwarp,
+        ..Agreement::default()
+    });
+    sent(&mut endpoint);
+    feed(&mut endpoint, ack(1), 0).unwrap();
+    endpoint.enqueue_for(2, (2, 3), data(1), false, write_len);
+    assert_eq!(sent(&mut endpoint).len(), 1);
+    endpoint
+}
+
+#[test]
+fn a_disconnected_link_waits_in_silence_for_the_error_of_an_operation() {
+    let mut endpoint = unacknowledged(false, 8);
+    assert!(!endpoint.state.cm_failed(10, Reason::Disconnected));
+    // The end of the CM's time wait is reported in the same way, and does not prolong the wait.
+    assert!(!endpoint.state.cm_failed(100, Reason::Disconnected));
+    assert!(!endpoint.link().may_transmit(|| at(100)));
+    assert_eq!(endpoint.state.deadline(100, DEFAULTS), 210);
+    let demand = Demand {
+        bound_ports: 0,
+        has_waiters: false,
+        has_sockets: true,
+    };
+    assert_eq!(
+        [209, 210].map(|now| endpoint.state.on_timer(at(now), demand, DEFAULTS)),
+        [
+            TimerAction::Transmit { keepalive: false },
+            TimerAction::Disconnect(Reason::Disconnected)
+        ]
+    );
+}
+
+#[test]
+fn a_link_that_can_expect_no_error_is_dropped_at_once() {
+    let mut acknowledged = unacknowledged(false, 8);
+    feed(&mut acknowledged, ack(2), 0).unwrap();
+    acknowledged.enqueue(2, 3, data(1), false);
+    for (mut endpoint, reason) in [
+        (acknowledged, Reason::Disconnected),
+        (unacknowledged(false, 0), Reason::Disconnected),
+        (unacknowledged(true, 8), Reason::Disconnected),
+        (unacknowledged(false, 8), Reason::AddressMoved),
+        (Endpoint::new(), Reason::Disconnected),
+    ] {
+        assert!(endpoint.state.cm_failed(10, reason));
+    }
+}
