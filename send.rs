@@ -17,8 +17,8 @@ pub(crate) mod queue;
 pub(crate) mod rdma_op;
 
 pub(crate) use coalescer::{Placement, TxCoalescer};
-pub(crate) use discard::Orphaned;
-pub(crate) use flows::FlowNodes;
+pub(crate) use discard::Fate;
+pub(crate) use flows::{flows_of, FlowNodes, FlowRange};
 pub(crate) use message::{Message, MessageExtras, MessageInit, OrphanCopies, UninitMessage};
 pub(crate) use owner::{owner_id, CompletionToken, Notifier, Reporting, SockOwner, TokenKind};
 pub(crate) use queue::SendQueue;

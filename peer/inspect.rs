@@ -10,9 +10,8 @@ use crate::diag::{
 use crate::kapi::rdma::DeviceName;
 use crate::proto::Millis;
 use crate::send::Message;
-use crate::types::tree::walk;
+use crate::types::list::walk_list;
 use crate::types::Ends;
-use kernel::list::List;
 
 impl Peer {
     /// Returns `None` for the accepting end of a link from an address to itself.
@@ -67,35 +66,32 @@ impl NetInfo for PerNet {
     }
 
     fn for_each_message(&self, list: MessageList, mut f: impl FnMut(MessageSnapshot)) {
+        let _listing = self.listing.lock();
         if list == MessageList::Unread {
             return self.each_socket(|socket| socket.for_each_unread(&mut f));
         }
         self.each_peer(|peer| {
             let (ends, is_started) = (peer.key.ends, list == MessageList::Unacked);
-            let mut put = |messages: &List<Message>, is_numbered: bool| {
-                for message in messages {
-                    f(MessageSnapshot {
-                        sequence: if is_numbered { message.sequence() } else { 0 },
-                        len: message.len(),
-                        local: ends.local.name(message.source_port),
-                        remote: ends.remote.name(message.dest_port),
-                        tos: ends.tos,
-                    });
-                }
+            let mut put = |message: &Message, sequence| {
+                f(MessageSnapshot {
+                    sequence,
+                    len: message.len(),
+                    local: ends.local.name(message.source_port),
+                    remote: ends.remote.name(message.dest_port),
+                    tos: ends.tos,
+                });
             };
-            put(
-                peer.inner.lock().state.session.queue.messages(is_started),
-                true,
-            );
-            if is_started {
-                return;
+            for message in peer.inner.lock().state.session.queue.messages(is_started) {
+                put(&message, message.sequence());
             }
-            // The lock is dropped between flows, so that a long queue holds nobody up.
-            let flows = walk(|after| {
-                let flows = &peer.inner.lock().state.session.queue.flows;
-                flows.visit_after(after, |messages| put(messages, false))
-            });
-            flows.for_each(drop);
+            let next = |after| peer.inner.lock().state.session.queue.flows.key_after(after);
+            let first = next(None).filter(|_| !is_started);
+            for key in core::iter::successors(first, |&key| next(Some(key))) {
+                walk_list(|number| {
+                    let flows = &mut peer.inner.lock().state.session.queue.flows;
+                    (flows.messages(key)).is_some_and(|all| all.step(number, |it| put(it, 0)))
+                });
+            }
         });
     }
 

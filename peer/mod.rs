@@ -19,6 +19,7 @@ mod sending;
 mod sockets;
 pub(crate) mod throttles;
 mod timer;
+mod withdraw;
 
 pub(crate) use context::Globals;
 pub(crate) use local_addr::LocalAddr;

@@ -36,6 +36,9 @@ pub(crate) struct PerNet {
     /// The sockets, by their addresses in memory.
     #[pin]
     sockets: Mutex<RBTree<usize, Arc<dyn SocketInfo>>>,
+    /// Held while messages are listed, as each list of them has only one bookmark.
+    #[pin]
+    pub(super) listing: Mutex<()>,
 }
 
 impl PerNet {
@@ -46,6 +49,7 @@ impl PerNet {
             addresses <- new_mutex!(Some(RBTree::new()), "rds_ib_rs::PerNet::addresses"),
             listeners <- new_mutex!(None, "rds_ib_rs::PerNet::listeners"),
             sockets <- new_mutex!(RBTree::new(), "rds_ib_rs::PerNet::sockets"),
+            listing <- new_mutex!((), "rds_ib_rs::PerNet::listing"),
         });
         Arc::pin_init(pernet, mem::charged()?)
     }
@@ -122,8 +126,8 @@ impl PerNet {
         self.sockets.lock().remove(&ptr::from_ref(socket).addr());
     }
 
-    pub(super) fn each_socket(&self, f: impl FnMut(&Arc<dyn SocketInfo>)) {
-        self.sockets.lock().values().for_each(f);
+    pub(super) fn each_socket(&self, mut f: impl FnMut(&Arc<dyn SocketInfo>)) {
+        walk(|after| entry_after(&self.sockets.lock(), after, Arc::clone)).for_each(|it| f(&it));
     }
 
     /// Resets the peers that `which` names, or fails with `ENOENT` if there are none. May sleep.

@@ -1,15 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a peer takes messages from sockets, and gives them up when a socket cancels or closes.
+//! How a peer takes messages from sockets, and sends what is due.
 
 use super::{Peer, PeerInner};
-use crate::diag::{Counter, DropReason};
+use crate::diag::Counter;
 use crate::kapi::mem;
-use crate::proto::{ActiveLink, OrphanFilter, MAP_LEN};
-use crate::send::{Message, MessageInit, OrphanCopies, Orphaned, SockOwner, UninitMessage};
-use kernel::list::List;
+use crate::proto::ActiveLink;
+use crate::send::{Message, MessageInit, UninitMessage};
 use kernel::prelude::*;
-use kernel::sync::{Arc, ArcBorrow};
+use kernel::sync::Arc;
 
 impl Peer {
     /// Queues a message and sends what is due. May sleep.
@@ -46,7 +45,7 @@ impl Peer {
                 break;
             }
             drop(inner);
-            inner = self.lock_with_spare_flow()?;
+            inner = self.lock_with_spare_flow(mem::charged()?)?;
         }
         if let Some(mut transmitter) = inner.transmitter() {
             if let Err(error) = transmitter.message_queued(plain_len, || self.now()) {
@@ -94,64 +93,5 @@ impl Peer {
             return drop(self.lose_link(inner, reason.into()));
         }
         self.xmit(inner);
-    }
-
-    /// Discards the messages of `owner`, or those that it has for `port`. Returns their number.
-    pub(crate) fn cancel(
-        self: &Arc<Self>,
-        owner: &Arc<dyn SockOwner>,
-        port: Option<u16>,
-        why: DropReason,
-    ) -> usize {
-        // The messages are freed with no spinlock held.
-        let mut removed = List::new();
-        let count = (self.inner.lock().state.session.queue).cancel(owner, port, why, &mut removed);
-        if count != 0 {
-            self.review_if_empty();
-        }
-        count
-    }
-
-    /// Whether the peer has messages of `owner`, and a link that is up or has not failed yet.
-    pub(crate) fn expects_ack_for(&self, owner: &Arc<dyn SockOwner>) -> bool {
-        let (state, mut has_messages) = (&mut self.inner.lock().state, false);
-        if state.path.history.failed_attempts == 0 {
-            (state.session.queue).for_each_of(owner, |_| has_messages = true);
-        }
-        has_messages
-    }
-
-    /// Sends the orphans of `owner` that congested ports hold back. Returns whether there are any.
-    pub(crate) fn send_held(self: &Arc<Self>, owner: &Arc<dyn SockOwner>) -> bool {
-        let inner = &mut *self.inner.lock();
-        let Some(ActiveLink { session, .. }) = inner.state.active_link() else {
-            return false;
-        };
-        let has_any = session.queue.flows.ignore_map(owner, session.next_turn());
-        session.ask_for_ack();
-        self.xmit(inner);
-        has_any
-    }
-
-    /// Calls `f` on the messages of `owner`, under a spinlock.
-    pub(crate) fn for_each_of(
-        &self,
-        owner: &Arc<dyn SockOwner>,
-        f: impl FnMut(ArcBorrow<'_, Message>),
-    ) {
-        (self.inner.lock().state.session.queue).for_each_of(owner, f);
-    }
-
-    /// Keeps those messages of a closing socket that can outlive its process, or their `copies`.
-    pub(crate) fn orphan(
-        &self,
-        owner: &Arc<dyn SockOwner>,
-        scratch: &mut [u8; MAP_LEN],
-        copies: &mut OrphanCopies,
-    ) -> Orphaned {
-        // The messages are freed with no spinlock held.
-        let mut removed = List::new();
-        let mut inner = self.inner.lock();
-        (inner.state.session.queue).orphan(owner, OrphanFilter::new(scratch), copies, &mut removed)
     }
 }

@@ -6,6 +6,7 @@ use super::{Peer, PeerInner};
 use crate::kapi::{mem, BhBackend};
 use crate::proto::Reachability;
 use crate::send::{owner_id, FlowNodes, SockOwner};
+use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel::rbtree::RBTreeNodeReservation;
 use kernel::sync::atomic::Relaxed;
@@ -93,14 +94,17 @@ impl Peer {
                 return Ok(true);
             }
             drop(inner);
-            inner = self.lock_with_spare_flow()?;
+            inner = self.lock_with_spare_flow(mem::charged()?)?;
         }
         Ok(false)
     }
 
     /// Takes the lock, having allocated the memory for a new flow. May sleep.
-    pub(super) fn lock_with_spare_flow(&self) -> Result<Guard<'_, PeerInner, BhBackend>> {
-        let nodes = FlowNodes::new(mem::charged()?)?;
+    pub(super) fn lock_with_spare_flow(
+        &self,
+        flags: Flags,
+    ) -> Result<Guard<'_, PeerInner, BhBackend>> {
+        let nodes = FlowNodes::new(flags)?;
         let mut inner = self.inner.lock();
         inner.state.session.queue.flows.spare = Some(nodes);
         Ok(inner)

@@ -8,9 +8,10 @@ use crate::kapi::mem;
 use crate::kapi::socket::{Flag, Sock};
 use crate::proto::{Backlog, Delivery, Pressure, Resource};
 use crate::quota::Account;
+use crate::types::list::MarkedList;
 use crate::types::{Address, Name, Payload};
 use core::mem::{swap, take};
-use kernel::list::{impl_list_arc_safe, impl_list_item, List, ListArc, ListLinks};
+use kernel::list::{impl_list_arc_safe, impl_list_item, ListArc, ListLinks};
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::sync::{Arc, UniqueArc};
@@ -99,7 +100,7 @@ impl ReadDatagram {
 /// The messages that a socket has received and its process has not read.
 #[derive(Default)]
 pub(crate) struct RecvQueue {
-    pub(crate) unread: List<Datagram>,
+    pub(crate) unread: MarkedList<Datagram>,
     pub(crate) backlog: Backlog,
     /// A datagram that has been read, which spares the next message an allocation.
     spare: Option<Pin<UniqueArc<Datagram>>>,
@@ -159,7 +160,7 @@ impl RecvQueue {
             let _ = message.payload.compact();
         }
         // A shared buffer is charged to its first message, so a queue may keep one for free.
-        let mut end = self.unread.cursor_back();
+        let mut end = self.unread.parts[1].cursor_back();
         let previous = end.peek_prev();
         let previous = previous.as_ref().map(|it| &it.message.payload);
         let memory =
@@ -240,7 +241,7 @@ impl RecvQueue {
 
     /// Drops the unread messages of a closing socket at `local`, and lets its senders go on.
     pub(crate) fn close(self, local: Address, senders: &impl Backpressure) {
-        for datagram in &self.unread {
+        for datagram in self.unread.iter() {
             Counter::BytesFreed.add(datagram.len());
             datagram.message.note_dropped(DropReason::Unread, local);
         }

@@ -4,30 +4,18 @@
 //!
 //! Each walks the numbered messages, which the window keeps few, and only the flows it concerns.
 
-use super::flows::{flows_of, FlowKey, ALL_FLOWS};
-use super::message::{Message, OrphanCopies};
-use super::owner::{owner_id, SockOwner};
+use super::flows::{flows_of, FlowRange, ALL_FLOWS};
+use super::message::Message;
 use super::queue::SendQueue;
 use crate::diag::DropReason;
 use crate::kapi::{log, uapi};
-use crate::proto::{
-    Abandonment, Envelope, OpProgress, OrphanFilter, SendCharge, Suspects, REQUEUED,
-};
+use crate::proto::{Abandonment, Envelope, OpProgress, SendCharge, Suspects, REQUEUED};
 use crate::types::Ends;
-use core::ops::RangeInclusive;
 use kernel::list::{List, ListArc};
-use kernel::sync::{Arc, ArcBorrow};
-
-/// What became of a closing socket's messages to one peer.
-#[derive(Default)]
-pub(crate) struct Orphaned {
-    /// The memory of the messages that stay.
-    pub(crate) bytes: usize,
-    pub(crate) discarded: usize,
-}
+use kernel::sync::ArcBorrow;
 
 /// What [`SendQueue::sift`] does with a message.
-enum Fate {
+pub(crate) enum Fate {
     Keep,
     /// The message is kept, and so are those that follow it in its list or its flow.
     KeepRest,
@@ -40,9 +28,9 @@ impl SendQueue {
     ///
     /// `fate` is told whether the message is in a flow. The messages that leave are moved to
     /// `removed`. Returns how many are discarded. A half-sent message is still finished.
-    fn sift(
+    pub(crate) fn sift(
         &mut self,
-        flows: Option<RangeInclusive<FlowKey>>,
+        flows: Option<FlowRange>,
         removed: &mut List<Message>,
         mut fate: impl FnMut(ArcBorrow<'_, Message>, bool) -> Fate,
     ) -> usize {
@@ -55,7 +43,7 @@ impl SendQueue {
                         cursor.move_next();
                         continue;
                     }
-                    Fate::KeepRest => break,
+                    Fate::KeepRest => return false,
                     Fate::Replace(copy) => {
                         copy.set_sequence(next.sequence());
                         let message = next.remove();
@@ -78,6 +66,7 @@ impl SendQueue {
                 }
                 removed.push_back(message);
             }
+            true
         };
         let has_link = self.flows.has_link;
         for (list, is_waiting) in [(&mut self.started, false), (&mut self.waiting, true)] {
@@ -91,60 +80,17 @@ impl SendQueue {
         }
         if let Some(keys) = flows {
             self.flows.edit(keys, |flow, load, is_stalled| {
-                sift(&mut flow.messages, true, &mut |message| {
+                let mut uncount = |message: &Message| {
                     load.remove(message.len());
                     flow.charge = (flow.charge).without(SendCharge::of(message.len()));
                     if is_stalled {
                         message.set_stalled(false);
                     }
-                });
+                };
+                (flow.messages.parts.iter_mut()).all(|part| sift(part, true, &mut uncount));
             });
         }
         count
-    }
-
-    /// Discards the messages of `owner` for `why`: those for `port`, if that is given.
-    pub(crate) fn cancel(
-        &mut self,
-        owner: &Arc<dyn SockOwner>,
-        port: Option<u16>,
-        why: DropReason,
-        removed: &mut List<Message>,
-    ) -> usize {
-        let id = owner_id(owner);
-        let flows = port.map_or(flows_of(id), |port| (id, port)..=(id, port));
-        self.sift(Some(flows), removed, |message, _| {
-            if !message.is_from(owner) || port.is_some_and(|port| port != message.dest_port) {
-                return Fate::Keep;
-            }
-            message.operations().for_each(|it| it.cancel());
-            Fate::Drop(why)
-        })
-    }
-
-    /// Keeps those messages of `owner` that can outlive its process, or their `copies`.
-    pub(crate) fn orphan(
-        &mut self,
-        owner: &Arc<dyn SockOwner>,
-        mut filter: OrphanFilter<'_>,
-        copies: &mut OrphanCopies,
-        removed: &mut List<Message>,
-    ) -> Orphaned {
-        let (mut bytes, mut previous) = (0, None::<Arc<Message>>);
-        let discarded = self.sift(Some(flows_of(owner_id(owner))), removed, |message, _| {
-            if !message.is_from(owner) {
-                return Fate::Keep;
-            }
-            let copy = copies.take(&message);
-            let kept = copy.as_ref().map_or(message, ListArc::as_arc_borrow);
-            if !filter.keeps(kept.dest_port, kept.lends_pages() || kept.offers_region()) {
-                return Fate::Drop(DropReason::OrphanOperation);
-            }
-            bytes += kept.footprint(previous.as_deref());
-            previous = Some(kept.into());
-            copy.map_or(Fate::Keep, Fate::Replace)
-        });
-        Orphaned { bytes, discarded }
     }
 
     /// The messages up to number `last` that have an operation in doubt, numbered ones first.
@@ -227,7 +173,7 @@ impl SendQueue {
     }
 
     /// Removes the `flows`, which have only pongs.
-    pub(super) fn discard_pongs(&mut self, flows: RangeInclusive<FlowKey>) {
+    pub(super) fn discard_pongs(&mut self, flows: FlowRange) {
         self.sift(Some(flows), &mut List::new(), |_, is_flow| match is_flow {
             true => Fate::Drop(DropReason::PingUnanswered),
             false => Fate::KeepRest,

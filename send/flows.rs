@@ -6,8 +6,9 @@ use super::message::Message;
 use super::owner::{owner_id, SockOwner};
 use crate::diag::QueueLoad;
 use crate::proto::{monitor_mask, FlowHead, SendCharge, Turn};
+use crate::types::list::MarkedList;
 use crate::types::tree::entry_after;
-use core::mem::replace;
+use core::mem::{replace, take};
 use core::ops::RangeInclusive;
 use kernel::alloc::Flags;
 use kernel::list::{List, ListArc};
@@ -18,10 +19,12 @@ use kernel::sync::{Arc, ArcBorrow};
 /// Names a flow by its [`owner_id`], which is 0 for pongs, and by its destination port.
 pub(crate) type FlowKey = (usize, u16);
 
-pub(super) const ALL_FLOWS: RangeInclusive<FlowKey> = (0, 0)..=(usize::MAX, u16::MAX);
+pub(crate) type FlowRange = RangeInclusive<FlowKey>;
+
+pub(super) const ALL_FLOWS: FlowRange = (0, 0)..=(usize::MAX, u16::MAX);
 
 /// The keys of the flows of the socket with this [`owner_id`].
-pub(super) fn flows_of(socket: usize) -> RangeInclusive<FlowKey> {
+pub(crate) fn flows_of(socket: usize) -> FlowRange {
     (socket, 0)..=(socket, u16::MAX)
 }
 
@@ -30,7 +33,7 @@ pub(super) fn flows_of(socket: usize) -> RangeInclusive<FlowKey> {
 /// A flow that is held may be empty. Its socket is then waiting for the port.
 pub(super) struct Flow {
     owner: Option<Arc<dyn SockOwner>>,
-    pub(super) messages: List<Message>,
+    pub(super) messages: MarkedList<Message>,
     /// What the messages count against their socket's send buffer.
     pub(super) charge: SendCharge,
     turn: Turn,
@@ -93,7 +96,7 @@ impl Flows {
         let FlowNodes(node, turn_node) = self.spare.take()?;
         let flow = Flow {
             owner: owner.cloned(),
-            messages: List::new(),
+            messages: MarkedList::default(),
             charge: SendCharge::default(),
             turn,
             ignores_map: false,
@@ -182,14 +185,14 @@ impl Flows {
             tag,
             dest_port: key.1,
             is_empty: flow.messages.is_empty(),
-            unposted: flow.messages.iter().next().map_or(0, unposted),
+            unposted: flow.messages.front().map_or(0, unposted),
             has_pongs: flow.owner.is_none(),
             ignores_map: flow.ignores_map,
         })
     }
 
     pub(super) fn oldest(&self, key: FlowKey) -> Option<ArcBorrow<'_, Message>> {
-        self.all.get(&key)?.messages.iter().next()
+        self.all.get(&key)?.messages.front()
     }
 
     /// The messages that have had a number, and so may have operations in doubt.
@@ -210,8 +213,7 @@ impl Flows {
         };
         while let Some(sequence) = flow
             .messages
-            .iter()
-            .next()
+            .front()
             .and_then(|it| number(it.remaining_cost()))
         {
             let Some(message) = flow.messages.pop_front() else {
@@ -268,7 +270,7 @@ impl Flows {
     /// `edit` is told whether the flow is stalled, and keeps the flow's charge and the load right.
     pub(super) fn edit(
         &mut self,
-        keys: RangeInclusive<FlowKey>,
+        keys: FlowRange,
         mut edit: impl FnMut(&mut Flow, &mut QueueLoad, bool),
     ) {
         self.for_each(keys, |flows, key| {
@@ -289,8 +291,64 @@ impl Flows {
     ) {
         self.for_each(flows_of(owner_id(owner)), |flows, key| {
             let flow = flows.all.get(&key);
-            flow.iter().flat_map(|it| &it.messages).for_each(&mut f);
+            flow.iter()
+                .flat_map(|it| it.messages.iter())
+                .for_each(&mut f);
         });
+    }
+
+    /// Whether a flow of `owner` has a message.
+    pub(super) fn has_messages_of(&self, owner: &Arc<dyn SockOwner>) -> bool {
+        let keys = flows_of(owner_id(owner));
+        let all = core::iter::successors(self.first_of(&keys), |&key| self.key_after(Some(key)));
+        (all.take_while(|key| keys.contains(key))).any(|key| self.oldest(key).is_some())
+    }
+
+    /// Moves the later messages of the first flow among `keys` to `detached`, and returns the keys
+    /// that are left. The load still counts those messages.
+    ///
+    /// The messages that have had a number stay, and so do `spared` more, which is counted down.
+    pub(crate) fn detach_first(
+        &mut self,
+        keys: FlowRange,
+        spared: &mut usize,
+        detached: &mut List<Message>,
+    ) -> Option<FlowRange> {
+        let key @ (socket, port) = self.first_of(&keys)?;
+        self.edit(key..=key, |flow, _, is_stalled| {
+            let (mut rest, all) = (take(&mut flow.messages), take(&mut flow.charge));
+            while rest
+                .front()
+                .is_some_and(|it| *spared != 0 || it.sequence() != 0)
+            {
+                *spared = spared.saturating_sub(1);
+                if let Some(message) = rest.pop_front() {
+                    flow.charge = flow.charge.and(message.len());
+                    flow.messages.push_back(message);
+                }
+            }
+            if is_stalled {
+                flow.set_stalled(all.without(flow.charge), false);
+            }
+            rest.drain_into(detached);
+        });
+        Some((socket, port.checked_add(1)?)..=*keys.end())
+    }
+
+    /// Adds a detached `message` to its flow again, as [`Self::push`] does.
+    pub(crate) fn reattach(
+        &mut self,
+        message: ListArc<Message>,
+        turn: Turn,
+    ) -> Result<(), ListArc<Message>> {
+        let len = message.len();
+        (self.push(message, turn, false)).inspect(|()| self.load.remove(len))
+    }
+
+    /// Detached messages with this `load` have been discarded.
+    pub(crate) fn uncount_detached(&mut self, load: QueueLoad) {
+        self.load.messages -= load.messages;
+        self.load.bytes -= load.bytes;
     }
 
     /// Removes the flows of a socket that has no message left.
@@ -298,21 +356,26 @@ impl Flows {
         self.edit(flows_of(owner_id(owner)), |_, _, _| {});
     }
 
-    fn for_each(&mut self, keys: RangeInclusive<FlowKey>, mut f: impl FnMut(&mut Self, FlowKey)) {
-        let first = self.all.cursor_lower_bound(keys.start());
-        let mut next = first.map(|it| *it.current().0);
+    fn for_each(&mut self, keys: FlowRange, mut f: impl FnMut(&mut Self, FlowKey)) {
+        let mut next = self.first_of(&keys);
         while let Some(key) = next.filter(|key| key <= keys.end()) {
             f(self, key);
-            next = self.visit_after(Some(key), |_| ()).map(|(key, ())| key);
+            next = self.key_after(Some(key));
         }
     }
 
-    /// Calls `f` with the messages of the first flow that follows the key `after`.
-    pub(crate) fn visit_after<R>(
-        &self,
-        after: Option<FlowKey>,
-        f: impl FnOnce(&List<Message>) -> R,
-    ) -> Option<(FlowKey, R)> {
-        entry_after(&self.all, after, |flow| f(&flow.messages))
+    fn first_of(&self, keys: &FlowRange) -> Option<FlowKey> {
+        let first = self.all.cursor_lower_bound(keys.start())?;
+        Some(*first.current().0).filter(|key| key <= keys.end())
+    }
+
+    /// The key of the first flow that follows the key `after`.
+    pub(crate) fn key_after(&self, after: Option<FlowKey>) -> Option<FlowKey> {
+        entry_after(&self.all, after, |_| ()).map(|(key, ())| key)
+    }
+
+    /// The messages of a flow, for a walk over them.
+    pub(crate) fn messages(&mut self, key: FlowKey) -> Option<&mut MarkedList<Message>> {
+        Some(&mut self.all.get_mut(&key)?.messages)
     }
 }

@@ -165,7 +165,7 @@ impl Message {
         self.sequence.store(sequence, Relaxed);
     }
 
-    pub(super) fn cost(&self) -> usize {
+    pub(crate) fn cost(&self) -> usize {
         self.cost
     }
 
@@ -190,7 +190,7 @@ impl Message {
     }
 
     /// Counts the message as dropped, and gives its room back to its socket.
-    pub(super) fn discard(&self, why: DropReason, Ends { local, remote, .. }: Ends) {
+    pub(crate) fn discard(&self, why: DropReason, Ends { local, remote, .. }: Ends) {
         let (source, dest) = (local.name(self.source_port), remote.name(self.dest_port));
         why.note(source, dest, self.len);
         self.uncharge(SendCharge::default(), remote);
@@ -294,6 +294,8 @@ impl Message {
 /// Copies of a closing socket's zero-copy messages, which are to take their places in the queues.
 pub(crate) struct OrphanCopies {
     messages: KVVec<Arc<Message>>,
+    /// How many of those have been copied.
+    done: usize,
     /// The copies, by the addresses in memory of those messages.
     copies: RBTree<usize, ListArc<Message>>,
 }
@@ -303,8 +305,14 @@ impl OrphanCopies {
     pub(crate) fn with_capacity(count: usize) -> Result<Self> {
         Ok(Self {
             messages: KVVec::with_capacity(count, mem::sleeping()?)?,
+            done: 0,
             copies: RBTree::new(),
         })
+    }
+
+    /// Whether the socket may have a zero-copy message that was not added yet.
+    pub(crate) fn has_room(&self) -> bool {
+        self.messages.len() < self.messages.capacity()
     }
 
     /// Notes `message`, if it needs a copy. Does not sleep.
@@ -315,9 +323,10 @@ impl OrphanCopies {
         }
     }
 
-    /// Copies the messages that were added. May sleep.
+    /// Copies the messages that were added since the last call. May sleep.
     pub(crate) fn make(&mut self) {
-        for message in &self.messages {
+        let done = core::mem::replace(&mut self.done, self.messages.len());
+        for message in self.messages.iter().skip(done) {
             let key = Arc::as_ptr(message).addr();
             let node = |pages| RBTreeNode::new(key, message.with_copy_of(pages)?, mem::charged()?);
             if let Some(Ok(node)) = message.pages().map(node) {

@@ -104,6 +104,11 @@ impl SendQueue {
         self.flows.for_each_of(owner, f);
     }
 
+    /// Whether any of the messages is from `owner`.
+    pub(crate) fn has_messages_of(&mut self, owner: &Arc<dyn SockOwner>) -> bool {
+        self.flows.has_messages_of(owner) || self.numbered_messages().any(|it| it.is_from(owner))
+    }
+
     /// Queues a message that has its number already.
     #[inline(always)]
     pub(crate) fn push_numbered(&mut self, message: ListArc<Message>) {

@@ -166,11 +166,6 @@ impl Socket {
         let owner = self.as_owner();
         let zero_copies = self.state.lock().notifications.zero_copies;
         let mut copies = OrphanCopies::with_capacity(zero_copies)?;
-        if zero_copies != 0 {
-            self.peers()
-                .for_each(|peer| peer.for_each_of(&owner, |message| copies.add(message)));
-            copies.make();
-        }
         let mut scratch = KBox::init(pin_init::init_zeroed::<[u8; MAP_LEN]>(), mem::sleeping()?)?;
         let (mut bytes, mut discarded) = (0, 0);
         for peer in self.peers() {

@@ -24,8 +24,9 @@ use crate::kapi::socket::Sock;
 use crate::kapi::{uapi, BhLock};
 use crate::peer::{Globals, LocalAddr, NetRef, Peer, PerNet};
 use crate::quota::Account;
-use crate::recv::{receive_limit, Backpressure, LatencyTrace, RecvQueue};
+use crate::recv::{receive_limit, Backpressure, Datagram, LatencyTrace, RecvQueue};
 use crate::send::{SockOwner, TxCoalescer};
+use crate::types::list::walk_list;
 use crate::types::{Address, Name};
 use kernel::prelude::*;
 use kernel::rbtree::RBTree;
@@ -168,7 +169,7 @@ impl SocketInfo for Socket {
         let Some(bound) = self.bound.as_ref() else {
             return;
         };
-        for datagram in &self.state.lock().received.unread {
+        let mut put = |datagram: &Datagram| {
             f(MessageSnapshot {
                 sequence: datagram.message.sequence,
                 len: datagram.len(),
@@ -176,7 +177,8 @@ impl SocketInfo for Socket {
                 remote: datagram.message.source,
                 tos: datagram.message.tos,
             });
-        }
+        };
+        walk_list(|number| self.state.lock().received.unread.step(number, &mut put));
     }
 }
 

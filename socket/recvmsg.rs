@@ -68,7 +68,7 @@ impl Socket {
         let steps = state.latency_trace.as_ref().map(|(steps, _)| *steps);
         let unread = &mut state.received.unread;
         let message = match reply.flags() & abi::MSG_PEEK != 0 {
-            true => (unread.iter().next()).map(|it| RecvItem::Peeked(it.into(), steps)),
+            true => unread.front().map(|it| RecvItem::Peeked(it.into(), steps)),
             false => unread.pop_front().map(|it| RecvItem::Taken(it, steps)),
         };
         let mut completions = || state.notifications.take_completions(reply);

@@ -136,7 +136,7 @@ impl Socket {
             }
             abi::SIOCINQ => {
                 let state = self.state.lock();
-                let next = state.received.unread.iter().next().map(|it| it.len());
+                let next = state.received.unread.front().map(|it| it.len());
                 drop(state);
                 put(argument, as_int(next.unwrap_or(0)))
             }

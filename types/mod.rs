@@ -3,6 +3,7 @@
 //! The types that every layer passes around.
 
 pub(crate) mod address;
+pub(crate) mod list;
 pub(crate) mod payload;
 pub(crate) mod tree;
 

@@ -53,6 +53,12 @@ test_server_outlives_its_clients() {
 	staged server_outlives_its_clients
 }
 
+test_long_queues_hold_nobody_up() {
+	start_afresh
+	set_sysctl max_orphan_bytes $((256 << 20))
+	staged long_queues_hold_nobody_up
+}
+
 soon_idle() {
 	start_afresh
 	set_sysctl idle_timeout_ms 1000

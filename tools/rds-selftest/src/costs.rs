@@ -9,6 +9,9 @@ use crate::ipv6::{A6, B6};
 use rds::{Buffer, Socket, info};
 use std::io::Result;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::process::Command;
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -18,6 +21,7 @@ crate::case::cases! {
         cost_of_closing,
         cost_of_congestion,
         cost_of_lists,
+        long_queues_hold_nobody_up,
         cost_of_unreachable_peers,
         echoes_follow_the_sysctl,
         throttled_first_sender,
@@ -152,6 +156,59 @@ fn cost_of_lists() -> Result<()> {
     ];
     at_most_double(what, costs(5)?, costs(50)?);
     Ok(())
+}
+
+/// Returns the longest that a real-time thread is kept from running during `call`.
+fn longest_delay<T>(call: impl FnOnce() -> Result<T>) -> Result<Duration> {
+    const NAP: Duration = Duration::from_micros(200);
+    let (is_done, started) = (AtomicBool::new(false), Barrier::new(2));
+    thread::scope(|scope| {
+        let sleeper = scope.spawn(|| {
+            let thread = fs::read_link("/proc/thread-self")?;
+            let chrt = Command::new("chrt")
+                .args(["--fifo", "--pid", "1"])
+                .args(thread.file_name())
+                .status();
+            assert!(chrt?.success());
+            started.wait();
+            let mut longest = Duration::ZERO;
+            while !is_done.load(Ordering::Relaxed) {
+                let start = Instant::now();
+                thread::sleep(NAP);
+                longest = longest.max(start.elapsed() - NAP);
+            }
+            Ok(longest)
+        });
+        started.wait();
+        let result = call();
+        is_done.store(true, Ordering::Relaxed);
+        result.and(sleeper.join().expect("the sleeper"))
+    })
+}
+
+/// One walk over 60,000 messages takes several million instructions.
+fn long_queues_hold_nobody_up() -> Result<()> {
+    const COUNT: usize = 60_000;
+    let (cancelled, closed) = (unheard(COUNT)?, unheard(COUNT)?);
+    let (sender, _receiver) = pair(Ipv4Addr::LOCALHOST, Ipv4Addr::LOCALHOST)?;
+    (0..COUNT).try_for_each(|_| sender.send(&[0; 8], 0).map(drop))?;
+    let mut buffer = vec![1; 4 << 20];
+    let mut list = |which, records| {
+        let (each, len) = sender.get_bytes(which, &mut buffer);
+        each.map(|each| assert_eq!(len, each * records, "list {which}"))
+    };
+    let delays = [
+        longest_delay(|| list(info::RECV_MESSAGES, COUNT))?,
+        longest_delay(|| list(info::SEND_MESSAGES, 2 * COUNT))?,
+        longest_delay(|| cancelled.cancel_sent_to(at(ABSENT, 5000)))?,
+        longest_delay(|| {
+            drop(closed);
+            Ok(())
+        })?,
+    ];
+    println!("two lists, a cancel and a close: {delays:?}");
+    assert!(delays.iter().all(|it| it.as_nanos() < 1_000_000));
+    list(info::SEND_MESSAGES, COUNT)
 }
 
 fn idle_time() -> Result<Duration> {

@@ -29,17 +29,22 @@ fn orphans_through_an_unplug() -> Result<()> {
     let names = [name(&plain), name(&zero_copy)];
     zero_copy.connect(name(&receiver))?;
     unplug()?;
-    plain.send(b"plain", 0)?;
+    // A close treats the first 256 messages of a socket in one way, and the rest in another.
+    (0..300).try_for_each(|tag| plain.send(&payload(tag, 8), 0).map(drop))?;
     drop(plain);
     let _buffers = send_close_and_overwrite(zero_copy, 3, 9000)?;
     plug()?;
-    let mut messages = vec![(names[0], b"plain".to_vec())];
+    let mut messages = Vec::from_iter((0..300).map(|tag| (names[0], payload(tag, 8))));
     messages.extend((0..3).map(|tag| (names[1], payload(tag, 9000))));
     expect_interleaved(&receiver, messages);
     Ok(())
 }
 
 fn nothing_follows_a_discarded_write() -> Result<()> {
+    [1, 300].into_iter().try_for_each(discard_a_write_after)
+}
+
+fn discard_a_write_after(count: usize) -> Result<()> {
     let ((sender, receiver), other) = (linked(0)?, bound(B)?);
     let (from, source) = (name(&sender), Memory::new(8)?);
     let target = Target {
@@ -48,7 +53,7 @@ fn nothing_follows_a_discarded_write() -> Result<()> {
         ..Target::default()
     };
     unplug()?;
-    sender.send(b"before", 0)?;
+    (0..count).try_for_each(|tag| sender.send(&payload(tag, 8), 0).map(drop))?;
     sender.send_with(b"write", &[Control::transfer(target, &[source.whole()])], 0)?;
     sender.send(b"done", 0)?;
     sender.send_to(b"elsewhere", &name(&other).into(), 0)?;
@@ -56,7 +61,7 @@ fn nothing_follows_a_discarded_write() -> Result<()> {
     drop(sender);
     assert_eq!(dropped.so_far(), 2);
     plug()?;
-    expect(&receiver, from, b"before");
+    (0..count).for_each(|tag| expect(&receiver, from, &payload(tag, 8)));
     expect(&other, from, b"elsewhere");
     expect_nothing(&receiver);
     Ok(())
