@@ -95,11 +95,11 @@ impl Peer {
         detached: List<Message>,
         mut fate: impl FnMut(ArcBorrow<'_, Message>) -> Fate,
     ) -> usize {
-        // The messages are freed with no spinlock held.
         let mut removed = List::new();
         let mut inner = self.inner.lock();
         let count = (inner.state.session.queue).sift(Some(flows), &mut removed, |it, _| fate(it));
-        drop(inner);
+        // Freeing a message reports its operations, which happens in order and with no lock held.
+        drop((inner, removed));
 
         let (mut kept, mut dropped) = (List::new(), QueueLoad::default());
         let mut discard = |message: ListArc<Message>, why| {

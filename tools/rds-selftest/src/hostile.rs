@@ -28,7 +28,7 @@ const COUNTERS: [&str; 3] = [
 pub const VICTIM: u16 = 5000;
 /// The module knows the ports that a peer has delivered to modulo 64. A bystander on a free port
 /// could pass for the victim, and the module would then keep the peer and reconnect to it.
-const BYSTANDER: u16 = VICTIM + 1;
+const BYSTANDER: u16 = VICTIM + 10;
 const MAP: u8 = 1;
 pub const ACK_REQUIRED: u8 = 2;
 
