@@ -64,6 +64,7 @@ class Guest:
             "LAB_KERNEL": self._setup.kernel,
             "LAB_RDS": self._setup.rds,
             "LAB_RDMA": self._setup.rdma,
+            "LAB_ADAPTERS": self._setup.adapters,
             "LAB_HOOKS": "1" * self._setup.hooks,
             "LAB_MODEL": self._setup.model or "",
             "LAB_MODEL_KO": inside(self._model) if self._setup.model else "",
@@ -85,7 +86,7 @@ class Guest:
         *,
         share: Path | None,
         peer: Setup | None,
-        wire: int | None,
+        wires: Sequence[int],
         link: int | None,
     ) -> None:
         """Start the machine. Without a `command` it takes the terminal, for a shell."""
@@ -102,7 +103,7 @@ class Guest:
                 setup=self._setup,
                 settings=self._write_settings(command, peer, bool(share)),
                 ports=theirs,
-                wire=wire,
+                wires=wires,
                 share=share,
             )
             self._process = subprocess.Popen(
@@ -110,7 +111,7 @@ class Guest:
                 stdin=subprocess.DEVNULL if command else None,
                 stdout=console_far if command else None,
                 stderr=console_far,
-                pass_fds=[*theirs.values(), *([] if wire is None else [wire])],
+                pass_fds=[*theirs.values(), *wires],
             )
         self.last_heard = time.monotonic()
         self.sinks[console] = streams.by_line(self.console.add)

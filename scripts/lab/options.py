@@ -24,6 +24,7 @@ class Setup:
     icount: bool
     root: Path | None
     model: str | None
+    adapters: int
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ def parser() -> argparse.ArgumentParser:
     add("--rds", choices=("rust", "c", "none"), default="rust", help="default: rust")
     add("--rdma", choices=("rxe", "siw"), default="rxe", help="default: rxe")
     add("--model", choices=model.PROFILES, help="put the rules of real adapters on rxe")
+    add("--adapters", type=int, choices=(1, 2), default=1, help="NICs of each guest; default: 1")
     add("--hooks", action="store_true", help="use the module's build with test hooks")
     add("--cpus", type=int, choices=range(1, 9), default=2, metavar="N", help="1 to 8; default: 2")
     add("--memory", type=_mebibytes, default=1536, metavar="MIB", help="default: 1536")
@@ -121,6 +123,7 @@ def parse(argv: Sequence[str]) -> Options:
             given.icount,
             given.root,
             given.model,
+            given.adapters,
         )
 
     return Options(

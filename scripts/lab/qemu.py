@@ -2,7 +2,7 @@
 """The virtual machine: its hardware and its kernel's command line."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from . import clean_root, host, root
@@ -59,12 +59,12 @@ def command(
     setup: Setup,
     settings: Path,
     ports: Mapping[str, int],
-    wire: int | None,
+    wires: Sequence[int],
     share: Path | None,
 ) -> list[str]:
     """The command that boots a guest. Its kernel's console is the command's standard error.
 
-    `ports` become virtio serial ports, and `wire` is the cable of eth0; all are sockets.
+    `ports` become virtio serial ports, and `wires` are the cables of the NICs; all are sockets.
     """
     binds: dict[str, Path] = {}
     virtme = ["python3", "-P", "/src/scripts/lab/virtme_run.py"]
@@ -99,14 +99,15 @@ def command(
     for port, fd in ports.items():
         qemu += ["-chardev", f"socket,id=lab-{port},fd={fd}"]
         qemu += ["-device", f"virtserialport,chardev=lab-{port},name=lab.{port}"]
-    nic = f"virtio-net-pci,romfile=,host_mtu=4200,mac=52:54:00:00:00:0{2 if name == 'peer' else 1}"
-    # rxe frees the packets of a failed QP with interrupts off, which a page pool does not allow.
-    # Without mergeable buffers, virtio-net has none.
-    nic += ",mrg_rxbuf=off"
-    if wire is not None:
-        qemu += ["-netdev", f"dgram,id=wire,local.type=fd,local.str={wire}"]
-        nic += ",netdev=wire"
-    qemu += ["-device", nic]
+    for index in range(setup.adapters):
+        mac = f"52:54:00:00:0{index}:0{2 if name == 'peer' else 1}"
+        # rxe frees the packets of a failed QP with interrupts off, which a page pool does not
+        # allow. Without mergeable buffers, virtio-net has none.
+        nic = f"virtio-net-pci,romfile=,host_mtu=4200,mac={mac},mrg_rxbuf=off"
+        if wires:
+            qemu += ["-netdev", f"dgram,id=wire{index},local.type=fd,local.str={wires[index]}"]
+            nic += f",netdev=wire{index}"
+        qemu += ["-device", nic]
     if share:
         binds["/mnt/share"] = share
         qemu += ["-fsdev", "local,id=share,path=/mnt/share,security_model=none,multidevs=remap"]

@@ -71,15 +71,17 @@ def _feed(port: socket.socket, source: int | None) -> None:
 def _boot(guests: Sequence[Guest], chosen: Options) -> None:
     command = chosen.command or (() if os.isatty(0) else ("bash",))
     if not chosen.peer:
-        guests[0].boot(command, share=chosen.share, peer=None, wire=None, link=None)
+        guests[0].boot(command, share=chosen.share, peer=None, wires=(), link=None)
         return
     commands = [command, ("bash", "-c", chosen.peer_command) if chosen.peer_command else ("true",)]
-    wires, links = socket.socketpair(type=socket.SOCK_DGRAM), socket.socketpair()
-    for guest, argv, other, wire, link in zip(
-        guests, commands, reversed(chosen.setups), wires, links, strict=True
+    cables = [socket.socketpair(type=socket.SOCK_DGRAM) for _ in range(chosen.guest.adapters)]
+    ends = zip(socket.socketpair(), *cables, strict=True)
+    for guest, argv, other, (link, *wires) in zip(
+        guests, commands, reversed(chosen.setups), ends, strict=True
     ):
-        with wire, link:
-            guest.boot(argv, share=chosen.share, peer=other, wire=wire.fileno(), link=link.fileno())
+        with contextlib.ExitStack() as lent:
+            fds = [lent.enter_context(end).fileno() for end in (link, *wires)]
+            guest.boot(argv, share=chosen.share, peer=other, wires=fds[1:], link=fds[0])
 
 
 def _run(guests: Sequence[Guest], chosen: Options) -> int:
