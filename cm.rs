@@ -22,8 +22,8 @@ use crate::kapi::rdma::{
 };
 use crate::kapi::{hooks, impl_task, mem, work, Net, Point, Task, UnloadGuard, WorkQueue};
 use crate::proto::{
-    cm_port, service_level, Agreement, Cause, ConnectData, LinkEnd, Offer, PathHistory,
-    PrivateData, Reason,
+    cm_port, path_port, service_level, Agreement, Cause, ConnectData, LinkEnd, Offer, PathHistory,
+    PrivateData, Reason, RequestPlan, Stamp,
 };
 use crate::types::Ends;
 use core::mem::replace;
@@ -36,18 +36,21 @@ use kernel::sync::atomic::{Atomic, AtomicFlag, Relaxed};
 use kernel::sync::Arc;
 use kernel::workqueue::{new_delayed_work, DelayedWork};
 
-/// The most links of one owner, counting those that are being torn down. Without this limit, a
-/// flood of requests could make links faster than they are freed.
+/// The most links of one owner on one path, counting those that are being torn down. Without this
+/// limit, a flood of requests could make links faster than they are freed.
 const MAX_LINKS: u32 = 5;
 
 /// Our own attempts stop sooner. Those that are stuck in TCP then leave room for the remote host's
 /// requests, and for one more attempt once the path is known to be back.
 const MAX_LINKS_TO_CONNECT: u32 = 3;
 
+/// A check that is stuck in TCP is followed by only one more.
+const MAX_CHECKS: u32 = 2;
+
 /// How long the CM may take to resolve a route, in milliseconds.
 const ROUTE_TIMEOUT: u32 = 5000;
 
-/// What all the links of one owner share.
+/// What all the links of one owner on one path share.
 pub(crate) struct LinkGroup {
     /// How many links there are, counting those that are being torn down.
     count: Atomic<u32>,
@@ -55,8 +58,8 @@ pub(crate) struct LinkGroup {
     is_unanswered: AtomicFlag,
 }
 
-impl LinkGroup {
-    pub(crate) fn new() -> Self {
+impl Default for LinkGroup {
+    fn default() -> Self {
         Self {
             count: Atomic::new(0),
             is_unanswered: AtomicFlag::new(false),
@@ -77,10 +80,21 @@ pub(crate) trait LinkOwner: Send + Sync + Sized + 'static {
     /// How the earlier attempts have fared.
     fn history(&self) -> PathHistory;
 
-    fn link_group(&self) -> &LinkGroup;
+    /// The group of the owner's links on the path of `plan`, or of its checks of that path.
+    fn link_group(&self, plan: RequestPlan) -> &LinkGroup;
 
-    /// The CM has found our address on `device`. Returns the context for a link there. May sleep.
-    fn resolved_to(&self, device: &Device) -> Result<ContextRef>;
+    /// The stamp for a request or a reply that is about to be sent.
+    fn stamp(&self) -> Stamp;
+
+    /// Whether a link may get its QP. If not, the owner calls [`Link::resume`] later.
+    fn may_handshake(&self) -> bool;
+
+    /// The QP of a link that was [up](Link::came_up) has been stopped.
+    fn stopped(this: &Arc<Self>);
+
+    /// The CM has found our address of `plan` on `device`. Returns the context for a link there.
+    /// May sleep.
+    fn resolved_to(&self, plan: RequestPlan, device: &Device) -> Result<ContextRef>;
 
     /// Calls `f` on the link, under the owner's lock.
     fn with_link<R>(
@@ -95,8 +109,8 @@ pub(crate) trait LinkOwner: Send + Sync + Sized + 'static {
     /// The CM reports the link as established, with this private data.
     fn established(this: &Arc<Self>, work: &ConnectWork<Self>, data: &[u8]);
 
-    /// The CM reports that the link has ended. Returns the link, if the owner gives it up now.
-    fn failed(this: &Arc<Self>, work: &ConnectWork<Self>, reason: Reason) -> Option<Link<Self>>;
+    /// The CM reports that the link has ended. A reject may have private `data`.
+    fn failed(this: &Arc<Self>, work: &ConnectWork<Self>, reason: Reason, data: &[u8]);
 
     /// The link has completions. Runs with bottom halves disabled.
     fn completed(this: &Arc<Self>, work: &ConnectWork<Self>, completions: &mut Completions<'_>);
@@ -135,12 +149,15 @@ pub(crate) struct Link<O: LinkOwner> {
 
 impl<O: LinkOwner> Link<O> {
     /// Starts connecting. The owner holds its lock until it has stored the link.
-    pub(crate) fn connect(owner: &Arc<O>, is_prompted: bool) -> Result<Self> {
+    pub(crate) fn connect(owner: &Arc<O>, plan: RequestPlan, is_prompted: bool) -> Result<Self> {
         if is_prompted {
-            owner.link_group().is_unanswered.store(false, Relaxed);
+            owner.link_group(plan).is_unanswered.store(false, Relaxed);
         }
-        let most = MAX_LINKS_TO_CONNECT + u32::from(is_prompted);
-        let work = ConnectWork::new(owner, most, mem::atomic()?)?;
+        let most = match plan.is_check() {
+            true => MAX_CHECKS,
+            false => MAX_LINKS_TO_CONNECT + u32::from(is_prompted),
+        };
+        let work = ConnectWork::new(owner, plan, most, mem::atomic()?)?;
         let stage = Stage::Starting;
         work.schedule();
         Ok(Self { work, stage })
@@ -150,10 +167,11 @@ impl<O: LinkOwner> Link<O> {
     pub(crate) fn accept(
         owner: &Arc<O>,
         request: ConnectRequest<'_>,
+        plan: RequestPlan,
         data: ConnectData,
         install: impl FnOnce(Self) -> bool,
     ) -> Result {
-        let work = ConnectWork::new(owner, MAX_LINKS, mem::sleeping()?)?;
+        let work = ConnectWork::new(owner, plan, MAX_LINKS, mem::sleeping()?)?;
         let link = Self {
             work: work.clone(),
             stage: Stage::Lent,
@@ -177,6 +195,18 @@ impl<O: LinkOwner> Link<O> {
     #[inline]
     pub(crate) fn is(&self, work: &ConnectWork<O>) -> bool {
         ptr::eq(&*self.work, work)
+    }
+
+    /// Goes on with a link that has waited for [`LinkOwner::may_handshake`].
+    pub(crate) fn resume(&self) {
+        if !hooks::is_held(Point::Accept) {
+            self.work.schedule();
+        }
+    }
+
+    /// The link is up, so its owner is told when its QP has been stopped.
+    pub(crate) fn came_up(&self) {
+        self.work.was_up.store(true, Relaxed);
     }
 
     /// The QP and its parameters, once the link has them.
@@ -204,8 +234,9 @@ impl<O: LinkOwner> Link<O> {
     }
 
     /// Takes the stage out, if the work has something to do with it.
-    fn lend_stage(&mut self) -> Option<Stage<O>> {
+    fn lend_stage(&mut self, may_handshake: bool) -> Option<Stage<O>> {
         self.stage = match replace(&mut self.stage, Stage::Lent) {
+            early @ (Stage::Resolving(_) | Stage::Resolved(..)) if !may_handshake => early,
             Stage::Resolving(id) => match id.into_resolved() {
                 Ok(id) => return Some(Stage::Resolved(id, None)),
                 Err(id) => Stage::Resolving(id),
@@ -218,19 +249,28 @@ impl<O: LinkOwner> Link<O> {
 }
 
 /// The owner of a link, whose [`LinkGroup`] counts the link for as long as this exists.
-struct CountedOwner<O: LinkOwner>(Arc<O>);
+struct CountedOwner<O: LinkOwner> {
+    owner: Arc<O>,
+    plan: RequestPlan,
+}
+
+impl<O: LinkOwner> CountedOwner<O> {
+    fn group(&self) -> &LinkGroup {
+        self.owner.link_group(self.plan)
+    }
+}
 
 impl<O: LinkOwner> Deref for CountedOwner<O> {
     type Target = Arc<O>;
 
     fn deref(&self) -> &Arc<O> {
-        &self.0
+        &self.owner
     }
 }
 
 impl<O: LinkOwner> Drop for CountedOwner<O> {
     fn drop(&mut self) {
-        self.link_group().count.fetch_sub(1, Relaxed);
+        self.group().count.fetch_sub(1, Relaxed);
     }
 }
 
@@ -238,6 +278,7 @@ impl<O: LinkOwner> Drop for CountedOwner<O> {
 #[pin_data]
 pub(crate) struct ConnectWork<O: LinkOwner> {
     owner: CountedOwner<O>,
+    was_up: AtomicFlag,
     #[pin]
     work: DelayedWork<Self>,
     unload_guard: UnloadGuard,
@@ -247,22 +288,39 @@ impl_task!({O: LinkOwner} ConnectWork<O>, WorkQueue::Device);
 
 impl<O: LinkOwner> ConnectWork<O> {
     /// Makes the work of a new link. Fails with `EBUSY` if the owner has `most` links already.
-    fn new(owner: &Arc<O>, most: u32, flags: Flags) -> Result<Arc<Self>> {
-        let earlier = owner.link_group().count.fetch_add(1, Relaxed);
-        let owner = CountedOwner(owner.clone());
+    fn new(owner: &Arc<O>, plan: RequestPlan, most: u32, flags: Flags) -> Result<Arc<Self>> {
+        let owner = CountedOwner {
+            owner: owner.clone(),
+            plan,
+        };
+        let earlier = owner.group().count.fetch_add(1, Relaxed);
         if earlier >= most {
             return Err(EBUSY);
         }
         let work = try_pin_init!(Self {
-            owner,
-            work <- new_delayed_work!("rds_ib_rs::ConnectWork"),
-            unload_guard: UnloadGuard::new()?,
-        });
+                    owner,
+        was_up: AtomicFlag::new(false),
+                    work <- new_delayed_work!("rds_ib_rs::ConnectWork"),
+                    unload_guard: UnloadGuard::new()?,
+                });
         Arc::try_pin_init(work, flags)
     }
 
+    pub(crate) fn is_check(&self) -> bool {
+        self.owner.plan.is_check()
+    }
+
+    /// The addresses that the link runs between.
+    fn path(&self) -> Ends {
+        self.owner.ends().with(self.owner.plan.path)
+    }
+
     fn run(self: &Arc<Self>) {
-        let result = match self.owner.with_link(self, Link::lend_stage).flatten() {
+        let may_handshake = self.is_check() || self.owner.may_handshake();
+        let stage = self
+            .owner
+            .with_link(self, |it| it.lend_stage(may_handshake));
+        let result = match stage.flatten() {
             Some(Stage::Starting) => self.resolve(),
             Some(Stage::Resolved(id, request)) => self.create_qp(id, request),
             _ => Ok(()),
@@ -283,10 +341,15 @@ impl<O: LinkOwner> ConnectWork<O> {
     }
 
     fn resolve(self: &Arc<Self>) -> Result {
-        let Ends { local, remote, tos } = self.owner.ends();
+        let Ends { local, remote, tos } = self.path();
+        let port = if self.owner.plan.purpose.is_some() {
+            path_port
+        } else {
+            cm_port
+        };
         let route = Route {
             local: local.with_port(0),
-            remote: remote.with_port(cm_port(remote.ip())),
+            remote: remote.with_port(port(remote.ip())),
             tos,
             service_level: service_level(tos),
             address_timeout_ms: self.owner.history().resolve_timeout() as u32,
@@ -301,7 +364,7 @@ impl<O: LinkOwner> ConnectWork<O> {
     fn create_qp(self: &Arc<Self>, id: Resolved<Self>, request: Option<ConnectData>) -> Result {
         hooks::pause(Point::Build);
         let (Ends { local, remote, tos }, device) = (self.owner.ends(), id.device());
-        let (caps, is_iwarp) = (qp_caps(device), device.is_iwarp());
+        let (caps, is_iwarp) = (qp_caps(device, self.is_check()), device.is_iwarp());
         let extensions = self.owner.parameters().extensions;
         let end = LinkEnd {
             receives: caps.receives.into(),
@@ -309,8 +372,8 @@ impl<O: LinkOwner> ConnectWork<O> {
             is_iwarp,
             wants_credits: sysctl::FLOW_CONTROL.get() != 0,
         };
-        let netdev = self.owner.net().netdev_with(local.with_port(0));
-        let context = self.owner.resolved_to(device)?;
+        let netdev = self.owner.net().netdev_with(self.path().local.with_port(0));
+        let context = self.owner.resolved_to(self.owner.plan, device)?;
         let cq = context.reserve(caps.completions())?;
         let (mut connection, handshake) = Connection::new(id, self.clone(), context, cq, &caps)?;
 
@@ -319,6 +382,7 @@ impl<O: LinkOwner> ConnectWork<O> {
             None => ConnectData::request(local.ip(), remote.ip(), tos, end)
                 .after_rejection(self.owner.history().was_rejected()),
         };
+        let ours = ours.stamped(self.owner.plan.purpose, self.owner.stamp());
         let agreement = request.map(|request| ours.agreement(&request, is_iwarp));
         if let Some(agreement) = agreement {
             connection.open(agreement.framing.frags)?;
@@ -345,11 +409,11 @@ impl<O: LinkOwner> ConnectWork<O> {
 
     fn request_on_iwarp(self: &Arc<Self>, handshake: Handshake<Self>, data: PrivateData) -> Result {
         let (this, max_peers) = (self.clone(), self.owner.parameters().max_peers);
-        let was_unanswered = self.owner.link_group().is_unanswered.load(Relaxed);
+        let was_unanswered = self.owner.group().is_unanswered.load(Relaxed);
         let permit = ConnectPermit::take(max_peers, was_unanswered)?;
         work::spawn(WorkQueue::Network, mem::sleeping()?, move || {
             let _permit = permit;
-            let is_unanswered = &this.owner.link_group().is_unanswered;
+            let is_unanswered = &this.owner.group().is_unanswered;
             is_unanswered.store(true, Relaxed);
             let result = this.send(handshake, &data, "requested");
             is_unanswered.store(result == Err(ETIMEDOUT), Relaxed);
@@ -375,6 +439,12 @@ impl<O: LinkOwner> Consumer for ConnectWork<O> {
     fn failed(&self) {
         self.close(Fault::Lost.into());
     }
+
+    fn stopped(&self) {
+        if self.was_up.load(Relaxed) {
+            O::stopped(&self.owner);
+        }
+    }
 }
 
 impl<O: LinkOwner> Handler for ConnectWork<O> {
@@ -384,7 +454,8 @@ impl<O: LinkOwner> Handler for ConnectWork<O> {
         match event {
             Event::Resolved => work.schedule(),
             Event::Established(data) => O::established(&work.owner, work, data),
-            Event::Failed(failure) => drop(O::failed(&work.owner, work, failure.into())),
+            Event::Rejected(data) => O::failed(&work.owner, work, Reason::Rejected, data),
+            Event::Failed(failure) => O::failed(&work.owner, work, failure.into(), &[]),
         }
     }
 

@@ -5,7 +5,7 @@
 use crate::diag::Counter;
 use crate::kapi::rdma::{Acceptor, ConnectRequest, Listener};
 use crate::kapi::{log, net, Net, EADDRINUSE, EADDRNOTAVAIL};
-use crate::proto::{cm_port, ConnectData};
+use crate::proto::{cm_port, path_port, AddressPair, ConnectData};
 use crate::types::{Address, Ends};
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use kernel::prelude::*;
@@ -24,6 +24,8 @@ pub(crate) struct Listeners {
     _ipv4: Listener,
     /// The host may have no IPv6.
     _ipv6: Option<Listener>,
+    /// The listeners on the ports for paths.
+    _paths: [Option<Listener>; 2],
 }
 
 impl Listeners {
@@ -32,24 +34,34 @@ impl Listeners {
     /// # Errors
     ///
     /// `EADDRINUSE` if something else listens on the port.
-    pub(crate) fn new(net: &Net, acceptor: Arc<dyn Acceptor>) -> Result<Self> {
-        let _ipv4 = listen(net, Ipv4Addr::UNSPECIFIED.into(), &acceptor)?;
-        let listen_ipv6 = || listen(net, Ipv6Addr::UNSPECIFIED.into(), &acceptor);
-        let _ipv6 = match net::has_ipv6().then(listen_ipv6) {
-            Some(Err(error)) if error == ENOMEM || error == ERESTARTSYS => return Err(error),
-            Some(Err(error)) => {
-                log::warn_limited(format_args!("cannot listen for IPv6: {error:?}"));
-                None
+    pub(crate) fn new(net: &Net, acceptor: Arc<dyn Acceptor>, allows_paths: bool) -> Result<Self> {
+        let [ipv4, ipv6]: [IpAddr; 2] =
+            [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+        let optional = |is_wanted: bool, any, port| match is_wanted
+            .then(|| listen(net, any, port, &acceptor))
+        {
+            Some(Err(error)) if error != ENOMEM && error != ERESTARTSYS => {
+                log::warn_limited(format_args!(
+                    "cannot listen on {any} port {port}: {error:?}"
+                ));
+                Ok(None)
             }
-            listener => listener.transpose()?,
+            listener => listener.transpose(),
         };
-        Ok(Self { _ipv4, _ipv6 })
+        Ok(Self {
+            _ipv4: listen(net, ipv4, cm_port(ipv4), &acceptor)?,
+            _ipv6: optional(net::has_ipv6(), ipv6, cm_port(ipv6))?,
+            _paths: [
+                optional(allows_paths, ipv4, path_port(ipv4))?,
+                optional(allows_paths && net::has_ipv6(), ipv6, path_port(ipv6))?,
+            ],
+        })
     }
 }
 
-fn listen(net: &Net, any: IpAddr, acceptor: &Arc<dyn Acceptor>) -> Result<Listener> {
+fn listen(net: &Net, any: IpAddr, port: u16, acceptor: &Arc<dyn Acceptor>) -> Result<Listener> {
     for _ in 0..LISTEN_TRIES {
-        match Listener::new(net, any, cm_port(any), BACKLOG, acceptor.clone()) {
+        match Listener::new(net, any, port, BACKLOG, acceptor.clone()) {
             // The CM gives the second error if either listener is on the wildcard address.
             Err(error) if error == EADDRINUSE || error == EADDRNOTAVAIL => {}
             result => return result,
@@ -66,10 +78,27 @@ fn listen(net: &Net, any: IpAddr, acceptor: &Arc<dyn Acceptor>) -> Result<Listen
 }
 
 /// Reads and checks the private data of `request`. A request that is malformed is logged.
-pub(crate) fn read_request(request: &ConnectRequest<'_>) -> Option<(Ends, ConnectData)> {
+///
+/// Returns the peer that the request names, and the path that it has come over.
+pub(crate) fn read_request(
+    request: &ConnectRequest<'_>,
+) -> Option<(Ends, AddressPair, ConnectData)> {
     let [local, remote] = [request.local, request.remote].map(Address::from);
-    match ConnectData::read_request(request.data(), local.ip(), remote.ip()) {
-        Ok(data @ ConnectData { tos, .. }) => Some((Ends { local, remote, tos }, data)),
+    let data = match request.local.port() == path_port(local.ip()) {
+        true => ConnectData::read_path_request(request.data(), local.ip()),
+        false => ConnectData::read_request(request.data(), local.ip(), remote.ip()),
+    };
+    match data {
+        Ok(data @ ConnectData { tos, .. }) => {
+            let (path, homes) = (
+                Ends { local, remote, tos },
+                AddressPair {
+                    local: data.dest,
+                    remote: data.source,
+                },
+            );
+            Some((path.with(homes), path.pair(), data))
+        }
         Err(violation) => {
             let why = violation.describe();
             Counter::BadRequest.count();

@@ -35,13 +35,13 @@ pub(crate) fn max_frags(device: &Device) -> u32 {
     send.min(receive).min(MAX_FRAGS as u32)
 }
 
-/// The QP of a link on `device`.
-pub(crate) fn qp_caps(device: &Device) -> QpCaps {
+/// The QP of a link on `device`. That of a link which `is_check` is never used.
+pub(crate) fn qp_caps(device: &Device, is_check: bool) -> QpCaps {
     let (limits, frags) = (device.limits(), max_frags(device));
     // The two markers of a drain complete into the CQ too.
     let per_queue = limits.cq_depth.saturating_sub(2) / 2;
     let most = sysctl::MAX_SLOTS.min(limits.queue_depth.min(per_queue) as usize);
-    let slots = |wanted: usize| wanted.max(MIN_SLOTS).min(most) as u16;
+    let slots = |wanted: usize| (wanted * usize::from(!is_check)).max(MIN_SLOTS).min(most) as u16;
     QpCaps {
         sends: slots(sysctl::SENDS.get()),
         receives: slots(sysctl::RECEIVES.get()),

@@ -5,8 +5,10 @@
 use super::ContextRef;
 use crate::diag::Counter;
 use crate::kapi::rdma::{Device, DeviceKey, Mr};
-use crate::kapi::{log, mem};
-use crate::proto::Cookie;
+use crate::kapi::{log, mem, new_bh_lock, BhLock};
+use crate::proto::{Cookie, RegionPlacement};
+use crate::types::Ends;
+use core::net::IpAddr;
 use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNodeReservation};
 use kernel::sync::atomic::{Atomic, Relaxed};
@@ -15,24 +17,64 @@ use kernel::sync::{new_mutex, Arc, Mutex};
 /// Regions of up to this many pages are counted as small.
 const SMALL_PAGES: usize = 2;
 
-/// The device on which the links of one local address were last made. A key is good on one device.
+/// Where the links of one local address are, and so its regions. A key is good on one device.
 #[pin_data]
 pub(crate) struct AddressDevice {
+    /// The device on which the address itself was last found.
     #[pin]
     key: Mutex<Option<DeviceKey>>,
+    /// The members of its group that the links and the regions are on.
+    #[pin]
+    pub(crate) placement: BhLock<RegionPlacement>,
 }
 
 impl AddressDevice {
-    pub(crate) fn new() -> Result<Arc<Self>> {
+    pub(crate) fn new(address: IpAddr) -> Result<Arc<Self>> {
         let this = pin_init!(Self {
-            key <- new_mutex!(None, "rds_ib_rs::AddressDevice"),
-        });
+                    key <- new_mutex!(None, "rds_ib_rs::AddressDevice"),
+        placement <- new_bh_lock!(RegionPlacement::new(address), c"rds_ib_rs::RegionPlacement"),
+                });
         Arc::pin_init(this, mem::charged()?)
     }
 
     /// Whether the links of the address were last made on `device`. May sleep.
     pub(crate) fn is(&self, device: &Device) -> bool {
         *self.key.lock() == Some(device.key())
+    }
+}
+
+/// What a region is for, and where it is. The placement of its home counts it while this exists.
+pub(crate) struct RegionSite {
+    home: Arc<AddressDevice>,
+    /// The peer that the region is for, unless it is shared.
+    peer: Option<Ends>,
+    pub(crate) member: IpAddr,
+}
+
+impl RegionSite {
+    /// Counts a region in `placement`, which is that of `home`.
+    pub(crate) fn new(
+        home: &Arc<AddressDevice>,
+        placement: &mut RegionPlacement,
+        peer: Option<Ends>,
+    ) -> Self {
+        *placement.count(peer.is_none()) += 1;
+        Self {
+            home: home.clone(),
+            peer,
+            member: placement.shared_at(),
+        }
+    }
+
+    /// Whether the region is shared, and is not where those belong.
+    fn is_left_behind(&self) -> bool {
+        self.peer.is_none() && self.member != self.home.placement.lock().shared_at()
+    }
+}
+
+impl Drop for RegionSite {
+    fn drop(&mut self) {
+        *self.home.placement.lock().count(self.peer.is_none()) -= 1;
     }
 }
 
@@ -45,7 +87,7 @@ pub(crate) struct Registered {
 }
 
 struct RegionMap {
-    live: RBTree<u64, Registered>,
+    live: RBTree<u64, (Registered, RegionSite)>,
     last_serial: u64,
 }
 
@@ -89,28 +131,46 @@ impl Regions {
 
     /// Revokes the regions of `device`, which has failed or is going. Waits only for the driver.
     pub(crate) fn revoke_all(&self, device: &Device) {
-        (self.table.lock()).revoke(|region| region.mr.pd().device().is(device));
+        (self.table.lock()).revoke(|region, _| region.mr.pd().device().is(device));
     }
 
     /// Notes that `address` is now on `device`, and revokes its regions on any other. May sleep.
     pub(crate) fn address_resolved(&self, address: &Arc<AddressDevice>, device: &Device) {
         let earlier = address.key.lock().replace(device.key());
         if earlier.is_some_and(|earlier| earlier != device.key()) {
-            self.table.lock().revoke(|region| {
+            self.table.lock().revoke(|region, _| {
                 Arc::ptr_eq(&region.address, address) && !region.mr.pd().device().is(device)
+            });
+        }
+    }
+
+    /// Revokes the regions of `home` that its links have left behind. May sleep.
+    ///
+    /// `link` names a peer that has a new link, and the member which that is on.
+    pub(crate) fn revoke_misplaced(&self, home: &Arc<AddressDevice>, link: Option<(Ends, IpAddr)>) {
+        let mut placement = home.placement.lock();
+        let is_due = (core::mem::take(&mut placement.has_changed) || link.is_some())
+            && placement.usage().has_any;
+        drop(placement);
+        if is_due {
+            self.table.lock().revoke(|_, site| {
+                let has_left = |(peer, member)| site.peer == Some(peer) && site.member != member;
+                Arc::ptr_eq(&site.home, home)
+                    && (site.is_left_behind() || link.is_some_and(has_left))
             });
         }
     }
 }
 
 impl RegionMap {
-    fn revoke(&mut self, is_chosen: impl Fn(&Registered) -> bool) {
+    fn revoke(&mut self, is_chosen: impl Fn(&Registered, &RegionSite) -> bool) {
         let mut cursor = self.live.cursor_front_mut();
         while let Some(at) = cursor {
-            cursor = if is_chosen(at.current().1) {
+            let (_, (region, site)) = at.current();
+            cursor = if is_chosen(region, site) {
                 // The cursor moves to the next region, or at the end to the one before.
                 let (next, node) = at.remove_current();
-                let _ = node.to_key_value().1.mr.revoke();
+                let _ = node.to_key_value().1 .0.mr.revoke();
                 Counter::RegionRevoked.count();
                 next
             } else {
@@ -129,19 +189,26 @@ impl RegionPermit {
     /// # Errors
     ///
     /// `ENODEV` if the device has failed or is going, and `EAGAIN` if the address has left it.
-    pub(crate) fn fill(self, registered: Registered, pages: usize) -> Result<Region> {
+    pub(crate) fn fill(
+        self,
+        registered: Registered,
+        site: RegionSite,
+        pages: usize,
+    ) -> Result<Region> {
         let node = RBTreeNodeReservation::new(mem::charged()?)?;
         let cookie = Cookie::new(registered.mr.key(), registered.mr.address());
         let mut table = self.0.table.lock();
         if !registered.mr.pd().state().is_present() {
             return Err(ENODEV);
         }
-        if !registered.address.is(registered.mr.pd().device()) {
+        if !registered.address.is(registered.mr.pd().device()) || site.is_left_behind() {
             return Err(EAGAIN);
         }
         table.last_serial += 1;
         let serial = table.last_serial;
-        table.live.insert(node.into_node(serial, registered));
+        table
+            .live
+            .insert(node.into_node(serial, (registered, site)));
         drop(table);
 
         let (allocated, freed) = match pages <= SMALL_PAGES {
@@ -181,12 +248,12 @@ impl Region {
     /// Closes the region, unless it is closed or revoked already. Sleeps.
     pub(crate) fn close(&self) -> Result {
         let registered = self.permit.0.table.lock().live.remove(&self.serial);
-        registered.map_or(Ok(()), |registered| registered.mr.revoke())
+        registered.map_or(Ok(()), |(registered, _)| registered.mr.revoke())
     }
 
     /// Shows the process and other hosts each other's writes, if the device needs that. Sleeps.
     pub(crate) fn sync(&self) {
-        if let Some(registered) = self.permit.0.table.lock().live.get(&self.serial) {
+        if let Some((registered, _)) = self.permit.0.table.lock().live.get(&self.serial) {
             registered.mr.sync();
         }
     }

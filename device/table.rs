@@ -6,6 +6,7 @@ use super::caps::max_frags;
 use crate::kapi::rdma::{Device, DeviceKey, DeviceName, DeviceState};
 use crate::kapi::{log, mem, uapi};
 use kernel::prelude::*;
+use kernel::sync::atomic::Relaxed;
 use kernel::sync::{new_mutex, Arc, Mutex};
 
 struct DeviceEntry {
@@ -80,9 +81,21 @@ impl DeviceTable {
         (entry.usability() == uapi::RDS_DEVICE_USABLE).then(|| entry.state.clone())
     }
 
-    pub(crate) fn for_each(&self, mut f: impl FnMut(&DeviceName, u32)) {
+    /// Marks the device with this `name` as drained, or as in use. Fails with `ENODEV`.
+    pub(crate) fn set_drained(&self, name: &DeviceName, is_drained: bool) -> Result {
+        let entries = self.entries.lock();
+        let entry = entries.iter().find(|it| it.name == *name).ok_or(ENODEV)?;
+        entry.state.is_drained.store(is_drained, Relaxed);
+        Ok(())
+    }
+
+    pub(crate) fn for_each(&self, mut f: impl FnMut(uapi::rds_device_status)) {
         for entry in self.entries.lock().iter() {
-            f(&entry.name, entry.usability());
+            f(uapi::rds_device_status {
+                name: entry.name,
+                state: entry.usability(),
+                flags: uapi::RDS_DEVICE_DRAINED * u32::from(entry.state.is_drained.load(Relaxed)),
+            });
         }
     }
 }

@@ -5,7 +5,7 @@
 use super::stats::Counter;
 use crate::kapi::rdma::observer::{Observer, RawEvent};
 use crate::kapi::{hooks, log, tracepoints};
-use crate::proto::{Cause, LinkEvent, LogLimiter, Millis, Reason, Violation};
+use crate::proto::{AddressPair, Cause, LinkEvent, LogLimiter, Millis, Reason, Violation};
 use crate::types::Ends;
 use kernel::prelude::*;
 
@@ -13,16 +13,16 @@ use kernel::prelude::*;
 #[derive(Clone, Copy)]
 pub(crate) struct LinkLog {
     pub(crate) ends: Ends,
-    /// The accepting end of a link from an address to itself leaves the logging to the other end.
-    pub(crate) is_mirror: bool,
+    /// A peer that the status does not list is not logged either.
+    pub(crate) is_hidden: bool,
     limiter: LogLimiter,
 }
 
 impl LinkLog {
-    pub(crate) fn new(ends: Ends, is_mirror: bool) -> Self {
+    pub(crate) fn new(ends: Ends, is_hidden: bool) -> Self {
         Self {
             ends,
-            is_mirror,
+            is_hidden,
             limiter: LogLimiter::default(),
         }
     }
@@ -61,6 +61,17 @@ impl LinkLog {
         }
     }
 
+    /// Reports that a link has come up on another `path` than the last.
+    pub(crate) fn path_changed(&self, path: AddressPair) {
+        if !self.is_hidden {
+            Counter::PathChange.count();
+            let (ends, AddressPair { local, remote }) = (self.ends, path);
+            log::report_limited(format_args!(
+                "link from {ends} now runs from {local} to {remote}"
+            ));
+        }
+    }
+
     /// Reports the end of an attempt, or of a link that `went_down` at that time.
     fn failed(&mut self, cause: Cause, went_down: Option<Millis>) {
         let ends = self.ends;
@@ -77,7 +88,9 @@ impl LinkLog {
             }
         } else if cause.reason() == Reason::Unused {
             Counter::Unused.count();
-        } else if let Some(now) = went_down.filter(|_| !self.is_mirror) {
+        } else if let Some(now) =
+            went_down.filter(|_| !self.is_hidden && cause.reason() != Reason::Moved)
+        {
             self.limiter.went_down(now);
             self.log_outage(cause, now);
         }

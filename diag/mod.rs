@@ -18,8 +18,8 @@ pub(crate) use drop::DropReason;
 pub(crate) use event::{LinkLog, RdmaTracepoints};
 pub(crate) use info_writer::UserList;
 pub(crate) use snapshot::{
-    LastDevice, LinkSnapshot, MessageList, MessageSnapshot, NetInfo, PeerRecord, PeerSnapshot,
-    QueueLoad, SocketInfo, SocketSnapshot,
+    GroupKind, GroupSnapshot, LastDevice, LinkSnapshot, MessageList, MessageSnapshot, NetInfo,
+    PathSnapshot, PeerRecord, PeerSnapshot, QueueLoad, SocketInfo, SocketSnapshot,
 };
 pub(crate) use stats::Counter;
 pub(crate) use sysctl::Parameters;

@@ -42,6 +42,7 @@ reasons! {
     PortDown = RDS_REASON_PORT_DOWN, c"port_down", "the local port is down";
     DeviceFailed = RDS_REASON_DEVICE_FAILED, c"device_failed", "the device has had a fatal error";
     Unused = RDS_REASON_UNUSED, c"unused", "closed for lack of use";
+    Moved = RDS_REASON_MOVED, c"moved", "moved to another path";
 }
 
 impl fmt::Display for Cause {
@@ -62,7 +63,6 @@ impl From<Failure> for Reason {
             Failure::NoRoute => Self::NoRoute,
             Failure::NoNeighbour => Self::Unreachable,
             Failure::NoListener => Self::NotListening,
-            Failure::Rejected => Self::Rejected,
             Failure::NoAnswer => Self::TimedOut,
             Failure::NoDevice => Self::NoDevice,
             Failure::Disconnected => Self::Disconnected,

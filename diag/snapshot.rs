@@ -5,8 +5,9 @@
 use super::event::LinkLog;
 use crate::kapi::rdma::{DeviceKey, DeviceName, QpCaps};
 use crate::kapi::uapi;
-use crate::proto::{Framing, Millis, PathHistory};
+use crate::proto::{Framing, Group, Millis, PathEntry, PathHistory};
 use crate::types::{Ends, Name};
+use core::net::IpAddr;
 
 /// How many messages, and how many of their bytes, are in one part of a send queue.
 #[derive(Clone, Copy, Default)]
@@ -74,6 +75,28 @@ pub(crate) struct LinkSnapshot {
     pub(crate) max_regions: u32,
 }
 
+/// One path of the peer with these `ends`.
+pub(crate) struct PathSnapshot {
+    pub(crate) ends: Ends,
+    pub(crate) path: PathEntry,
+    pub(crate) is_active: bool,
+}
+
+/// Whose group one is, and how it is known.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum GroupKind {
+    Local = uapi::RDS_GROUP_LOCAL as isize,
+    Peer = uapi::RDS_GROUP_PEER as isize,
+    Learned = uapi::RDS_GROUP_LEARNED as isize,
+}
+
+/// A group, and the member under which it is kept.
+pub(crate) struct GroupSnapshot {
+    pub(crate) kind: GroupKind,
+    pub(crate) home: IpAddr,
+    pub(crate) group: Group,
+}
+
 /// The state of a socket at one moment.
 pub(crate) type SocketSnapshot = uapi::rds_socket_status;
 
@@ -119,6 +142,10 @@ pub(crate) trait NetInfo {
 
     fn for_each_message(&self, list: MessageList, f: impl FnMut(MessageSnapshot));
 
-    /// Calls `f` with the name and the `RDS_DEVICE_*` state of each device of the host.
-    fn for_each_device(&self, f: impl FnMut(&DeviceName, u32));
+    fn for_each_path(&self, f: impl FnMut(PathSnapshot));
+
+    fn for_each_group(&self, f: impl FnMut(GroupSnapshot));
+
+    /// Calls `f` on each device of the host.
+    fn for_each_device(&self, f: impl FnMut(uapi::rds_device_status));
 }

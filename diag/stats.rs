@@ -122,6 +122,8 @@ counters! {
     "send_user_slowed" => UserSlowed,
     "conn_tombstone_lost" => TombstoneLost,
     "conn_unused" => Unused,
+    "conn_path_changes" => PathChange,
+    "conn_path_checks" => PathCheck,
 }
 
 kernel::static_assert!(ALL.len() <= counters::COUNT as usize);

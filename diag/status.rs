@@ -3,15 +3,21 @@
 //! The lists of `include/rds_ib_rs.h`, which `docs/status-interface.md` describes.
 
 use super::info_writer::UserList;
-use super::snapshot::{NetInfo, PeerRecord, PeerSnapshot};
+use super::snapshot::{NetInfo, PathSnapshot, PeerRecord, PeerSnapshot};
 use crate::kapi::uapi;
-use crate::proto::{Cause, Millis, CONTROL_FRAMES, LARGE_FRAMES, PACKS};
+use crate::proto::{Cause, Millis, PathHealth, CONTROL_FRAMES, LARGE_FRAMES, PACKS};
+use crate::types::Address;
+use core::net::IpAddr;
 use kernel::prelude::*;
 use zerocopy::FromZeros;
 
 kernel::static_assert!(PACKS as u32 == uapi::RDS_EXTENSION_PACKS);
 kernel::static_assert!(LARGE_FRAMES as u32 == uapi::RDS_EXTENSION_LARGE_FRAMES);
 kernel::static_assert!(CONTROL_FRAMES as u32 == uapi::RDS_EXTENSION_CONTROL_FRAMES);
+
+fn flag(flag: u32, is_set: bool) -> u8 {
+    flag as u8 * u8::from(is_set)
+}
 
 /// Copies the list of peers to `list`. Returns the length of one record. May sleep.
 pub(crate) fn peers(net: &impl NetInfo, list: &UserList) -> Result<usize> {
@@ -56,7 +62,6 @@ fn idle_peer(record: &PeerRecord, now: Millis) -> uapi::rds_peer_status {
 
 fn live_peer(peer: &PeerSnapshot, now: Millis) -> uapi::rds_peer_status {
     let ([queued, unacked], link) = (peer.loads, peer.link.as_ref());
-    let flag = |flag: u32, is_set: bool| flag as u8 * u8::from(is_set);
     let is_refusing = link.is_some_and(|it| it.is_refusing);
     let state = match link {
         Some(_) => uapi::RDS_PEER_UP,
@@ -87,7 +92,54 @@ pub(crate) fn sockets(net: &impl NetInfo, list: &UserList) -> Result<usize> {
 
 /// Copies the list of devices to `list`. Returns the length of one record. May sleep.
 pub(crate) fn devices(net: &impl NetInfo, list: &UserList) -> Result<usize> {
+    list.fill(|out| net.for_each_device(|device| out.put(device)))
+}
+
+/// Copies the list of groups to `list`. Returns the length of one record. May sleep.
+pub(crate) fn groups(net: &impl NetInfo, list: &UserList) -> Result<usize> {
+    let octets = |&ip: &IpAddr| Address::from(ip).octets();
     list.fill(|out| {
-        net.for_each_device(|&name, state| out.put(uapi::rds_device_status { name, state }))
+        net.for_each_group(|it| {
+            out.put(uapi::rds_group {
+                members: core::array::from_fn(|rank| it.group.get(rank).map_or([0; 16], octets)),
+                home_addr: octets(&it.home),
+                count: it.group.len() as u32,
+                kind: it.kind as u32,
+            });
+        });
+    })
+}
+
+/// Copies the list of paths to `list`. Returns the length of one record. May sleep.
+pub(crate) fn paths(net: &impl NetInfo, list: &UserList) -> Result<usize> {
+    list.fill(|out| {
+        net.for_each_path(
+            |PathSnapshot {
+                 ends,
+                 path,
+                 is_active,
+             }| {
+                let (state, down_reason) = match path.health {
+                    PathHealth::Unknown => (uapi::RDS_PATH_UNKNOWN, 0),
+                    PathHealth::Up => (uapi::RDS_PATH_UP, 0),
+                    PathHealth::Drained => (uapi::RDS_PATH_DRAINED, 0),
+                    PathHealth::Down(reason) => (uapi::RDS_PATH_DOWN, reason.describe().0),
+                };
+                out.put(uapi::rds_path_status {
+                    local_addr: ends.local.octets(),
+                    remote_addr: ends.remote.octets(),
+                    path_local_addr: ends.with(path.ends).local.octets(),
+                    path_remote_addr: ends.with(path.ends).remote.octets(),
+                    state_age_ms: net.now().saturating_sub(path.since),
+                    down_reason,
+                    tos: ends.tos,
+                    state: state as u8,
+                    flags: flag(uapi::RDS_PATH_ACTIVE, is_active)
+                        | flag(uapi::RDS_PATH_EXPECTED, path.is_expected),
+                    flaps: path.flaps,
+                    reserved: [0; 2],
+                });
+            },
+        );
     })
 }

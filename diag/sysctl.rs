@@ -6,8 +6,8 @@
 
 use crate::kapi::{hooks, mem, Bound, Sysctls, Tunable};
 use crate::proto::{
-    AckPace, BackoffBounds, Millis, PeerConfig, DEFAULT_IDLE_TIMEOUT, DEFAULT_ORPHAN_TIMEOUT,
-    DEFAULT_PEER_TIMEOUT,
+    AckPace, BackoffBounds, Millis, PeerConfig, CONTROL_FRAMES, DEFAULT_CHECK_INTERVAL,
+    DEFAULT_IDLE_TIMEOUT, DEFAULT_ORPHAN_TIMEOUT, DEFAULT_PEER_TIMEOUT,
 };
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
@@ -19,6 +19,13 @@ pub(crate) struct Parameters {
     pub(crate) extensions: u8,
     pub(crate) max_peers: u32,
     pub(crate) max_regions: u32,
+}
+
+impl Parameters {
+    /// Whether links can run on other paths than their homes, which takes control frames.
+    pub(crate) fn allows_paths(self) -> bool {
+        self.extensions & CONTROL_FRAMES != 0
+    }
 }
 
 const INT_MAX: usize = i32::MAX as usize;
@@ -65,6 +72,12 @@ static IDLE_TIMEOUT: Tunable = ranged(
     1000,
     INT_MAX,
 );
+static PATH_CHECK: Tunable = ranged(
+    c"path_check_ms",
+    DEFAULT_CHECK_INTERVAL as usize,
+    100,
+    INT_MAX,
+);
 static PATH_PROBES: Tunable = ranged(c"path_probes", 1, 0, 1);
 pub(crate) static ORPHAN_TIMEOUT: Tunable = ranged(
     c"orphan_timeout_ms",
@@ -99,6 +112,7 @@ pub(crate) fn peer_config() -> PeerConfig {
         },
         probes_paths: PATH_PROBES.get() != 0 && !hooks::are_in_use(),
         idle_timeout: IDLE_TIMEOUT.get() as Millis,
+        check_interval: PATH_CHECK.get() as Millis,
         is_crowded: false,
         failing_peers: 0,
     }
@@ -136,6 +150,7 @@ pub(crate) fn register() -> Result<[Sysctls; 2]> {
         &PEER_TIMEOUT,
         &IDLE_TIMEOUT,
         &PATH_PROBES,
+        &PATH_CHECK,
         &ORPHAN_TIMEOUT,
         &ORPHAN_BYTES,
     ];

@@ -16,8 +16,14 @@
 #define RDS_SOCKET_STATUS	1002	/* get: a list of struct rds_socket_status */
 #define RDS_PEER_RESET		1003	/* set: struct rds_peer_reset */
 #define RDS_DEVICE_STATUS	1004	/* get: a list of struct rds_device_status */
+#define RDS_GROUP_ADD		1005	/* set: struct rds_group */
+#define RDS_GROUP_DEL		1006	/* set: struct rds_group, of which only home_addr is read */
+#define RDS_GROUP_STATUS	1007	/* get: a list of struct rds_group */
+#define RDS_PATH_STATUS		1008	/* get: a list of struct rds_path_status */
+#define RDS_DEVICE_DRAIN	1009	/* set: struct rds_device_drain */
 
 #define RDS_DEVICE_NAME_LEN	64
+#define RDS_GROUP_MAX		4
 
 /* rds_peer_status.state */
 #define RDS_PEER_WAITING	0	/* for the next attempt to connect */
@@ -57,6 +63,7 @@
 #define RDS_REASON_PORT_DOWN		18
 #define RDS_REASON_DEVICE_FAILED	19
 #define RDS_REASON_UNUSED		20
+#define RDS_REASON_MOVED		21
 
 /* A time in milliseconds has all bits set if there is none. */
 struct rds_peer_status {
@@ -116,9 +123,55 @@ struct rds_peer_reset {
 #define RDS_DEVICE_OPENS_KEY_ZERO	2	/* refused: remote key 0 reaches all memory */
 #define RDS_DEVICE_FAILED		3	/* it has reported a fatal error */
 
+/* rds_device_status.flags */
+#define RDS_DEVICE_DRAINED	0x01
+
 struct rds_device_status {
 	__u8	name[RDS_DEVICE_NAME_LEN];
 	__u32	state;
+	__u32	flags;
+};
+
+struct rds_device_drain {
+	__u8	name[RDS_DEVICE_NAME_LEN];
+	__u32	drain;			/* 0 puts the device back in use */
+};
+
+/* rds_group.kind */
+#define RDS_GROUP_LOCAL		0	/* of this host */
+#define RDS_GROUP_PEER		1	/* of another host, as the administrator has named it */
+#define RDS_GROUP_LEARNED	2	/* of another host, as that has announced it */
+
+struct rds_group {
+	__u8	members[RDS_GROUP_MAX][16];	/* in order of preference */
+	__u8	home_addr[16];		/* in a list, the member that has announced a learned group */
+	__u32	count;
+	__u32	kind;
+};
+
+/* rds_path_status.state */
+#define RDS_PATH_UNKNOWN	0
+#define RDS_PATH_UP		1
+#define RDS_PATH_DRAINED	2
+#define RDS_PATH_DOWN		3
+
+/* rds_path_status.flags */
+#define RDS_PATH_ACTIVE		0x01	/* the link of the peer is up on this path */
+#define RDS_PATH_EXPECTED	0x02	/* it has worked, or joins members of the same rank */
+
+/* The paths of one peer follow each other, best first. */
+struct rds_path_status {
+	__u8	local_addr[16];		/* these and tos name the peer */
+	__u8	remote_addr[16];
+	__u8	path_local_addr[16];
+	__u8	path_remote_addr[16];
+	__u64	state_age_ms;
+	__u16	down_reason;
+	__u8	tos;
+	__u8	state;
+	__u8	flags;
+	__u8	flaps;			/* how often it has gone down lately */
+	__u8	reserved[2];
 };
 
 #endif /* RDS_IB_RS_H */

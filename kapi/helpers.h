@@ -42,6 +42,7 @@ enum {
 	KAPI_ICMP = IPPROTO_ICMP,
 	KAPI_ICMPV6 = IPPROTO_ICMPV6,
 	KAPI_REJ_TIMEOUT = IB_CM_REJ_TIMEOUT,
+	KAPI_REJ_CONSUMER = IB_CM_REJ_CONSUMER_DEFINED,
 	KAPI_REJ_NO_SERVICE = IB_CM_REJ_INVALID_SERVICE_ID,
 	KAPI_DEVICE_NAME_LEN = IB_DEVICE_NAME_MAX,
 };
@@ -172,6 +173,22 @@ static inline void kapi_sk_wake_all(struct sock *sk)
 static inline bool kapi_net_admin_capable(const struct net *net)
 {
 	return ns_capable(net->user_ns, CAP_NET_ADMIN);
+}
+
+static inline u64 kapi_net_cookie(const struct net *net)
+{
+	return net->net_cookie;
+}
+
+static inline bool kapi_net_exists(u64 cookie)
+{
+	struct net *net;
+
+	guard(rcu)();
+	for_each_net_rcu(net)
+		if (net->net_cookie == cookie)
+			return true;
+	return false;
 }
 
 static inline int kapi_ifindex_with_ipv4(struct net *net, __be32 address)

@@ -72,6 +72,12 @@ impl Net {
         self.as_raw().addr()
     }
 
+    /// A number that no other namespace ever has.
+    pub(crate) fn cookie(&self) -> u64 {
+        // SAFETY: By the invariant the namespace is valid.
+        unsafe { ffi::kapi_net_cookie(self.as_raw()) }
+    }
+
     pub(super) fn as_raw(&self) -> *mut ffi::net {
         self.0.as_ptr()
     }
@@ -93,6 +99,12 @@ impl Drop for Net {
 
 const AF_INET: [u8; 2] = (ffi::AF_INET as u16).to_ne_bytes();
 const AF_INET6: [u8; 2] = (ffi::AF_INET6 as u16).to_ne_bytes();
+
+/// Whether the namespace with this [cookie](Net::cookie) still exists.
+pub(crate) fn exists(cookie: u64) -> bool {
+    // SAFETY: The function may be called at any time.
+    unsafe { ffi::kapi_net_exists(cookie) }
+}
 
 /// Whether the kernel has IPv6, and has not been told to do without.
 pub(crate) fn has_ipv6() -> bool {

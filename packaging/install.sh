@@ -13,6 +13,7 @@ source "$(dirname "$0")/lib.sh"
 readonly DESTDIR=${DESTDIR-} BUILT=$PACKAGING/../target/rdsctl MODULE=updates/rds_ib_rs.ko
 readonly BIN=$DESTDIR$PREFIX/bin SHARE=$DESTDIR$PREFIX/share
 readonly HEADER=$DESTDIR$PREFIX/include/rds_ib_rs.h
+readonly UNIT=$DESTDIR$PREFIX/lib/systemd/system/rds-ib-rs-groups.service
 # Each completion, and its place under $SHARE.
 declare -rA COMPLETIONS=(
 	[bash/rdsctl]=bash-completion/completions/rdsctl
@@ -63,6 +64,7 @@ install_rdsctl() {
 		return
 	fi
 	put 755 "$BUILT/rdsctl" "$BIN/rdsctl"
+	put 644 "$PACKAGING/${UNIT##*/}" "$UNIT"
 	for file in "$BUILT"/man8/*.8; do
 		put 644 "$file" "$SHARE/man/man8/${file##*/}"
 	done
@@ -80,7 +82,8 @@ uninstall() {
 		rmdir --ignore-fail-on-non-empty -- "${file%/*}"
 		[[ $DESTDIR ]] || depmod "${kernel##*/}"
 	done
-	rm -vf -- "$BIN/rdsctl" "$HEADER" "$SHARE"/man/{man7/rds_ib_rs.7,man8/rdsctl.8,man8/rdsctl-*.8}
+	rm -vf -- "$BIN/rdsctl" "$HEADER" "$UNIT" \
+		"$SHARE"/man/{man7/rds_ib_rs.7,man8/rdsctl.8,man8/rdsctl-*.8}
 	for file in "${COMPLETIONS[@]}"; do
 		rm -vf -- "$SHARE/$file"
 	done

@@ -2,6 +2,7 @@
 
 //! What peers share: with the whole module, and with their network namespace.
 
+use super::groups::{GroupTable, GroupTables};
 use super::throttles::Throttles;
 use crate::device::{DeviceContexts, DeviceTable, Regions};
 use crate::diag::{Counter, Parameters, PeerRecord};
@@ -29,6 +30,8 @@ pub(crate) struct Globals {
     pub(crate) parameters: Parameters,
     #[pin]
     pub(crate) throttles: Throttles,
+    #[pin]
+    pub(super) group_tables: GroupTables,
     pub(crate) devices: Arc<DeviceTable>,
     pub(crate) regions: Arc<Regions>,
     /// The congestion map in which no port is congested.
@@ -44,15 +47,16 @@ impl Globals {
         let accounts = Accounts::new()?;
         let root = accounts.open(0)?;
         let globals = try_pin_init!(Self {
-            throttles <- Throttles::new(),
-            devices: DeviceTable::new()?,
-            regions: Regions::new(parameters.max_regions)?,
-            empty_map: Message::map(&[0; MAP_LEN])?,
-            loaded: Instant::now(),
-            accounts,
-            root,
-            parameters,
-        });
+                    throttles <- Throttles::new(),
+        group_tables <- GroupTables::new(),
+                    devices: DeviceTable::new()?,
+                    regions: Regions::new(parameters.max_regions)?,
+                    empty_map: Message::map(&[0; MAP_LEN])?,
+                    loaded: Instant::now(),
+                    accounts,
+                    root,
+                    parameters,
+                });
         Arc::try_pin_init(globals, mem::sleeping()?)
     }
 
@@ -68,6 +72,15 @@ pub(super) struct PeerKey {
     pub(super) ends: Ends,
     /// A link from an address to itself has a peer at each end. The *mirror* accepts.
     pub(super) is_mirror: bool,
+    /// A grouped address registers regions on a link to itself that is *pinned* to its own device.
+    pub(super) is_pinned: bool,
+}
+
+impl PeerKey {
+    /// Whether the peer is one that sockets send to, which the status lists.
+    pub(super) fn is_listed(self) -> bool {
+        !(self.is_mirror || self.is_pinned)
+    }
 }
 
 /// What is left of the forgotten peers of a namespace.
@@ -92,23 +105,32 @@ pub(crate) struct NetContext {
     loopback_waiters: Mutex<RBTree<usize, Arc<dyn SockOwner>>>,
     /// How many peers are probing their paths.
     pub(super) probes: Atomic<u32>,
+    pub(crate) groups: Arc<GroupTable>,
+    /// The id of the namespace's incarnation.
+    pub(super) incarnation: u64,
+    /// How many requests and replies have had a stamp.
+    pub(super) handshakes: Atomic<u32>,
 }
 
 impl NetContext {
     pub(super) fn new(globals: Arc<Globals>, net: Net) -> Result<Arc<Self>> {
         let slots = KVVec::from_elem(None, MAX_TOMBSTONES, mem::charged()?)?;
+        let (groups, incarnation) = (globals.group_tables.open(&net)?, random::u64());
         let forgotten = ForgottenPeers {
-            tombstones: Tombstones::new(slots, random::u64()),
+            tombstones: Tombstones::new(slots, incarnation),
             idle: KVec::new(),
         };
         let context = pin_init!(Self {
-            globals,
-            net,
-            contexts <- DeviceContexts::new(),
-            forgotten <- new_mutex!(forgotten, "rds_ib_rs::NetContext::forgotten"),
-            loopback_waiters <- new_mutex!(RBTree::new(), "rds_ib_rs::NetContext::waiters"),
-            probes: Atomic::new(0),
-        });
+                    globals,
+                    net,
+                    contexts <- DeviceContexts::new(),
+                    forgotten <- new_mutex!(forgotten, "rds_ib_rs::NetContext::forgotten"),
+                    loopback_waiters <- new_mutex!(RBTree::new(), "rds_ib_rs::NetContext::waiters"),
+                    probes: Atomic::new(0),
+        groups,
+        incarnation,
+        handshakes: Atomic::new(0),
+                });
         Arc::pin_init(context, mem::charged()?)
     }
 
@@ -142,7 +164,7 @@ impl NetContext {
             Counter::TombstoneLost.count();
         }
         let failure = record.history.failure.map(|(cause, _)| cause.reason());
-        if failure.is_some_and(|it| it != Reason::Unused) && !key.is_mirror {
+        if failure.is_some_and(|it| it != Reason::Unused) && key.is_listed() {
             if forgotten.idle.len() == MAX_IDLE {
                 let _ = forgotten.idle.remove(0);
             }
@@ -154,7 +176,7 @@ impl NetContext {
     /// Takes what [`Self::remember`] has kept for `key`. May sleep.
     pub(super) fn recall(&self, key: PeerKey) -> (Tombstone, Option<PeerRecord>) {
         let mut forgotten = self.forgotten.lock();
-        let is_it = |it: &PeerRecord| it.log.ends == key.ends && !key.is_mirror;
+        let is_it = |it: &PeerRecord| it.log.ends == key.ends && key.is_listed();
         let index = forgotten.idle.iter().position(is_it);
         let record = index.and_then(|index| forgotten.idle.remove(index).ok());
         (forgotten.tombstones.take(&key), record)

@@ -15,7 +15,7 @@ const MAX_PACKETS: usize = 512;
 /// One of the limited number of path probes of a namespace, and its socket once that is open.
 pub(super) struct IcmpProbe {
     net: Arc<NetContext>,
-    socket: Option<IcmpSocket>,
+    socket: Option<(Ends, IcmpSocket)>,
 }
 
 impl IcmpProbe {
@@ -34,9 +34,9 @@ impl IcmpProbe {
     /// A request that cannot be sent leaves a gap, like one that is lost.
     pub(super) fn exchange(&mut self, ends: Ends, request: &[u8], on_packet: impl Fn(&[u8])) {
         let [local, remote] = [ends.local, ends.remote].map(|it| it.with_port(0));
-        let open = || IcmpSocket::new(&self.net.net, local, remote).ok();
-        self.socket = self.socket.take().or_else(open);
-        let Some(socket) = &self.socket else {
+        let open = || Some((ends, IcmpSocket::new(&self.net.net, local, remote).ok()?));
+        self.socket = (self.socket.take().filter(|it| it.0 == ends)).or_else(open);
+        let Some((_, socket)) = &self.socket else {
             return;
         };
         let mut buffer = [0; MAX_PACKET_LEN];

@@ -5,16 +5,17 @@
 use super::pernet::PerNet;
 use super::Peer;
 use crate::diag::{
-    LinkSnapshot, MessageList, MessageSnapshot, NetInfo, PeerRecord, PeerSnapshot, SocketSnapshot,
+    GroupSnapshot, LinkSnapshot, MessageList, MessageSnapshot, NetInfo, PathSnapshot, PeerRecord,
+    PeerSnapshot, SocketSnapshot,
 };
-use crate::kapi::rdma::DeviceName;
+use crate::kapi::uapi;
 use crate::proto::Millis;
 use crate::send::Message;
 use crate::types::list::walk_list;
 use crate::types::Ends;
 
 impl Peer {
-    /// Returns `None` for the accepting end of a link from an address to itself.
+    /// Returns `None` for a peer that is not listed.
     fn snapshot(&self) -> Option<PeerSnapshot> {
         let inner = &mut *self.inner.lock();
         let (mut record, state) = (inner.record(), &inner.state);
@@ -32,7 +33,7 @@ impl Peer {
                 max_regions: self.local.net.globals.parameters.max_regions,
             }
         });
-        (!self.key.is_mirror).then(|| PeerSnapshot {
+        self.key.is_listed().then(|| PeerSnapshot {
             record,
             next_numbers: state.session.next_numbers(),
             is_connecting: link.is_none() && !state.is_down(),
@@ -95,7 +96,26 @@ impl NetInfo for PerNet {
         });
     }
 
-    fn for_each_device(&self, f: impl FnMut(&DeviceName, u32)) {
+    fn for_each_path(&self, mut f: impl FnMut(PathSnapshot)) {
+        self.each_peer(|peer| {
+            let (state, ends) = (&peer.inner.lock().state, peer.key.ends);
+            let paths = state.paths().filter(|_| peer.key.is_listed());
+            for &path in paths.iter().flat_map(|it| it.iter()) {
+                let is_active = state.link().is_some() && state.path.ends == path.ends;
+                f(PathSnapshot {
+                    ends,
+                    path,
+                    is_active,
+                });
+            }
+        });
+    }
+
+    fn for_each_group(&self, f: impl FnMut(GroupSnapshot)) {
+        self.context.groups.for_each(f);
+    }
+
+    fn for_each_device(&self, f: impl FnMut(uapi::rds_device_status)) {
         self.context.globals.devices.for_each(f);
     }
 }

@@ -9,8 +9,8 @@ use crate::diag::{Counter, Parameters};
 use crate::kapi::rdma::{Completions, ConnectRequest, Device};
 use crate::kapi::{Net, Task};
 use crate::proto::{
-    Agreement, Cause, ConnectData, LinkEvent, LinkState, PathHistory, Reason, RequestAnswer,
-    SendProgress,
+    AddressPair, Agreement, Cause, ConnectData, LinkEvent, LinkState, PathHistory, Reason,
+    RequestAnswer, RequestPlan, SendProgress, Stamp,
 };
 use crate::recv;
 use crate::recv::{Dispatcher, Reassembly};
@@ -37,18 +37,39 @@ impl LinkOwner for Peer {
         self.inner.lock().state.path.history
     }
 
-    fn link_group(&self) -> &LinkGroup {
-        &self.link_group
+    fn link_group(&self, plan: RequestPlan) -> &LinkGroup {
+        &self.link_groups[plan.rank % self.link_groups.len()][usize::from(plan.is_check())]
     }
 
-    fn resolved_to(&self, device: &Device) -> Result<ContextRef> {
+    fn stamp(&self) -> Stamp {
+        let serial = self.local.net.handshakes.fetch_add(1, Relaxed);
+        self.inner.lock().state.stamp(serial)
+    }
+
+    fn may_handshake(&self) -> bool {
+        self.inner.lock().state.may_handshake()
+    }
+
+    fn stopped(this: &Arc<Self>) {
+        let inner = &mut *this.inner.lock();
+        let is_waiting = !inner.state.may_handshake();
+        inner.state.link_stopped();
+        inner.link.iter().for_each(|link| link.cm.resume());
+        if is_waiting {
+            this.review_locked(inner);
+        }
+    }
+
+    fn resolved_to(&self, plan: RequestPlan, device: &Device) -> Result<ContextRef> {
         let globals = &self.local.net.globals;
-        globals.regions.address_resolved(&self.local.device, device);
+        if plan.path.local == self.local.address.ip() {
+            globals.regions.address_resolved(&self.local.device, device);
+        }
         let state = globals.devices.usable(device.key()).ok_or(ENODEV)?;
-        let mut guard = self.inner.lock();
-        let inner = &mut *guard;
-        (inner.charges).charge_link(inner.sockets.values().map(|it| it.account()))?;
-        drop(guard);
+        if !plan.is_check() {
+            let inner = &mut *self.inner.lock();
+            (inner.charges).charge_link(inner.sockets.values().map(|it| it.account()))?;
+        }
         self.local.net.contexts.get(device, state)
     }
 
@@ -57,16 +78,24 @@ impl LinkOwner for Peer {
         work: &ConnectWork<Self>,
         f: impl FnOnce(&mut Link<Self>) -> R,
     ) -> Option<R> {
-        self.inner.lock().link_of(work).map(f)
+        let mut inner = self.inner.lock();
+        match work.is_check() {
+            true => inner.paths.check.as_mut().filter(|it| it.is(work)).map(f),
+            false => inner.link_of(work).map(f),
+        }
     }
 
     fn handshaking(this: &Arc<Self>, work: &ConnectWork<Self>) -> bool {
+        if work.is_check() {
+            return this.with_link(work, |_| ()).is_some();
+        }
         let inner = &mut *this.inner.lock();
         let Some((connection, _)) = inner.link_of(work).and_then(Link::qp) else {
             return false;
         };
         let (device, now) = (connection.device(), this.now().millis());
         inner.device = (device.name(), Some((device.key(), connection.port())));
+        inner.paths.device_member = Some(inner.state.path.ends.local);
         inner.state.handshake_sent(now);
         this.set_timer(inner, now);
         true
@@ -82,14 +111,15 @@ impl LinkOwner for Peer {
         this.xmit(inner);
     }
 
-    fn failed(this: &Arc<Self>, work: &ConnectWork<Self>, reason: Reason) -> Option<Link<Self>> {
+    fn failed(this: &Arc<Self>, work: &ConnectWork<Self>, reason: Reason, data: &[u8]) {
         let (inner, now) = (&mut *this.inner.lock(), this.now().millis());
-        inner.link_of(work)?;
-        if inner.state.cm_failed(now, reason) {
-            return this.lose_link(inner, reason.into());
+        if inner.link_of(work).is_none() {
+            this.end_check(inner, work, reason, data);
+        } else if inner.state.cm_failed(now, reason) {
+            this.lose_link(inner, reason.into());
+        } else {
+            this.set_timer(inner, now);
         }
-        this.set_timer(inner, now);
-        None
     }
 
     fn completed(this: &Arc<Self>, work: &ConnectWork<Self>, completions: &mut Completions<'_>) {
@@ -112,8 +142,10 @@ impl LinkOwner for Peer {
 
     fn detach(this: &Arc<Self>, work: &ConnectWork<Self>, cause: Cause) -> Option<Link<Self>> {
         let inner = &mut *this.inner.lock();
-        inner.link_of(work)?;
-        this.lose_link(inner, cause)
+        match inner.link_of(work) {
+            Some(_) => this.lose_link(inner, cause),
+            None => this.end_check(inner, work, cause.reason(), &[]),
+        }
     }
 }
 
@@ -127,13 +159,17 @@ impl PeerInner {
 }
 
 impl Peer {
-    /// Decides on a connection request from the remote host. May sleep.
+    /// Decides on a connection request that has come over `path`, and is admitted. May sleep.
     pub(super) fn request_arrived(
         self: &Arc<Self>,
         request: ConnectRequest<'_>,
+        path: AddressPair,
         data: ConnectData,
     ) -> Result {
-        Link::accept(self, request, data, |link| {
+        self.inner.lock().state.request_admitted(data.path);
+        self.update_groups(data.path.is_some());
+        let plan = (self.inner.lock().state).plan_on(path, data.path.map(|it| it.purpose));
+        Link::accept(self, request, plan, data, |link| {
             let (inner, now) = (&mut *self.inner.lock(), self.now().millis());
             if inner.state.link().is_some_and(LinkState::is_disconnected) {
                 self.lose_link(inner, Reason::Disconnected.into());
@@ -144,7 +180,7 @@ impl Peer {
             }
             let root = &self.local.net.globals.root;
             let is_possible = !inner.is_forgotten && inner.charges.offer(root).is_ok();
-            let answer = is_possible.then(|| inner.state.request_arrived(now));
+            let answer = is_possible.then(|| inner.state.request_arrived(now, path, data.path));
             let Some(RequestAnswer::Accept(replaced)) = answer else {
                 self.review_locked(inner);
                 return false;
@@ -158,6 +194,9 @@ impl Peer {
     }
 
     pub(super) fn install_link(&self, inner: &mut PeerInner, link: Link<Self>, event: LinkEvent) {
+        // What happens to the device of another path says nothing about this one.
+        let has_moved = inner.paths.device_member != Some(inner.state.path.ends.local);
+        (inner.device.1).take_if(|_| has_moved && inner.state.paths().is_some());
         inner.link = Some(PeerLink {
             cm: link,
             pending: None,
@@ -178,6 +217,7 @@ impl Peer {
         (self.is_clear).store(!inner.state.session.has_congested_ports(), Relaxed);
         inner.sockets.values().for_each(|it| it.uncongested(0));
         inner.charges.set_failing(false);
+        self.link_came_up_on_path(inner);
         inner.icmp = None;
         inner.log.report(event, now);
         self.tell_waiters(inner);
@@ -187,7 +227,7 @@ impl Peer {
     /// Receives the frames among `completions`, and then sends what is due.
     #[inline]
     fn process_completions(
-        &self,
+        self: &Arc<Self>,
         inner: &mut PeerInner,
         completions: &mut Completions<'_>,
     ) -> Result<(), Cause> {
@@ -205,12 +245,16 @@ impl Peer {
             ports: &self.local.ports,
             ends: &self.key.ends,
             is_clear: &self.is_clear,
+            needs_timer: false,
         };
         let sends = SendProgress {
             has_keepalive: recv::process_completions(connection, completions, &mut dispatcher)?,
             is_unblocked: was_blocked && connection.free_slots() != 0,
             is_mid_operation: link.pending.is_some(),
         };
+        if dispatcher.needs_timer {
+            self.schedule();
+        }
         active.completions_ended(sends, || self.now());
         connection.stage_flush()?;
         let mut transmitter = Transmitter {
@@ -235,7 +279,8 @@ impl Peer {
         }
         inner.state.session.queue.blame_cookie(suspects.is_some());
         let event = inner.state.link_lost(now, cause, inner.charges.config());
-        if !matches!(event, LinkEvent::Down(cause) if cause.reason() == Reason::Unused) {
+        if !matches!(event, LinkEvent::Down(cause) if matches!(cause.reason(), Reason::Unused | Reason::Moved))
+        {
             Counter::LinkLost.count();
         }
         (inner.charges).set_failing(matches!(event, LinkEvent::Failed(_)));
@@ -288,11 +333,23 @@ impl Peer {
         let inner = &mut *self.inner.lock();
         let is_ours = |(key, port)| key == outage.device && outage.port.is_none_or(|it| it == port);
         if !inner.device.1.is_some_and(is_ours) {
+            if inner.state.paths().is_some() && !inner.is_forgotten {
+                inner.state.recheck_paths(self.now().millis());
+                self.schedule();
+            }
             return;
         }
         inner.state.path.history.outage = Some(outage.reason);
-        // On a removal the CM's event closes the link, as only its handler may give up the id.
-        if outage.reason != Reason::DeviceRemoved && inner.connection().is_some() {
+        // A link can break before we hear why. The next attempt would then wait for its address to
+        // be resolved, although another path may work.
+        let has_paths = inner.state.paths().is_some() && !inner.is_forgotten;
+        if has_paths && inner.state.is_down() {
+            let (now, config) = (self.now().millis(), inner.charges.config());
+            inner.state.local_end_lost(now, outage.reason, config);
+            self.schedule();
+        } else if outage.reason == Reason::DeviceRemoved {
+            // The CM's event closes the link, as only its handler may give up the id.
+        } else if has_paths || inner.connection().is_some() {
             self.lose_link(inner, outage.reason.into());
         }
     }

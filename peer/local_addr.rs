@@ -96,7 +96,7 @@ impl LocalAddr {
             address,
             net,
             ports: PortTable::new(address)?,
-            device: AddressDevice::new()?,
+            device: AddressDevice::new(address.ip())?,
         };
         let local = try_pin_init!(Self {
             context,
@@ -165,11 +165,12 @@ impl LocalAddr {
     }
 
     /// The key of the peer that sends to `remote`.
-    fn key_for_sending(&self, remote: Address, tos: u8) -> PeerKey {
+    pub(super) fn key_for_sending(&self, remote: Address, tos: u8) -> PeerKey {
         let local = self.address();
         PeerKey {
             ends: Ends { local, remote, tos },
             is_mirror: false,
+            is_pinned: false,
         }
     }
 
@@ -304,6 +305,7 @@ impl PeerOwner for LocalAddr {
             table.peers.remove(&peer.key);
             peer.save_remains();
             drop(table);
+            peer.revoke_misplaced();
             self.owner.retire(self);
         }
     }

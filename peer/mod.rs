@@ -8,13 +8,16 @@
 
 mod charges;
 pub(crate) mod context;
+mod groups;
 mod icmp_probe;
 mod inspect;
 mod link;
 pub(crate) mod local_addr;
 pub(crate) mod namespaces;
+mod paths;
 pub(crate) mod pernet;
 mod registration;
+mod requests;
 mod sending;
 mod sockets;
 pub(crate) mod throttles;
@@ -31,13 +34,16 @@ use crate::device::AddressDevice;
 use crate::diag::{LastDevice, LinkLog, PeerRecord};
 use crate::kapi::rdma::{Connection, DeviceName};
 use crate::kapi::{impl_task, mem, new_bh_lock, random, BhLock, Task, UnloadGuard, WorkQueue};
-use crate::proto::{Demand, LinkEvent, Path, PeerState, Reason, Role, Timestamp};
+use crate::proto::{
+    AddressPair, Demand, LinkEvent, Path, PeerState, Placed, Reason, Role, Timestamp, MAX_MEMBERS,
+};
 use crate::quota::Account;
 use crate::recv::{PortTable, Reassembly};
 use crate::send::{Message, PendingOps, SendQueue, SockOwner, Transmitter};
 use crate::types::Address;
 use charges::PeerCharges;
 use context::{NetContext, PeerKey};
+use core::net::IpAddr;
 use icmp_probe::IcmpProbe;
 use kernel::prelude::*;
 use kernel::rbtree::RBTree;
@@ -66,7 +72,8 @@ pub(crate) struct Peer {
     key: PeerKey,
     local: AddrContext,
     owner: Arc<dyn PeerOwner>,
-    link_group: LinkGroup,
+    /// The links on each path, and its checks. Attempts that are stuck on one path spare the others.
+    link_groups: [[LinkGroup; 2]; MAX_MEMBERS * MAX_MEMBERS],
     /// Whether the link is up, and the remote host has no congested port.
     is_clear: AtomicFlag,
     #[pin]
@@ -86,6 +93,7 @@ impl_task!(Peer, WorkQueue::Timers);
 struct PeerInner {
     state: PeerState<SendQueue>,
     link: Option<PeerLink>,
+    paths: PeerPaths,
     log: LinkLog,
     device: LastDevice,
     /// The socket of the path probe, while the peer is down.
@@ -97,6 +105,23 @@ struct PeerInner {
     waiters: usize,
     /// Whether the peer has left the table of its address, and takes no more messages.
     is_forgotten: bool,
+}
+
+/// What a peer keeps for its paths beside the protocol's state.
+#[derive(Default)]
+struct PeerPaths {
+    /// The generation of the namespace's groups that the peer has.
+    generation: u32,
+    /// The link of the check that is under way.
+    check: Option<Link<Peer>>,
+    /// What the [`crate::proto::RegionPlacement`] of our address counts for the peer.
+    placed: Placed,
+    /// The path of the last link that was up, unless that ran between the homes.
+    detour: Option<AddressPair>,
+    /// Our address on the path of the link that [`PeerInner::device`] is about.
+    device_member: Option<IpAddr>,
+    /// Whether regions may have to be revoked for a link that has come up.
+    has_new_link: bool,
 }
 
 /// A link or an attempt at one, with the messages that it has half sent and half received.
@@ -124,7 +149,8 @@ impl Peer {
         let inner = PeerInner {
             state: PeerState::new(role, path, SendQueue::new(ends, globals.empty_map.clone())),
             link: None,
-            log: LinkLog::new(ends, key.is_mirror),
+            paths: PeerPaths::default(),
+            log: LinkLog::new(ends, !key.is_listed()),
             device: ([0; size_of::<DeviceName>()], None),
             icmp: None,
             sockets: RBTree::new(),
@@ -136,7 +162,7 @@ impl Peer {
             key,
             local,
             owner,
-            link_group: LinkGroup::new(),
+            link_groups: Default::default(),
             is_clear: AtomicFlag::new(false),
             inner <- new_bh_lock!(inner, c"rds_ib_rs::Peer"),
             changed <- new_condvar!("rds_ib_rs::Peer::changed"),
@@ -203,8 +229,11 @@ impl Peer {
 
     /// Connects at once if the peer is down, as its earlier failures no longer count.
     fn path_changed(self: &Arc<Self>) {
-        self.inner.lock().state.path_changed(self.now().millis());
-        self.review();
+        let inner = &mut *self.inner.lock();
+        inner.state.path_changed(self.now().millis());
+        if !inner.is_forgotten && (inner.state.is_down() || inner.state.paths().is_some()) {
+            self.schedule();
+        }
     }
 
     /// Closes the peer for good, if `always` or if nothing depends on it. Returns whether it did.
@@ -215,7 +244,8 @@ impl Peer {
             self.schedule();
             return false;
         }
-        (inner.is_forgotten, inner.icmp) = (true, None);
+        (inner.is_forgotten, inner.icmp, inner.paths.check) = (true, None, None);
+        self.place(inner, &mut self.local.device.placement.lock());
         inner.log.report(LinkEvent::Forgotten, now);
         if !inner.state.is_down() {
             let event = (inner.state).link_lost(now, Reason::Reset.into(), config);

@@ -2,16 +2,17 @@
 
 //! One network namespace: its local addresses, its listeners and its sockets.
 
-use super::context::{NetContext, PeerKey};
+use super::context::NetContext;
 use super::local_addr::{AddrOwner, LocalAddr};
 use super::Peer;
-use crate::cm::{listen, Listeners};
-use crate::diag::SocketInfo;
-use crate::kapi::rdma::{Acceptor, ConnectRequest};
-use crate::kapi::{mem, uapi, ENETDOWN};
+use crate::cm::Listeners;
+use crate::diag::{GroupKind, SocketInfo};
+use crate::kapi::{mem, uapi, ENETDOWN, EOPNOTSUPP};
+use crate::proto::Group;
 use crate::recv::{Port, PortNode};
 use crate::types::tree::{entry_after, walk};
 use crate::types::{Address, Name};
+use core::net::IpAddr;
 use core::ptr;
 use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNode, RBTreeNodeReservation};
@@ -58,7 +59,12 @@ impl PerNet {
     pub(crate) fn listen(self: &Arc<Self>) -> Result {
         let mut listeners = self.listeners.lock();
         if listeners.is_none() {
-            *listeners = Some(Listeners::new(&self.context.net, self.clone())?);
+            let allows_paths = self.context.globals.parameters.allows_paths();
+            *listeners = Some(Listeners::new(
+                &self.context.net,
+                self.clone(),
+                allows_paths,
+            )?);
         }
         Ok(())
     }
@@ -77,7 +83,7 @@ impl PerNet {
     }
 
     /// Calls `f` on the entry for `address`, which is made if need be, and kept if `f` succeeds.
-    fn with_address<R>(
+    pub(super) fn with_address<R>(
         self: &Arc<Self>,
         address: Address,
         f: impl FnOnce(&Arc<LocalAddr>) -> Result<R>,
@@ -150,6 +156,42 @@ impl PerNet {
         is_found.then_some(()).ok_or(ENOENT)
     }
 
+    /// Adds a group, in place of those that share a member with it. May sleep.
+    ///
+    /// # Errors
+    ///
+    /// `EOPNOTSUPP` if the module offers no control frames; `ENOSPC` if there are too many groups.
+    pub(crate) fn add_group(&self, kind: GroupKind, group: Group) -> Result {
+        let NetContext {
+            globals,
+            net,
+            groups,
+            ..
+        } = &*self.context;
+        if !globals.parameters.allows_paths() {
+            return Err(EOPNOTSUPP);
+        }
+        globals.group_tables.keep(net, groups)?;
+        groups.add(kind, group).map(|()| self.groups_changed())
+    }
+
+    /// Removes the group that has `member`, or fails with `ENOENT`. May sleep.
+    pub(crate) fn remove_group(&self, member: IpAddr) -> Result {
+        (self.context.groups.remove(member)).map(|()| self.groups_changed())
+    }
+
+    fn groups_changed(&self) {
+        self.each_address(|local| {
+            let (device, group) = (
+                &local.context.device,
+                self.context.groups.local(local.address().ip()),
+            );
+            device.placement.lock().regroup(group);
+            self.context.globals.regions.revoke_misplaced(device, None);
+            local.for_each_peer(Peer::recheck_paths);
+        });
+    }
+
     /// Drops every listener and link, and refuses new links.
     pub(super) fn close(&self) {
         self.listeners.lock().take();
@@ -166,24 +208,6 @@ impl AddrOwner for PerNet {
         if let Some(addresses) = addresses.as_mut().get_mut() {
             if local.close_if_unused() {
                 addresses.remove(&local.address());
-            }
-        }
-    }
-}
-
-impl Acceptor for PerNet {
-    /// If we lack the means to accept a request now, it is rejected, and its sender tries again.
-    fn request(self: Arc<Self>, request: ConnectRequest<'_>) {
-        let Some((ends, data)) = listen::read_request(&request) else {
-            return;
-        };
-        let is_mirror = ends.local == ends.remote;
-        let key = PeerKey { ends, is_mirror };
-        let root = &self.context.globals.root;
-        if let Ok(peer) = self.with_address(ends.local, |local| local.peer(key, root)) {
-            if peer.request_arrived(request, data).is_err() {
-                // A peer that was made for this request is forgotten again.
-                peer.review();
             }
         }
     }

@@ -2,19 +2,25 @@
 
 //! Registering a region, which takes a work request and so a link.
 //!
-//! The link is the one from the region's address to itself, which no other host can stall.
+//! The link is the one from the region's address to itself, which no other host can stall. If that
+//! address has a group, the region goes to the member that its users' links are on.
 
-use super::local_addr::LocalAddr;
+use super::context::PeerKey;
+use super::local_addr::{AddrOwner, LocalAddr};
+use super::pernet::PerNet;
 use super::{AddrContext, Peer, PeerInner};
-use crate::device::{ContextRef, Registered};
+use crate::device::{ContextRef, Region, RegionSite, Registered};
 use crate::kapi::rdma::Mr;
-use crate::kapi::{BhBackend, UserPages};
+use crate::kapi::{BhBackend, UserPages, ENETDOWN};
 use crate::proto::{ActiveLink, Millis, Reason};
 use crate::quota::Account;
+use crate::types::Ends;
+use core::net::IpAddr;
 use kernel::prelude::*;
 use kernel::sync::lock::Guard;
 use kernel::sync::{Arc, CondVarTimeoutResult};
-use kernel::time::msecs_to_jiffies;
+use kernel::time::delay::fsleep;
+use kernel::time::{msecs_to_jiffies, Delta};
 
 /// How long a registration may take on a device that is there.
 const LIMIT: Millis = 30_000;
@@ -22,15 +28,134 @@ const LIMIT: Millis = 30_000;
 /// How long to wait for the link before looking whether the device is still there.
 const PATIENCE: Millis = 500;
 
-impl LocalAddr {
-    /// Registers `pages` on the device of this address. Sleeps.
+/// How long a region waits to know the path of its peer, and for links that are moving.
+const PATH_WAIT: Millis = 1000;
+const MOVE_WAIT: Millis = 3000;
+
+impl PerNet {
+    /// Makes a region of `pages` for a socket at `home`, perhaps for only one `peer`. Sleeps.
+    ///
+    /// `fill` puts the region into the table.
     ///
     /// # Errors
     ///
-    /// `ENODEV` if the address has no device, or one that does not work; `ENOSPC` if `account` may
-    /// have no more links; `ERESTARTSYS` on a signal.
+    /// `ENODEV` if neither the address nor a member of its group has a device that works; `ENOSPC`
+    /// if `account` may have no more links; `EAGAIN` if the link has changed its path meanwhile;
+    /// `ERESTARTSYS` on a signal.
     pub(crate) fn register(
         self: &Arc<Self>,
+        home: &Arc<LocalAddr>,
+        peer: Option<Ends>,
+        pages: &Arc<UserPages>,
+        account: &Arc<Account>,
+        fill: impl FnOnce(Registered, RegionSite) -> Result<Region>,
+    ) -> Result<Region> {
+        let device = &home.context.device;
+        let Some(group) = self.context.groups.local(home.address().ip()) else {
+            let mut placement = device.placement.lock();
+            placement.regroup(None);
+            let site = RegionSite::new(device, &mut placement, peer);
+            drop(placement);
+            return fill(home.register(false, pages, account)?, site);
+        };
+        let find = |ends: Ends| home.find_or_make(ends.remote, ends.tos, account);
+        let user = peer.map(find).transpose()?;
+        user.iter().try_for_each(|it| it.await_path(account))?;
+        let mut site = home.claim_site(user.as_deref())?;
+        let first = site.member;
+        for &member in group.led_by(first).iter() {
+            let registered = match self.register_at(member, pages, account) {
+                Err(error) if error == ENODEV => continue,
+                result => result?,
+            };
+            site.member = member;
+            if peer.is_none() && member != first {
+                device.placement.lock().share_at(member);
+                self.context.globals.regions.revoke_misplaced(device, None);
+            }
+            let region = fill(registered, site)?;
+            // A link that has come up before the region was in the table could not revoke it.
+            let state = user.as_ref().map(|it| it.inner.lock());
+            let link = state
+                .filter(|it| it.state.link().is_some())
+                .map(|it| it.state.path.ends.local);
+            return link
+                .is_none_or(|it| it == member || it == first)
+                .then_some(region)
+                .ok_or(EAGAIN);
+        }
+        Err(ENODEV)
+    }
+
+    /// Registers `pages` on the device of one `member` of a group. Sleeps.
+    fn register_at(
+        self: &Arc<Self>,
+        member: IpAddr,
+        pages: &Arc<UserPages>,
+        account: &Arc<Account>,
+    ) -> Result<Registered> {
+        loop {
+            let local = self.with_address(member.into(), |it| Ok(it.clone()))?;
+            let result = local.register(true, pages, account);
+            self.retire(&local);
+            // No port keeps the address, so it can be closed before it has a peer.
+            if !matches!(result, Err(error) if error == ENETDOWN) {
+                return result;
+            }
+        }
+    }
+}
+
+impl Peer {
+    /// Waits a moment for the link, unless attempts to connect have failed already. Sleeps.
+    fn await_path(self: &Arc<Self>, account: &Arc<Account>) -> Result {
+        let Some(waiter) = LinkWaiter::new(self, account)? else {
+            return Ok(());
+        };
+        let inner = self.inner.lock();
+        let is_hopeful =
+            inner.state.path.history.failed_attempts == 0 || inner.state.is_failing_over();
+        drop(inner);
+        waiter
+            .link(self.now().millis() + PATH_WAIT * Millis::from(is_hopeful))
+            .map(drop)
+    }
+}
+
+impl LocalAddr {
+    /// Counts a new region, for `user` or else shared, at the member where it belongs. Sleeps.
+    ///
+    /// Once the region is counted, no link leaves that member by choice. A move that has begun
+    /// earlier is waited for.
+    fn claim_site(&self, user: Option<&Peer>) -> Result<RegionSite> {
+        let (device, now) = (&self.context.device, || {
+            self.context.net.globals.now().millis()
+        });
+        let deadline = now() + MOVE_WAIT;
+        while !current!().signal_pending() {
+            let peer = user.map(|it| it.inner.lock());
+            let mut placement = device.placement.lock();
+            let is_moving = peer
+                .as_ref()
+                .map_or(placement.moves != 0, |it| it.state.is_moving());
+            if !is_moving || now() >= deadline {
+                let member = peer
+                    .as_ref()
+                    .map_or_else(|| placement.default_member(), |it| it.state.path.ends.local);
+                let mut site = RegionSite::new(device, &mut placement, user.map(|it| it.key.ends));
+                site.member = member;
+                return Ok(site);
+            }
+            drop((placement, peer));
+            fsleep(Delta::from_millis(1));
+        }
+        Err(ERESTARTSYS)
+    }
+
+    /// Registers `pages` on the device of this address, through a link that `is_pinned` or not.
+    fn register(
+        self: &Arc<Self>,
+        is_pinned: bool,
         pages: &Arc<UserPages>,
         account: &Arc<Account>,
     ) -> Result<Registered> {
@@ -38,7 +163,11 @@ impl LocalAddr {
         let now = || net.globals.now().millis();
         let (deadline, mut patience) = (now() + LIMIT, 0);
         while now() < deadline {
-            let peer = self.find_or_make(self.address(), 0, account)?;
+            let key = PeerKey {
+                is_pinned,
+                ..self.key_for_sending(self.address(), 0)
+            };
+            let peer = self.peer(key, account)?;
             let Some(waiter) = LinkWaiter::new(&peer, account)? else {
                 continue;
             };
@@ -55,7 +184,7 @@ impl LocalAddr {
                         _context: context,
                     });
                 }
-            } else if !net.has_device(self.address())? {
+            } else if !net.has_device(self.address())? || (is_pinned && waiter.has_failed()) {
                 break;
             }
             patience = PATIENCE;
@@ -98,6 +227,11 @@ impl<'a> LinkWaiter<'a> {
                 return Ok(None);
             }
         }
+    }
+
+    /// Whether an attempt to connect has failed, and so has the next.
+    fn has_failed(&self) -> bool {
+        self.0.inner.lock().state.path.history.failed_attempts > 1
     }
 
     /// Drops link number `serial`, which has yet to notice that its address has left its device.

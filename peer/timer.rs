@@ -7,13 +7,15 @@ use super::{Peer, PeerInner};
 use crate::cm::Link;
 use crate::diag::Counter;
 use crate::kapi::{hooks, Point, Task};
-use crate::proto::{max_probes, Cause, LinkEvent, LinkState, Millis, Reason, TimerAction};
+use crate::proto::{max_probes, Cause, LinkEvent, LinkState, Millis, Purpose, Reason, TimerAction};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 
 impl Peer {
     /// Does what the protocol says is due. May sleep.
     pub(super) fn run(self: &Arc<Self>) {
+        self.update_groups(false);
+        self.revoke_misplaced();
         self.probe_path();
         let mut guard = self.inner.lock();
         let inner = &mut *guard;
@@ -27,6 +29,7 @@ impl Peer {
         if self.has_address_moved(inner) {
             return drop(self.lose_link(inner, Reason::AddressMoved.into()));
         }
+        self.steer(inner, now.millis());
         let demand = self.demand(inner);
         let result = match inner.state.on_timer(now, demand, inner.charges.config()) {
             TimerAction::Wait => Ok(()),
@@ -58,13 +61,20 @@ impl Peer {
         if hooks::is_held(Point::Timers) && !link.is_some_and(LinkState::awaits_first_frame) {
             return;
         }
-        let time = inner.state.deadline(now, inner.charges.config());
+        let time = match inner.state.has_announcement() {
+            true => now,
+            false => inner.state.deadline(now, inner.charges.config()),
+        };
         self.schedule_in(u32::try_from(time.saturating_sub(now)).unwrap_or(u32::MAX));
     }
 
     fn connect(self: &Arc<Self>, inner: &mut PeerInner, is_prompted: bool) -> Result<(), Cause> {
+        let mut plan = inner.state.plan();
+        plan.purpose = plan
+            .purpose
+            .or(self.key.is_pinned.then_some(Purpose::Registration));
         // `EBUSY` means that earlier attempts are still stuck in TCP.
-        let link = Link::connect(self, is_prompted);
+        let link = Link::connect(self, plan, is_prompted);
         let link = link.map_err(|error| if error == EBUSY { ETIMEDOUT } else { error })?;
         self.install_link(inner, link, LinkEvent::Connecting);
         Ok(())
@@ -73,8 +83,9 @@ impl Peer {
     /// Whether our address has left the netdev of a link that is up. The CM does not report that.
     fn has_address_moved(&self, inner: &mut PeerInner) -> bool {
         let is_watched = inner.state.link().is_some() && !hooks::are_in_use();
+        let local = self.key.ends.with(inner.state.path.ends).local;
         let qp = inner.link.as_mut().and_then(|link| link.cm.qp());
-        let netdev = || (self.local.net.net).netdev_with(self.local.address.with_port(0));
+        let netdev = || (self.local.net.net).netdev_with(local.with_port(0));
         is_watched && qp.is_some_and(|(_, params)| params.netdev != netdev())
     }
 
@@ -98,10 +109,11 @@ impl Peer {
             return probe.postpone(now);
         };
         let request = probe.request(now);
+        let path = self.key.ends.with(inner.state.path.ends);
         drop(guard);
 
         let on_packet = |packet: &[u8]| self.inner.lock().state.echo_arrived(now, packet);
-        icmp.exchange(self.key.ends, &request, on_packet);
+        icmp.exchange(path, &request, on_packet);
         let mut inner = self.inner.lock();
         inner.icmp = is_probing(&inner).then_some(icmp);
     }

@@ -68,6 +68,7 @@ pub(crate) enum Reason {
     PortDown,
     DeviceFailed,
     Unused,
+    Moved,
 }
 
 /// A reason, with the detail that the layer which saw the failure knows.

@@ -66,6 +66,8 @@ pub(super) struct ConnectFsm<L> {
     patience: Millis,
     /// Whether the path has returned, and no attempt has succeeded or run out since.
     pub(super) is_prompted: bool,
+    /// Whether our request is a failover.
+    pub(super) is_urgent: bool,
 }
 
 impl<L> ConnectFsm<L> {
@@ -77,6 +79,7 @@ impl<L> ConnectFsm<L> {
             sent: 0,
             patience: 0,
             is_prompted: false,
+            is_urgent: false,
         }
     }
 
@@ -115,8 +118,11 @@ impl<L> ConnectFsm<L> {
     /// defends its own request only once, and only while that is fresh. A follower that had seen
     /// the leader's request would not ask, so it was lost, and the CM would take seconds to repeat
     /// it.
-    pub(super) fn request_arrived(&mut self, now: Millis) -> Option<Phase<L>> {
-        if self.role == Role::Leader && matches!(self.phase, Phase::Requested { crossed: false }) {
+    ///
+    /// If only one of two requests `is_urgent`, its sender leads, as it knows that a path is down.
+    pub(super) fn request_arrived(&mut self, now: Millis, is_urgent: bool) -> Option<Phase<L>> {
+        let leads = (self.is_urgent, self.role == Role::Leader) > (is_urgent, false);
+        if leads && matches!(self.phase, Phase::Requested { crossed: false }) {
             if self.handshake_age(now) < FRESH_FOR + self.patience {
                 self.phase = Phase::Requested { crossed: true };
                 return None;

@@ -53,11 +53,12 @@ impl<Q: MessageQueue> Session<Q> {
             && cost <= MAX_WAITING
             && self.queue.waiting_cost() + cost <= MAX_BACKLOG
             && self.queue.numbered() < WINDOW
-            && !self.is_congested(port)
+            && !(self.is_congested(port) || self.is_quiescing)
     }
 
     fn must_hold(&self, flow: FlowHead) -> bool {
-        self.is_congested(flow.dest_port) && !flow.ignores_map
+        let is_quiesced = self.is_quiescing && !flow.has_begun && !flow.has_pongs;
+        is_quiesced || (self.is_congested(flow.dest_port) && !flow.ignores_map)
     }
 
     /// Numbers the messages whose turn it is.
@@ -109,11 +110,12 @@ impl<Q: MessageQueue> Session<Q> {
     /// Returns the cost of the messages that were numbered.
     fn serve_first_flow(&mut self, is_paced: bool) -> usize {
         let (waiting, mut numbered) = (self.queue.waiting_cost(), self.queue.numbered());
+        let quantum = if self.is_quiescing { 1 } else { QUANTUM };
         let (mut served, last_number) = (0, &mut self.last_number);
         self.queue.dequeue(|cost| {
             let fits =
                 (waiting + served == 0 && !is_paced) || waiting + served + cost <= MAX_WAITING;
-            (fits && served < QUANTUM && numbered < WINDOW).then(|| {
+            (fits && served < quantum && numbered < WINDOW).then(|| {
                 (served, numbered) = (served + cost, numbered + 1);
                 *last_number = last_number.wrapping_add(1);
                 *last_number

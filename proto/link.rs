@@ -5,14 +5,16 @@
 //! After a violation, or a frame that could not be handled or sent, the caller drops the link. No
 //! message is lost by that, as the session keeps each until it is acknowledged.
 
-use super::cause::{Reason, Violation};
+use super::cause::{Cause, Reason, Violation};
 use super::credit::Credits;
+use super::group::Announcement;
 use super::idle::IdleTimer;
 use super::liveness::{Evidence, Health, LivenessTimer, Outstanding, TimeoutBackoff};
 use super::queue::{Abandonment, MessageQueue};
 use super::receiver::{Arrival, Delivery, Receiver};
 use super::sender::{FrameBody, Sender};
 use super::session::{Session, FIRST_PROBE};
+use super::switchover::{MemberFrames, MoveStep, Switchover};
 use super::time::{Millis, Timestamp};
 use super::wire::connect::Agreement;
 use super::wire::control::ControlFrame;
@@ -20,6 +22,7 @@ use super::wire::extension::Framing;
 use super::wire::header::{Header, CONTROL, HEADER_LEN};
 use super::wire::pack::{Unpacker, RECORD_LEN};
 use core::mem::{replace, take};
+use core::net::IpAddr;
 use core::ops::Range;
 
 /// How often a new iWARP link repeats its first frame, until the remote host answers.
@@ -40,11 +43,15 @@ const RENEW_AFTER: Millis = 2000;
 const ERROR_WAIT: Millis = 200;
 
 /// The bits of [`LinkState::control_due`], in the order in which those frames are sent.
-const HELLO_DUE: u8 = 1;
-const RESEND_DUE: u8 = 2;
-const REWOUND_DUE: u8 = 4;
-const KEEP_DUE: u8 = 8;
-const CLOSE_DUE: u8 = 16;
+const MEMBER_DUE: u8 = 1;
+const HELLO_DUE: u8 = 2;
+const RESEND_DUE: u8 = 4;
+const REWOUND_DUE: u8 = 8;
+const KEEP_DUE: u8 = 16;
+const CLOSE_DUE: u8 = 32;
+const STAY_DUE: u8 = 64;
+/// A MOVE or an AGREE, which waits until the session has quiesced.
+const QUIESCED_DUE: u8 = 128;
 
 /// One frame to send.
 #[derive(Debug)]
@@ -110,6 +117,8 @@ pub(crate) struct LinkState<Q: MessageQueue> {
     is_ack_probe_due: bool,
     /// When the link ends, if the remote host has disconnected it. See [`ERROR_WAIT`].
     ends_at: Option<Millis>,
+    members: MemberFrames,
+    pub(super) switchover: Switchover,
 }
 
 impl<Q: MessageQueue> LinkState<Q> {
@@ -120,6 +129,7 @@ impl<Q: MessageQueue> LinkState<Q> {
         now: Millis,
         session: &mut Session<Q>,
     ) -> Self {
+        let greeting = HELLO_DUE | (MEMBER_DUE * u8::from(session.group.is_some()));
         let mut link = Self {
             is_iwarp: agreement.is_iwarp,
             framing: agreement.framing,
@@ -129,16 +139,19 @@ impl<Q: MessageQueue> LinkState<Q> {
             liveness,
             idle: IdleTimer::new(now),
             blocking_since: None,
-            control_due: HELLO_DUE * u8::from(agreement.framing.control),
+            control_due: greeting * u8::from(agreement.framing.control),
             awaits_rewind: false,
             awaits_first_frame: agreement.is_iwarp && we_connected,
             batched: 0,
             is_streaming: false,
             is_ack_probe_due: false,
             ends_at: None,
+            members: MemberFrames::default(),
+            switchover: Switchover::default(),
         };
         session.last_taken.get_or_insert(0);
         if !agreement.framing.control {
+            session.announcement = Some(Announcement::Nothing);
             // Only a second greeting on one link can fail.
             let _ = link.sender.greeted(None, session);
         }
@@ -147,6 +160,7 @@ impl<Q: MessageQueue> LinkState<Q> {
 
     /// Leaves the session ready for the next link. Returns whether this link moved any message.
     pub(super) fn close(mut self, session: &mut Session<Q>) -> bool {
+        session.end_quiescing();
         self.sender.rewind(session);
         let (last, why) = (self.sender.last_operation, Abandonment::OperationInDoubt);
         (session.queue).abandon(last, why, |it| it.operations().is_in_doubt());
@@ -176,6 +190,35 @@ impl<Q: MessageQueue> LinkState<Q> {
         self.ends_at.is_some()
     }
 
+    /// Whether the remote host has said who it is, or has no control frames to say so.
+    pub(super) fn is_greeted(&self) -> bool {
+        self.sender.is_greeted
+    }
+
+    /// Replaces `cause` with the reason that both hosts have agreed on, if they have.
+    ///
+    /// The remote host agrees to our CLOSE by ending the link, so only if it `has_ended`.
+    pub(super) fn explain(&self, cause: Cause, has_ended: bool) -> Cause {
+        match cause.reason() {
+            Reason::Disconnected | Reason::Broken if self.switchover.has_agreed() => {
+                Reason::Moved.into()
+            }
+            Reason::Disconnected | Reason::Broken if self.idle.is_closing && has_ended => {
+                Reason::Unused.into()
+            }
+            _ => cause,
+        }
+    }
+
+    /// Whether we may propose a move.
+    pub(super) fn may_move(&self) -> bool {
+        let is_ending = self.is_disconnected() || self.idle.is_closing;
+        self.is_greeted()
+            && self.framing.control
+            && !is_ending
+            && self.switchover.step == MoveStep::Staying
+    }
+
     /// When [`ActiveLink::on_timer`] is due.
     pub(super) fn deadline(&self, now: Millis) -> Millis {
         match self.ends_at {
@@ -183,7 +226,9 @@ impl<Q: MessageQueue> LinkState<Q> {
             None if self.awaits_first_frame => {
                 self.liveness.deadline().min(now + FIRST_FRAME_RETRY)
             }
-            None => self.liveness.deadline(),
+            None => {
+                (self.liveness.deadline()).min(self.switchover.deadline().unwrap_or(Millis::MAX))
+            }
         }
     }
 }
@@ -291,6 +336,72 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
     }
 }
 
+/// Groups and moves.
+impl<Q: MessageQueue> ActiveLink<'_, Q> {
+    /// Announces the session's group, which has changed.
+    pub(super) fn group_changed(&mut self) {
+        self.link.members.next = 0;
+        self.link.control_due |= MEMBER_DUE * u8::from(self.link.framing.control);
+    }
+
+    pub(super) fn begin_move(&mut self, step: MoveStep, now: Millis) {
+        self.link.switchover.begin(step, now);
+        self.link.control_due |= QUIESCED_DUE;
+        self.session.is_quiescing = true;
+        self.session.ask_for_ack();
+    }
+
+    fn end_move(&mut self) {
+        (self.link.switchover.step, self.link.switchover.asked) = (MoveStep::Staying, None);
+        self.link.control_due &= !QUIESCED_DUE;
+        self.session.end_quiescing();
+    }
+
+    /// Decides on a MOVE that has arrived, and gives up a move that has taken too long.
+    ///
+    /// Unless the move is forced, `may_move_to` is asked about our address on the new path. If two
+    /// proposals cross, that of the leader stands.
+    pub(super) fn answer_move(
+        &mut self,
+        now: Millis,
+        is_leader: bool,
+        may_move_to: impl FnOnce(IpAddr) -> bool,
+    ) {
+        let switchover = &mut self.link.switchover;
+        let prevails = is_leader && matches!(switchover.step, MoveStep::Proposing { .. });
+        match switchover.asked.take().filter(|_| !prevails) {
+            Some((to, is_forced))
+                if is_forced || (now >= switchover.declines_until && may_move_to(to)) =>
+            {
+                self.begin_move(MoveStep::Agreeing { is_sent: false }, now);
+            }
+            None if switchover.has_agreed()
+                || switchover.deadline().is_none_or(|time| now < time) => {}
+            _ => {
+                self.end_move();
+                self.link.control_due |= STAY_DUE;
+            }
+        }
+    }
+
+    /// The frame that ends quiescing, once that has succeeded or has got stuck.
+    #[cold]
+    fn after_quiescing(&mut self) -> Option<Frame<Q::Payload>> {
+        let queue = &self.session.queue;
+        if queue.has_active_flows() || queue.waiting_cost() != 0 {
+            return None;
+        } else if queue.has_operation_in_doubt() {
+            if queue.numbered() != 0 {
+                return None;
+            }
+            // The operation is waiting for a congested port, and must not hold up the other ports.
+            self.end_move();
+            self.link.control_due |= STAY_DUE;
+        }
+        Some(self.next_control())
+    }
+}
+
 /// Keepalives and silence.
 impl<Q: MessageQueue> ActiveLink<'_, Q> {
     /// The remote host has disconnected. Returns whether the link stays for [`ERROR_WAIT`].
@@ -317,6 +428,9 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
             Some(time) if now.millis() < time => return Ok(false),
             Some(_) => return Err(Reason::Disconnected),
             None => {}
+        }
+        if (self.link.switchover.deadline()).is_some_and(|time| now.millis() >= time) {
+            return Err(Reason::TimedOut);
         }
         if now.millis() < self.link.liveness.deadline() {
             self.link.awaits_first_frame = self.link.awaits_first_frame && self.probe_for_ack();
@@ -418,7 +532,7 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         if !self.link.credits.may_send() {
             return None;
         }
-        if self.link.control_due != 0 && !self.is_mid_message() {
+        if self.link.control_due & !QUIESCED_DUE != 0 && !self.is_mid_message() {
             // A request to resend follows the map that says what to hold back.
             let follows_map = self.link.control_due.trailing_zeros() == RESEND_DUE.ilog2();
             if !(follows_map && self.link.sender.map_is_due) {
@@ -427,6 +541,11 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         }
         let (framing, may_begin) = (self.link.framing, !self.link.idle.is_closing);
         let next = (self.link.sender).next(self.session, framing, may_begin, posted);
+        if next.is_none() && self.link.control_due == QUIESCED_DUE {
+            if let frame @ Some(_) = self.after_quiescing() {
+                return frame;
+            }
+        }
         let (header, body) = next.or_else(|| {
             (self.is_ack_due() && !is_busy).then(|| (Header::default(), FrameBody::Fixed(&[])))
         })?;
@@ -449,6 +568,11 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
         let first = self.link.control_due & self.link.control_due.wrapping_neg();
         self.link.control_due &= !first;
         let control = match first {
+            MEMBER_DUE => {
+                let (frame, is_last) = self.link.members.next_frame(self.session.group);
+                self.link.control_due |= MEMBER_DUE * u8::from(!is_last);
+                frame
+            }
             HELLO_DUE => ControlFrame::Hello(self.session.local_incarnation),
             RESEND_DUE => ControlFrame::Resend,
             REWOUND_DUE => {
@@ -456,7 +580,9 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
                 ControlFrame::Rewound
             }
             KEEP_DUE => ControlFrame::Keep,
-            _ => ControlFrame::Close,
+            CLOSE_DUE => ControlFrame::Close,
+            STAY_DUE => ControlFrame::Stay,
+            _ => self.link.switchover.next_frame(),
         };
         Frame {
             header: self.seal(Header::default()).encode_control(control),
@@ -513,13 +639,45 @@ impl<Q: MessageQueue> ActiveLink<'_, Q> {
     fn control_arrived(&mut self, head: &[u8]) -> Result<Arrival, Violation> {
         let link = &mut *self.link;
         match Header::decode_control(head) {
-            Some(ControlFrame::Hello(theirs)) => link.sender.greeted(Some(theirs), self.session)?,
+            Some(ControlFrame::Hello(theirs)) => {
+                link.sender.greeted(Some(theirs), self.session)?;
+                if !link.members.has_any() {
+                    self.session.announcement = Some(Announcement::Ungrouped);
+                    return Ok(Arrival::Paths);
+                }
+            }
+            Some(ControlFrame::Member {
+                address,
+                rank,
+                count,
+            }) => {
+                if let announcement @ Some(_) = link.members.arrived(address, rank, count)? {
+                    self.session.announcement = announcement;
+                    return Ok(Arrival::Paths);
+                }
+            }
+            Some(ControlFrame::Move { address, is_forced }) => {
+                link.switchover.asked = Some((address, is_forced));
+                return Ok(Arrival::Paths);
+            }
+            Some(ControlFrame::Agree) => match link.switchover.step {
+                MoveStep::Proposing { is_sent: true, .. } => {
+                    return Ok(Arrival::Close(Reason::Moved))
+                }
+                _ => link.control_due |= STAY_DUE,
+            },
+            Some(ControlFrame::Stay) => {
+                self.end_move();
+                return Ok(Arrival::Paths);
+            }
             Some(ControlFrame::Resend) => link.control_due |= REWOUND_DUE,
             Some(ControlFrame::Rewound) if take(&mut link.awaits_rewind) => {
                 link.receiver.rewound()?;
             }
             Some(ControlFrame::Rewound) => return Err(Violation::BadControl),
-            Some(ControlFrame::Close) if link.idle.agrees() => return Ok(Arrival::Close),
+            Some(ControlFrame::Close) if link.idle.agrees() => {
+                return Ok(Arrival::Close(Reason::Unused))
+            }
             Some(ControlFrame::Close) => link.control_due |= KEEP_DUE,
             Some(ControlFrame::Keep) => link.idle.is_closing = false,
             None => {}

@@ -3,6 +3,7 @@
 //! The path to a remote address: how it has failed lately, and when to try it again.
 
 use super::cause::{Cause, LinkEvent, Reason};
+use super::group::AddressPair;
 use super::liveness::TimeoutBackoff;
 use super::path_probe::PathProbe;
 use super::time::Millis;
@@ -76,7 +77,7 @@ pub(crate) struct PathHistory {
 }
 
 impl PathHistory {
-    fn last_reason(&self) -> Option<Reason> {
+    pub(super) fn last_reason(&self) -> Option<Reason> {
         self.failure.map(|(cause, _)| cause.reason())
     }
 
@@ -147,9 +148,13 @@ impl PathHistory {
     }
 }
 
-/// One pair of addresses over which a peer can have a link.
+/// The path that a peer is on, and how its links have fared on any path.
 #[derive(Debug)]
 pub(crate) struct Path {
+    /// The addresses that name the peer.
+    pub(super) homes: AddressPair,
+    /// The addresses of the current link or attempt, or else of the last.
+    pub(crate) ends: AddressPair,
     pub(crate) history: PathHistory,
     pub(super) backoff: Backoff,
     pub(super) timeout_backoff: TimeoutBackoff,
@@ -160,7 +165,10 @@ pub(crate) struct Path {
 impl Path {
     /// A path that has not been tried. `seed` is a random number.
     pub(crate) fn new(local: IpAddr, remote: IpAddr, now: Millis, seed: u64) -> Self {
+        let homes = AddressPair { local, remote };
         Self {
+            homes,
+            ends: homes,
             history: PathHistory {
                 since: now,
                 ..PathHistory::default()
@@ -172,6 +180,14 @@ impl Path {
             },
             timeout_backoff: TimeoutBackoff::default(),
             probe: (local != remote).then(|| PathProbe::new(remote.is_ipv4(), (seed >> 32) as u16)),
+        }
+    }
+
+    /// An attempt begins between these `ends`.
+    pub(super) fn move_to(&mut self, ends: AddressPair, now: Millis) {
+        if core::mem::replace(&mut self.ends, ends) != ends {
+            self.history.outage = None;
+            self.restart_probe(now);
         }
     }
 

@@ -5,8 +5,11 @@
 //! Every failure has one cure: drop the link, keep the session, connect again, and resend what was
 //! not acknowledged.
 
+pub(crate) mod paths;
+
 use super::cause::{Cause, LinkEvent, Reason};
 use super::connect_fsm::{ConnectFsm, Phase, Role};
+use super::group::AddressPair;
 use super::idle::MIN_IDLE;
 use super::link::{ActiveLink, LinkState};
 use super::liveness::LivenessTimer;
@@ -18,6 +21,7 @@ use super::send_buffer::Reachability;
 use super::session::{Demand, Session};
 use super::time::{Millis, Timestamp};
 use super::wire::connect::Agreement;
+use super::wire::path::{PathFields, Purpose, Stamp};
 use core::mem::replace;
 
 /// How long a link that moves no message must last to count as having worked.
@@ -33,6 +37,8 @@ pub(crate) struct PeerConfig {
     pub(crate) probes_paths: bool,
     /// How long a link that is unused, or a peer that has neither a link nor a message, is kept.
     pub(crate) idle_timeout: Millis,
+    /// The time between two checks of an idle path.
+    pub(crate) check_interval: Millis,
     /// Whether the host is short of peers, or of memory for links.
     pub(crate) is_crowded: bool,
     /// How many peers of the same user have failed in their last attempt to connect.
@@ -79,6 +85,14 @@ pub(crate) struct PeerState<Q: MessageQueue> {
     pub(crate) session: Session<Q>,
     pub(crate) path: Path,
     connect: ConnectFsm<LinkState<Q>>,
+    /// The paths, if there is more than one.
+    paths: Option<Q::Paths>,
+    /// Whether the remote host has shown that it listens on the port for paths.
+    takes_paths: bool,
+    /// The stamp of the remote host's last request or reply that we have taken.
+    remote_stamp: Option<Stamp>,
+    /// How many links that were up still have a QP that takes writes.
+    unstopped_links: u32,
 }
 
 impl<Q: MessageQueue> PeerState<Q> {
@@ -87,6 +101,10 @@ impl<Q: MessageQueue> PeerState<Q> {
             session: Session::new(queue),
             path,
             connect: ConnectFsm::new(role),
+            paths: None,
+            takes_paths: false,
+            remote_stamp: None,
+            unstopped_links: 0,
         }
     }
 
@@ -137,9 +155,11 @@ impl<Q: MessageQueue> PeerState<Q> {
         let session = &self.session;
         let is_needed = session.has_messages()
             || demand.has_waiters
+            // The remote host may not know that the path has failed.
+            || (self.is_failing_over() && self.connect.role != Role::Passive)
             || (demand.has_sockets && is_recent(session.awaited_at))
             || (session.is_missed(demand) && is_recent(session.lost_at) && !config.is_crowded);
-        self.is_down() && !is_needed
+        self.is_down() && !is_needed && self.may_handshake()
     }
 
     /// Says what is to be done at `now`. The caller may ask at any time.
@@ -169,6 +189,7 @@ impl<Q: MessageQueue> PeerState<Q> {
             TimerAction::Wait
         } else if self.is_down() {
             self.connect.begin(Phase::Resolving, now.millis());
+            self.choose_path(now.millis());
             let is_prompted = self.connect.is_prompted;
             TimerAction::Connect { is_prompted }
         } else {
@@ -181,7 +202,7 @@ impl<Q: MessageQueue> PeerState<Q> {
     pub(crate) fn next_attempt(&self) -> Option<Millis> {
         match self.connect.phase {
             Phase::Up(_) => None,
-            Phase::Down if self.connect.role == Role::Passive => None,
+            Phase::Down if self.connect.role == Role::Passive || !self.may_handshake() => None,
             Phase::Down => Some(self.path.backoff.retry_at),
             _ => Some(self.connect.deadline),
         }
@@ -193,6 +214,7 @@ impl<Q: MessageQueue> PeerState<Q> {
         let link = self.link().map(|link| link.deadline(now));
         // A passive peer makes no attempts, but has to find out when it can be forgotten.
         let next = link.or(self.next_attempt()).unwrap_or(now + MIN_IDLE);
+        let next = self.check_deadline().map_or(next, |check| next.min(check));
         probe.map_or(next, |probe| next.min(probe.deadline()))
     }
 
@@ -202,19 +224,37 @@ impl<Q: MessageQueue> PeerState<Q> {
         self.path.restart_probe(now);
     }
 
-    /// Decides on a connection request from the remote host.
-    pub(crate) fn request_arrived(&mut self, now: Millis) -> RequestAnswer {
-        let Some(replaced) = self.connect.request_arrived(now) else {
+    /// Decides on a connection request that has come over `path`, which the groups admit.
+    pub(crate) fn request_arrived(
+        &mut self,
+        now: Millis,
+        path: AddressPair,
+        fields: Option<PathFields>,
+    ) -> RequestAnswer {
+        if self.is_unwelcome(path, fields) {
+            return RequestAnswer::Reject;
+        }
+        let is_urgent = fields.is_some_and(|it| it.purpose == Purpose::Failover);
+        let Some(replaced) = self.connect.request_arrived(now, is_urgent) else {
             return RequestAnswer::Reject;
         };
+        self.remote_stamp = fields.map(|it| it.stamp).or(self.remote_stamp);
         self.path.restart_probe(now);
-        let Phase::Up(link) = replaced else {
-            return RequestAnswer::Accept(None);
-        };
-        link.close(&mut self.session);
-        self.session.lost_at = Some(now);
-        let cause = Reason::Disconnected.into();
-        RequestAnswer::Accept(Some(self.path.history.failed(now, cause, true)))
+        let mut event = None;
+        if let Phase::Up(link) = replaced {
+            let cause = link.explain(Reason::Disconnected.into(), false);
+            self.close_link(link, now, cause);
+            event = Some(self.path.history.failed(now, cause, true));
+        }
+        self.take_path(path, now);
+        RequestAnswer::Accept(event)
+    }
+
+    /// Leaves the session ready for the next link. Returns whether `link` has moved any message.
+    fn close_link(&mut self, link: LinkState<Q>, now: Millis, cause: Cause) -> bool {
+        self.session.lost_at = (cause.reason() != Reason::Unused).then_some(now);
+        self.unstopped_links += 1;
+        link.close(&mut self.session)
     }
 
     /// The CM reports the connection as established, or else its first frame has arrived.
@@ -239,6 +279,8 @@ impl<Q: MessageQueue> PeerState<Q> {
         let link = LinkState::new(agreement, we_connected, liveness, now, &mut self.session);
         self.session.awaited_at = None;
         self.connect.established(link);
+        self.remote_stamp = agreement.stamp.or(self.remote_stamp);
+        self.path_worked(now, config);
         Some(self.path.history.came_up(now))
     }
 
@@ -265,32 +307,26 @@ impl<Q: MessageQueue> PeerState<Q> {
     /// A link that fails at once does not end the back-off. A host that accepts and then misbehaves
     /// would otherwise be connected again without pause.
     pub(crate) fn link_lost(&mut self, now: Millis, cause: Cause, config: PeerConfig) -> LinkEvent {
-        let was_up = self.link().is_some();
-        // The remote host agrees to our proposal by closing the link.
-        let is_agreed = self.link().is_some_and(|link| link.idle.is_closing)
-            && matches!(cause.reason(), Reason::Disconnected | Reason::Broken);
-        let cause = if is_agreed {
-            Reason::Unused.into()
-        } else {
-            cause
-        };
+        let step = self.link().map(|link| link.switchover.step);
+        let cause = self.link().map_or(cause, |link| link.explain(cause, true));
         if let Phase::Up(link) = replace(&mut self.connect.phase, Phase::Down) {
-            if link.close(&mut self.session) || now >= self.path.history.since + PROVEN_AFTER {
+            if self.close_link(link, now, cause) || now >= self.path.history.since + PROVEN_AFTER {
                 self.path.backoff.delay = 0;
             }
-            self.session.lost_at = (cause.reason() != Reason::Unused).then_some(now);
             self.path.restart_probe(now);
         }
         // This failure is not counted yet, so a peer's second attempt is always prompt.
         let stretch = self.path.history.stretch(config.failing_peers);
         self.path.backoff.failed(now, config.backoff, stretch);
-        self.path.history.failed(now, cause, was_up)
+        self.path_failed(now, self.path.history.explain(cause).reason(), step, config);
+        self.path.history.failed(now, cause, step.is_some())
     }
 
     /// A device or a port has arrived, so earlier failures say nothing about the next attempt.
     pub(crate) fn path_changed(&mut self, now: Millis) {
         self.path.history.outage = None;
         (self.path.backoff.delay, self.path.backoff.retry_at) = (0, now);
+        self.device_arrived(now);
     }
 
     /// Whether the peer is down in a way that the return of the path would mend.

@@ -3,8 +3,10 @@
 //! What the protocol needs from the queue that holds a peer's unacknowledged messages.
 
 use super::operation::MessageOps;
+use super::path_set::PathSet;
 use super::wire::cong_map::CongMap;
 use super::wire::ext_header::ExtHeaders;
+use core::ops::DerefMut;
 
 /// The number that a message counts as having, once it has been put back into its flow.
 pub(crate) const REQUEUED: u64 = u64::MAX;
@@ -66,7 +68,7 @@ pub(crate) enum Abandonment {
 pub(crate) enum Turn {
     /// The flow is *active*, and has this tag.
     At(u64),
-    /// The flow is not served while this port is congested.
+    /// The flow is not served while this port is congested, or while the link is about to move.
     Held(u16),
 }
 
@@ -78,6 +80,8 @@ pub(crate) struct FlowHead {
     pub(crate) is_empty: bool,
     /// How many bytes the operations of the oldest message have yet to post.
     pub(crate) unposted: usize,
+    /// Whether the oldest message was requeued or has had a piece posted.
+    pub(crate) has_begun: bool,
     /// Whether the flow has pongs, and not the messages of a socket.
     pub(crate) has_pongs: bool,
     /// Whether the flow has orphans whose time is up, and which wait for no congested port.
@@ -95,6 +99,9 @@ pub(crate) trait MessageQueue {
     /// The type in which the remote host's congestion map is kept.
     type Map: CongMap;
 
+    /// The box in which a peer with several paths keeps those.
+    type Paths: DerefMut<Target = PathSet>;
+
     /// How many messages there are.
     fn len(&self) -> usize;
 
@@ -108,6 +115,9 @@ pub(crate) trait MessageQueue {
     fn waiting_cost(&self) -> usize;
 
     fn has_active_flows(&self) -> bool;
+
+    /// Whether an operation of any message is in doubt.
+    fn has_operation_in_doubt(&self) -> bool;
 
     fn first_flow(&self) -> Option<FlowHead>;
 

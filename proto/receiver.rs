@@ -2,7 +2,7 @@
 
 //! The receiving half of a link: reassembly, duplicates, and what is acknowledged.
 
-use super::cause::Violation;
+use super::cause::{Reason, Violation};
 use super::queue::MessageQueue;
 use super::session::Session;
 use super::wire::cong_map::{monitor_mask, MAP_LEN};
@@ -43,8 +43,10 @@ pub(crate) enum Arrival {
     TooLong(DropInfo),
     /// The frame ends a ping. Do as [`Session::answer_ping`] says, and then call `commit`.
     Ping { source_port: u16 },
-    /// Neither host has a use for the link. Drop it, with the reason `Unused`.
-    Close,
+    /// Both hosts have agreed to end the link. Drop it, for this reason.
+    Close(Reason),
+    /// The frame has news about paths. Run the peer's timer.
+    Paths,
 }
 
 /// What is known of a message that is dropped.

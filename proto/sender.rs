@@ -51,7 +51,7 @@ pub(super) struct Sender<Q: MessageQueue> {
     /// Whether the next message is to ask for an ack, or a probe if no message is waiting.
     pub(super) must_ask: bool,
     /// Whether we know the incarnation of the remote host. Messages wait until we do.
-    is_greeted: bool,
+    pub(super) is_greeted: bool,
     /// The last message of which every fragment was sent.
     pub(super) finished: u64,
     /// The last message that asked for an ack.

@@ -2,6 +2,7 @@
 
 //! The session: what is kept for a peer through one link after another.
 
+use super::group::{Announcement, Group};
 use super::queue::MessageQueue;
 use super::restart::Tombstone;
 use super::time::Millis;
@@ -69,6 +70,12 @@ pub(crate) struct Session<Q: MessageQueue> {
     pub(super) lost_at: Option<Millis>,
     /// When a socket last had no room for a message, and so began to wait for the link.
     pub(super) awaited_at: Option<Millis>,
+    /// Whether only the operations that have begun go on, as the link is about to move.
+    pub(super) is_quiescing: bool,
+    /// The group of our home address.
+    pub(super) group: Option<Group>,
+    /// What the remote host has announced of its group, until the caller has taken that.
+    pub(super) announcement: Option<Announcement>,
 }
 
 impl<Q: MessageQueue> Session<Q> {
@@ -88,6 +95,9 @@ impl<Q: MessageQueue> Session<Q> {
             remote_map: None,
             lost_at: None,
             awaited_at: None,
+            is_quiescing: false,
+            group: None,
+            announcement: None,
         }
     }
 
@@ -137,6 +147,15 @@ impl<Q: MessageQueue> Session<Q> {
         // A socket that asked for an ack while its flow was held has not had one for that flow.
         self.wants_ack |= self.queue.release_flows(self.virtual_time, is_congested);
         self.remote_map = (!map.is_empty()).then_some(map);
+    }
+
+    /// Lets the flows go on that were held for a move.
+    pub(super) fn end_quiescing(&mut self) {
+        if core::mem::take(&mut self.is_quiescing) {
+            let is_congested =
+                |port| (self.remote_map.as_ref()).is_some_and(|it| it.is_congested(port));
+            self.wants_ack |= self.queue.release_flows(self.virtual_time, is_congested);
+        }
     }
 
     /// Decides on a ping from `port`. Port 0 is Oracle's heartbeat, which is always answered.

@@ -8,7 +8,7 @@ use super::reassembly::{Reassembly, ReceivedBody};
 use crate::diag::{sysctl, Counter, DropReason};
 use crate::kapi::rdma::Received;
 use crate::kapi::{log, mem};
-use crate::proto::{ActiveLink, Arrival, Cause, Delivery, DropInfo, PingAnswer, Reason};
+use crate::proto::{ActiveLink, Arrival, Cause, Delivery, DropInfo, PingAnswer};
 use crate::send::{MessageInit, SendQueue, UninitMessage};
 use crate::types::Ends;
 use core::ops::Range;
@@ -23,6 +23,8 @@ pub(crate) struct Dispatcher<'a, 'link> {
     pub(crate) ends: &'a Ends,
     /// Whether the remote host has no congested port, which senders read without the peer's lock.
     pub(crate) is_clear: &'a AtomicFlag,
+    /// Whether a frame has left something for the peer's timer to do.
+    pub(crate) needs_timer: bool,
 }
 
 impl Dispatcher<'_, '_> {
@@ -34,7 +36,11 @@ impl Dispatcher<'_, '_> {
         let Arrival::Pack(mut pack) = arrival else {
             match arrival {
                 Arrival::Nothing if body_len == 0 => Counter::AckReceived.count(),
-                Arrival::Close => return Err(Reason::Unused.into()),
+                Arrival::Close(reason) => return Err(reason.into()),
+                Arrival::Paths => {
+                    Counter::AckReceived.count();
+                    self.needs_timer = true;
+                }
                 _ => {}
             }
             let mut body = ReceivedBody::new(frame, seen, 0);
@@ -61,7 +67,7 @@ impl Dispatcher<'_, '_> {
         port: &mut LastPort,
     ) -> Result {
         match arrival {
-            Arrival::Nothing | Arrival::Pack(_) | Arrival::Close => {}
+            Arrival::Nothing | Arrival::Pack(_) | Arrival::Close(_) | Arrival::Paths => {}
             Arrival::Duplicate(info) => self.note_dropped(DropReason::Duplicate, info),
             Arrival::Refused(info) => self.note_dropped(DropReason::BehindRefused, info),
             Arrival::TooLong(info) => self.note_dropped(DropReason::TooLong, info),

@@ -94,7 +94,7 @@ impl SendQueue {
     }
 
     /// The messages up to number `last` that have an operation in doubt, numbered ones first.
-    fn in_doubt(&self, last: u64) -> impl Iterator<Item = ArcBorrow<'_, Message>> {
+    pub(super) fn in_doubt(&self, last: u64) -> impl Iterator<Item = ArcBorrow<'_, Message>> {
         let (mut numbered, mut requeued) = (self.numbered_messages(), self.flows.requeued());
         // Adapters in place of this loop would make symbols that are too long for the kernel.
         core::iter::from_fn(move || loop {

@@ -186,6 +186,7 @@ impl Flows {
             dest_port: key.1,
             is_empty: flow.messages.is_empty(),
             unposted: flow.messages.front().map_or(0, unposted),
+            has_begun: flow.messages.front().is_some_and(|it| it.sequence() != 0),
             has_pongs: flow.owner.is_none(),
             ignores_map: flow.ignores_map,
         })

@@ -12,7 +12,8 @@ use crate::diag::{sysctl, Counter, DropReason, QueueLoad};
 use crate::kapi::mem;
 use crate::kapi::rdma::{DeviceState, TransferOwner};
 use crate::proto::{
-    Abandonment, AckPace, Envelope, FlowHead, MessageQueue, SendCharge, StaleCookie, Turn,
+    Abandonment, AckPace, Envelope, FlowHead, MessageQueue, PathSet, SendCharge, StaleCookie, Turn,
+    REQUEUED,
 };
 use crate::types::{Ends, Payload};
 use kernel::list::{List, ListArc};
@@ -173,6 +174,7 @@ impl SendQueue {
 impl MessageQueue for SendQueue {
     type Payload = Arc<Message>;
     type Map = Payload;
+    type Paths = KBox<PathSet>;
 
     fn len(&self) -> usize {
         self.flows.load.messages + self.numbered()
@@ -192,6 +194,10 @@ impl MessageQueue for SendQueue {
 
     fn has_active_flows(&self) -> bool {
         self.flows.active != 0
+    }
+
+    fn has_operation_in_doubt(&self) -> bool {
+        self.in_doubt(REQUEUED).next().is_some()
     }
 
     fn first_flow(&self) -> Option<FlowHead> {

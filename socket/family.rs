@@ -117,7 +117,13 @@ impl Protocol for Socket {
             return Err(EINVAL);
         }
         let is_loopback = name.address.ip().is_loopback();
-        if !is_loopback && this.pernet.context.has_device(name.address)? {
+        let is_grouped = this
+            .pernet
+            .context
+            .groups
+            .local(name.address.ip())
+            .is_some();
+        if is_grouped || (!is_loopback && this.pernet.context.has_device(name.address)?) {
             this.pernet.listen()?;
         } else if sleepable.insists_on_rdma {
             return Err(ENOPROTOOPT);

@@ -6,9 +6,10 @@ use super::cmsg::has_flag;
 use super::region_table::{FlushReads, SocketRegion};
 use super::sockopt::put;
 use super::Socket;
+use crate::device::Registered;
 use crate::kapi::{mem, pages, uapi, Access, UserPages, UserRange, ENOTCONN, EOPNOTSUPP};
 use crate::proto::Cookie;
-use crate::types::MAX_REGION_PAGES;
+use crate::types::{Address, Ends, MAX_REGION_PAGES};
 use kernel::prelude::*;
 use kernel::rbtree::RBTreeNodeReservation;
 use kernel::sync::atomic::Relaxed;
@@ -20,10 +21,16 @@ const KEY_TRIES: usize = 32;
 impl Socket {
     /// Makes a region, stores its cookie where `args` say, and returns that. Sleeps.
     ///
+    /// If the socket's address has a group, a region for `dest` goes where the link to that is.
+    ///
     /// # Errors
     ///
     /// `ENODEV` while the socket's address has no device.
-    pub(super) fn make_region(&self, args: &uapi::rds_get_mr_args) -> Result<Cookie> {
+    pub(super) fn make_region(
+        &self,
+        args: &uapi::rds_get_mr_args,
+        dest: Option<Address>,
+    ) -> Result<Cookie> {
         let bound = self.bound.as_ref().ok_or(ENOTCONN)?;
         if bound.is_loopback() {
             return Err(EOPNOTSUPP);
@@ -39,19 +46,25 @@ impl Socket {
         // A page fault can take for ever, so none happens while the device is held.
         let pages = Arc::new(UserPages::pin(&[range], Access::Write)?, mem::charged()?)?;
 
+        let (local, tos) = (bound.local.address(), self.state.lock().tos);
+        let peer = dest.map(|remote| Ends { local, remote, tos });
         for _ in 0..KEY_TRIES {
             let node = RBTreeNodeReservation::new(mem::charged()?)?;
             let permit = self.globals().regions.reserve()?;
-            let registered = bound.local.register(&pages, &self.account)?;
-            let keeps_memory = registered.mr.pd().has_grace_periods();
-            let needs_sync = registered.mr.needs_sync();
-            if needs_sync {
-                self.syncs_regions.store(true, Relaxed);
-            }
-            let region = match permit.fill(registered, range.pages()) {
-                Err(error) if error == EAGAIN => continue,
-                result => result?,
+            let (mut keeps_memory, mut needs_sync) = (false, false);
+            let fill = |registered: Registered, site| {
+                keeps_memory = registered.mr.pd().has_grace_periods();
+                needs_sync = registered.mr.needs_sync();
+                if needs_sync {
+                    self.syncs_regions.store(true, Relaxed);
+                }
+                permit.fill(registered, site, range.pages())
             };
+            let region =
+                match (self.pernet).register(&bound.local, peer, &pages, &self.account, fill) {
+                    Err(error) if error == EAGAIN => continue,
+                    result => result?,
+                };
             let cookie = region.cookie;
             let region = SocketRegion {
                 region,

@@ -302,7 +302,7 @@ impl SendCall<'_, '_> {
             Some(RegionOffer::Existing(cookie)) if self.socket.has_region(*cookie) => *cookie,
             Some(RegionOffer::Existing(_)) => return Err(EINVAL),
             Some(RegionOffer::New(args)) => loop {
-                match self.socket.make_region(args) {
+                match self.socket.make_region(args, Some(peer.remote())) {
                     Err(error) if error == ENODEV => self.wait_out(Obstacle::NoDevice)?,
                     result => break result?,
                 }

@@ -3,11 +3,14 @@
 //! The options of `SOL_RDS`, and the ioctls.
 
 use super::Socket;
-use crate::diag::{rds_info, status, UserList};
+use crate::diag::{rds_info, status, GroupKind, UserList};
 use crate::kapi::socket::{abi, Call, Flag, OptionValue};
-use crate::kapi::{net, uapi, ENOPROTOOPT, ENOTCONN, EOPNOTSUPP};
-use crate::proto::Cookie;
+use crate::kapi::{net, uapi, Net, ENOPROTOOPT, ENOTCONN, EOPNOTSUPP};
+use crate::peer::Peer;
+use crate::proto::{Cookie, Group};
 use crate::recv::LatencyTrace;
+use crate::types::Address;
+use core::net::Ipv6Addr;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::transmute::AsBytes;
@@ -45,15 +48,25 @@ impl Socket {
                 };
                 self.cancel_sent_to(call, dest.into());
             }
-            uapi::RDS_GET_MR => drop(self.make_region(&exactly(value, EINVAL)?)?),
-            // A region serves every destination that its device reaches.
+            uapi::RDS_GET_MR => drop(self.make_region(&exactly(value, EINVAL)?, None)?),
             uapi::RDS_GET_MR_FOR_DEST => {
                 let args: uapi::rds_get_mr_for_dest_args = exactly(value, EINVAL)?;
-                self.make_region(&uapi::rds_get_mr_args {
+                let dest = net::parse(IntoBytes::as_bytes(&args.dest_addr))
+                    .ok()
+                    .map(Address::from);
+                let family = self
+                    .bound
+                    .as_ref()
+                    .map(|it| it.local.address().ip().is_ipv4());
+                let is_peer = |it: &Address| {
+                    it.is_unicast() && !it.ip().is_loopback() && Some(it.ip().is_ipv4()) == family
+                };
+                let args = uapi::rds_get_mr_args {
                     vec: args.vec,
                     cookie_addr: args.cookie_addr,
                     flags: args.flags,
-                })?;
+                };
+                self.make_region(&args, dest.filter(is_peer))?;
             }
             uapi::RDS_FREE_MR => match exactly::<uapi::rds_free_mr_args>(value, EINVAL)?.cookie {
                 // Cookie 0 asks for all freed regions to be invalidated, which they are already.
@@ -78,10 +91,10 @@ impl Socket {
                 call.set(Flag::Timestamp, is_on);
             }
             uapi::SO_RDS_MSG_RXPATH_LATENCY => self.trace_latency(exactly(value, EFAULT)?)?,
-            uapi::RDS_PEER_RESET if !self.pernet.context.net.is_administered_by_caller() => {
-                return Err(EPERM);
-            }
-            uapi::RDS_PEER_RESET => self.pernet.reset_peers(&exactly(value, EINVAL)?)?,
+            uapi::RDS_PEER_RESET
+            | uapi::RDS_GROUP_ADD
+            | uapi::RDS_GROUP_DEL
+            | uapi::RDS_DEVICE_DRAIN => self.administer(name, value)?,
             uapi::RDS_DEST_SNDBUF => {
                 let limit = value.read::<i32>()?.try_into()?;
                 let mut state = self.state.lock();
@@ -91,6 +104,43 @@ impl Socket {
             _ => return Err(ENOPROTOOPT),
         }
         Ok(())
+    }
+
+    /// Sets one of the options that take `CAP_NET_ADMIN`.
+    fn administer(&self, name: u32, value: &OptionValue) -> Result {
+        // A device serves every namespace.
+        let net = match name {
+            uapi::RDS_DEVICE_DRAIN => Net::initial(),
+            _ => self.pernet.context.net.clone(),
+        };
+        if !net.is_administered_by_caller() {
+            return Err(EPERM);
+        }
+        let address = |octets: [u8; 16]| Ipv6Addr::from(octets).to_canonical();
+        match name {
+            uapi::RDS_PEER_RESET => self.pernet.reset_peers(&exactly(value, EINVAL)?),
+            uapi::RDS_GROUP_ADD => {
+                let group: uapi::rds_group = exactly(value, EINVAL)?;
+                let kind = match group.kind {
+                    uapi::RDS_GROUP_LOCAL => GroupKind::Local,
+                    uapi::RDS_GROUP_PEER => GroupKind::Peer,
+                    _ => return Err(EINVAL),
+                };
+                let members = group.members.get(..group.count as usize).ok_or(EINVAL)?;
+                let group = Group::new(members.iter().copied().map(address)).ok_or(EINVAL)?;
+                self.pernet.add_group(kind, group)
+            }
+            uapi::RDS_GROUP_DEL => {
+                let group: uapi::rds_group = exactly(value, EINVAL)?;
+                self.pernet.remove_group(address(group.home_addr))
+            }
+            _ => {
+                let which: uapi::rds_device_drain = exactly(value, EINVAL)?;
+                (self.globals().devices).set_drained(&which.name, which.drain != 0)?;
+                self.pernet.each_peer(Peer::recheck_paths);
+                Ok(())
+            }
+        }
     }
 
     pub(super) fn get_rds_option(&self, name: u32, value: UserPtr, len: UserPtr) -> Result<usize> {
@@ -105,6 +155,8 @@ impl Socket {
             }
             uapi::RDS_PEER_STATUS => return status::peers(net, &list()?),
             uapi::RDS_SOCKET_STATUS => return status::sockets(net, &list()?),
+            uapi::RDS_GROUP_STATUS => return status::groups(net, &list()?),
+            uapi::RDS_PATH_STATUS => return status::paths(net, &list()?),
             uapi::RDS_DEVICE_STATUS => return status::devices(net, &list()?),
             _ => return Err(ENOPROTOOPT),
         };

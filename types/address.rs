@@ -2,6 +2,7 @@
 
 //! The address of a host.
 
+use crate::proto::AddressPair;
 use core::fmt;
 use core::net::{IpAddr, SocketAddr, SocketAddrV6};
 
@@ -56,6 +57,12 @@ impl Address {
     }
 }
 
+impl From<IpAddr> for Address {
+    fn from(ip: IpAddr) -> Self {
+        SocketAddr::new(ip, 0).into()
+    }
+}
+
 impl From<SocketAddr> for Address {
     fn from(address: SocketAddr) -> Self {
         Self {
@@ -105,6 +112,25 @@ pub(crate) struct Ends {
     pub(crate) local: Address,
     pub(crate) remote: Address,
     pub(crate) tos: u8,
+}
+
+impl Ends {
+    pub(crate) fn pair(self) -> AddressPair {
+        AddressPair {
+            local: self.local.ip,
+            remote: self.remote.ip,
+        }
+    }
+
+    /// These ends with the addresses of `pair`. An address that stays keeps its scope.
+    pub(crate) fn with(self, pair: AddressPair) -> Self {
+        let pick = |ours: Address, ip: IpAddr| if ours.ip == ip { ours } else { ip.into() };
+        Self {
+            local: pick(self.local, pair.local),
+            remote: pick(self.remote, pair.remote),
+            tos: self.tos,
+        }
+    }
 }
 
 impl fmt::Display for Ends {

@@ -24,6 +24,7 @@ use core::ops::Range;
 use kernel::error::to_result;
 use kernel::prelude::*;
 use kernel::sync::Arc;
+use kernel::types::ScopeGuard;
 
 struct Rings {
     send: SendRing,
@@ -44,6 +45,7 @@ struct QpResources {
     /// Only the [`Connection`] touches the rings, through `&mut`.
     rings: UnsafeCell<Rings>,
     reservation: CqReservation,
+    consumer: Arc<dyn Consumer>,
 }
 
 // SAFETY: A QP may be used and destroyed by any thread, and the rings are `Send`.
@@ -61,9 +63,10 @@ impl Drop for QpResources {
             send: rings.send.is_in_use(),
             receive: rings.recv.is_open(),
         };
+        let mut running = Some(ScopeGuard::new(|| self.consumer.stopped()));
         // SAFETY: The QP was made with `reservation`, and only the lines below destroy the QP
         // early.
-        if unsafe { self.qp.drain(&self.reservation, busy) } {
+        if unsafe { self.qp.drain(&self.reservation, busy, &mut running) } {
             return;
         }
         self.reservation.abandon_cq();
@@ -156,13 +159,14 @@ impl<H: Handler + Consumer> Connection<H> {
         // SAFETY: A resolved id has no QP, its device was checked above, and `ConnectionParts`
         // drops the QP before the reservation and the id.
         let qp = unsafe { Qp::new(&id, &reservation, caps) }?;
-        reservation.set_consumer(Some(consumer));
+        reservation.set_consumer(Some(consumer.clone()));
         // INVARIANT: The parts are new.
         let this = Self(memory.fill(ConnectionParts {
             resources: QpResources {
                 qp,
                 rings: UnsafeCell::new(rings),
                 reservation,
+                consumer,
             },
             context,
             id,

@@ -37,6 +37,10 @@ pub(crate) trait Consumer: Send + Sync + 'static {
 
     /// The QP or the CQ has failed, perhaps with no completion. Runs with bottom halves disabled.
     fn failed(&self);
+
+    /// The teardown of the connection has stopped its QP, which takes no more requests from the
+    /// remote side. Runs in process context.
+    fn stopped(&self) {}
 }
 
 /// The state of one connection's slot on a CQ.

@@ -51,6 +51,8 @@ pub(crate) enum Event<'a> {
     Resolved,
     /// The connection is up. The side that connected gets the reply's private data.
     Established(&'a [u8]),
+    /// The request was rejected with this private data, and the id is unusable.
+    Rejected(&'a [u8]),
     /// The id is unusable.
     Failed(Failure),
 }
@@ -66,7 +68,6 @@ pub(crate) enum Failure {
     /// A request or a reply got no answer.
     NoAnswer,
     NoListener,
-    Rejected,
     ConnectError,
     Disconnected,
     AddressMoved,
@@ -220,7 +221,12 @@ impl<H: Handler> IdContext<H> {
             ffi::RDMA_CM_EVENT_REJECTED => match event.status.try_into() {
                 Ok(ffi::KAPI_REJ_NO_SERVICE) => Failure::NoListener,
                 Ok(ffi::KAPI_REJ_TIMEOUT) => Failure::NoAnswer,
-                _ => Failure::Rejected,
+                _ => {
+                    // SAFETY: The CM is delivering `event`, which is REJECTED.
+                    let data = unsafe { private_data(event) };
+                    H::event(&this.handler, Event::Rejected(data));
+                    return 0;
+                }
             },
             ffi::RDMA_CM_EVENT_DISCONNECTED | ffi::RDMA_CM_EVENT_TIMEWAIT_EXIT => {
                 Failure::Disconnected
@@ -254,7 +260,7 @@ impl<H: Handler> IdContext<H> {
 
 /// # Safety
 ///
-/// `event` must be a CONNECT_REQUEST or ESTABLISHED that the CM is delivering.
+/// `event` must be a CONNECT_REQUEST, an ESTABLISHED or a REJECTED that the CM is delivering.
 pub(super) unsafe fn private_data(event: &ffi::rdma_cm_event) -> &[u8] {
     // SAFETY: Such events fill `param.conn`, and their data lasts as long as they do.
     unsafe {

@@ -2,6 +2,7 @@
 
 //! Listening for connection requests.
 
+use super::device::Device;
 use super::event::private_data;
 use super::observer;
 use super::observer::RawEvent;
@@ -169,5 +170,20 @@ impl ConnectRequest<'_> {
     pub(crate) fn data(&self) -> &[u8] {
         // SAFETY: The CM is delivering `event`, which is a CONNECT_REQUEST.
         unsafe { private_data(self.event) }
+    }
+
+    /// The device that the request has arrived on.
+    pub(crate) fn device(&self) -> &Device {
+        // SAFETY: The id of a request has a device, whose removal waits for the handler that runs.
+        unsafe { Device::from_raw((*self.id.as_ptr()).device) }
+    }
+
+    /// Rejects the request, with private data for its sender. May sleep.
+    pub(crate) fn reject<const N: usize>(self, data: &[u8; N]) {
+        build_assert!(N <= u8::MAX as usize);
+        let (id, reason) = (self.id.as_ptr(), ffi::KAPI_REJ_CONSUMER as u8);
+        // SAFETY: The id is valid while its handler runs, and the data is copied. The handler then
+        // returns nonzero. That frees the id, and rejects the request if this call has failed.
+        unsafe { ffi::rdma_reject(id, data.as_ptr().cast(), N as u8, reason) };
     }
 }

@@ -87,12 +87,17 @@ impl Qp {
     ///
     /// In the error state the device flushes a queue by itself, whatever the other side does. A
     /// marker that is posted last shows where the flush ends. Returns false if a completion may
-    /// still come.
+    /// still come. `running` is dropped as soon as the QP is known to be in the error state.
     ///
     /// # Safety
     ///
     /// `reservation` must be the one that the QP was made with, and the QP must not be destroyed.
-    pub(super) unsafe fn drain(&mut self, reservation: &CqReservation, busy: QueueSet) -> bool {
+    pub(super) unsafe fn drain(
+        &mut self,
+        reservation: &CqReservation,
+        busy: QueueSet,
+        running: &mut Option<impl Sized>,
+    ) -> bool {
         observer::teardown(c"flush", self.id);
         let (qp, device) = (self.as_raw(), reservation.pd().device());
         // SAFETY: The caller guarantees that the QP is not destroyed.
@@ -134,6 +139,7 @@ impl Qp {
             // still full refuses its marker. The loop retries both.
             is_flushing = is_flushing || set_error();
             if is_flushing {
+                *running = None;
                 let [send, receive] = reservation.tag().markers();
                 // SAFETY: The QP is valid, and neither request names any memory.
                 unsafe {

@@ -6,7 +6,7 @@
 use super::device::{Device, DeviceKey, RequestKind};
 use crate::kapi::runtime::UnloadGuard;
 use crate::kapi::{ffi, log};
-use kernel::sync::atomic::{Atomic, Full, Relaxed};
+use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
 use kernel::time::{ClockSource, Monotonic};
 
 /// How long all the QPs of a device that is being removed may take to drain, together.
@@ -28,6 +28,8 @@ pub(crate) struct DeviceState {
     drain_deadline: Atomic<i64>,
     /// Whether the module is pinned, for a CQ that could not be destroyed and may still interrupt.
     module_pin: Atomic<u32>,
+    /// Whether the administrator wants the device out of use.
+    pub(crate) is_drained: AtomicFlag,
 }
 
 impl DeviceState {
@@ -38,6 +40,7 @@ impl DeviceState {
             accepted: Atomic::new(0),
             drain_deadline: Atomic::new(i64::MAX),
             module_pin: Atomic::new(UNPINNED),
+            is_drained: AtomicFlag::new(false),
         }
     }
 

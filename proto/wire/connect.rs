@@ -4,6 +4,7 @@
 
 use super::extension::{Framing, Offer};
 use super::field;
+use super::path::{PathFields, Purpose, Stamp};
 use crate::proto::cause::Violation;
 use core::net::IpAddr;
 use core::ops::Deref;
@@ -39,8 +40,8 @@ const MINOR_MASK: u16 = 0b11;
 /// What one side tells the other while they connect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ConnectData {
-    source: IpAddr,
-    dest: IpAddr,
+    pub(crate) source: IpAddr,
+    pub(crate) dest: IpAddr,
     version: Version,
     minor_mask: u16,
     /// The type of service. Each type has a link of its own.
@@ -48,6 +49,8 @@ pub(crate) struct ConnectData {
     /// How many frames the receiver of this data may send at first; 0 if credits are not used.
     pub(crate) credit: u32,
     pub(crate) offer: Option<Offer>,
+    /// A request on the port for paths has these fields, and so has its reply.
+    pub(crate) path: Option<PathFields>,
 }
 
 /// What a request and its reply have settled.
@@ -58,6 +61,8 @@ pub(crate) struct Agreement {
     pub(crate) their_credit: u32,
     pub(crate) framing: Framing,
     pub(crate) is_iwarp: bool,
+    /// The stamp of the remote host, if the request went to the port for paths.
+    pub(crate) stamp: Option<Stamp>,
 }
 
 /// What our end of a new link can do.
@@ -82,6 +87,7 @@ impl ConnectData {
             tos,
             credit: end.receives * u32::from(end.is_iwarp || end.wants_credits),
             offer: end.offer,
+            path: None,
         }
     }
 
@@ -91,20 +97,29 @@ impl ConnectData {
         Self { version, ..self }
     }
 
+    /// Adds the fields of the port for paths, if there is a `purpose`.
+    pub(crate) fn stamped(self, purpose: Option<Purpose>, stamp: Stamp) -> Self {
+        let path = purpose.map(|purpose| PathFields { purpose, stamp });
+        Self { path, ..self }
+    }
+
     /// What holds on a link where we sent this data, and the remote host sent `theirs`.
     pub(crate) fn agreement(&self, theirs: &Self, is_iwarp: bool) -> Agreement {
+        let stamp = self.path.and(theirs.path).map(|it| it.stamp);
         match self.offer.zip(theirs.offer) {
             Some((ours, theirs)) => Agreement {
                 our_credit: ours.window.into(),
                 their_credit: theirs.window.into(),
                 framing: ours.framing(theirs),
                 is_iwarp,
+                stamp,
             },
             None => Agreement {
                 our_credit: self.credit,
                 their_credit: theirs.credit,
                 framing: Framing::default(),
                 is_iwarp,
+                stamp,
             },
         }
     }
@@ -115,18 +130,46 @@ impl ConnectData {
         local: IpAddr,
         remote: IpAddr,
     ) -> Result<Self, Violation> {
-        let mut request = Self::decode(bytes, local)?;
+        let request = Self::decode(bytes, local)?;
         if (request.source, request.dest) != (remote, local) {
             return Err(Violation::Addresses);
         }
-        request.version = match request.version {
+        // Other implementations have uses of their own for those bytes.
+        Self {
+            path: None,
+            ..request
+        }
+        .with_reply_version()
+    }
+
+    /// Reads and checks a request that reached the port for paths on `local`.
+    ///
+    /// The caller finds out whether its sender may speak for the homes that it names.
+    pub(crate) fn read_path_request(bytes: &[u8], local: IpAddr) -> Result<Self, Violation> {
+        let request = Self::decode(bytes, local)?;
+        let has_control = request.offer.is_some_and(|it| it.framing(it).control);
+        if request.path.is_none() || !has_control {
+            return Err(Violation::Version);
+        }
+        if [request.source, request.dest]
+            .iter()
+            .any(|it| it.to_canonical() != *it)
+        {
+            return Err(Violation::Addresses);
+        }
+        request.with_reply_version()
+    }
+
+    /// Replaces the version of a request with the one that we answer it with.
+    fn with_reply_version(self) -> Result<Self, Violation> {
+        let version = match self.version {
             (0, _) => (4, 0),
-            (4, _) if request.minor_mask & 0b10 != 0 => (4, 1),
-            (4, _) if request.minor_mask & 0b01 != 0 => (4, 0),
+            (4, _) if self.minor_mask & 0b10 != 0 => (4, 1),
+            (4, _) if self.minor_mask & 0b01 != 0 => (4, 0),
             OLDEST => OLDEST,
             _ => return Err(Violation::Version),
         };
-        Ok(request)
+        Ok(Self { version, ..self })
     }
 
     /// Our reply to this request. It offers credits, and extensions, only if the request does.
@@ -154,6 +197,9 @@ impl ConnectData {
         (tail[0], tail[1]) = self.version;
         tail[2..4].copy_from_slice(&self.minor_mask.to_be_bytes());
         tail[4] = self.tos;
+        if let Some(path) = self.path {
+            tail[6..16].copy_from_slice(&path.encode());
+        }
         tail[16..20].copy_from_slice(&self.credit.to_be_bytes());
         if let Some((magic, padding)) = self.offer.map(Offer::encode) {
             tail[5] = magic;
@@ -194,6 +240,7 @@ impl ConnectData {
             tos: tail[4],
             credit: u32::from_be_bytes(field(tail, 16)),
             offer: Offer::decode(tail[5], field(tail, 20))?,
+            path: PathFields::decode(field(tail, 6)),
         })
     }
 }

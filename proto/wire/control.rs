@@ -2,10 +2,11 @@
 
 //! Control frames, which two hosts that both run this module exchange beside their messages.
 //!
-//! A control frame is an unnumbered header. It has a type, and its fields take the place of the
-//! extension headers.
+//! A control frame is an unnumbered header. It has a type and a small argument, and its fields take
+//! the place of the extension headers.
 
 use super::field;
+use core::net::{IpAddr, Ipv6Addr};
 
 /// The length of a control frame's fields.
 pub(super) const FIELDS_LEN: usize = 16;
@@ -15,6 +16,10 @@ const RESEND: u8 = 2;
 const REWOUND: u8 = 3;
 const CLOSE: u8 = 4;
 const KEEP: u8 = 5;
+const MEMBER: u8 = 6;
+const MOVE: u8 = 7;
+const AGREE: u8 = 8;
+const STAY: u8 = 9;
 
 /// Names a host's memory of a session. While it stays the same, the host knows each duplicate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,7 +33,7 @@ pub(crate) struct Incarnation {
 /// What a control frame says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ControlFrame {
-    /// The first frame on a link, which names the incarnation of its sender.
+    /// Names the incarnation of its sender. No message is sent until this frame has arrived.
     Hello(Incarnation),
     /// The sender of this frame has refused messages, and wants them again as its map allows.
     Resend,
@@ -38,38 +43,72 @@ pub(crate) enum ControlFrame {
     Close,
     /// The answer to [`Self::Close`] from a host that does not close the link.
     Keep,
+    /// Names the member with this `rank` among the `count` of the sender's group.
+    Member {
+        address: IpAddr,
+        rank: u8,
+        count: u8,
+    },
+    /// Proposes to move the link to a path that ends at this `address` of the receiver.
+    Move { address: IpAddr, is_forced: bool },
+    /// The answer to [`Self::Move`] from a host that has no operation under way any more.
+    Agree,
+    /// Declines a [`Self::Move`], or takes one back.
+    Stay,
 }
 
 impl ControlFrame {
-    /// Returns the frame's type and its fields.
-    pub(super) fn encode(self) -> (u8, [u8; FIELDS_LEN]) {
-        let mut fields = [0; FIELDS_LEN];
-        let kind = match self {
-            Self::Hello(incarnation) => {
-                fields[..8].copy_from_slice(&incarnation.id.to_be_bytes());
-                fields[8..].copy_from_slice(&incarnation.generation.to_be_bytes());
-                HELLO
-            }
-            Self::Resend => RESEND,
-            Self::Rewound => REWOUND,
-            Self::Close => CLOSE,
-            Self::Keep => KEEP,
+    /// Returns the frame's type and its argument, and its fields.
+    pub(super) fn encode(self) -> ([u8; 2], [u8; FIELDS_LEN]) {
+        let octets = |address| match address {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+            IpAddr::V6(ip) => ip.octets(),
         };
-        (kind, fields)
+        let bare = |kind| ([kind, 0], [0; FIELDS_LEN]);
+        match self {
+            Self::Hello(Incarnation { id, generation }) => {
+                let fields = (u128::from(id) << 64) | u128::from(generation);
+                ([HELLO, 0], fields.to_be_bytes())
+            }
+            Self::Resend => bare(RESEND),
+            Self::Rewound => bare(REWOUND),
+            Self::Close => bare(CLOSE),
+            Self::Keep => bare(KEEP),
+            Self::Member {
+                address,
+                rank,
+                count,
+            } => ([MEMBER, (count << 4) | rank], octets(address)),
+            Self::Move { address, is_forced } => ([MOVE, is_forced.into()], octets(address)),
+            Self::Agree => bare(AGREE),
+            Self::Stay => bare(STAY),
+        }
     }
 
     /// Returns `None` for a type that only a later version knows.
-    pub(super) fn decode(kind: u8, fields: &[u8; FIELDS_LEN]) -> Option<Self> {
-        match kind {
-            HELLO => Some(Self::Hello(Incarnation {
+    pub(super) fn decode([kind, argument]: [u8; 2], fields: &[u8; FIELDS_LEN]) -> Option<Self> {
+        let address = Ipv6Addr::from(*fields).to_canonical();
+        Some(match kind {
+            HELLO => Self::Hello(Incarnation {
                 id: u64::from_be_bytes(field(fields, 0)),
                 generation: u64::from_be_bytes(field(fields, 8)),
-            })),
-            RESEND => Some(Self::Resend),
-            REWOUND => Some(Self::Rewound),
-            CLOSE => Some(Self::Close),
-            KEEP => Some(Self::Keep),
-            _ => None,
-        }
+            }),
+            RESEND => Self::Resend,
+            REWOUND => Self::Rewound,
+            CLOSE => Self::Close,
+            KEEP => Self::Keep,
+            MEMBER => Self::Member {
+                address,
+                rank: argument & 0xf,
+                count: argument >> 4,
+            },
+            MOVE => Self::Move {
+                address,
+                is_forced: argument != 0,
+            },
+            AGREE => Self::Agree,
+            STAY => Self::Stay,
+            _ => return None,
+        })
     }
 }

@@ -44,7 +44,7 @@ pub(crate) struct Header {
 impl Header {
     /// Lays the header out for the wire, with its checksum.
     pub(crate) fn encode(&self) -> [u8; HEADER_LEN] {
-        self.lay_out(0, &self.ext_headers.encode())
+        self.lay_out([0; 2], &self.ext_headers.encode())
     }
 
     /// Lays out a control frame that has this header's ack and credit.
@@ -56,11 +56,11 @@ impl Header {
 
     /// Reads what a control frame says, unless its type is unknown.
     pub(crate) fn decode_control(bytes: &[u8]) -> Option<ControlFrame> {
-        ControlFrame::decode(u8::from_be_bytes(field(bytes, 26)), &field(bytes, 32))
+        ControlFrame::decode(field(bytes, 26), &field(bytes, 32))
     }
 
     #[inline]
-    fn lay_out(&self, kind: u8, tail: &[u8; 16]) -> [u8; HEADER_LEN] {
+    fn lay_out(&self, kind: [u8; 2], tail: &[u8; 16]) -> [u8; HEADER_LEN] {
         let mut bytes = [0; HEADER_LEN];
         bytes[0..8].copy_from_slice(&self.sequence.to_be_bytes());
         bytes[8..16].copy_from_slice(&self.ack.to_be_bytes());
@@ -69,7 +69,7 @@ impl Header {
         bytes[22..24].copy_from_slice(&self.dest_port.to_be_bytes());
         bytes[24] = self.flags;
         bytes[25] = self.credit;
-        bytes[26] = kind;
+        [bytes[26], bytes[27]] = kind;
         bytes[32..].copy_from_slice(tail);
         let sum = checksum(&bytes);
         bytes[30..32].copy_from_slice(&sum.to_be_bytes());

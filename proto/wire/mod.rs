@@ -10,6 +10,7 @@ pub(crate) mod ext_header;
 pub(crate) mod extension;
 pub(crate) mod header;
 pub(crate) mod pack;
+pub(crate) mod path;
 
 /// The length of the fragments that a message is cut into. A plain frame carries one.
 pub(crate) const FRAGMENT_LEN: usize = 4096;

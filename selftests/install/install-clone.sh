@@ -40,6 +40,7 @@ expect_installed() {
 	expect_files "$1/lib/modules/$release/updates/rds_ib_rs.ko" "$1$2/bin/rdsctl" \
 		"$1$2"/share/man/{man7/rds_ib_rs.7,man8/rdsctl{,-ping}.8} \
 		"$1$2"/share/{bash-completion/completions/rdsctl,zsh/site-functions/_rdsctl} \
+		"$1$2/lib/systemd/system/rds-ib-rs-groups.service" \
 		"$1$2/include/rds_ib_rs.h" "$1$2/share/fish/vendor_completions.d/rdsctl.fish"
 }
 

@@ -62,6 +62,7 @@ test_install_boot_and_remove() {
 	expect_said "apt install $name=$version"
 	expect_files /usr/share/man/{man7/rds_ib_rs.7,man8/rdsctl{,-ping}.8}.gz \
 		/usr/share/{bash-completion/completions/rdsctl,zsh/vendor-completions/_rdsctl} \
+		/usr/lib/systemd/system/rds-ib-rs-groups.service \
 		/usr/include/rds_ib_rs.h /usr/share/fish/vendor_completions.d/rdsctl.fish
 	expect_eq "what the packages tell modprobe" \
 		"$(in_root dpkg --listfiles rds-ib-rs-dkms rdsctl | sed -nE '/modprobe\.d|modules-load/p')" ""

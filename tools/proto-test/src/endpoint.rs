@@ -14,10 +14,12 @@ use crate::proto::{
     liveness::DEFAULT_PEER_TIMEOUT,
     operation::OpProgress,
     path::{BackoffBounds, Path},
-    peer::{PeerConfig, PeerState},
+    path_set::DEFAULT_CHECK_INTERVAL,
+    peer::{PeerConfig, PeerState, RequestAnswer},
     queue::Envelope,
     receiver::{Arrival, Delivery},
     sender::FrameBody,
+    time::Millis,
     wire::{
         connect::{Agreement, LinkEnd},
         extension::Offer,
@@ -35,6 +37,7 @@ pub(crate) const DEFAULTS: PeerConfig = PeerConfig {
     backoff: BackoffBounds::DEFAULT,
     probes_paths: true,
     idle_timeout: DEFAULT_IDLE_TIMEOUT,
+    check_interval: DEFAULT_CHECK_INTERVAL,
     is_crowded: false,
     failing_peers: 0,
 };
@@ -95,8 +98,10 @@ pub(crate) struct Post {
 pub(crate) enum Received {
     Nothing,
     Map(u64),
-    /// The link is to be closed for lack of use.
-    Close,
+    /// Both hosts have agreed to end the link.
+    Close(Reason),
+    /// The peer's timer is to run.
+    Paths,
     Message {
         from: u16,
         to: u16,
@@ -215,9 +220,14 @@ impl Endpoint {
 
     /// Brings a link up at once, as if its request had been accepted.
     pub(crate) fn agree(&mut self, agreement: Agreement) {
-        self.state.request_arrived(0);
+        self.plain_request(0);
         let event = self.state.established(0, agreement, true, DEFAULTS);
         assert!(event.is_some(), "the link has not come up");
+    }
+
+    /// Decides on a request of plain RDS, on the path that the peer is on.
+    pub(crate) fn plain_request(&mut self, now: Millis) -> RequestAnswer {
+        self.state.request_arrived(now, self.state.path.ends, None)
     }
 
     pub(crate) fn is_mid_message(&self) -> bool {
@@ -391,7 +401,8 @@ impl Endpoint {
                 to: dest_port,
                 payload: self.complete(packet),
             },
-            Ok(Arrival::Close) => Received::Close,
+            Ok(Arrival::Close(reason)) => Received::Close(reason),
+            Ok(Arrival::Paths) => Received::Paths,
             Ok(Arrival::Ping { source_port }) => Received::Ping { from: source_port },
         }
     }

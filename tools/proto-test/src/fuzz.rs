@@ -26,6 +26,9 @@ pub fn connect_data(bytes: &[u8]) -> bool {
     ];
     let is_accepted = families.map(|[remote, local]| {
         let _ = ConnectData::read_reply(bytes, local);
+        if let Ok(request) = ConnectData::read_path_request(bytes, local) {
+            assert!(request.path.is_some() && request.source.is_ipv4() == local.is_ipv4());
+        }
         let Ok(request) = ConnectData::read_request(bytes, local, remote) else {
             return false;
         };
@@ -71,7 +74,8 @@ pub fn frames(bytes: &[u8]) -> usize {
                 Arrival::Nothing
                 | Arrival::Duplicate(_)
                 | Arrival::Refused(_)
-                | Arrival::TooLong(_),
+                | Arrival::TooLong(_)
+                | Arrival::Paths,
             ) => {}
             Ok(Arrival::Ping { .. }) => endpoint.commit(true),
             Ok(Arrival::Pack(_)) => {
@@ -90,7 +94,7 @@ pub fn frames(bytes: &[u8]) -> usize {
                 endpoint.commit(choice & 0x10 == 0);
                 endpoint.link().refusal_announced();
             }
-            Ok(Arrival::Close) | Err(_) => {
+            Ok(Arrival::Close(_)) | Err(_) => {
                 (kept, last) = (0, 0);
                 framing = Framing {
                     packs: choice & 1 == 0,
@@ -103,6 +107,7 @@ pub fn frames(bytes: &[u8]) -> usize {
                     their_credit: (choice >> 6).into(),
                     framing,
                     is_iwarp: choice & 8 != 0,
+                    stamp: None,
                 });
             }
         }

@@ -5,6 +5,7 @@
 use crate::proto::{
     fair_queue::message_cost,
     operation::{MessageOps, OpProgress},
+    path_set::PathSet,
     queue::{Abandonment, AckPace, Attachments, Envelope, FlowHead, MessageQueue, Turn},
     wire::cong_map::{CongMap, MAP_LEN},
 };
@@ -185,6 +186,7 @@ impl Queue {
 impl MessageQueue for Queue {
     type Payload = Payload;
     type Map = ShortMap;
+    type Paths = Box<PathSet>;
 
     fn len(&self) -> usize {
         let mut len = self.numbered.len();
@@ -214,6 +216,11 @@ impl MessageQueue for Queue {
         !self.flows.is_empty() && self.first().is_some()
     }
 
+    fn has_operation_in_doubt(&self) -> bool {
+        self.messages()
+            .any(|it| it.0.envelope.operations().is_in_doubt())
+    }
+
     fn first_flow(&self) -> Option<FlowHead> {
         let (tag, key) = self.first()?;
         let flow = &self.flows[&key];
@@ -223,6 +230,10 @@ impl MessageQueue for Queue {
             is_empty: flow.messages.is_empty(),
             has_pongs: flow.messages.iter().any(|it| it.envelope.source_port == 0),
             unposted: flow.messages.front().map_or(0, |it| it.unposted),
+            has_begun: flow
+                .messages
+                .front()
+                .is_some_and(|it| it.sequence.is_some()),
             ignores_map: flow.ignores_map,
         })
     }

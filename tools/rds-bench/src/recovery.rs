@@ -109,6 +109,9 @@ struct Stopwatch {
     /// The time at which the first client's next message of steady traffic is due.
     pace: Option<Instant>,
     lost: u64,
+    /// When the last reply came, and the longest time between two since the last `gap`.
+    last_reply: Instant,
+    gap: Duration,
 }
 
 impl Stopwatch {
@@ -126,7 +129,12 @@ impl Stopwatch {
         let fds = sockets.chain(listen.then(|| input.as_fd()));
         let ready = rds::wait_readable(fds, self.pace.map_or(TICK, |due| due - now))?;
         for (client, _) in self.clients.iter_mut().zip(&ready).filter(|it| *it.1) {
+            let earlier = client.echoed;
             self.lost += client.receive()?;
+            if client.echoed != earlier {
+                self.gap = self.gap.max(self.last_reply.elapsed());
+                self.last_reply = Instant::now();
+            }
         }
         Ok(ready.get(self.clients.len()) == Some(&true))
     }
@@ -173,6 +181,7 @@ impl Stopwatch {
                 let times = self.watch(&Timer::parse(start, limit)?)?;
                 times.into_iter().map(shown).collect::<Vec<_>>().join(" ")
             }
+            ["gap"] => shown(Some(std::mem::take(&mut self.gap))),
             ["links"] => connected()?.len().to_string(),
             ["lost"] => self.lost.to_string(),
             _ => bail!("no such order: {order:?}"),
@@ -189,6 +198,7 @@ impl Stopwatch {
 /// | `mark` | send a message from each socket |
 /// | `wait START LIMIT` | the time until all replies to the last `mark` have come |
 /// | `watch START LIMIT` | for each socket, the time until its link is not listed as up |
+/// | `gap` | the longest time between two replies since the last `gap` |
 /// | `links` | how many links are listed as up |
 /// | `lost` | how many replies were skipped |
 ///
@@ -213,6 +223,8 @@ pub fn stopwatch(echo: Ipv4Addr, locals: &[Ipv4Addr]) -> Result<()> {
         clients: locals.iter().map(client).collect::<Result<_>>()?,
         pace: None,
         lost: 0,
+        last_reply: Instant::now(),
+        gap: Duration::ZERO,
     };
     loop {
         while !stopwatch.step(true)? {}

@@ -28,6 +28,7 @@ mod options;
 mod oracle;
 mod orphans;
 mod packing;
+mod paths;
 mod reconnect;
 mod regions;
 mod shares;
@@ -73,6 +74,7 @@ const STAGED: &[&[Case]] = &[
     oracle::CASES,
     orphans::CASES,
     packing::CASES,
+    paths::CASES,
     reconnect::CASES,
     shares::CASES,
     two_hosts::CASES,

@@ -63,7 +63,7 @@ pub fn fast_writer(local: Ipv4Addr, peer: Ipv4Addr) -> Result<()> {
     Ok(())
 }
 
-const PEER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
+pub const PEER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
 
 /// Returns a socket that is connected to the server of `selftests/restart.sh`.
 fn client() -> Result<Socket> {

@@ -10,6 +10,7 @@ mod errno;
 pub mod info;
 mod memory;
 pub mod option;
+pub mod paths;
 mod poll;
 pub mod raw;
 pub mod signal;

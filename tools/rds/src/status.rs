@@ -6,7 +6,7 @@ use crate::socket::Socket;
 use crate::uapi::*;
 use libc::c_int;
 use std::io::Result;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::time::Duration;
 use zerocopy::IntoBytes;
 
@@ -113,6 +113,7 @@ impl Endpoint {
 pub struct Device {
     pub name: String,
     pub state: u32,
+    pub is_drained: bool,
 }
 
 impl Device {
@@ -131,6 +132,7 @@ impl Device {
         Ok(Self {
             name: text(&record.name),
             state: record.state,
+            is_drained: record.flags & RDS_DEVICE_DRAINED != 0,
         })
     }
 
@@ -164,13 +166,9 @@ impl Socket {
         scope: u32,
         tos: Option<u8>,
     ) -> Result<()> {
-        let wide = |address| match address {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => address,
-        };
         let value = rds_peer_reset {
-            local_addr: local.map_or(Ipv6Addr::UNSPECIFIED, wide).octets(),
-            remote_addr: wide(remote).octets(),
+            local_addr: local.map_or([0; 16], octets),
+            remote_addr: octets(remote),
             scope_id: scope,
             tos: tos.map_or(-1, i32::from),
         };
@@ -196,19 +194,19 @@ mod tests {
         );
         assert_eq!(
             Device::parse(&bytes).unwrap(),
-            Device::parse(&bytes[..68]).unwrap()
+            Device::parse(&bytes[..72]).unwrap()
         );
         assert!(Peer::parse(&bytes[..183]).is_err());
         assert!(Endpoint::parse(&bytes[..79]).is_err());
-        assert!(Device::parse(&bytes[..67]).is_err());
+        assert!(Device::parse(&bytes[..71]).is_err());
     }
 
     #[test]
     fn a_device_has_a_padded_name_and_a_state() {
-        let mut bytes = [0; 68];
+        let mut bytes = [0; 72];
         bytes[..6].copy_from_slice(b"hfi1_0");
         assert!(Device::parse(&bytes).unwrap().is_usable());
-        bytes[64..].copy_from_slice(&2u32.to_ne_bytes());
+        bytes[64..68].copy_from_slice(&2u32.to_ne_bytes());
         let device = Device::parse(&bytes).unwrap();
         assert_eq!(device.name, "hfi1_0");
         assert_eq!(device.state, Device::EXPOSES_MEMORY);

@@ -12,6 +12,6 @@ mod linux;
 mod rds_ib_rs;
 
 pub use fields::parse;
-pub(crate) use fields::{address, text};
+pub(crate) use fields::{address, octets, text};
 pub use linux::*;
 pub use rds_ib_rs::*;

@@ -3,6 +3,8 @@
 //! The command line. Each subcommand's options are in its own module.
 
 use crate::doctor::DoctorArgs;
+use crate::drain::DrainArgs;
+use crate::group::GroupArgs;
 use crate::ping::PingArgs;
 use crate::reset::ResetArgs;
 use crate::stats::StatsArgs;
@@ -40,6 +42,10 @@ pub enum Command {
     Doctor(DoctorArgs),
     /// Drop the links to a peer, and reconnect
     Reset(ResetArgs),
+    /// Group the addresses of a host, so that links fail over between them
+    Group(GroupArgs),
+    /// Move the links off a device, before its maintenance
+    Drain(DrainArgs),
     /// Ping a host's RDS module, and time the answers
     Ping(PingArgs),
     /// Stream numbered messages, and check every one

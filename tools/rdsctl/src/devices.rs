@@ -29,6 +29,8 @@ pub struct Port {
     pub addresses: Vec<Host>,
     /// The number of RDS links that are up on this port.
     pub links: usize,
+    /// Whether `rdsctl drain` has taken the device out of use.
+    pub drained: bool,
 }
 
 impl Port {
@@ -109,6 +111,7 @@ fn ports_in(class: &Path, here: &Netdevs) -> Vec<Port> {
                 netdevs,
                 addresses,
                 links: 0,
+                drained: false,
             });
         }
     }

@@ -7,6 +7,7 @@ mod findings;
 mod limits;
 mod loading;
 mod network;
+mod paths;
 mod peers;
 mod receiving;
 mod service;
@@ -58,6 +59,7 @@ pub fn run(args: &DoctorArgs) -> Result<bool> {
     network::check(&snapshot, &needed, &mut findings)?;
     limits::check(&snapshot, &mut findings)?;
     peers::check(&snapshot, &mut findings);
+    paths::check(&snapshot, &mut findings);
 
     let is_well = findings.count(Level::Problem) == 0
         && (!args.strict || findings.count(Level::Warning) == 0);

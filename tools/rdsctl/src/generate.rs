@@ -65,7 +65,8 @@ fn page(command: &Command, name: &str) -> Result<Vec<u8>> {
     man.render_synopsis_section(&mut page)?;
     man.render_description_section(&mut page)?;
     man.render_options_section(&mut page)?;
-    if command.has_subcommands() {
+    let is_top = name == "rdsctl";
+    if is_top {
         man.render_subcommands_section(&mut page)?;
     }
 
@@ -81,11 +82,7 @@ fn page(command: &Command, name: &str) -> Result<Vec<u8>> {
         };
     }
     roff.control("fi", []).control("SH", ["SEE ALSO"]);
-    let other = if command.has_subcommands() {
-        "rdma"
-    } else {
-        "rdsctl"
-    };
+    let other = if is_top { "rdma" } else { "rdsctl" };
     roff.text([bold(other), roman("(8)")]);
     roff.to_writer(&mut page)?;
     Ok(page)

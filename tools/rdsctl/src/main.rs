@@ -6,7 +6,9 @@ mod cli;
 mod counters;
 mod devices;
 mod doctor;
+mod drain;
 mod generate;
+mod group;
 mod module;
 mod net;
 mod output;
@@ -29,6 +31,8 @@ fn main() -> ExitCode {
         Command::Stats(args) => stats::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Reset(args) => reset::run(&args),
+        Command::Group(args) => group::run(&args),
+        Command::Drain(args) => drain::run(&args),
         Command::Ping(args) => ping::run(&args),
         Command::Stress(args) => stress::run(args),
         Command::Generate { dir } => generate::run(&dir, &Cli::command()),

@@ -12,7 +12,7 @@ mod reason;
 use crate::devices::{self, Port};
 use crate::module::{self, Module};
 use anyhow::{Context, Result};
-pub use entries::{Peer, Socket, State};
+pub use entries::{Group, GroupKind, Peer, Socket, State};
 use serde::Serialize;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -28,6 +28,7 @@ pub struct Snapshot {
     /// The host's devices as the module sees them. The list is empty with the C modules.
     #[serde(skip)]
     pub module_devices: Vec<rds::status::Device>,
+    pub groups: Vec<Group>,
     /// The peers. Peers in trouble come first, and idle peers last.
     pub peers: Vec<Peer>,
     pub sockets: Vec<Socket>,
@@ -51,6 +52,7 @@ impl Snapshot {
             interface: None,
             devices: devices::ports()?,
             module_devices: Vec::new(),
+            groups: Vec::new(),
             peers: Vec::new(),
             sockets: Vec::new(),
         };
@@ -81,6 +83,12 @@ impl Snapshot {
         (self.peers, self.sockets) = lists?;
         if interface == Interface::Status {
             self.module_devices = socket.devices()?;
+            self.groups = socket.groups()?.into_iter().map(Group::from).collect();
+            self.groups.dedup();
+            for port in &mut self.devices {
+                port.drained =
+                    (self.module_devices.iter()).any(|it| it.is_drained && it.name == port.name);
+            }
         }
 
         let own = std::fs::File::from(socket.as_fd().try_clone_to_owned()?);
@@ -94,7 +102,9 @@ impl Snapshot {
         for peer in self.peers.iter().filter(|peer| peer.state == State::Up) {
             let ports = self.devices.iter_mut();
             let ports = ports.filter(|port| peer.device.as_ref() == Some(&port.name));
-            if let Some(port) = ports.min_by_key(|port| !port.has(peer.local)) {
+            if let Some(port) = ports
+                .min_by_key(|port| !port.has(peer.active_path().map_or(peer.local, |it| it.local)))
+            {
                 port.links += 1;
             }
         }
@@ -105,6 +115,7 @@ impl Snapshot {
 #[cfg(test)]
 pub mod samples {
     pub use super::entries::Name;
+    use super::entries::Path;
     use super::*;
 
     /// Returns a peer in `state` whose last failure has `reason`. All its other bytes are `fill`.
@@ -115,6 +126,15 @@ pub mod samples {
         native::peer(record)
     }
 
+    /// Returns a path in `state` between these two addresses of 192.0.2.0/24.
+    pub fn path(ends: [u8; 2], state: u8, is_expected: bool) -> Path {
+        let mut record = rds::paths::Path::parse(&[0; 80]).unwrap();
+        [record.local, record.remote] = ends.map(|last| [192, 0, 2, last].into());
+        (record.state, record.down_reason) = (state, u16::from(state == rds::uapi::RDS_PATH_DOWN));
+        record.flags = rds::uapi::RDS_PATH_EXPECTED * u8::from(is_expected);
+        native::path(record)
+    }
+
     pub fn snapshot(peers: Vec<Peer>) -> Snapshot {
         Snapshot {
             time: 0.0,
@@ -122,6 +142,7 @@ pub mod samples {
             interface: Some(Interface::Status),
             devices: Vec::new(),
             module_devices: Vec::new(),
+            groups: Vec::new(),
             peers,
             sockets: Vec::new(),
         }
@@ -151,7 +172,8 @@ mod tests {
         let peer = json!(samples::peer(2, 1, 1));
         let socket = json!(native::endpoint(record));
         let whole = json!(samples::snapshot(Vec::new()));
-        for object in [&peer, &peer["last_error"], &socket, &whole] {
+        let path = json!(samples::path([1, 2], 1, true));
+        for object in [&path, &peer, &peer["last_error"], &socket, &whole] {
             for key in object.as_object().unwrap().keys() {
                 assert!(page.contains(&format!("`{key}`")), "{key}");
             }

@@ -24,6 +24,7 @@ const UNSEEN_CUT: Millis = 50;
 impl World {
     pub(super) fn run(mut self) -> Tally {
         for host in 0..self.hosts.len() {
+            self.regroup(host);
             self.open_all(host);
         }
         self.after(0, Event::Step);
@@ -42,6 +43,15 @@ impl World {
         self.ping(from, to, true);
         self.come_to_rest(self.now + RECOVERY_LIMIT, Self::undelivered);
         match self.rng.below(8) {
+            0..=3 if from.host != to && self.adapters > 1 => {
+                self.settle(from, to);
+                if [from.host, to]
+                    .iter()
+                    .all(|&it| self.hosts[it].control != 0)
+                {
+                    self.check_failover(from.host, to);
+                }
+            }
             0..=3 if from.host != to => {
                 self.settle(from, to);
                 self.check_stopped_reader(from, to);
@@ -75,7 +85,7 @@ impl World {
         }
         self.hosts.iter().enumerate().find_map(|(index, host)| {
             let mut sockets = host.sockets.iter().flatten();
-            let socket = sockets.find(|it| it.awaits_pong || !it.to_send.is_empty())?;
+            let socket = sockets.find(|it| it.awaits_pong.is_some() || !it.to_send.is_empty())?;
             Some(format!("port {} of host {index} still waits", socket.port))
         })
     }

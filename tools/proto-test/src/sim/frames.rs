@@ -202,6 +202,7 @@ impl World {
         let Some(id) = self.holder(link).filter(|_| !self.wires[link.wire].cut) else {
             return self.lose_work_request(link.other());
         };
+        self.expect_no_late_write(id, link);
         if !self.is_iwarp {
             self.complete(link.other(), self.completion_of(&request));
         }
@@ -233,8 +234,14 @@ impl World {
             self.saw(Seen::LargeFrame);
         }
         let received = self.peer(id).endpoint.receive(packet);
-        if received == Received::Close {
-            return self.close_unused(id, link);
+        match received {
+            Received::Close(Reason::Unused) => return self.close_unused(id, link),
+            Received::Close(reason) => {
+                self.saw(Seen::Moved);
+                return self.lose_link(id, reason);
+            }
+            Received::Paths => self.set_timer_to(id, self.now),
+            _ => {}
         }
         let mut has_refused = self.dispatch(id, received);
         for index in 0..packet.packed.len() {
@@ -294,7 +301,7 @@ impl World {
     fn dispatch(&mut self, id: PeerId, received: Received) -> bool {
         let endpoint = &mut self.peer(id).endpoint;
         let delivery = match received {
-            Received::Nothing | Received::Close => return false,
+            Received::Nothing | Received::Close(_) | Received::Paths => return false,
             Received::Map(map) => {
                 endpoint.map_arrived(map);
                 return false;

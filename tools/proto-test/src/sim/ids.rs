@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The names of sockets, peers and links.
+//! The names of adapters, sockets, peers and links.
 
+use crate::proto::group::AddressPair;
+use std::net::IpAddr;
+
+pub(super) const MAX_ADAPTERS: usize = 3;
 pub(super) const MAX_HOSTS: usize = 3;
 
 pub(super) const FIRST_PORT: u16 = 2;
@@ -9,6 +13,33 @@ pub(super) const FIRST_PORT: u16 = 2;
 /// The slot of the end that accepts a host's link to itself. Other slots are remote hosts.
 pub(super) const PASSIVE: usize = MAX_HOSTS;
 pub(super) const SLOTS: usize = MAX_HOSTS + 1;
+
+/// Adapter 0 has its host's home address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Adapter {
+    pub(super) host: usize,
+    pub(super) index: usize,
+}
+
+impl Adapter {
+    pub(super) fn address(self) -> IpAddr {
+        [192, 0, 2, (16 * self.index + self.host + 1) as u8].into()
+    }
+
+    /// The local adapter of `path`, and the remote one.
+    pub(super) fn ends_of(path: AddressPair) -> [Self; 2] {
+        [path.local, path.remote].map(|address| {
+            let IpAddr::V4(address) = address else {
+                panic!("no host has {address}");
+            };
+            let number = usize::from(address.octets()[3] - 1);
+            Self {
+                host: number % 16,
+                index: number / 16,
+            }
+        })
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Address {
@@ -40,6 +71,12 @@ impl PeerId {
         } else {
             self.slot
         }
+    }
+
+    pub(super) fn homes(self) -> AddressPair {
+        let [local, remote] =
+            [self.host, self.remote()].map(|host| Adapter { host, index: 0 }.address());
+        AddressPair { local, remote }
     }
 
     /// The peer that gets this one's requests.

@@ -94,6 +94,7 @@ impl World {
             [Seen::OperationInDoubt, Seen::DroppedInDoubt].map(|it| world.tally.of(it))
         };
         let before = losses(self);
+        let replaced_before = self.tally.of(Seen::ReplacedByWithdrawnRequest);
         // Without a peer timeout, a link that the storm has cut may not have been found out yet.
         let peers = self.hosts.iter().flat_map(|it| it.peers.iter().flatten());
         let links: Vec<_> = peers.filter_map(|it| it.link).collect();
@@ -117,8 +118,11 @@ impl World {
                 self.come_to_rest(self.now + RECOVERY_LIMIT, Self::unacknowledged);
             }
         }
+        // If two plain requests cross and the reply overtakes the one that lost, that request breaks
+        // the new link. It has no stamp, so it looks the same as a request to reconnect.
+        let was_overtaken = self.tally.of(Seen::ReplacedByWithdrawnRequest) != replaced_before;
         assert!(
-            has_dead_link || losses(self) == before,
+            has_dead_link || was_overtaken || losses(self) == before,
             "closing a link has cost a message"
         );
 

@@ -9,10 +9,12 @@
 
 mod calm;
 mod cm;
+mod failover;
 mod frames;
 mod ids;
 mod isolation;
 mod ledger;
+mod paths;
 mod peer;
 mod sockets;
 mod storm;

@@ -3,7 +3,7 @@
 //! The peers of a host, and their timers.
 
 use super::{
-    ids::{PeerId, PASSIVE},
+    ids::{Adapter, PeerId, PASSIVE},
     tally::Seen,
     world::{Event, Peer, World},
 };
@@ -43,6 +43,8 @@ impl World {
                 timer: None,
                 echoes: Vec::new(),
                 users: Vec::new(),
+                check: 0,
+                unstopped: Vec::new(),
             });
         }
         self.find_peer(id).expect("it was just made")
@@ -66,13 +68,22 @@ impl World {
         self.set_timer_to(id, deadline.max(now));
     }
 
-    fn set_timer_to(&mut self, id: PeerId, time: Millis) {
+    pub(super) fn set_timer_to(&mut self, id: PeerId, time: Millis) {
         if self.peer(id).timer.replace(time) != Some(time) {
             self.after(time - self.now, Event::Timer(id));
         }
     }
 
     pub(super) fn timer_fires(&mut self, id: PeerId) {
+        let time = Some(self.now);
+        let Some(peer) = self.find_peer(id).filter(|peer| peer.timer == time) else {
+            return;
+        };
+        peer.timer = None;
+        self.update_groups(id);
+        self.steer(id);
+        let [ours, theirs] = Adapter::ends_of(self.peer(id).endpoint.state.path.ends);
+        let is_cut = !(self.passes(ours, theirs) && self.passes(theirs, ours));
         let (now, clock, host) = (self.now, self.clock(), &self.hosts[id.host]);
         let sockets = host.sockets.iter().flatten();
         let demand = Demand {
@@ -80,11 +91,8 @@ impl World {
             has_waiters: false,
             has_sockets: (host.peers[id.slot].as_ref()).is_some_and(|it| !it.users.is_empty()),
         };
-        let (config, is_cut) = (host.config, self.is_blacked_out(id));
-        let Some(peer) = self.find_peer(id).filter(|peer| peer.timer == Some(now)) else {
-            return;
-        };
-        peer.timer = None;
+        let config = host.config;
+        let peer = self.peer(id);
         let state = &mut peer.endpoint.state;
         if let Some(mut echo) = (state.probe_path(now, demand, config)).map(|it| it.request(now)) {
             for packet in take(&mut peer.echoes) {
@@ -136,6 +144,10 @@ impl World {
             self.saw(Seen::TombstoneLost);
         }
         self.saw(Seen::Forgotten);
+        if peer.endpoint.queued().next().is_some() {
+            // Answers to pings are all that it can have had, and those go with it.
+            self.ping_again(id.remote(), id.host);
+        }
         // Its congestion map is gone too.
         self.wake_writers(id.host);
     }

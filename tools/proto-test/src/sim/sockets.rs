@@ -52,7 +52,7 @@ impl World {
             port: address.port,
             life: self.ledger.opened(),
             to_send: VecDeque::new(),
-            awaits_pong: false,
+            awaits_pong: None,
             send_limit: self.rng.pick(&[2, 10_000, 200_000, 200_000]),
             receive_limit: self.rng.pick(&[0, 6000, 200_000, 200_000]),
             overhead,
@@ -143,9 +143,18 @@ impl World {
         let Some(socket) = self.socket(from) else {
             return;
         };
-        socket.awaits_pong |= awaited;
+        socket.awaits_pong = awaited.then_some(to).or(socket.awaits_pong);
         socket.to_send.push_back((Address { host: to, port: 0 }, 0));
         self.write(from);
+    }
+
+    /// Has each program on `host` that waits for an answer from host `to` ask again.
+    pub(super) fn ping_again(&mut self, host: usize, to: usize) {
+        let sockets = self.hosts[host].sockets.iter().flatten();
+        let waiting = sockets.filter(|it| it.awaits_pong == Some(to));
+        for port in waiting.map(|it| it.port).collect::<Vec<_>>() {
+            self.ping(Address { host, port }, to, true);
+        }
     }
 
     pub(super) fn wake_writers(&mut self, host: usize) {
@@ -273,7 +282,7 @@ impl World {
             .backlog
             .add(len, len + socket.overhead, socket.receive_limit);
         socket.unread.push_back(len);
-        socket.awaits_pong &= payload != Payload::Empty;
+        socket.awaits_pong.take_if(|_| payload == Payload::Empty);
         let (life, read_time) = (socket.life, socket.read_time);
         if socket.unread.len() == 1 {
             self.after(read_time, Event::Read(to));

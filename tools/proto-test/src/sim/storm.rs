@@ -3,11 +3,11 @@
 //! The traffic and the faults that a seed deals out.
 
 use super::{
-    ids::{Address, PeerId, FIRST_PORT},
+    ids::{Adapter, Address, PeerId, FIRST_PORT},
     tally::Seen,
     world::{Event, Host, World},
 };
-use crate::proto::cause::Reason;
+use crate::proto::{cause::Reason, group::AddressPair};
 
 /// Message lengths, around the edges of fragments.
 const LENGTHS: [usize; 10] = [0, 1, 1, 100, 100, 4095, 4096, 4097, 8192, 13_000];
@@ -29,7 +29,11 @@ impl World {
 
     pub(super) fn step(&mut self) {
         let (here, there) = (self.any_address(), self.any_address());
-        match self.rng.below(21) {
+        let [ours, theirs] = [here.host, there.host].map(|host| Adapter {
+            host,
+            index: self.rng.index(self.adapters),
+        });
+        match self.rng.below(if self.adapters == 1 { 21 } else { 28 }) {
             0 => self.ping(here, there.host, false),
             1 => {
                 let mut addresses = self.addresses(here.host);
@@ -43,7 +47,7 @@ impl World {
                 self.open(here);
             }
             3 => self.restart(here.host),
-            4 => self.unplug(here.host),
+            4 | 21 | 22 => self.unplug(ours),
             5 | 6 => {
                 let id = PeerId {
                     host: here.host,
@@ -78,6 +82,23 @@ impl World {
                     self.send(from, there, 1);
                 }
             }
+            23 | 24 if here.host != there.host => {
+                let theirs = self.rng.pick(&[
+                    theirs,
+                    Adapter {
+                        index: ours.index,
+                        ..theirs
+                    },
+                ]);
+                let (len, is_one_way) = (self.rng.pick(&[50, 1000, 8000]), self.rng.one_in(3));
+                self.cut_path(ours, theirs, len, is_one_way);
+            }
+            25 => self.regroup(here.host),
+            26 => {
+                self.hosts[here.host].drained[ours.index] ^= true;
+                self.run_timers(here.host);
+            }
+            27 => self.hosts[here.host].has_regions ^= true,
             _ => self.burst(here, there),
         }
         self.last_step = self.now;
@@ -139,27 +160,45 @@ impl World {
             restarted: true,
             ..Host::new(&mut self.rng, old.window, self.ports)
         };
+        self.regroup(host);
         self.open_all(host);
     }
 
-    fn unplug(&mut self, host: usize) {
-        if std::mem::replace(&mut self.hosts[host].unplugged, true) {
-            return;
+    fn unplug(&mut self, adapter: Adapter) {
+        if !self.is_unplugged(adapter) {
+            self.take_adapter(adapter);
+            let longest = self.rng.pick(&[10, 100, 100, 2000 * self.adapters as u64]);
+            let delay = self.rng.below(longest);
+            self.after(delay, Event::DeviceArrives(adapter));
         }
-        PeerId::all(host).for_each(|id| self.lose_link(id, Reason::DeviceRemoved));
-        let longest = self.rng.pick(&[10, 100, 100, 2000]);
-        let delay = self.rng.below(longest);
-        self.after(delay, Event::DeviceArrives(host));
     }
 
-    pub(super) fn device_arrives(&mut self, host: usize) {
+    pub(super) fn take_adapter(&mut self, adapter: Adapter) {
+        self.hosts[adapter.host].unplugged[adapter.index] = true;
+        for id in PeerId::all(adapter.host) {
+            let link = self.find_peer(id).and_then(|it| it.link);
+            if link.is_some_and(|it| self.end(it).adapter == adapter) {
+                self.lose_link(id, Reason::DeviceRemoved);
+                continue;
+            }
+            let (now, config) = (self.now, self.hosts[id.host].config);
+            let state = self.find_peer(id).map(|it| &mut it.endpoint.state);
+            let was_there = |it: AddressPair| it.local == adapter.address();
+            if let Some(state) = state.filter(|it| it.is_down() && was_there(it.path.ends)) {
+                state.local_end_lost(now, Reason::DeviceRemoved, config);
+                self.set_timer(id);
+            }
+        }
+    }
+
+    pub(super) fn device_arrives(&mut self, adapter: Adapter) {
         self.saw(Seen::DeviceArrived);
-        self.hosts[host].unplugged = false;
+        self.hosts[adapter.host].unplugged[adapter.index] = false;
         let now = self.now;
-        for id in PeerId::all(host) {
+        for id in PeerId::all(adapter.host) {
             if let Some(peer) = self.find_peer(id) {
                 peer.endpoint.state.path_changed(now);
-                self.review(id);
+                self.set_timer_to(id, now);
             }
         }
     }

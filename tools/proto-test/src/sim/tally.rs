@@ -48,6 +48,7 @@ kinds! {
     RequestRejected,
     AttemptReplaced,
     LiveLinkReplaced,
+    ReplacedByWithdrawnRequest,
     EstablishedByFrame,
     TimedOut,
     DeviceAbsent,
@@ -72,6 +73,15 @@ kinds! {
     ClosedUnused,
     Latecomer,
     AllIdlePeersForgotten,
+    Checked,
+    StaleRequest,
+    ForeignRequest,
+    HandshakeWaited,
+    PathLeftGroup,
+    Moved,
+    FailedOver,
+    FailedBack,
+    Drained,
 }
 
 /// How often each kind of thing happened.

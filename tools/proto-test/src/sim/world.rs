@@ -3,7 +3,7 @@
 //! The simulated state, and the clock.
 
 use super::{
-    ids::{Address, LinkId, PeerId, FIRST_PORT, MAX_HOSTS, SLOTS},
+    ids::{Adapter, Address, LinkId, PeerId, FIRST_PORT, MAX_ADAPTERS, MAX_HOSTS, SLOTS},
     ledger::{Amnesia, Ledger, Life},
     tally::{Seen, Tally},
 };
@@ -12,19 +12,21 @@ use crate::{
     proto::{
         backlog::Backlog,
         cause::Reason,
+        group::Group,
         peer::PeerConfig,
         restart::{TombstoneSlot, Tombstones},
         time::{Millis, Timestamp},
         wire::{
             connect::{Agreement, ConnectData},
             extension::CONTROL_FRAMES,
+            path::CheckAnswer,
         },
     },
     rng::Rng,
 };
 use std::{
     cmp::Reverse,
-    collections::{BinaryHeap, VecDeque},
+    collections::{BTreeMap, BinaryHeap, VecDeque},
 };
 
 /// Far more events than any run needs.
@@ -40,7 +42,11 @@ pub struct Options {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Event {
     Step,
-    DeviceArrives(usize),
+    DeviceArrives(Adapter),
+    /// The QP of this end, which was up, has reached the error state.
+    Stopped(LinkId),
+    /// The check with this number, which began at that adapter, has ended.
+    CheckEnded(PeerId, u64, Adapter, Result<CheckAnswer, Reason>),
     Timer(PeerId),
     Resolved(LinkId),
     Request(LinkId),
@@ -84,7 +90,8 @@ pub(super) struct Socket {
     pub(super) life: Life,
     /// What its program has yet to send: where to, and how long.
     pub(super) to_send: VecDeque<(Address, usize)>,
-    pub(super) awaits_pong: bool,
+    /// The host whose answer to a ping its program waits for.
+    pub(super) awaits_pong: Option<usize>,
     pub(super) send_limit: usize,
     pub(super) receive_limit: usize,
     /// The memory that a message holds beyond its length. Huge ones bring the hard limit near.
@@ -110,10 +117,22 @@ pub(super) struct Peer {
     pub(super) echoes: Vec<Vec<u8>>,
     /// The open sockets that have sent to it, or have tried to.
     pub(super) users: Vec<Life>,
+    /// The number of its last check.
+    pub(super) check: u64,
+    /// The links that it has let go of, and whose QPs still take writes.
+    pub(super) unstopped: Vec<LinkId>,
 }
 
 pub(super) struct End {
     pub(super) peer: PeerId,
+    pub(super) adapter: Adapter,
+    /// Whether this end is ready for its QP, and has yet to send its request or its reply.
+    pub(super) is_resolved: bool,
+    /// How many requests and replies of any host came before this end's, and its host's incarnation.
+    pub(super) order: (u32, u64),
+    /// Whether its peer had several paths at that time.
+    pub(super) had_paths: bool,
+    pub(super) was_up: bool,
     /// Whether the peer holds this end.
     pub(super) held: bool,
     /// The amnesia of its host when the attempt began.
@@ -147,7 +166,14 @@ pub(super) struct Host {
     pub(super) sockets: Vec<Option<Socket>>,
     /// How much memory its unread messages may hold.
     pub(super) memory_limit: usize,
-    pub(super) unplugged: bool,
+    pub(super) unplugged: [bool; MAX_ADAPTERS],
+    pub(super) drained: [bool; MAX_ADAPTERS],
+    pub(super) has_regions: bool,
+    pub(super) group: Option<Group>,
+    /// The groups of the other hosts, as it was told them and as they have announced them.
+    pub(super) configured: [Option<Group>; MAX_HOSTS],
+    pub(super) learned: [Option<Group>; MAX_HOSTS],
+    pub(super) incarnation: u64,
     pub(super) restarted: bool,
     /// How many receives a link posts; 0 on a fabric without credits.
     pub(super) window: u32,
@@ -160,20 +186,28 @@ pub(super) struct Host {
 impl Host {
     /// A host that has just started.
     pub(super) fn new(rng: &mut Rng, window: u32, ports: u16) -> Self {
+        let incarnation = rng.next();
         Self {
             peers: Default::default(),
             sockets: (0..ports).map(|_| None).collect(),
             memory_limit: rng.pick(&[400_000, 400_000, 50 << 20, 1 << 40]),
-            unplugged: false,
+            unplugged: Default::default(),
+            drained: Default::default(),
+            has_regions: false,
+            group: None,
+            configured: Default::default(),
+            learned: Default::default(),
+            incarnation,
             restarted: false,
             window,
             config: PeerConfig {
                 timeout: rng.pick(&[0, DEFAULTS.timeout, DEFAULTS.timeout, 5000]),
                 idle_timeout: rng.pick(&[1000, 3000, DEFAULTS.idle_timeout]),
+                check_interval: rng.pick(&[200, 1000]),
                 is_crowded: rng.one_in(6),
                 ..DEFAULTS
             },
-            tombstones: Tombstones::new(vec![None; rng.pick(&[0, 1, SLOTS])], rng.next()),
+            tombstones: Tombstones::new(vec![None; rng.pick(&[0, 1, SLOTS])], incarnation),
             control: CONTROL_FRAMES * u8::from(!rng.one_in(4)),
         }
     }
@@ -192,8 +226,15 @@ pub(super) struct World {
     /// How many ports each host uses.
     pub(super) ports: u16,
     pub(super) wires: Vec<Wire>,
-    /// Until when no packet passes between each two hosts.
-    pub(super) blackouts: [[Millis; MAX_HOSTS]; MAX_HOSTS],
+    /// How many adapters each host has.
+    pub(super) adapters: usize,
+    /// Whether all adapters are on one network. Otherwise only those with the same index meet.
+    pub(super) is_switched: bool,
+    /// Until when no packet passes from one adapter to another.
+    pub(super) blackouts: BTreeMap<(Adapter, Adapter), Millis>,
+    /// How many checks have begun, and how many requests and replies have been sent.
+    pub(super) checks: u64,
+    pub(super) handshakes: u32,
     pub(super) ledger: Ledger,
     /// What is left of the storm.
     pub(super) steps: u64,
@@ -227,7 +268,11 @@ impl World {
             hosts,
             ports,
             wires: Vec::new(),
+            adapters: rng.pick(&[1, 1, 1, 2, 2, MAX_ADAPTERS]),
+            is_switched: rng.one_in(2),
             blackouts: Default::default(),
+            checks: 0,
+            handshakes: 0,
             ledger: Ledger::default(),
             steps: 8 + rng.below(32),
             calmness: rng.pick(&[4, 10, 40]),
@@ -278,7 +323,11 @@ impl World {
             self.trace(format_args!("{event:?}"));
             match event {
                 Event::Step => self.step(),
-                Event::DeviceArrives(host) => self.device_arrives(host),
+                Event::DeviceArrives(adapter) => self.device_arrives(adapter),
+                Event::Stopped(link) => self.link_stops(link),
+                Event::CheckEnded(peer, check, ours, outcome) => {
+                    self.check_ends(peer, check, ours, outcome)
+                }
                 Event::Timer(peer) => self.timer_fires(peer),
                 Event::Resolved(link) => self.resolved(link),
                 Event::Request(link) => self.request_arrives(link),

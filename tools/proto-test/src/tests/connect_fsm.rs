@@ -48,7 +48,7 @@ fn lose(peer: &mut Endpoint, now: Millis) -> Millis {
 }
 
 fn accepts(peer: &mut Endpoint, now: Millis) -> bool {
-    matches!(peer.state.request_arrived(now), RequestAnswer::Accept(_))
+    matches!(peer.plain_request(now), RequestAnswer::Accept(_))
 }
 
 fn establish(peer: &mut Endpoint, now: Millis) {

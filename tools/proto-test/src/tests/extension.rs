@@ -63,6 +63,7 @@ fn an_offer_matches_known_bytes() {
     assert_eq!(
         agree(&expected),
         Ok(Agreement {
+            stamp: None,
             our_credit: 17,
             their_credit: 17,
             framing: FULL,

@@ -118,7 +118,7 @@ fn a_host_agrees_only_if_it_has_had_no_use_for_a_second() {
         let mut endpoint = ready_with_control(false);
         endpoint.state.on_timer(at(now), demand, QUIET);
         meanwhile(&mut endpoint);
-        let agrees = control(&mut endpoint, Close) == Ok(Arrival::Close);
+        let agrees = control(&mut endpoint, Close) == Ok(Arrival::Close(Reason::Unused));
         assert_ne!(controls(&mut endpoint).contains(&Some(Keep)), agrees);
         agrees
     };

@@ -290,7 +290,9 @@ fn any_frames_give_only_messages_of_the_announced_length() {
                     | Arrival::Refused(_)
                     | Arrival::TooLong(_),
                 ) => {}
-                Ok(Arrival::Pack(_) | Arrival::Close) => panic!("no extension was agreed"),
+                Ok(Arrival::Pack(_) | Arrival::Close(_) | Arrival::Paths) => {
+                    panic!("no extension was agreed")
+                }
                 Ok(Arrival::Ping { .. }) => endpoint.commit(true),
                 Ok(Arrival::Part { total }) => {
                     kept += len;

@@ -25,3 +25,11 @@ pub(crate) fn text(field: &[u8]) -> String {
     let name = field.split(|&byte| byte == 0).next().unwrap_or_default();
     String::from_utf8_lossy(name).into()
 }
+
+/// Returns the 16 bytes of `address`, with IPv4 mapped into IPv6.
+pub(crate) fn octets(address: IpAddr) -> [u8; 16] {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+        IpAddr::V6(address) => address.octets(),
+    }
+}

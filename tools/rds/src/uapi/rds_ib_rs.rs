@@ -13,9 +13,15 @@ constants! {
         RDS_SOCKET_STATUS = 1002,
         RDS_PEER_RESET = 1003,
         RDS_DEVICE_STATUS = 1004,
+        RDS_GROUP_ADD = 1005,
+        RDS_GROUP_DEL = 1006,
+        RDS_GROUP_STATUS = 1007,
+        RDS_PATH_STATUS = 1008,
+        RDS_DEVICE_DRAIN = 1009,
     }
     usize {
         RDS_DEVICE_NAME_LEN = 64,
+        RDS_GROUP_MAX = 4,
     }
     u8 {
         RDS_PEER_WAITING = 0,
@@ -55,6 +61,7 @@ constants! {
         RDS_REASON_PORT_DOWN = 18,
         RDS_REASON_DEVICE_FAILED = 19,
         RDS_REASON_UNUSED = 20,
+        RDS_REASON_MOVED = 21,
     }
     u8 {
         RDS_SOCKET_CONGESTED = 0x01,
@@ -64,6 +71,24 @@ constants! {
         RDS_DEVICE_TOO_FEW_SGES = 1,
         RDS_DEVICE_OPENS_KEY_ZERO = 2,
         RDS_DEVICE_FAILED = 3,
+    }
+    u32 {
+        RDS_DEVICE_DRAINED = 0x01,
+    }
+    u32 {
+        RDS_GROUP_LOCAL = 0,
+        RDS_GROUP_PEER = 1,
+        RDS_GROUP_LEARNED = 2,
+    }
+    u8 {
+        RDS_PATH_UNKNOWN = 0,
+        RDS_PATH_UP = 1,
+        RDS_PATH_DRAINED = 2,
+        RDS_PATH_DOWN = 3,
+    }
+    u8 {
+        RDS_PATH_ACTIVE = 0x01,
+        RDS_PATH_EXPECTED = 0x02,
     }
 }
 
@@ -127,5 +152,38 @@ structs! {
     struct rds_device_status {
         name: [u8; RDS_DEVICE_NAME_LEN],
         state: u32,
+        flags: u32,
+    }
+
+    #[derive(IntoBytes)]
+    #[repr(C)]
+    struct rds_device_drain {
+        name: [u8; RDS_DEVICE_NAME_LEN],
+        drain: u32,
+    }
+
+    #[derive(IntoBytes)]
+    #[repr(C)]
+    struct rds_group {
+        members: [[u8; 16]; RDS_GROUP_MAX],
+        home_addr: [u8; 16],
+        count: u32,
+        kind: u32,
+    }
+
+    #[derive(IntoBytes)]
+    #[repr(C)]
+    struct rds_path_status {
+        local_addr: [u8; 16],
+        remote_addr: [u8; 16],
+        path_local_addr: [u8; 16],
+        path_remote_addr: [u8; 16],
+        state_age_ms: u64,
+        down_reason: u16,
+        tos: u8,
+        state: u8,
+        flags: u8,
+        flaps: u8,
+        reserved: [u8; 2],
     }
 }

@@ -14,7 +14,7 @@ pub enum Level {
     Note,
     /// RDS works, but not for every program, or not after the next boot.
     Warning,
-    /// RDS does not work, here or with a peer.
+    /// RDS does not work, here or with a peer, or could not fail over as its groups intend.
     Problem,
 }
 

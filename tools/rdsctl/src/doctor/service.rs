@@ -15,7 +15,7 @@ pub fn check(snapshot: &Snapshot, findings: &mut Findings) {
     } else {
         Level::Problem
     };
-    for Device { name, state } in devices {
+    for Device { name, state, .. } in devices {
         let refused = |why: &str| format!("rds_ib_rs does not use {name}: {why}");
         match *state {
             Device::USABLE => {}
@@ -58,7 +58,11 @@ mod tests {
         let (mut snapshot, mut findings) = (snapshot(Vec::new()), Findings::default());
         for (index, &state) in states.iter().enumerate() {
             let name = format!("rdma{index}");
-            snapshot.module_devices.push(Device { name, state });
+            snapshot.module_devices.push(Device {
+                name,
+                state,
+                is_drained: false,
+            });
         }
         check(&snapshot, &mut findings);
         findings

@@ -43,9 +43,23 @@ pub struct Peer {
     pub extensions: Option<Vec<String>>,
     pub frame_bytes: Option<u32>,
     pub flags: Option<Vec<String>>,
+    /// The paths, best first, if there is more than one.
+    pub paths: Vec<Path>,
 }
 
 impl Peer {
+    pub fn active_path(&self) -> Option<&Path> {
+        self.paths.iter().find(|path| path.active)
+    }
+
+    /// Returns whether `path` ought to work. Groups on separate networks have pairs that never do.
+    pub fn needs(&self, path: &Path) -> bool {
+        let expected = || self.paths.iter().filter(|it| it.expected);
+        path.expected
+            || !expected().any(|it| it.local == path.local)
+            || !expected().any(|it| it.remote == path.remote)
+    }
+
     pub fn has_flag(&self, name: &str) -> bool {
         self.flags.iter().flatten().any(|flag| flag == name)
     }
@@ -60,6 +74,53 @@ impl Peer {
             title += &format!(" over {}", self.transport);
         }
         title
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Path {
+    pub local: Host,
+    pub remote: Host,
+    pub state: &'static str,
+    pub state_seconds: f64,
+    pub down_reason: Option<Reason>,
+    pub active: bool,
+    pub expected: bool,
+    pub flaps: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GroupKind {
+    Local,
+    Peer,
+    Learned,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Group {
+    pub kind: GroupKind,
+    pub members: Vec<Host>,
+}
+
+impl Group {
+    /// Returns the members, with spaces between them.
+    pub fn words(&self) -> String {
+        let members: Vec<_> = self.members.iter().map(Host::to_string).collect();
+        members.join(" ")
+    }
+}
+
+impl From<rds::paths::Group> for Group {
+    fn from(record: rds::paths::Group) -> Self {
+        Self {
+            kind: match record.kind {
+                rds::uapi::RDS_GROUP_LOCAL => GroupKind::Local,
+                rds::uapi::RDS_GROUP_PEER => GroupKind::Peer,
+                _ => GroupKind::Learned,
+            },
+            members: record.members.iter().map(|&ip| Host::new(ip, 0)).collect(),
+        }
     }
 }
 

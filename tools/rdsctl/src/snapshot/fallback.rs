@@ -78,6 +78,7 @@ pub fn read(socket: &rds::Socket, ports: &[Port]) -> std::io::Result<(Vec<Peer>,
             extensions: None,
             frame_bytes: None,
             flags: None,
+            paths: Vec::new(),
         }
     };
     let endpoint = |it: info::Binding| {

@@ -2,10 +2,11 @@
 
 //! Peers and sockets from the status interface.
 
-use super::entries::{Failure, Name, Peer, Socket, State};
+use super::entries::{Failure, Name, Path, Peer, Socket, State};
 use super::reason::Reason;
 use crate::net::Host;
 use rds::{status, uapi};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 const EXTENSIONS: [(u8, &str); 3] = [
@@ -21,7 +22,17 @@ const FLAGS: [(u8, &str); 3] = [
 ];
 
 pub fn read(socket: &rds::Socket) -> std::io::Result<(Vec<Peer>, Vec<Socket>)> {
-    let peers = socket.peers()?.into_iter().map(peer).collect();
+    let mut paths = BTreeMap::<_, Vec<Path>>::new();
+    for record in socket.paths()? {
+        paths.entry(record.peer).or_default().push(path(record));
+    }
+    let with_paths = |record: status::Peer| Peer {
+        paths: paths
+            .remove(&(record.local, record.remote, record.tos))
+            .unwrap_or_default(),
+        ..peer(record)
+    };
+    let peers = socket.peers()?.into_iter().map(with_paths).collect();
     let sockets = socket.endpoints()?.into_iter().map(endpoint).collect();
     Ok((peers, sockets))
 }
@@ -62,6 +73,25 @@ pub fn peer(record: status::Peer) -> Peer {
         extensions: Some(bits(record.extensions, &EXTENSIONS)),
         frame_bytes: Some(record.frame_bytes).filter(|&bytes| bytes != 0),
         flags: Some(bits(record.flags, &FLAGS)),
+        paths: Vec::new(),
+    }
+}
+
+pub fn path(record: rds::paths::Path) -> Path {
+    Path {
+        local: Host::new(record.local, 0),
+        remote: Host::new(record.remote, 0),
+        state: match record.state {
+            uapi::RDS_PATH_UP => "up",
+            uapi::RDS_PATH_DRAINED => "drained",
+            uapi::RDS_PATH_DOWN => "down",
+            _ => "unknown",
+        },
+        state_seconds: record.since.as_secs_f64(),
+        down_reason: Reason::new(record.down_reason),
+        active: record.flags & uapi::RDS_PATH_ACTIVE != 0,
+        expected: record.flags & uapi::RDS_PATH_EXPECTED != 0,
+        flaps: record.flaps,
     }
 }
 

@@ -6,7 +6,7 @@ use rds::uapi;
 use serde::Serialize;
 
 /// The code, the name, the words and the advice of each reason.
-const KNOWN: [(u16, &str, &str, &str); 20] = [
+const KNOWN: [(u16, &str, &str, &str); 21] = [
     (
         uapi::RDS_REASON_NO_ROUTE,
         "no_route",
@@ -131,6 +131,12 @@ const KNOWN: [(u16, &str, &str, &str); 20] = [
         "unused",
         "closed for lack of use",
         "the next message connects again; to keep links longer, raise net.rds.idle_timeout_ms",
+    ),
+    (
+        uapi::RDS_REASON_MOVED,
+        "moved",
+        "moved to another path",
+        "nothing is wrong: a better path has returned, a device was drained, or a group has changed",
     ),
 ];
 

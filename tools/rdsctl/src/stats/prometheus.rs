@@ -127,6 +127,12 @@ pub fn render(counters: &Counters, snapshot: &Snapshot) -> String {
     page.add("device_active", "Whether the port is active.", active);
     let links = ports().map(|(labels, port)| (labels, port.links));
     page.add("device_links", "Links that are up on the port.", links);
+    let drained = ports().map(|(labels, port)| (labels, u8::from(port.drained)));
+    page.add(
+        "device_drained",
+        "Whether links are kept off the device.",
+        drained,
+    );
 
     // Nothing waits for an idle peer, so it must not set off an alert for being down.
     let peers = || snapshot.peers.iter().filter(|it| it.state != State::Idle);
@@ -140,6 +146,31 @@ pub fn render(counters: &Counters, snapshot: &Snapshot) -> String {
         Some((peer_labels(peer, &[("reason", reason)]), 1))
     });
     page.add("peer_error_info", "Why a link is not up.", reasons);
+
+    let paths = || {
+        peers().flat_map(|peer| {
+            peer.paths.iter().filter(|it| peer.needs(it)).map(|path| {
+                let (local, remote) = (path.local.to_string(), path.remote.to_string());
+                (
+                    peer_labels(peer, &[("path_local", &local), ("path_remote", &remote)]),
+                    path,
+                )
+            })
+        })
+    };
+    let checked = paths().filter(|it| it.1.state != "unknown");
+    let up = checked.map(|(labels, path)| (labels, u8::from(path.state != "down")));
+    page.add(
+        "path_up",
+        "Whether the path worked when it was last used or checked.",
+        up,
+    );
+    let active = paths().map(|(labels, path)| (labels, u8::from(path.active)));
+    page.add(
+        "path_active",
+        "Whether the link is up on this path.",
+        active,
+    );
     page.text
 }
 

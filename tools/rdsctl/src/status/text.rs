@@ -29,6 +29,9 @@ pub fn render(snapshot: &Snapshot, is_whole: bool) -> String {
     } else if is_whole {
         sections.push("No RDMA devices.\n".into());
     }
+    if !snapshot.groups.is_empty() && is_whole {
+        sections.push(crate::group::render(&snapshot.groups));
+    }
     if snapshot.peers.is_empty() {
         sections.push("No peers.\n".into());
     } else {
@@ -50,7 +53,7 @@ fn devices(ports: &[Port]) -> String {
         let addresses: Vec<_> = port.addresses.iter().map(|it| it.ip.to_string()).collect();
         [
             port.label(),
-            port.state.clone().unwrap_or_default(),
+            port.state.clone().unwrap_or_default() + if port.drained { ",drained" } else { "" },
             port.links.to_string(),
             port.netdevs.join(","),
             addresses.join(" "),
@@ -129,6 +132,22 @@ fn peer(peer: &Peer) -> String {
             }),
         ],
     );
+    for path in peer.paths.iter().filter(|it| peer.needs(it)) {
+        let state = match path.state {
+            "down" => "DOWN",
+            "unknown" => "not checked",
+            state => state,
+        };
+        let (local, remote, time) = (path.local, path.remote, format_time(path.state_seconds));
+        field(
+            "path",
+            &[
+                Some(format!("{local} to {remote}: {state} for {time}")),
+                path.active.then(|| "in use".into()),
+                path.down_reason.as_ref().map(|it| it.text.clone()),
+            ],
+        );
+    }
     let backlog = |what, bytes: Option<u64>, messages| {
         let size = format_size(bytes? as f64);
         Some(match messages? {
@@ -211,6 +230,7 @@ mod tests {
             netdevs: vec!["enp129s0f0np0".into(), "vlan1000".into()],
             addresses: vec![address; 3],
             links: 4096,
+            drained: true,
         });
         snapshot.sockets.push(Socket {
             local: name,
