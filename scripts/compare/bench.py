@@ -200,13 +200,16 @@ def main(argv: Sequence[str]) -> int:
     rows = _summary(instructions, wall)
     _print(rows, instructions)
     recovery: list[dict[str, Any]] = []
+    failover: list[dict[str, Any]] = []
     try:
         recovery = events.compare(given.samples, seed=1)
         print(f"\n{events.table(recovery)}")
+        failover = events.compare(given.samples, 1, events.FAILOVERS)
+        print(f"\n{events.table(failover)}")
     finally:
         # A guest that fails here does not cost the figures above.
         samples = {"instructions": instructions, "wall_ns": wall}
-        result = {"cases": rows, "samples": samples, "recovery": recovery}
+        result = {"cases": rows, "samples": samples, "recovery": recovery, "failover": failover}
         (out / "bench.json").write_text(json.dumps(result, indent=1) + "\n")
         (out / "bench.svg").write_text(plot.draw(rows, recovery))
         say(f"wrote bench.json and bench.svg in {out}")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The failures that recovery.sh stages, and the times that come of them."""
+"""The failures that recovery.sh and failover.sh stage, and the times that come of them."""
 
 import math
 from collections.abc import Sequence
@@ -30,6 +30,17 @@ ALL = (
     Event("crowd", ("100 peers redial",), 15),
 )
 
+# With a second adapter, which the C modules cannot use.
+FAILOVERS = (
+    Event("unplug", ("Device removed",)),
+    Event("far_unplug", ("Device removed on the other host",)),
+    Event("port", ("Port down",)),
+    Event("far_port", ("Port down on the other host",)),
+    Event("cut", ("Silent cut, beyond noticing it",)),
+    Event("one_way_cut", ("Silent cut one way, beyond noticing it",)),
+    Event("crowd", ("Device removed, until 100 peers have switched",), 30),
+)
+
 # Seconds, or None for more than the limit.
 Time = float | None
 
@@ -39,8 +50,11 @@ def measure(rds: str, events: Sequence[Event], samples: int, seed: int) -> dict[
     say(f"timing the recovery of {guests.NAMES[rds]}")
     seconds = 120 + samples * sum(event.limit + 120 for event in events)
     flags = [f"--peer={rds}", "--cpus=1", "--memory=2048", f"--timeout={seconds}"]
+    is_failover = events[0] in FAILOVERS
+    flags += ["--adapters=2"] * is_failover
+    script = "failover.sh" if is_failover else "recovery.sh"
     steps = [f"{event.name}:{event.limit}" for event in events]
-    said = guests.run(rds, flags, "recovery.sh", samples, seed, *steps)
+    said = guests.run(rds, flags, script, samples, seed, *steps)
     lines = [line.split() for line in said.splitlines()]
     expected = [event for event in events for _ in range(samples)]
     if [words[:1] for words in lines] != [[event.name] for event in expected]:
@@ -57,9 +71,10 @@ def _median(times: Sequence[Time]) -> Time:
     return None if middle == math.inf else middle
 
 
-def compare(samples: int, seed: int) -> list[dict[str, Any]]:
+def compare(samples: int, seed: int, events: Sequence[Event] = ALL) -> list[dict[str, Any]]:
     """A row for each title."""
-    times = {rds: measure(rds, ALL, samples, seed) for rds in guests.NAMES}
+    modules = ["rust"] if events is FAILOVERS else guests.NAMES
+    times = {rds: measure(rds, events, samples, seed) for rds in modules}
     return [
         {
             "case": title,
@@ -67,7 +82,7 @@ def compare(samples: int, seed: int) -> list[dict[str, Any]]:
             "seconds": {rds: times[rds][title] for rds in times},
             "median_seconds": {rds: _median(times[rds][title]) for rds in times},
         }
-        for event in ALL
+        for event in events
         for title in event.titles
     ]
 
@@ -85,6 +100,9 @@ def table(rows: Sequence[dict[str, Any]]) -> str:
         )
         return middle if least == most else f"{middle} ({least} to {most})"
 
-    lines = ["| Recovery, median and range | C modules | Ours |", "|---|---|---|"]
-    lines += (f"| {row['case']} | {cell(row, 'c')} | {cell(row, 'rust')} |" for row in rows)
+    modules = [rds for rds in ("c", "rust") if rds in rows[0]["seconds"]]
+    heading = ["Recovery", "C modules", "Ours"] if "c" in modules else ["Failover", "Pause"]
+    heading[0] += ", median and range"
+    lines = [f"| {' | '.join(heading)} |", "|---" * len(heading) + "|"]
+    lines += (f"| {row['case']} | {' | '.join(cell(row, it) for it in modules)} |" for row in rows)
     return "\n".join(lines)

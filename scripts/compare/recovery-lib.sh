@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# The stage of recovery.sh: the wire, the modules, and rds-bench at both ends.
+# The stage of recovery.sh and failover.sh: the wire, the modules, and rds-bench at both ends.
 #
 #   stopwatch, 192.0.2.1  <-- rxe -->  192.0.2.2, echo
 
-source selftests/lib/lib.sh
+source selftests/lib/events-lib.sh
 
 readonly THERE=192.0.2.2
 # What rdma0 and the addresses are put on.
@@ -59,6 +59,21 @@ load() {
 
 # The two ends
 
+# start_echo CODE: run shell code in the peer, and then the echo. /tmp/echo fills once it is ready.
+start_echo() {
+	: >/tmp/echo
+	on_peer bash -ec "source scripts/compare/recovery-lib.sh; $1"$'\n'"exec rds-bench echo $THERE" \
+		>>/tmp/echo &
+	_echo=$!
+}
+
+stop_echo() {
+	[[ ${_echo-} ]] || return 0
+	kill "$_echo"
+	wait "$_echo" || true
+	_echo=
+}
+
 start_stopwatch() {
 	coproc STOPWATCH { exec rds-bench stopwatch "$THERE" "$@"; }
 	_stopwatch=$!
@@ -89,10 +104,7 @@ clear_stage() {
 	local far
 
 	stop_stopwatch
-	if [[ ${_echo-} ]]; then
-		kill "$_echo"
-		wait "$_echo" || true
-	fi
+	stop_echo
 	on_peer bash -ec 'source scripts/compare/recovery-lib.sh; unload' &
 	far=$!
 	unload
@@ -103,10 +115,7 @@ clear_stage() {
 
 # set_stage LOCAL...: after clear_stage, load all afresh, with a socket at each of these addresses.
 set_stage() {
-	: >/tmp/echo
-	on_peer bash -ec "source scripts/compare/recovery-lib.sh; load; exec rds-bench echo $THERE" \
-		>>/tmp/echo &
-	_echo=$!
+	start_echo load
 	printf "address add %s/24 dev $netdev\n" "$@" | ip -batch -
 	load
 	wait_for 60 "the echo" test -s /tmp/echo

@@ -32,12 +32,14 @@ def main(argv: Sequence[str]) -> int:
     add("--seed", type=int, default=1, metavar="N", help="of the times away; default: 1")
     add("--json", action="store_true", help="print every time, as one line of JSON")
     add("--all", action="store_true", help="time every failure that `make bench` does")
+    add("--failover", action="store_true", help="time the failovers that `make bench` does")
     given = parser.parse_args(argv)
     if given.cycles < 1:
         parser.error("--cycles needs a positive number")
 
-    if given.all:
-        rows = events.compare(given.cycles, given.seed)
+    if given.all or given.failover:
+        chosen = events.FAILOVERS if given.failover else events.ALL
+        rows = events.compare(given.cycles, given.seed, chosen)
         print(json.dumps({"recovery": rows}) if given.json else events.table(rows))
         return 0
 

@@ -248,7 +248,7 @@ run_cycles() {
 		tally cycles
 		plan_cycle "$number"
 		note=
-		"${kind}_cycle"
+		if [[ ${opt[adapters]} == 2 ]]; then failover_cycle; else "${kind}_cycle"; fi
 		say "$number/${opt[count]} at $SECONDS s: ${by:-unload}$note${disturbance:+, $disturbance}"
 	done
 	wait_for_traffic

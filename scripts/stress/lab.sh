@@ -8,7 +8,7 @@ run_in_lab() {
 	local vm=(--kernel "${opt[kernel]:-debug}" --rdma "${opt[rdma]:-rxe}" --cpus "${opt[cpus]:-2}")
 	local command=(bash /src/scripts/stress/main.sh "$kind" --in-guest --json --device rdma0)
 
-	for name in count time seed means disturb sockets rate window size dead-host patience tolerance netdev; do
+	for name in count time seed means disturb sockets rate window size dead-host patience tolerance netdev adapters; do
 		[[ ! ${opt[$name]} ]] || command+=("--$name=${opt[$name]}")
 	done
 	if [[ ${opt[guests]} == 2 ]]; then
@@ -16,7 +16,7 @@ run_in_lab() {
 		command+=(--peer 192.0.2.2 --spare 192.0.2.4 --peer-shell 'bash /src/scripts/stress/lab-shell.sh')
 	fi
 	[[ ! ${opt[model]} ]] || vm+=(--model "${opt[model]}")
-	vm+=(--page-owner --timeout $((opt[time] + 10 * opt[patience])))
+	vm+=(--adapters "${opt[adapters]:-1}" --page-owner --timeout $((opt[time] + 10 * opt[patience])))
 	output=$(setpriv --pdeathsig TERM "$TOP/scripts/vm" "${vm[@]}" -- "${command[@]}" </dev/null) ||
 		status=$?
 

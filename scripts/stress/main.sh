@@ -32,6 +32,8 @@ source "$TOP/scripts/stress/traffic.sh"
 source "$TOP/scripts/stress/audit.sh"
 # shellcheck source=scripts/stress/cycles.sh
 source "$TOP/scripts/stress/cycles.sh"
+# shellcheck source=scripts/stress/failover.sh
+source "$TOP/scripts/stress/failover.sh"
 
 set_up() {
 	((EUID == 0)) || refuse "--device needs root"
@@ -98,6 +100,7 @@ run_here() {
 		far_running=1
 		act far begin
 	fi
+	[[ ${opt[adapters]} != 2 ]] || add_groups
 	start_tallied_stream
 	wait_for_traffic
 	run_cycles

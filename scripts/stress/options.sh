@@ -14,7 +14,7 @@ declare -A opt=(
 	[count]=20 [time]=3600 [seed]=$((SRANDOM % 1000000000)) [means]='' [disturb]='' [json]=''
 	[sockets]='' [rate]='' [window]='' [size]=$MIXED_SIZES [dead-host]=''
 	[patience]=180 [tolerance]=''
-	[kernel]='' [rdma]='' [guests]='' [cpus]='' [netdev]='' [model]='' [in-guest]=''
+	[kernel]='' [rdma]='' [guests]='' [cpus]='' [netdev]='' [model]='' [adapters]='' [in-guest]=''
 	[device]='' [driver]='' [module]='' [peer]='' [peer-shell]='' [spare]='' [dry-run]=''
 )
 
@@ -46,6 +46,7 @@ usage() {
 		In the lab:
 		  --kernel debug|stock   --rdma rxe|siw   --guests 1|2   --cpus N   --netdev nic|dummy
 		  --model strict
+		  --adapters 2      pull the adapter that the link is on, and expect it to fail over
 
 		On this machine. ALL THAT USE THE DEVICE ARE DISRUPTED:
 		  --device NAME     the RDMA device, as in /sys/class/infiniband
@@ -109,10 +110,10 @@ check_value() {
 		;;
 	kernel) choices=(debug stock) ;;&
 	rdma) choices=(rxe siw) ;;&
-	guests) choices=(1 2) ;;&
+	guests | adapters) choices=(1 2) ;;&
 	netdev) choices=(nic dummy) ;;&
 	model) choices=(strict) ;;&
-	kernel | rdma | guests | netdev | model)
+	kernel | rdma | guests | adapters | netdev | model)
 		is_among "$2" "${choices[@]}" || refuse "--$1 takes one of: ${choices[*]}"
 		;;
 	esac
@@ -128,9 +129,15 @@ check_combination() {
 		[[ ${opt[guests]}${opt[netdev]} != 2dummy ]] || refuse "a dummy netdev reaches no second guest"
 		[[ ${opt[kernel]}${opt[rdma]} != stocksiw ]] || refuse "the stock kernel has no siw"
 	elif [[ ! ${opt[in-guest]} ]]; then
-		for name in kernel rdma guests cpus netdev model; do
+		for name in kernel rdma guests adapters cpus netdev model; do
 			[[ ! ${opt[$name]} ]] || refuse "--$name is for the lab, and --device for this machine"
 		done
+	fi
+	if [[ ${opt[adapters]} == 2 ]]; then
+		[[ $kind == hotplug && ${opt[netdev]} != dummy ]] || refuse "--adapters 2 is for stress-hotplug on NICs"
+		: "${opt[means]:=link}" "${opt[disturb]:=kill,rdma}"
+		check_list "means with --adapters 2" "${opt[means]}" link
+		check_list "disturb with --adapters 2" "${opt[disturb]}" kill rdma none
 	fi
 	[[ ${opt[peer]:+1} == "${opt[peer-shell]:+1}" ]] || refuse "--peer and --peer-shell go together"
 }

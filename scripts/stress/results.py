@@ -16,7 +16,7 @@ from .shards import Shard
 Result = Mapping[str, Any]
 
 _ROWS = (
-    *("removals", "removals_live", "removals_early"),
+    *("removals", "removals_live", "removals_early", "failovers"),
     *("unloads", "unloads_linked", "unloads_racing"),
     *("messages", "lost", "repeated", "reordered", "damaged", "kernel_reports", "leaked_objects"),
     *("refused_stopped", "refused_dead"),

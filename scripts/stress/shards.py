@@ -9,7 +9,7 @@ from lab import root, tools
 from lab.cache import CHECKOUT, checkout_dir, inside
 
 # The least that a whole soak adds up to.
-GOALS = {"removals": 1000, "unloads": 200, "seeds": 1_000_000}
+GOALS = {"removals": 1000, "failovers": 250, "unloads": 200, "seeds": 1_000_000}
 SHORT_GOALS = {"removals": 250}
 
 # Of each guest.
@@ -35,6 +35,8 @@ class Kind(NamedTuple):
     means: str | None = None
     # If it is set, a shard passes with the cycles that fit in this time.
     seconds: int | None = None
+    # With two, each cycle is a failover.
+    adapters: int = 1
 
 
 # Every shard draws from all the means and disturbances that its wiring allows. Under emulation
@@ -51,6 +53,9 @@ _KINDS = (
     Kind("hotplug", "rxe", "nic", 14, 1),
     Kind("unload", "rxe", "dummy", 12, 1),
     Kind("hotplug", "rxe", "dummy", 50, 2, model="strict"),
+    Kind("hotplug", "siw", "nic", 170, 1, means="link", adapters=2),
+    Kind("hotplug", "rxe", "nic", 50, 1, means="link", adapters=2),
+    Kind("hotplug", "rxe", "peer", 30, 1, adapters=2),
     # Beyond the goals: only a kernel without lockdep lets a driver be unloaded while in use.
     Kind("hotplug", "rxe", "dummy", 20, 1, kernel="stock"),
     Kind("unload", "rxe", "dummy", 16, 1, kernel="stock"),
@@ -94,12 +99,14 @@ def _means(kind: Kind) -> str:
 def _stress(kind: Kind, index: int, is_short: bool = False) -> Shard:
     stock = kind.kernel == "stock"
     variant = "stock" if stock else kind.model or kind.wiring
-    name = f"{kind.script}-{kind.driver}-{variant}-{index + 1}"
+    script = kind.script if kind.adapters == 1 else "failover"
+    name = f"{script}-{kind.driver}-{variant}-{index + 1}"
     options = {
         "kernel": kind.kernel,
         "rdma": kind.driver,
         "guests": 2 if kind.wiring == "peer" else 1,
         "netdev": "dummy" if kind.wiring == "dummy" else "nic",
+        "adapters": kind.adapters,
         "cpus": CPUS,
         "means": kind.means or _means(kind),
         "time": kind.seconds or _SECONDS,
@@ -108,7 +115,7 @@ def _stress(kind: Kind, index: int, is_short: bool = False) -> Shard:
     }
     if kind.model:
         options["model"] = kind.model
-    if kind.script == "hotplug" and not is_short:
+    if kind.script == "hotplug" and kind.adapters == 1 and not is_short:
         # An unload has to open and close them all in each cycle.
         options["sockets"] = 16
     command = [str(CHECKOUT / f"scripts/stress-{kind.script}"), "--json"]
