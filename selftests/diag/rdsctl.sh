@@ -72,6 +72,13 @@ test_ping() {
 	says 0 '"tos":84' status --json $B
 }
 
+test_ping_takes_the_options_of_ping() {
+	says 0 "from $A.*1 sent, 1 answered" ping -4 -c 1 -W 60 -I eth0 -s 8k -Q 0x54 $B
+	says 0 '^\{"answered":2,.*"mean_ms":[0-9]' --json ping -c 2 -i 0 -W 60 -s 1 -I $A $B
+	says 1 '"round_trip":null,.*"sent":1' ping --json -c 1k -i 100 -w 0.3 $ABSENT
+	says 2 'has no IPv6 address' ping -6 $B
+}
+
 test_ping_unanswered() {
 	says 1 "from $A.*no answer from $ABSENT: seq=2.*2 sent, 0 answered, 100% loss" \
 		ping -c 2 -i 0.1 -W 0.3 $ABSENT

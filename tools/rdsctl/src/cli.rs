@@ -11,6 +11,7 @@ use crate::stats::StatsArgs;
 use crate::status::StatusArgs;
 use crate::stress::StressArgs;
 use clap::{Parser, Subcommand};
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 const AFTER_HELP: &str = "\
@@ -30,6 +31,15 @@ Exit status:
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+}
+
+/// Moves a `--json` that precedes the command, as it does for `ip` and `rdma`, to the end.
+pub fn arguments(typed: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut arguments: Vec<_> = typed.collect();
+    if arguments.get(1).is_some_and(|it| it == "--json") {
+        arguments[1..].rotate_left(1);
+    }
+    arguments
 }
 
 #[derive(Subcommand)]

@@ -2,9 +2,8 @@
 
 //! The ports of RDMA devices, from sysfs, with their netdevs and addresses.
 
-use crate::net::Host;
-use anyhow::{Context, Result};
-use nix::ifaddrs::getifaddrs;
+use crate::net::{Host, Netdevs, netdevs};
+use anyhow::Result;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -14,9 +13,6 @@ use std::path::{Path, PathBuf};
 /// The number of consecutive unused entries that is taken for the end of a GID table. A table can
 /// have thousands of entries, and is filled from the start.
 const GID_GAP: u32 = 32;
-
-/// The addresses of each netdev of this namespace.
-pub type Netdevs = BTreeMap<String, Vec<Host>>;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Port {
@@ -46,23 +42,6 @@ impl Port {
     pub fn label(&self) -> String {
         format!("{}/{}", self.name, self.port)
     }
-}
-
-pub fn netdevs() -> Result<Netdevs> {
-    let mut netdevs = Netdevs::new();
-    for entry in getifaddrs().context("cannot list this host's addresses")? {
-        // An IPv4 address may have a label, such as eth0:1.
-        let name = entry.interface_name.split(':').next().unwrap_or_default();
-        let addresses = netdevs.entry(name.into()).or_default();
-        let Some(address) = entry.address else {
-            continue;
-        };
-        let v4 = address.as_sockaddr_in();
-        addresses.extend(v4.map(|it| Host::new(it.ip().into(), 0)));
-        let v6 = address.as_sockaddr_in6();
-        addresses.extend(v6.map(|it| Host::new(it.ip().into(), it.scope_id())));
-    }
-    Ok(netdevs)
 }
 
 pub fn ports() -> Result<Vec<Port>> {

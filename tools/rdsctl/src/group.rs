@@ -6,7 +6,7 @@ mod parse;
 
 use crate::devices;
 use crate::module;
-use crate::net::Host;
+use crate::net::{self, Host};
 use crate::output::{complain, paragraph, print, print_json};
 use crate::snapshot::{Group, GroupKind, Snapshot};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -110,7 +110,7 @@ fn set(socket: &rds::Socket, is_peer: bool, members: &[IpAddr]) -> Result<()> {
 
 /// An address of this host, if `members` has one.
 fn own_member(members: &[IpAddr]) -> Result<Option<IpAddr>> {
-    let own = devices::netdevs()?.into_values().flatten();
+    let own = net::netdevs()?.into_values().flatten();
     Ok(own.map(|it| it.ip).find(|it| members.contains(it)))
 }
 

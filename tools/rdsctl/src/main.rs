@@ -26,7 +26,7 @@ use cli::{Cli, Command};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let passed = match Cli::parse().command {
+    let passed = match Cli::parse_from(cli::arguments(std::env::args_os())).command {
         Command::Status(args) => status::run(&args),
         Command::Stats(args) => stats::run(&args),
         Command::Doctor(args) => doctor::run(&args),

@@ -3,10 +3,12 @@
 //! Turns the names on a command line into bound sockets, with errors that name the cause.
 
 use crate::module;
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::ifaddrs::getifaddrs;
 use nix::net::if_::{if_indextoname, if_nametoindex};
 use rds::Socket;
 use serde::{Serialize, Serializer};
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::{fmt, io};
 
@@ -71,6 +73,26 @@ pub fn is_link_local(ip: IpAddr) -> bool {
     matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
 }
 
+/// The addresses of each netdev of this namespace.
+pub type Netdevs = BTreeMap<String, Vec<Host>>;
+
+pub fn netdevs() -> Result<Netdevs> {
+    let mut netdevs = Netdevs::new();
+    for entry in getifaddrs().context("cannot list this host's addresses")? {
+        // An IPv4 address may have a label, such as eth0:1.
+        let name = entry.interface_name.split(':').next().unwrap_or_default();
+        let addresses = netdevs.entry(name.into()).or_default();
+        let Some(address) = entry.address else {
+            continue;
+        };
+        let v4 = address.as_sockaddr_in();
+        addresses.extend(v4.map(|it| Host::new(it.ip().into(), 0)));
+        let v6 = address.as_sockaddr_in6();
+        addresses.extend(v6.map(|it| Host::new(it.ip().into(), it.scope_id())));
+    }
+    Ok(netdevs)
+}
+
 /// The two addresses of a conversation, both with port 0.
 ///
 /// The fields are socket addresses, which can carry the scope of a link-local address.
@@ -80,27 +102,63 @@ pub struct Route {
     pub peer: SocketAddr,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Family {
+    IPv4,
+    IPv6,
+}
+
 impl Route {
-    /// Resolves both names. Without a `source`, the routing table chooses the local address.
+    /// Resolves both names. The `source` can be a netdev, and without one the routing table chooses
+    /// the local address.
     pub fn find(source: Option<&str>, peer: &str) -> Result<Self> {
+        Self::find_in(None, source, peer)
+    }
+
+    /// Does as [`Self::find`], with the addresses of one `family` alone.
+    pub fn find_in(family: Option<Family>, source: Option<&str>, peer: &str) -> Result<Self> {
         // A netdev that is named for one end holds for both.
+        let netdev = source.and_then(|name| if_nametoindex(name).ok());
         let mut scoped = [source, Some(peer)].into_iter().flatten();
         let scope = match scoped.find(|name| name.contains('%')) {
             Some(name) => hosts(name)?[0].scope,
-            None => 0,
+            None => netdev.unwrap_or(0),
         };
-        let peers = resolve(peer, scope)?;
+        let mut peers = resolve(peer, scope)?;
+        if let Some(family) = family {
+            peers.retain(|it| it.is_ipv4() == (family == Family::IPv4));
+            ensure!(!peers.is_empty(), "{peer} has no {family:?} address");
+        }
         let Some(source) = source else {
             let mut routes = peers.iter().map(|&peer| Self::by_routing_table(peer));
             let first = routes.next().context("the name has no address")?;
             return first.or_else(|error| routes.find_map(Result::ok).ok_or(error));
         };
+        if netdev.is_some() {
+            let mut routes = peers.iter().map(|&peer| Self::on_netdev(source, peer));
+            let found = routes.find_map(Result::transpose);
+            return found
+                .with_context(|| format!("{source} has no address that can reach {peer}"))?;
+        }
         for local in resolve(source, scope)? {
             if let Some(&peer) = peers.iter().find(|peer| peer.is_ipv4() == local.is_ipv4()) {
                 return Ok(Self { local, peer });
             }
         }
         bail!("{source} and {peer} are not both IPv4 or both IPv6")
+    }
+
+    /// Prefers the address that the routing table chooses, if the netdev has that.
+    fn on_netdev(name: &str, peer: SocketAddr) -> Result<Option<Self>> {
+        let kind = |ip: IpAddr| (ip.is_ipv4(), is_link_local(ip));
+        let routed = Self::by_routing_table(peer).ok().map(|it| it.local.ip());
+        let mut addresses = netdevs()?.remove(name).unwrap_or_default();
+        addresses.retain(|it| kind(it.ip) == kind(peer.ip()));
+        let best = addresses.iter().min_by_key(|it| Some(it.ip) != routed);
+        Ok(best.map(|it| Self {
+            local: it.with_port(0),
+            peer,
+        }))
     }
 
     fn by_routing_table(peer: SocketAddr) -> Result<Self> {
@@ -219,6 +277,24 @@ mod tests {
         }
         let error = Route::find(Some("fe80::1"), "fe80::2").err().unwrap();
         assert!(error.to_string().contains("name its netdev"));
+    }
+
+    #[test]
+    fn a_netdev_stands_for_its_address() {
+        let route = Route::find(Some("lo"), "127.0.0.9").unwrap();
+        assert_eq!(route.local.ip(), Ipv4Addr::LOCALHOST);
+        let error = Route::find(Some("lo"), "fe80::2").err().unwrap();
+        assert_eq!(
+            error.to_string(),
+            "lo has no address that can reach fe80::2"
+        );
+    }
+
+    #[test]
+    fn a_family_leaves_the_other_out() {
+        let error = Route::find_in(Some(Family::IPv6), None, "127.0.0.1").err();
+        assert_eq!(error.unwrap().to_string(), "127.0.0.1 has no IPv6 address");
+        assert!(Route::find_in(Some(Family::IPv4), None, "127.0.0.1").is_ok());
     }
 
     #[test]

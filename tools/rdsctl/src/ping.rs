@@ -5,13 +5,14 @@
 //! An answer is an empty message, so nothing in it says which ping it belongs to. Each
 //! outstanding ping therefore has a socket to itself.
 
-use crate::net::{self, Host, Route};
-use crate::output::complain;
+use crate::net::{self, Family, Host, Route};
+use crate::output::{complain, print_json};
 use crate::signals::catch_stop_signals;
 use crate::status::why_no_answer;
-use crate::units::{parse_limit, parse_time};
-use anyhow::{Context, Result};
-use rds::Socket;
+use crate::units::{parse_count, parse_limit, parse_size, parse_time, parse_tos};
+use anyhow::{Context, Result, ensure};
+use rds::{Buffer, Socket};
+use serde_json::json;
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
@@ -43,7 +44,7 @@ pub struct PingArgs {
     /// Host name or address
     host: String,
     /// Stop after COUNT pings; with -w, after COUNT answers
-    #[arg(short, long, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(short, long, value_parser = parse_count::<u64>)]
     count: Option<u64>,
     /// Time between pings; 0 sends each when the last is answered
     #[arg(short, long, value_name = "TIME", default_value = "1", value_parser = parse_time)]
@@ -54,15 +55,27 @@ pub struct PingArgs {
     /// Stop after this time, whatever has been answered
     #[arg(short = 'w', long, value_name = "TIME", value_parser = parse_limit)]
     deadline: Option<Duration>,
-    /// Local address [default: chosen by route]
+    /// Local address or netdev [default: chosen by route]
     #[arg(short = 'I', long, value_name = "ADDRESS")]
     source: Option<String>,
     /// Type of service, each of which has a link of its own
-    #[arg(short = 'Q', long, default_value = "0")]
+    #[arg(short = 'Q', long, default_value = "0", value_parser = parse_tos)]
     tos: u8,
+    /// Bytes in each ping; the answer is always empty
+    #[arg(short, long, default_value = "0", value_parser = parse_size)]
+    size: usize,
+    /// Use IPv4 only
+    #[arg(short = '4', long, conflicts_with = "ipv6")]
+    ipv4: bool,
+    /// Use IPv6 only
+    #[arg(short = '6', long)]
+    ipv6: bool,
     /// Print only the heading and the summary
     #[arg(short, long)]
     quiet: bool,
+    /// Print only the summary, as one line of JSON
+    #[arg(long)]
+    json: bool,
 }
 
 /// A ping that waits for its answer.
@@ -94,11 +107,20 @@ impl Times {
         self.squares += time * time;
         self.count += 1;
     }
+
+    /// Returns the least, the mean, the greatest and the standard deviation, if there is any time.
+    fn spread(&self) -> Option<[f64; 4]> {
+        let count = self.count as f64;
+        let mean = self.sum / count;
+        let mdev = (self.squares / count - mean * mean).max(0.0).sqrt();
+        (self.count > 0).then_some([self.min, mean, self.max, mdev])
+    }
 }
 
 struct Pinger<'a> {
     args: &'a PingArgs,
     route: Route,
+    payload: Vec<u8>,
     idle: Vec<Socket>,
     /// The pings that wait for an answer, oldest first.
     outstanding: Vec<Ping>,
@@ -108,12 +130,20 @@ struct Pinger<'a> {
     explained: Option<(Instant, String)>,
 }
 
-fn open(local: SocketAddr, tos: u8) -> Result<Socket> {
+fn open(local: SocketAddr, args: &PingArgs) -> Result<Socket> {
     let socket = net::bind(local)?;
     // A ping that outlived this process would make the module keep connecting to its host.
     socket.generic().set_linger(Some(Duration::ZERO))?;
-    if tos != 0 {
-        (socket.set_tos(tos)).context("cannot set the type of service")?;
+    if args.tos != 0 {
+        (socket.set_tos(args.tos)).context("cannot set the type of service")?;
+    }
+    if args.size != 0 {
+        let (size, limit) = (args.size, socket.set_buffer(Buffer::Send, args.size)?);
+        ensure!(
+            size <= limit,
+            "a ping of {size} bytes does not fit the send buffer of {limit}: \
+             raise net.core.wmem_max"
+        );
     }
     Ok(socket)
 }
@@ -124,11 +154,11 @@ impl Pinger<'_> {
         let socket = self
             .idle
             .pop()
-            .map_or_else(|| open(self.route.local, self.args.tos), Ok)?;
+            .map_or_else(|| open(self.route.local, self.args), Ok)?;
         let to = net::with_port(self.route.peer, rds::PING_PORT);
         let sent = Instant::now();
         socket
-            .send_to(&[], &to.into(), libc::MSG_DONTWAIT)
+            .send_to(&self.payload, &to.into(), libc::MSG_DONTWAIT)
             .map_err(|error| net::send_error(error, to))?;
         self.outstanding.push(Ping {
             socket,
@@ -164,7 +194,7 @@ impl Pinger<'_> {
                 self.outstanding.push(ping);
                 continue;
             };
-            if !self.args.quiet {
+            if !(self.args.quiet || self.args.json) {
                 writeln!(io::stdout(), "{line}")?;
             }
         }
@@ -206,24 +236,28 @@ impl Pinger<'_> {
     }
 
     fn summarize(&self, elapsed: Duration) -> io::Result<()> {
-        let Times {
-            count,
-            min,
-            max,
-            sum,
-            squares,
-        } = self.answers;
-        let loss = 100.0 * (self.sent - count) as f64 / self.sent.max(1) as f64;
-        let mut out = io::stdout();
+        let (sent, count, spread) = (self.sent, self.answers.count, self.answers.spread());
+        if self.args.json {
+            let times = spread.map(|[min, mean, max, mdev]| {
+                json!({"min_ms": min, "mean_ms": mean, "max_ms": max, "mdev_ms": mdev})
+            });
+            return print_json(&json!({
+                "local": Host::from(self.route.local),
+                "peer": Host::from(self.route.peer),
+                "sent": sent,
+                "answered": count,
+                "seconds": elapsed.as_secs_f64(),
+                "round_trip": times,
+            }));
+        }
+        let loss = 100.0 * (sent - count) as f64 / sent.max(1) as f64;
+        let (mut out, time) = (io::stdout(), elapsed.as_millis());
         writeln!(out, "\n--- {} RDS ping statistics ---", self.args.host)?;
-        let (sent, time) = (self.sent, elapsed.as_millis());
         writeln!(
             out,
             "{sent} sent, {count} answered, {loss:.0}% loss, time {time} ms"
         )?;
-        if count > 0 {
-            let mean = sum / count as f64;
-            let mdev = (squares / count as f64 - mean * mean).max(0.0).sqrt();
+        if let Some([min, mean, max, mdev]) = spread {
             writeln!(
                 out,
                 "rtt min/avg/max/mdev = {min:.3}/{mean:.3}/{max:.3}/{mdev:.3} ms"
@@ -235,11 +269,17 @@ impl Pinger<'_> {
 
 /// Pings, and returns whether the host answered.
 pub fn run(args: &PingArgs) -> Result<bool> {
-    let route = Route::find(args.source.as_deref(), &args.host)?;
+    ensure!(
+        args.size <= rds::MAX_MESSAGE,
+        "an RDS message holds at most 1 MiB"
+    );
+    let family = (args.ipv4.then_some(Family::IPv4)).or(args.ipv6.then_some(Family::IPv6));
+    let route = Route::find_in(family, args.source.as_deref(), &args.host)?;
     let mut pinger = Pinger {
         args,
         route,
-        idle: vec![open(route.local, args.tos)?],
+        payload: vec![0; args.size],
+        idle: vec![open(route.local, args)?],
         outstanding: Vec::new(),
         sent: 0,
         answers: Times::default(),
@@ -247,7 +287,9 @@ pub fn run(args: &PingArgs) -> Result<bool> {
     };
     catch_stop_signals()?;
     let (local, peer) = (route.local.ip(), route.peer.ip());
-    writeln!(io::stdout(), "RDS PING {} ({peer}) from {local}", args.host)?;
+    if !args.json {
+        writeln!(io::stdout(), "RDS PING {} ({peer}) from {local}", args.host)?;
+    }
 
     let most = if args.interval.is_zero() {
         1

@@ -3,7 +3,7 @@
 //! Checks that there is an active device, with an address that RDS can bind.
 
 use super::findings::{Findings, Level};
-use crate::devices::{self, Port, read};
+use crate::devices::{Port, read};
 use crate::net::{self, Host, is_link_local};
 use crate::snapshot::Snapshot;
 use anyhow::Result;
@@ -80,7 +80,7 @@ pub fn check(snapshot: &Snapshot, needed: &[Host], findings: &mut Findings) -> R
         }
     }
 
-    let here: Vec<Host> = devices::netdevs()?.into_values().flatten().collect();
+    let here: Vec<Host> = net::netdevs()?.into_values().flatten().collect();
     let mut addresses = Vec::new();
     for &wanted in needed {
         match here.iter().find(|it| it.matches(wanted)) {

@@ -3,7 +3,7 @@
 //! The command line of `rdsctl stress`.
 
 use super::sizes::Sizes;
-use crate::units::{parse_limit, parse_size};
+use crate::units::{parse_count, parse_limit, parse_size};
 use clap::value_parser;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -45,7 +45,7 @@ impl Direction {
 pub struct StressArgs {
     /// Host name or address of the other end
     pub peer: String,
-    /// Local address [default: chosen by route]
+    /// Local address or netdev [default: chosen by route]
     #[arg(short = 'I', long, value_name = "ADDRESS")]
     pub source: Option<String>,
     /// Run the other end too; PEER is then an address of this host
@@ -58,14 +58,14 @@ pub struct StressArgs {
     #[arg(short, long, value_name = "LIST", default_value = "1k")]
     pub size: Sizes,
     /// Send COUNT messages on each socket
-    #[arg(short, long, value_parser = value_parser!(u64).range(1..))]
+    #[arg(short, long, value_parser = parse_count::<u64>)]
     pub count: Option<u64>,
     /// Finish this long after the ends have met
     #[arg(short = 't', long, value_name = "TIME", value_parser = parse_limit)]
     pub duration: Option<Duration>,
     /// Sockets at each end
     #[arg(short = 'n', long, value_name = "N", default_value_t = 1)]
-    #[arg(value_parser = value_parser!(u16).range(1..))]
+    #[arg(value_parser = parse_count::<u16>)]
     pub sockets: u16,
     /// Port of the first socket; the others follow it
     #[arg(short, long, default_value_t = 4000, value_parser = value_parser!(u16).range(2..))]
@@ -74,10 +74,10 @@ pub struct StressArgs {
     #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(2..))]
     pub peer_port: Option<u16>,
     /// Send at most N messages a second, over all sockets
-    #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(short, long, value_name = "N", value_parser = parse_count::<u32>)]
     pub rate: Option<u32>,
     /// Unconfirmed messages on each socket [default: 1024 / sockets, at least 16]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", value_parser = parse_count::<u64>)]
     pub window: Option<u64>,
     /// Send buffer of each socket [default: enough never to block]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]

@@ -3,7 +3,7 @@
 //! The size of each message, which both ends can work out from its number.
 
 use super::mix::mix;
-use crate::units::parse_size;
+use crate::units::{grouped_number, parse_size};
 use std::str::FromStr;
 
 /// The most ranges in a list. The list is sent to the partner, and must fit the smallest send
@@ -56,10 +56,30 @@ impl Sizes {
     }
 }
 
+/// Refuses a list in which a comma may have been meant to separate thousands.
+fn check_commas(text: &str) -> Result<(), String> {
+    let is_power_of_two = |item: &str| item.parse().is_ok_and(u32::is_power_of_two);
+    let is_padded =
+        |item: &str| item.len() == 3 && item.starts_with('0') && item.parse::<u8>().is_ok();
+    for part in text.split('-') {
+        // Nobody means 64128 by 64,128.
+        let is_one_size = grouped_number(part).is_some_and(|it| it <= rds::MAX_MESSAGE as u64)
+            && !part.split(',').all(is_power_of_two);
+        if is_one_size || part.split(',').skip(1).any(is_padded) {
+            return Err(format!(
+                "a comma in '{part}' can separate thousands or sizes: \
+                 write 1024 for one size, and 1B,24B for two"
+            ));
+        }
+    }
+    Ok(())
+}
+
 impl FromStr for Sizes {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        check_commas(text)?;
         let range = |item: &str| {
             let (low, high) = item.split_once('-').unwrap_or((item, item));
             Ok((parse_size(low)?, parse_size(high)?))
@@ -78,6 +98,33 @@ mod tests {
         assert_eq!("0,8k-1M".parse(), Ok(Sizes(vec![(0, 0), (8192, 1 << 20)])));
         for text in ["", "1,", "2-1", "1048577", "1-", "1-2-3"] {
             assert!(text.parse::<Sizes>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_comma_that_may_separate_thousands_is_refused() {
+        for text in [
+            "1,024",
+            "8,192",
+            "1,500",
+            "1,048,576",
+            "64,4,096",
+            "1-65,536",
+            "100,200",
+        ] {
+            let error = text.parse::<Sizes>().unwrap_err();
+            assert!(error.contains("thousands"), "{text}: {error}");
+        }
+        for text in [
+            "64,128",
+            "100B,200B",
+            "100,200,300",
+            "0,100",
+            "1,24",
+            "64,1024",
+        ] {
+            let sizes: Sizes = text.parse().unwrap();
+            assert_eq!(sizes.ranges().len(), text.split(',').count());
         }
     }
 
