@@ -153,9 +153,11 @@ transfers_succeed() {
 a_drain_moves_links_and_regions() {
 	group_afresh
 	start_grouped_stream
-	start_transfers
 	expect_eq "the answer" "$(rdsctl drain eth0)" "rdma0 is drained"
 	path_is 1 up true || fail "$(rdsctl status)"
+	# A drain revokes regions, and a cookie from before it would break the link when it is used.
+	# regions_follow_a_failover checks the revocation.
+	start_transfers
 	transfers_succeed
 	expect_eq "links that were lost" "$(counter conn_reset)" 0
 	# The peer hears of the drain, and does not draw the link back.
